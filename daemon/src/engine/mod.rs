@@ -1,0 +1,107 @@
+//! The engine: a thread that gives each busy job a bounded turn, and sleeps when none is busy.
+//!
+//! A job that stays idle is armed and no longer polled, so idle jobs cost busy ones nothing.
+
+mod reactor;
+mod run;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+pub use reactor::{Driver, Port};
+
+use crate::fabric::Transport;
+use crate::job::{Fault, Job, Need};
+
+/// The control thread's name for a job. It is never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+/// A job, with all that an engine needs to run it.
+pub struct Assignment {
+    /// Its state.
+    pub job: Job,
+    /// Its links; none if it has one node.
+    pub transport: Option<Box<dyn Transport>>,
+    /// The eventfd that its ranks write. It is never read, since a client could make that block.
+    pub doorbell: OwnedFd,
+    /// Whether the engine may spin for it.
+    pub spare_core: bool,
+}
+
+/// What an engine tells the control thread.
+pub enum Report {
+    /// The job needs something slow.
+    Need(Need),
+    /// The job has failed, and gets no more turns. Its ranks have not been told.
+    Failed(Fault),
+    /// The job has been stopped. Dropping this frees what it held, which is slow.
+    Stopped(Box<Assignment>),
+}
+
+type Action = Box<dyn FnOnce(&mut Job) -> Result<(), Fault> + Send>;
+
+enum Order {
+    Start(JobId, Box<Assignment>),
+    Apply(JobId, Action),
+    Stop(JobId),
+    Exit,
+}
+
+/// The control thread's hold on an engine. Dropping it ends the thread.
+pub struct Engine {
+    orders: Sender<Order>,
+    bell: EventFd,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Engine {
+    /// Starts an engine, which calls `report` on its own thread.
+    pub fn spawn(
+        driver: Driver,
+        report: impl Fn(JobId, Report) + Send + 'static,
+    ) -> io::Result<Self> {
+        let (orders, inbox) = mpsc::channel();
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        let thread = run::spawn(driver, inbox, &bell, Box::new(report))?;
+        Ok(Self { orders, bell, thread: Some(thread) })
+    }
+
+    /// Starts to run a job.
+    pub fn start(&self, id: JobId, assignment: Assignment) {
+        self.order(Order::Start(id, Box::new(assignment)));
+    }
+
+    /// Calls `action` on the engine's thread, even if the job has failed, and wakes the job.
+    pub fn apply(
+        &self,
+        id: JobId,
+        action: impl FnOnce(&mut Job) -> Result<(), Fault> + Send + 'static,
+    ) {
+        self.order(Order::Apply(id, Box::new(action)));
+    }
+
+    /// Stops a job. [`Report::Stopped`] follows.
+    pub fn stop(&self, id: JobId) {
+        self.order(Order::Stop(id));
+    }
+
+    fn order(&self, order: Order) {
+        if self.orders.send(order).is_err() || self.bell.write(1).is_err() {
+            log::error!("the engine has stopped taking orders");
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.order(Order::Exit);
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+            log::error!("the engine panicked");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The narrow interface between jobs and the networks that carry them.
+//!
+//! The control thread opens a job's share of the [`Fabric`]: a [`Domain`], for the slow calls that
+//! its worker makes, and a [`Transport`], which an engine drives.
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use weft_proto::Node;
+use weft_proto::mapping::Mapping;
+
+use crate::engine::Port;
+use crate::job::{Fault, Job};
+use crate::memory::Memory;
+
+/// A node's way to other nodes.
+pub trait Fabric: Send + Sync {
+    /// `verbs` or `tcp`. The nodes of a job must agree on it.
+    fn name(&self) -> &'static str;
+
+    /// What was chosen, for people: the device, port and GID, or the driver.
+    fn describe(&self) -> String;
+
+    /// Whether it reads far memory without the far daemon's help.
+    fn reads_directly(&self) -> bool;
+
+    /// Makes what a job of `nodes` nodes needs. It may be slow.
+    fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)>;
+}
+
+/// A job's resources on a fabric. Its calls may be slow.
+pub trait Domain: Send + Sync {
+    /// Makes a segment reachable for the job's links.
+    fn register(&self, mapping: Mapping) -> io::Result<Memory>;
+
+    /// Begins a link to `peer`. Dropping it gives up.
+    fn link(&self, peer: Node) -> io::Result<Box<dyn NewLink>>;
+}
+
+/// One end of a link that is being made, over a socket on which both daemons have proved the key.
+pub trait NewLink: Send {
+    /// What the other end needs to know.
+    fn greeting(&self) -> Vec<u8>;
+
+    /// Connects to the end that sent `greeting`.
+    fn connect(&mut self, greeting: &[u8]) -> io::Result<()>;
+
+    /// Once both ends have connected, hands the link and its non-blocking socket, of which nothing
+    /// has been read ahead, to the job's [`Transport`]. The caller then wakes the job.
+    fn start(self: Box<Self>, socket: TcpStream);
+}
+
+/// A job's links, on the engine's thread. No call blocks.
+pub trait Transport: Send {
+    /// Sends and receives a bounded amount, and returns whether anything moved.
+    fn drive(&mut self, job: &mut Job, port: &mut Port) -> Result<bool, Fault>;
+
+    /// Sees to it that news wakes the job. The engine drives it once more before it sleeps.
+    fn arm(&mut self, port: &mut Port) -> Result<(), Fault>;
+
+    /// Takes back all that was registered with the reactor. The transport is then dropped elsewhere.
+    fn stop(&mut self, port: &mut Port);
+}

@@ -1,0 +1,126 @@
+//! Draining the ranks' command queues into the outboxes.
+//!
+//! A command is copied out of shared memory once. Most are checked only for their kind and target
+//! here, and in full by the daemon that runs them.
+
+use weft_proto::bell::Interest;
+use weft_proto::record::{
+    Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Malformed, Message, Ping, Put, Read,
+    Record, Scatter, Write,
+};
+use weft_proto::{Node, Rank};
+
+use super::links::Cause;
+use super::resident::Resident;
+use super::{Direct, Fault, Frame, Job, Transfer};
+
+/// The bytes of commands that one rank gets through in a turn.
+const TURN_BYTES: usize = 64 << 10;
+
+impl Job {
+    pub(super) fn drain_commands(&mut self) -> Result<bool, Fault> {
+        let mut scratch = self.scratch.take().unwrap_or_else(Frame::new);
+        let mut worked = false;
+        let count = self.residents.all.len();
+        // Whoever is served first has first pick of the outboxes, so that goes round.
+        for position in (self.first_served..count).chain(0..self.first_served) {
+            let rank = self.residents.all[position].rank;
+            let drained = self.drain(position, &mut scratch).map_err(|fault| match fault {
+                Fault::Malformed(cause) => Fault::CorruptQueue { rank, cause },
+                fault => fault,
+            })?;
+            if drained {
+                let resident = &self.residents.all[position];
+                resident.commands.release(resident.queue.view().commands());
+                self.residents.notify(position, Interest::ROOM);
+                worked = true;
+            }
+        }
+        if worked {
+            self.first_served = (self.first_served + 1) % count;
+        }
+        self.scratch = Some(scratch);
+        Ok(worked)
+    }
+
+    fn drain(&mut self, position: usize, scratch: &mut Frame) -> Result<bool, Fault> {
+        let mut drained = 0;
+        while drained < TURN_BYTES {
+            let Resident { rank, queue, commands, .. } = &mut self.residents.all[position];
+            let Some(next) = commands.peek(queue.view().commands())? else { break };
+            let (origin, header) = (*rank, next.header);
+            let node = self.roster.node_of(header.rank);
+            let node = node.ok_or_else(|| Malformed::new("the target rank", header.rank.0))?;
+            if node != self.node && !self.links.admits(node, header) {
+                break;
+            }
+            drained += header.stride();
+            if node != self.node && passes_through(header.kind, self.reads_directly) {
+                commands.copy_out(next, self.links.extend(node, header, Cause::Command)?);
+            } else {
+                let record = commands.copy_out(next, scratch.clear().extend(header));
+                self.command(origin, node, record)?;
+            }
+        }
+        Ok(drained > 0)
+    }
+
+    /// Runs a command that this daemon has to act on itself.
+    fn command(&mut self, origin: Rank, node: Node, record: Record) -> Result<(), Fault> {
+        let target = record.header.rank;
+        let transfer = match (record.header.kind, node == self.node) {
+            // A reply for which the direct way to a neighbour had no room.
+            (Message::KIND, true) => {
+                self.residents.deliver(record)?;
+                return self.check_held();
+            }
+            (Write::KIND, false) => Transfer::Write(self.direct(
+                origin,
+                node,
+                target,
+                record.decode::<Write>()?.0.bulk,
+            )?),
+            (Read::KIND, false) => Transfer::Read(self.direct(
+                origin,
+                node,
+                target,
+                record.decode::<Read>()?.0.bulk,
+            )?),
+            _ => return Err(record.unexpected().into()),
+        };
+        self.links.push(node, transfer, Cause::Command)
+    }
+
+    fn direct(
+        &mut self,
+        origin: Rank,
+        node: Node,
+        target: Rank,
+        bulk: Bulk,
+    ) -> Result<Direct, Fault> {
+        let (far, len) = (bulk.far.of(target), bulk.checked_len()?);
+        Ok(Direct {
+            near: self.locate(bulk.near.of(origin), len)?,
+            far,
+            far_key: self.links.far_key(node, far, len)?,
+            ordered: bulk.far.detail != 0,
+            reply: Some(bulk.reply),
+        })
+    }
+}
+
+/// Whether a command goes to its target's node as it is.
+#[inline]
+fn passes_through(kind: u16, reads_directly: bool) -> bool {
+    match kind {
+        Put::KIND
+        | Scatter::KIND
+        | Accumulate::KIND
+        | Gather::KIND
+        | Atomic::KIND
+        | Fetch::KIND => true,
+        Ping::KIND | Message::KIND | Describe::KIND => true,
+        Read::KIND => !reads_directly,
+        _ => false,
+    }
+}

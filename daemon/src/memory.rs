@@ -1,0 +1,67 @@
+//! Segments as the daemon holds them: mapped, and registered with the job's fabric.
+
+use std::sync::Arc;
+
+use weft_proto::mapping::{Mapping, Shared};
+
+/// The keys under which a NIC knows a segment. A fabric without RDMA leaves them 0.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Keys {
+    /// For this node's work requests.
+    pub local: u32,
+    /// For other nodes' work requests.
+    pub remote: u32,
+}
+
+/// A mapped segment. Dropping it is slow, so an engine hands it back to the control thread.
+pub struct Memory {
+    /// The segment's keys.
+    pub keys: Keys,
+    // Declared before the mapping, so that it is dropped first.
+    _registration: Option<Box<dyn Send + Sync>>,
+    mapping: Mapping,
+}
+
+impl Memory {
+    /// A segment that no NIC knows.
+    pub fn unregistered(mapping: Mapping) -> Self {
+        Self { keys: Keys::default(), _registration: None, mapping }
+    }
+
+    /// A segment that a NIC knows under `keys` until `registration` is dropped.
+    pub fn registered(mapping: Mapping, keys: Keys, registration: Box<dyn Send + Sync>) -> Self {
+        Self { keys, _registration: Some(registration), mapping }
+    }
+
+    /// All of the segment.
+    #[inline]
+    pub fn bytes(&self) -> Shared<'_> {
+        self.mapping.bytes()
+    }
+}
+
+/// A checked range of a segment, which keeps the segment mapped and registered.
+#[derive(Clone)]
+pub struct Region {
+    memory: Arc<Memory>,
+    offset: usize,
+    len: usize,
+}
+
+impl Region {
+    /// `len` bytes from `offset`, if they lie inside `memory`.
+    pub fn new(memory: &Arc<Memory>, offset: usize, len: usize) -> Option<Self> {
+        memory.bytes().get(offset, len)?;
+        Some(Self { memory: memory.clone(), offset, len })
+    }
+
+    /// The range's bytes.
+    pub fn bytes(&self) -> Shared<'_> {
+        self.memory.bytes().part(self.offset, self.len)
+    }
+
+    /// The keys of the segment.
+    pub fn keys(&self) -> Keys {
+        self.memory.keys
+    }
+}

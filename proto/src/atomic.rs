@@ -1,0 +1,168 @@
+//! Atomic operations on words of shared memory. They always run on the CPU of the word's node.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use bytemuck::Pod;
+
+use crate::mapping::Shared;
+use crate::record::Malformed;
+
+coded_enum! {
+    /// What an atomic operation leaves in its word. Integer arithmetic wraps.
+    Op {
+        /// The word as it is.
+        Load,
+        /// The operand.
+        Store,
+        /// The operand if the word has the expected bits, else the word as it is.
+        CompareSwap,
+        /// The sum.
+        Add,
+        /// The word less the operand.
+        Subtract,
+        /// The product.
+        Multiply,
+        /// The lesser.
+        Min,
+        /// The greater.
+        Max,
+        /// The bitwise and.
+        And,
+        /// The bitwise or.
+        Or,
+        /// The bitwise exclusive or.
+        Xor,
+    }
+}
+
+coded_enum! {
+    /// The type of an atomic word.
+    #[allow(missing_docs)]
+    WordType { I32, U32, I64, U64, F32, F64, }
+}
+
+impl WordType {
+    /// The size and the alignment of a word.
+    #[inline]
+    pub const fn size(self) -> usize {
+        match self {
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+}
+
+/// A type that atomic operations work on: the 32- and 64-bit integers and floats.
+pub trait Word: Pod + PartialOrd + sealed::Sealed {
+    /// The type's name in records.
+    const TYPE: WordType;
+    /// The value's bits, in the low bytes.
+    fn to_word(self) -> u64;
+    /// The value whose bits are in the low bytes of `word`.
+    fn from_word(word: u64) -> Self;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! words {
+    ($($type:ty: $name:ident, $bits:ty;)*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Word for $type {
+            const TYPE: WordType = WordType::$name;
+            #[inline]
+            fn to_word(self) -> u64 {
+                bytemuck::cast::<Self, $bits>(self).into()
+            }
+            #[inline]
+            fn from_word(word: u64) -> Self {
+                bytemuck::cast(word as $bits)
+            }
+        }
+    )*};
+}
+words! { i32: I32, u32; u32: U32, u32; i64: I64, u64; u64: U64, u64; f32: F32, u32; f64: F64, u64; }
+
+/// An operation on a word of some type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operation {
+    /// What is done.
+    pub op: Op,
+    /// What it is done to.
+    pub word: WordType,
+}
+
+impl Operation {
+    /// The operation's number in records.
+    #[inline]
+    pub fn code(self) -> u32 {
+        (self.word as u32) << 8 | self.op as u32
+    }
+
+    /// The operation with that number.
+    #[inline]
+    pub fn from_code(code: u32) -> Result<Self, Malformed> {
+        let parts =
+            Op::from_code((code & 0xff).into()).zip(WordType::from_code((code >> 8).into()));
+        let (op, word) = parts.ok_or(Malformed::new("the atomic operation", code))?;
+        Ok(Self { op, word })
+    }
+
+    /// Runs the operation on `word`, and returns its earlier bits; or nothing if `word` does not
+    /// have the size and alignment of the type.
+    #[inline(always)]
+    pub fn run(self, word: Shared, operand: u64, expected: u64) -> Option<u64> {
+        let size = self.word.size();
+        if word.len() != size || word.as_ptr().addr() & (size - 1) != 0 {
+            return None;
+        }
+        macro_rules! by_kind {
+            (integer, $integer:expr, $float:expr) => {
+                $integer
+            };
+            (float, $integer:expr, $float:expr) => {
+                $float
+            };
+        }
+        macro_rules! run {
+            ($atomic:ty, $bits:ty, $type:ty, $kind:ident) => {{
+                // SAFETY: size and alignment are checked above.
+                let cell = unsafe { <$atomic>::from_ptr(word.as_ptr().cast()) };
+                let (bits, value) = (operand as $bits, <$type>::from_word(operand));
+                let update = |new: fn($type, $type) -> $type| {
+                    let new = |old| new(bytemuck::cast(old), value).to_word() as $bits;
+                    cell.update(SeqCst, SeqCst, new)
+                };
+                u64::from(match self.op {
+                    Op::Load => cell.load(SeqCst),
+                    Op::Store => cell.swap(bits, SeqCst),
+                    Op::CompareSwap => cell
+                        .compare_exchange(expected as $bits, bits, SeqCst, SeqCst)
+                        .unwrap_or_else(|old| old),
+                    Op::Add => by_kind!($kind, cell.fetch_add(bits, SeqCst), update(|a, b| a + b)),
+                    Op::Subtract => {
+                        by_kind!($kind, cell.fetch_sub(bits, SeqCst), update(|a, b| a - b))
+                    }
+                    Op::Multiply => {
+                        by_kind!($kind, update(<$type>::wrapping_mul), update(|a, b| a * b))
+                    }
+                    Op::Min => update(<$type>::min),
+                    Op::Max => update(<$type>::max),
+                    Op::And => cell.fetch_and(bits, SeqCst),
+                    Op::Or => cell.fetch_or(bits, SeqCst),
+                    Op::Xor => cell.fetch_xor(bits, SeqCst),
+                })
+            }};
+        }
+        Some(match self.word {
+            WordType::I32 => run!(AtomicU32, u32, i32, integer),
+            WordType::U32 => run!(AtomicU32, u32, u32, integer),
+            WordType::I64 => run!(AtomicU64, u64, i64, integer),
+            WordType::U64 => run!(AtomicU64, u64, u64, integer),
+            WordType::F32 => run!(AtomicU32, u32, f32, float),
+            WordType::F64 => run!(AtomicU64, u64, f64, float),
+        })
+    }
+}

@@ -1,0 +1,240 @@
+//! What a client and its daemon say over the Unix socket: attaching, segments and leaving.
+//!
+//! The socket is `SOCK_SEQPACKET`. A packet is one protobuf message, with descriptors beside it.
+//! The client sends a [`Request`] and waits for its [`Response`]; only [`Abort`] has none, and may
+//! be sent while another request waits. A connection that closes before [`Leave`] ends its job.
+//! When a job ends, the daemon writes each queue's verdict, answers waiting requests with
+//! [`Answer::Ended`], and only then closes the connections.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+
+use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags};
+use prost::{Message, Oneof};
+
+/// The variable that names the daemon's socket.
+pub const SOCKET_VARIABLE: &str = "WEFT_SOCKET";
+/// The variable in which a launcher passes the ticket.
+pub const TICKET_VARIABLE: &str = "WEFT_TICKET";
+/// The variable in which a launcher passes the rank.
+pub const RANK_VARIABLE: &str = "WEFT_RANK";
+/// The variable in which a launcher passes the number of ranks.
+pub const SIZE_VARIABLE: &str = "WEFT_SIZE";
+/// The socket of the system's daemon.
+pub const DEFAULT_SOCKET: &str = "/run/weft/weftd.sock";
+
+/// The longest packet.
+const MAX_PACKET: usize = 8 << 10;
+/// The kernel's limit for one packet. With less room, it would install descriptors unseen.
+const MAX_DESCRIPTORS: usize = 253;
+
+/// The socket that [`SOCKET_VARIABLE`] names, if it is set.
+pub fn socket_from_environment() -> Option<PathBuf> {
+    std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// A packet from a client.
+#[derive(Clone, PartialEq, Message)]
+pub struct Request {
+    /// The client's [`VERSION`](crate::VERSION).
+    #[prost(uint32, tag = "1")]
+    pub version: u32,
+    /// Absent if the client is newer and asks for something unknown.
+    #[prost(oneof = "Ask", tags = "2, 3, 4, 5, 6, 7, 8")]
+    pub ask: Option<Ask>,
+}
+
+/// What a client can ask.
+#[derive(Clone, PartialEq, Oneof)]
+#[allow(missing_docs)]
+pub enum Ask {
+    #[prost(message, tag = "2")]
+    NewTicket(NewTicket),
+    #[prost(message, tag = "3")]
+    Attach(Attach),
+    #[prost(message, tag = "4")]
+    AddSegment(AddSegment),
+    #[prost(message, tag = "5")]
+    OpenSegment(OpenSegment),
+    #[prost(message, tag = "6")]
+    WithdrawSegment(WithdrawSegment),
+    #[prost(message, tag = "7")]
+    Leave(Leave),
+    #[prost(message, tag = "8")]
+    Abort(Abort),
+}
+
+/// Asks for the ticket of a new job, whose home is this daemon. Answered with [`Answer::Ticket`].
+#[derive(Clone, PartialEq, Message)]
+pub struct NewTicket {
+    /// Makes this connection the job's launcher. It is sent [`Answer::Ended`] if the job fails or
+    /// is aborted, it may send [`Abort`], and the job ends if it closes.
+    #[prost(bool, tag = "1")]
+    pub launcher: bool,
+}
+
+/// Joins a job, passing the queue segment. Answered with [`Welcome`] once every rank has attached.
+#[derive(Clone, PartialEq, Message)]
+pub struct Attach {
+    /// The job's ticket.
+    #[prost(string, tag = "1")]
+    pub ticket: String,
+    /// The client's rank.
+    #[prost(uint32, tag = "2")]
+    pub rank: u32,
+    /// The number of ranks.
+    #[prost(uint32, tag = "3")]
+    pub size: u32,
+    /// The program's name, for administrators.
+    #[prost(string, tag = "4")]
+    pub name: String,
+}
+
+/// Registers the passed memfd. Answered once any rank can use it.
+#[derive(Clone, PartialEq, Message)]
+pub struct AddSegment {
+    /// The name that the client chose, in a free slot.
+    #[prost(uint32, tag = "1")]
+    pub segment: u32,
+    /// Where the client has mapped it.
+    #[prost(uint64, tag = "2")]
+    pub owner_address: u64,
+    /// The bytes that peers may use, at most the memfd's length.
+    #[prost(uint64, tag = "3")]
+    pub len: u64,
+}
+
+/// Asks for a segment of a rank on this node, its queue segment included. Answered with [`Opened`].
+#[derive(Clone, PartialEq, Message)]
+pub struct OpenSegment {
+    /// The owner.
+    #[prost(uint32, tag = "1")]
+    pub rank: u32,
+    /// The segment.
+    #[prost(uint32, tag = "2")]
+    pub segment: u32,
+}
+
+/// Withdraws one of the client's segments. Answered at once: the slot is then free.
+#[derive(Clone, PartialEq, Message)]
+pub struct WithdrawSegment {
+    /// The segment.
+    #[prost(uint32, tag = "1")]
+    pub segment: u32,
+}
+
+/// Leaves the job in good order. The rank's segments stay until every rank has left.
+#[derive(Clone, PartialEq, Message)]
+pub struct Leave {}
+
+/// Ends the whole job.
+#[derive(Clone, PartialEq, Message)]
+pub struct Abort {
+    /// The exit status for every rank.
+    #[prost(sint32, tag = "1")]
+    pub status: i32,
+    /// Why; empty if the program asked for it, and there is nothing to report.
+    #[prost(string, tag = "2")]
+    pub reason: String,
+}
+
+/// A packet from the daemon.
+#[derive(Clone, PartialEq, Message)]
+pub struct Response {
+    /// Absent for a plain success.
+    #[prost(oneof = "Answer", tags = "1, 2, 3, 4, 5")]
+    pub answer: Option<Answer>,
+}
+
+/// What the daemon can answer.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Answer {
+    /// The request was refused for this reason, and changed nothing.
+    #[prost(string, tag = "1")]
+    Refused(String),
+    /// The job has ended.
+    #[prost(message, tag = "2")]
+    Ended(Abort),
+    /// A new ticket.
+    #[prost(string, tag = "3")]
+    Ticket(String),
+    /// The job has started.
+    #[prost(message, tag = "4")]
+    Welcome(Welcome),
+    /// A segment of this node.
+    #[prost(message, tag = "5")]
+    Opened(Opened),
+}
+
+/// Three descriptors come with this: the eventfd that wakes the daemon; a memfd with the node of
+/// each rank, as `u32`s; and an empty sealed memfd that the job's ranks on this node share.
+#[derive(Clone, PartialEq, Message)]
+pub struct Welcome {
+    /// Whether this node has a core for each of the job's ranks, and for the daemon if it is needed.
+    #[prost(bool, tag = "1")]
+    pub spare_cores: bool,
+    /// The fabric between the job's nodes, `verbs` or `tcp`; empty on one node.
+    #[prost(string, tag = "2")]
+    pub fabric: String,
+}
+
+/// The segment's memfd comes with this.
+#[derive(Clone, PartialEq, Message)]
+pub struct Opened {
+    /// Where the owner has mapped it.
+    #[prost(uint64, tag = "1")]
+    pub owner_address: u64,
+    /// The bytes that peers may use.
+    #[prost(uint64, tag = "2")]
+    pub len: u64,
+}
+
+/// Connects to the daemon at `path`.
+pub fn connect(path: &Path) -> io::Result<OwnedFd> {
+    use socket::{AddressFamily::Unix, SockFlag, SockType::SeqPacket, UnixAddr};
+    let fd = socket::socket(Unix, SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
+    socket::connect(fd.as_raw_fd(), &UnixAddr::new(path)?)?;
+    Ok(fd)
+}
+
+/// Sends one packet.
+pub fn send(to: impl AsFd, message: &impl Message, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    // A leading byte keeps an empty message apart from the end of the connection.
+    let packet = message.encode_length_delimited_to_vec();
+    let descriptors: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    let rights = [ControlMessage::ScmRights(&descriptors)];
+    let (fd, data) = (to.as_fd().as_raw_fd(), [IoSlice::new(&packet)]);
+    loop {
+        match socket::sendmsg::<()>(fd, &data, &rights, MsgFlags::MSG_NOSIGNAL, None) {
+            Err(nix::Error::EINTR) => continue,
+            result => return Ok(result.map(drop)?),
+        }
+    }
+}
+
+/// Receives one packet. A closed connection is [`io::ErrorKind::UnexpectedEof`].
+pub fn receive<M: Message + Default>(from: impl AsFd) -> io::Result<(M, Vec<OwnedFd>)> {
+    let mut packet = [0; MAX_PACKET];
+    let mut rights = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
+    let (fd, flags) = (from.as_fd().as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
+    let mut descriptors = Vec::new();
+    let len = loop {
+        let mut data = [IoSliceMut::new(&mut packet)];
+        let received = match socket::recvmsg::<()>(fd, &mut data, Some(&mut rights), flags) {
+            Err(nix::Error::EINTR) => continue,
+            result => result?,
+        };
+        for message in received.cmsgs()? {
+            if let ControlMessageOwned::ScmRights(fds) = message {
+                // SAFETY: the kernel has just installed these descriptors for us.
+                descriptors.extend(fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+            }
+        }
+        break received.bytes;
+    };
+    if len == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok((M::decode_length_delimited(&packet[..len])?, descriptors))
+}

@@ -1,0 +1,62 @@
+//! The waiting policy of clients and daemon alike.
+//!
+//! Spin only with a core to spare, yield while yields come back quickly, and block once one does
+//! not. A slow yield means that something computes on this core: yielding to it costs a whole time
+//! slice, whereas a blocked thread preempts it when woken.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+const SPINS: u32 = 200;
+/// How long a waiter keeps polling before it blocks.
+const PATIENCE: Duration = Duration::from_micros(500);
+/// Longer than a neighbour's burst of communication, and shorter than a time slice.
+const SLOW_YIELD: Duration = Duration::from_millis(1);
+/// After a slow yield a thread blocks for this many times what the yield cost it, which bounds the
+/// share of time lost to finding out whether the neighbour still computes.
+const PENALTY_FACTOR: u32 = 16;
+const LONGEST_PENALTY: Duration = Duration::from_millis(64);
+
+thread_local! {
+    static NO_YIELDS_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// The state of one wait. Make a new one whenever there is progress.
+#[derive(Debug)]
+pub struct Pacer {
+    spins_left: u32,
+    yielding_since: Option<Instant>,
+}
+
+impl Pacer {
+    /// Starts a wait. `spare_core` says that no other process of the job needs this core.
+    #[inline]
+    pub fn new(spare_core: bool) -> Self {
+        Self { spins_left: if spare_core { SPINS } else { 0 }, yielding_since: None }
+    }
+
+    /// Pauses briefly and returns true if the caller should poll again, or false if it should block.
+    #[inline]
+    pub fn keep_polling(&mut self) -> bool {
+        if self.spins_left == 0 {
+            return self.try_yield();
+        }
+        self.spins_left -= 1;
+        std::hint::spin_loop();
+        true
+    }
+
+    fn try_yield(&mut self) -> bool {
+        let before = Instant::now();
+        let since = *self.yielding_since.get_or_insert(before);
+        if before - since > PATIENCE || NO_YIELDS_UNTIL.get().is_some_and(|until| before < until) {
+            return false;
+        }
+        std::thread::yield_now();
+        let cost = before.elapsed();
+        if cost > SLOW_YIELD {
+            NO_YIELDS_UNTIL.set(Some(before + cost + LONGEST_PENALTY.min(cost * PENALTY_FACTOR)));
+        }
+        true
+    }
+}
