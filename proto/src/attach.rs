@@ -68,8 +68,9 @@ pub enum Ask {
 /// Asks for the ticket of a new job, whose home is this daemon. Answered with [`Answer::Ticket`].
 #[derive(Clone, PartialEq, Message)]
 pub struct NewTicket {
-    /// Makes this connection the job's launcher. It is sent [`Answer::Ended`] if the job fails or
-    /// is aborted, it may send [`Abort`], and the job ends if it closes.
+    /// Makes this connection the job's launcher. It may send [`Abort`], and the job ends if it
+    /// closes. It is sent [`Answer::Welcome`], with no descriptors, before any rank is; and at last
+    /// either [`Answer::Ended`], or a plain success once every rank has left in good order.
     #[prost(bool, tag = "1")]
     pub launcher: bool,
 }
@@ -137,6 +138,10 @@ pub struct Abort {
     /// Why; empty if the program asked for it, and there is nothing to report.
     #[prost(string, tag = "2")]
     pub reason: String,
+    /// The rank whose connection closed before it had left, if that is the cause. The launcher
+    /// reports that rank's own exit status.
+    #[prost(uint32, optional, tag = "3")]
+    pub lost_rank: Option<u32>,
 }
 
 /// A packet from the daemon.
