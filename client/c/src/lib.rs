@@ -1,1 +1,6 @@
-//! x
+//! `libweft.so`: the C interfaces, each a thin module over the crate `weft`.
+
+#[macro_use]
+mod native;
+
+mod shmem;
