@@ -3,6 +3,8 @@
 //! The control thread opens a job's share of the [`Fabric`]: a [`Domain`], for the slow calls that
 //! its worker makes, and a [`Transport`], which an engine drives.
 
+pub mod verbs;
+
 use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;

@@ -1,0 +1,80 @@
+//! The sizes of a job's queues. Each link's share shrinks as the job grows.
+
+use std::io;
+
+use super::credits::RESERVE;
+use super::ibv::Limits;
+
+/// The frames that all peers together may have on their way, unless that leaves one too few.
+const TOTAL_WINDOW: usize = 256;
+const LEAST_WINDOW: usize = 2;
+const GREATEST_WINDOW: usize = 32;
+const LEAST_SEND_DEPTH: usize = 16;
+const MOST_SEND_BUFFERS: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// The frames that one peer may have on their way here.
+    pub window: u16,
+    /// The requests in each link's send queue.
+    pub send_depth: usize,
+    pub send_buffers: usize,
+    pub receives: usize,
+    pub completions: usize,
+}
+
+impl Budget {
+    /// The largest budget for a job of `nodes` nodes that a device with `limits` holds.
+    pub fn new(nodes: usize, limits: &Limits) -> io::Result<Self> {
+        let peers = nodes.saturating_sub(1).max(1);
+        let with_window = |window: usize| {
+            let send_depth = (4 * window).max(LEAST_SEND_DEPTH).min(limits.sends);
+            let receives = peers * (window + RESERVE);
+            Self {
+                window: window as u16,
+                send_depth,
+                send_buffers: (peers * window).min(MOST_SEND_BUFFERS),
+                receives,
+                completions: receives + peers * send_depth,
+            }
+        };
+        let fits = |budget: &Self| {
+            budget.receives <= limits.receives && budget.completions <= limits.completions
+        };
+        let wanted = (TOTAL_WINDOW / peers).clamp(LEAST_WINDOW, GREATEST_WINDOW);
+        (1..=wanted).rev().map(with_window).find(fits).ok_or_else(|| {
+            io::Error::other(format!(
+                "a job of {nodes} nodes is too large for the RDMA device, whose queues hold {} \
+                 receives and {} completions",
+                limits.receives, limits.completions
+            ))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Frame;
+
+    const SMALL: Limits =
+        Limits { ports: 1, receives: 16383, sends: 8192, completions: 32767, reads: 16 };
+
+    #[test]
+    fn every_credit_has_a_buffer_up_to_a_thousand_nodes() {
+        for nodes in 2..=1000 {
+            let budget = Budget::new(nodes, &SMALL).unwrap();
+            assert!(usize::from(budget.window) >= LEAST_WINDOW);
+            assert!((nodes - 1) * (usize::from(budget.window) + RESERVE) <= budget.receives);
+            let pinned = (budget.receives + budget.send_buffers) * Frame::CAPACITY;
+            assert!(pinned <= (6 << 20) + nodes * (64 << 10), "{nodes} nodes pin {pinned} bytes");
+        }
+    }
+
+    #[test]
+    fn a_job_beyond_the_device_is_refused_by_name() {
+        assert_eq!(Budget::new(1700, &SMALL).unwrap().window, 1);
+        let error = Budget::new(6000, &SMALL).unwrap_err().to_string();
+        assert!(error.contains("6000 nodes") && error.contains("16383"), "{error}");
+    }
+}

@@ -1,0 +1,258 @@
+//! Devices, their ports and events, and protection domains.
+
+use std::ffi::{CStr, c_int};
+use std::net::Ipv6Addr;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::{io, mem, slice};
+
+use rdma_sys::*;
+use weft_proto::mapping::Mapping;
+
+use super::{Owned, check, set_nonblocking};
+use crate::memory::Keys;
+
+const LINK_LAYER_ETHERNET: u8 = 2;
+const PORT_NEEDS_GRH: u8 = 1;
+
+unsafe extern "C" {
+    // The function behind the header's inline `ibv_query_gid_ex`, which rdma-sys leaves out.
+    fn _ibv_query_gid_ex(
+        context: *mut std::ffi::c_void,
+        port: u32,
+        index: u32,
+        entry: *mut std::ffi::c_void,
+        flags: u32,
+        entry_size: usize,
+    ) -> c_int;
+}
+
+/// Calls `visit` with the name and handle of each InfiniBand or RoCE device. Other kinds connect
+/// their queue pairs differently, or have no reliable ones.
+fn each_device(mut visit: impl FnMut(String, *mut ibv_device)) {
+    let mut count = 0;
+    // SAFETY: the list holds `count` devices with C strings as names, until it is freed.
+    unsafe {
+        let list = ibv_get_device_list(&mut count);
+        if list.is_null() {
+            return;
+        }
+        for &device in slice::from_raw_parts(list, count as usize) {
+            if (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_IB {
+                visit(CStr::from_ptr(ibv_get_device_name(device)).to_string_lossy().into(), device);
+            }
+        }
+        ibv_free_device_list(list);
+    }
+}
+
+/// The names of the InfiniBand and RoCE devices, sorted.
+pub fn device_names() -> Vec<String> {
+    let mut names = Vec::new();
+    each_device(|name, _| names.push(name));
+    names.sort();
+    names
+}
+
+/// What a device can hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub ports: u8,
+    /// Requests in a shared receive queue; 0 if the device has none.
+    pub receives: usize,
+    /// Requests in a send queue.
+    pub sends: usize,
+    /// Entries in a completion queue.
+    pub completions: usize,
+    /// READs that a queue pair may have under way, and that it may serve, at once.
+    pub reads: u8,
+}
+
+/// The state of a port.
+#[derive(Clone, Copy, Debug)]
+pub struct PortState {
+    pub active: bool,
+    /// RoCE, as opposed to InfiniBand.
+    pub ethernet: bool,
+    /// Whether packets are addressed by GID.
+    pub global: bool,
+    pub lid: u16,
+    /// In bytes.
+    pub mtu: u32,
+    /// The longest transfer.
+    pub max_message: u32,
+    /// A code that grows with the speed of a lane.
+    pub speed: u8,
+    pub gids: u32,
+}
+
+/// An entry in a port's table of addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gid {
+    pub index: u8,
+    pub address: Ipv6Addr,
+    pub roce_v2: bool,
+}
+
+/// An event after which a queue, or the device, does no more work.
+pub struct FatalEvent {
+    /// The number of the queue pair, if it concerns one.
+    pub pair: Option<u32>,
+    pub cause: &'static str,
+}
+
+/// An open device. Asynchronous events reach only the context whose objects they concern.
+pub struct Context(pub(super) Owned<ibv_context>);
+
+impl Context {
+    pub fn open(name: &str) -> io::Result<Self> {
+        let mut opened = Err(io::Error::new(io::ErrorKind::NotFound, "there is no such device"));
+        each_device(|found, device| {
+            if found == name {
+                // SAFETY: the device is listed, and an open device outlives its list.
+                opened = unsafe {
+                    Owned::new("open the RDMA device", ibv_open_device(device), ibv_close_device)
+                };
+            }
+        });
+        let context = Self(opened?);
+        set_nonblocking(context.events())?;
+        Ok(context)
+    }
+
+    pub fn limits(&self) -> io::Result<Limits> {
+        // SAFETY: zeros are a valid value of this C struct.
+        let mut device: ibv_device_attr = unsafe { mem::zeroed() };
+        // SAFETY: both pointers are valid.
+        check("query the device", unsafe { ibv_query_device(self.0.as_ptr(), &mut device) })?;
+        Ok(Limits {
+            ports: device.phys_port_cnt,
+            receives: if device.max_srq > 0 { device.max_srq_wr as usize } else { 0 },
+            sends: device.max_qp_wr as usize,
+            completions: device.max_cqe as usize,
+            reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).clamp(1, 16) as u8,
+        })
+    }
+
+    pub fn port(&self, number: u8) -> io::Result<PortState> {
+        // SAFETY: zeros are a valid value of this C struct.
+        let mut port: ibv_port_attr = unsafe { mem::zeroed() };
+        // SAFETY: the exported call fills a prefix of `ibv_port_attr`.
+        let status = unsafe { ibv_query_port(self.0.as_ptr(), number, (&raw mut port).cast()) };
+        check("query the port", status)?;
+        let ethernet = port.link_layer == LINK_LAYER_ETHERNET;
+        Ok(PortState {
+            active: port.state == ibv_port_state::IBV_PORT_ACTIVE,
+            ethernet,
+            global: ethernet || port.flags & PORT_NEEDS_GRH != 0,
+            lid: port.lid,
+            mtu: 128 << port.active_mtu.clamp(ibv_mtu::IBV_MTU_256, ibv_mtu::IBV_MTU_4096),
+            max_message: port.max_msg_sz,
+            speed: port.active_speed,
+            gids: port.gid_tbl_len as u32,
+        })
+    }
+
+    /// The entry at `index`, unless it is empty.
+    pub fn gid(&self, port: u8, index: u8) -> Option<Gid> {
+        // SAFETY: zeros are a valid entry, the call is told its size, and a GID is any 16 bytes.
+        unsafe {
+            let mut entry: ibv_gid_entry = mem::zeroed();
+            let (context, into) = (self.0.as_ptr().cast(), (&raw mut entry).cast());
+            let status =
+                _ibv_query_gid_ex(context, port.into(), index.into(), into, 0, size_of_val(&entry));
+            let roce_v2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
+            (status == 0).then(|| Gid { index, address: entry.gid.raw.into(), roce_v2 })
+        }
+    }
+
+    /// Readable when there is an asynchronous event.
+    pub fn events(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open as long as the context.
+        unsafe { BorrowedFd::borrow_raw((*self.0.as_ptr()).async_fd) }
+    }
+
+    /// Takes asynchronous events up to the first fatal one. A port that goes down is not fatal:
+    /// queue pairs outlast a short outage, and report a long one themselves.
+    pub fn take_fatal_event(&self) -> Option<FatalEvent> {
+        use ibv_event_type::*;
+        /// `ibv_async_event`, with an integer for the enum to which newer libraries add values.
+        #[repr(C)]
+        struct Event {
+            element: *mut ibv_qp,
+            kind: u32,
+        }
+        const FATAL: [(u32, bool, &str); 6] = [
+            (IBV_EVENT_QP_FATAL as u32, true, "its queue pair went into the error state"),
+            (IBV_EVENT_QP_REQ_ERR as u32, true, "the peer sent an invalid request"),
+            (IBV_EVENT_QP_ACCESS_ERR as u32, true, "the peer named memory that is not registered"),
+            (IBV_EVENT_CQ_ERR as u32, false, "the completion queue failed"),
+            (IBV_EVENT_SRQ_ERR as u32, false, "the shared receive queue failed"),
+            (IBV_EVENT_DEVICE_FATAL as u32, false, "the device failed or was removed"),
+        ];
+        let mut event = Event { element: std::ptr::null_mut(), kind: 0 };
+        // SAFETY: the layouts agree, and a queue pair lives until its events are acknowledged.
+        unsafe {
+            while ibv_get_async_event(self.0.as_ptr(), (&raw mut event).cast()) == 0 {
+                let fatal = FATAL.iter().find(|(kind, ..)| *kind == event.kind);
+                let fatal = fatal.map(|&(_, of_pair, cause)| FatalEvent {
+                    pair: of_pair.then(|| (*event.element).qp_num),
+                    cause,
+                });
+                ibv_ack_async_event((&raw mut event).cast());
+                if fatal.is_some() {
+                    return fatal;
+                }
+            }
+        }
+        None
+    }
+}
+
+/// A protection domain, with a context of its own.
+pub struct Protection {
+    pub(super) domain: Owned<ibv_pd>,
+    pub context: Context,
+}
+
+/// Pinned pages. They stay valid for the NIC even if their mapping goes first.
+pub struct Registration {
+    pub keys: Keys,
+    _region: Owned<ibv_mr>,
+    _protection: Arc<Protection>,
+}
+
+impl Protection {
+    pub fn new(context: Context) -> io::Result<Arc<Self>> {
+        // SAFETY: the context is kept, and dropped after the domain.
+        let domain = unsafe {
+            Owned::new("make a protection domain", ibv_alloc_pd(context.0.as_ptr()), ibv_dealloc_pd)
+        }?;
+        Ok(Arc::new(Self { domain, context }))
+    }
+
+    /// Opens `mapping` to this domain's queue pairs and their peers.
+    pub fn share(self: &Arc<Self>, mapping: &Mapping) -> io::Result<Registration> {
+        let remote =
+            ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+        self.register(mapping, remote)
+    }
+
+    pub(super) fn register(
+        self: &Arc<Self>,
+        mapping: &Mapping,
+        remote: ibv_access_flags,
+    ) -> io::Result<Registration> {
+        let bytes = mapping.bytes();
+        let what = format!("register {} KiB with the RDMA device", bytes.len().div_ceil(1024));
+        let access = (ibv_access_flags::IBV_ACCESS_LOCAL_WRITE | remote).0 as c_int;
+        // SAFETY: a mapping may be written by anybody at any time, and the domain is kept.
+        unsafe {
+            let region =
+                ibv_reg_mr(self.domain.as_ptr(), bytes.as_ptr().cast(), bytes.len(), access);
+            let owned = Owned::new(&what, region, ibv_dereg_mr)?;
+            let keys = Keys { local: (*region).lkey, remote: (*region).rkey };
+            Ok(Registration { keys, _region: owned, _protection: self.clone() })
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! Reliable connected queue pairs, and chains of work requests for them.
+
+use std::ffi::c_int;
+use std::net::Ipv6Addr;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+
+use rdma_sys::*;
+use weft_proto::mapping::Shared;
+
+use super::{Owned, Queues, check};
+use crate::job::FarKey;
+
+/// The sizes of inline data to ask for. No verb tells a device's limit; it only refuses.
+const INLINE_SIZES: [usize; 3] = [220, 64, 0];
+/// Soft-RoCE takes 7, the greatest value, to mean for ever.
+const RETRIES: u8 = 6;
+/// The code for 0.64 ms.
+const RECEIVER_NOT_READY_DELAY: u8 = 12;
+const HOP_LIMIT: u8 = 64;
+
+/// A range of registered memory on this node.
+#[derive(Clone, Copy)]
+pub struct Span(pub(super) ibv_sge);
+
+impl Span {
+    /// `bytes`, less than 4 GiB, under their local `key`. The NIC checks the one against the other.
+    #[inline]
+    pub fn new(bytes: Shared, key: u32) -> Self {
+        let addr = bytes.as_ptr().expose_provenance() as u64;
+        Self(ibv_sge { addr, length: bytes.len() as u32, lkey: key })
+    }
+}
+
+/// The way to a far queue pair.
+pub struct Path {
+    pub far_pair: u32,
+    pub far_lid: u16,
+    /// The index of this end's GID and the far end's GID, where packets are addressed by GID.
+    pub gids: Option<(u8, Ipv6Addr)>,
+    /// The first packet sequence numbers of this end and the far one.
+    pub sequences: (u32, u32),
+    /// In bytes: a power of two from 256 to 4096.
+    pub mtu: u32,
+    pub reads: u8,
+    /// How long the NIC keeps trying to reach a silent peer, at least.
+    pub patience: Duration,
+}
+
+/// One end of a reliable connection.
+pub struct QueuePair {
+    pair: Owned<ibv_qp>,
+    _queues: Arc<Queues>,
+    port: u8,
+    inline: usize,
+    posted: u32,
+}
+
+impl QueuePair {
+    /// Makes a queue pair on `port` whose send queue holds `depth` requests.
+    pub fn new(queues: &Arc<Queues>, port: u8, depth: usize) -> io::Result<Self> {
+        let create = |inline: usize| {
+            let mut wanted = ibv_qp_init_attr {
+                qp_context: null_mut(),
+                send_cq: queues.completions.as_ptr(),
+                recv_cq: queues.completions.as_ptr(),
+                srq: queues.receives.as_ptr(),
+                cap: ibv_qp_cap {
+                    max_send_wr: depth as u32,
+                    max_recv_wr: 0,
+                    max_send_sge: 1,
+                    max_recv_sge: 0,
+                    max_inline_data: inline as u32,
+                },
+                qp_type: ibv_qp_type::IBV_QPT_RC,
+                sq_sig_all: 0,
+            };
+            // SAFETY: the queues are kept, and dropped after the pair.
+            let pair = unsafe {
+                let pair = ibv_create_qp(queues.protection.domain.as_ptr(), &mut wanted);
+                Owned::new("make a queue pair", pair, ibv_destroy_qp)
+            }?;
+            io::Result::Ok(Self { pair, _queues: queues.clone(), port, inline, posted: 0 })
+        };
+        let [most, some, none] = INLINE_SIZES;
+        let pair = create(most).or_else(|_| create(some)).or_else(|_| create(none))?;
+
+        use ibv_qp_attr_mask as Mask;
+        let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+        pair.enter(ibv_qp_state::IBV_QPS_INIT, mask, |attr| {
+            attr.port_num = port;
+            attr.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_READ.0
+                | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
+        })?;
+        Ok(pair)
+    }
+
+    pub fn number(&self) -> u32 {
+        // SAFETY: the pair is valid.
+        unsafe { (*self.pair.as_ptr()).qp_num }
+    }
+
+    /// The most bytes that [`Chain::send_inline`] may carry to this pair.
+    pub fn inline(&self) -> usize {
+        self.inline
+    }
+
+    /// How many requests have been posted, modulo 2^32.
+    pub fn posted(&self) -> u32 {
+        self.posted
+    }
+
+    /// Makes the pair ready to receive and to send.
+    pub fn connect(&self, path: &Path) -> io::Result<()> {
+        use ibv_qp_attr_mask as Mask;
+        let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN;
+        let mask = mask | Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_MAX_DEST_RD_ATOMIC;
+        self.enter(ibv_qp_state::IBV_QPS_RTR, mask | Mask::IBV_QP_MIN_RNR_TIMER, |attr| {
+            attr.path_mtu = path.mtu.max(256).ilog2() - 7;
+            attr.dest_qp_num = path.far_pair;
+            attr.rq_psn = path.sequences.1;
+            attr.max_dest_rd_atomic = path.reads;
+            attr.min_rnr_timer = RECEIVER_NOT_READY_DELAY;
+            attr.ah_attr.port_num = self.port;
+            attr.ah_attr.dlid = path.far_lid;
+            if let Some((near, far)) = path.gids {
+                attr.ah_attr.is_global = 1;
+                attr.ah_attr.grh.sgid_index = near;
+                attr.ah_attr.grh.dgid.raw = far.octets();
+                attr.ah_attr.grh.hop_limit = HOP_LIMIT;
+            }
+        })?;
+        let mask = Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC | Mask::IBV_QP_TIMEOUT;
+        let mask = mask | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+        self.enter(ibv_qp_state::IBV_QPS_RTS, mask, |attr| {
+            attr.sq_psn = path.sequences.0;
+            attr.max_rd_atomic = path.reads;
+            attr.timeout = timeout_code(path.patience);
+            (attr.retry_cnt, attr.rnr_retry) = (RETRIES, RETRIES);
+        })
+    }
+
+    fn enter(
+        &self,
+        state: ibv_qp_state::Type,
+        mask: ibv_qp_attr_mask,
+        fill: impl FnOnce(&mut ibv_qp_attr),
+    ) -> io::Result<()> {
+        // SAFETY: zeros are a valid value of this C struct.
+        let mut attr: ibv_qp_attr = unsafe { mem::zeroed() };
+        attr.qp_state = state;
+        fill(&mut attr);
+        let mask = (mask | ibv_qp_attr_mask::IBV_QP_STATE).0 as c_int;
+        // SAFETY: both pointers are valid.
+        check("connect a queue pair", unsafe { ibv_modify_qp(self.pair.as_ptr(), &mut attr, mask) })
+    }
+
+    /// Posts and empties `chain` with one doorbell. With `signal`, its last request gives a
+    /// completion, which stands for all before it.
+    pub fn post(&mut self, chain: &mut Chain, signal: bool) -> io::Result<()> {
+        let len = mem::take(&mut chain.len);
+        if len == 0 {
+            return Ok(());
+        }
+        let (entries, mut next) = (chain.entries.as_mut_ptr(), null_mut());
+        self.posted = self.posted.wrapping_add(len as u32);
+        // SAFETY: `len` entries are filled. The library reads them, and inline data, only during
+        // the call; any other address is used by the NIC alone, which checks it against its key.
+        let status = unsafe {
+            for index in (0..len).rev() {
+                let entry = entries.add(index);
+                if (*entry).request.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0 {
+                    (*entry).span.addr = (&raw const (*entry).inline).expose_provenance() as u64;
+                }
+                if signal && index + 1 == len {
+                    (*entry).request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
+                }
+                (*entry).request.wr_id = self.posted.into();
+                (*entry).request.sg_list = &raw mut (*entry).span;
+                (*entry).request.next = next;
+                next = &raw mut (*entry).request;
+            }
+            ibv_post_send(self.pair.as_ptr(), next, &mut null_mut())
+        };
+        check("post a work request", status)
+    }
+}
+
+/// The code `n` of the shortest wait, 4.096 µs x 2^n, with which all tries last `patience`.
+fn timeout_code(patience: Duration) -> u8 {
+    let units = (patience / (u32::from(RETRIES) + 1)).as_nanos().div_ceil(4096);
+    units.next_power_of_two().ilog2().clamp(1, 31) as u8
+}
+
+/// Which way a direct transfer goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Write,
+    Read,
+}
+
+struct Entry {
+    request: ibv_send_wr,
+    span: ibv_sge,
+    inline: [u8; INLINE_SIZES[0]],
+}
+
+/// Work requests that will be posted together. Adding to a full chain panics.
+pub struct Chain {
+    entries: Box<[Entry; Self::CAPACITY]>,
+    len: usize,
+}
+
+// SAFETY: the pointers in the entries are set and used within one call of `post`.
+unsafe impl Send for Chain {}
+
+impl Chain {
+    pub const CAPACITY: usize = 32;
+
+    pub fn new() -> Self {
+        // SAFETY: zeros are a valid value of these C structs.
+        Self { entries: Box::new(unsafe { mem::zeroed() }), len: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    fn add(&mut self, opcode: ibv_wr_opcode::Type, span: ibv_sge) -> &mut Entry {
+        let entry = &mut self.entries[self.len];
+        self.len += 1;
+        // Some NICs take a length of 0 to mean 2 GiB.
+        entry.request.num_sge = (span.length != 0).into();
+        (entry.request.opcode, entry.request.send_flags, entry.span) = (opcode, 0, span);
+        entry
+    }
+
+    /// Adds a SEND of `span` with the immediate data `note`.
+    #[inline]
+    pub fn send(&mut self, span: Span, note: u32) {
+        let entry = self.add(ibv_wr_opcode::IBV_WR_SEND_WITH_IMM, span.0);
+        entry.request.imm_data_invalidated_rkey_union.imm_data = note.to_be();
+    }
+
+    /// Adds a SEND that carries `data` in the request itself.
+    #[inline]
+    pub fn send_inline(&mut self, data: &[u8], note: u32) {
+        self.entries[self.len].inline[..data.len()].copy_from_slice(data);
+        self.send(Span(ibv_sge { addr: 0, length: data.len() as u32, lkey: 0 }), note);
+        if !data.is_empty() {
+            self.flag(ibv_send_flags::IBV_SEND_INLINE);
+        }
+    }
+
+    /// Adds a WRITE or READ.
+    #[inline]
+    pub fn transfer(&mut self, direction: Direction, near: Span, far: FarKey) {
+        let opcode = match direction {
+            Direction::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+            Direction::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
+        };
+        self.add(opcode, near.0).request.wr.rdma =
+            rdma_t { remote_addr: far.address, rkey: far.key };
+    }
+
+    /// Holds the last request back until all earlier READs are done.
+    pub fn fence(&mut self) {
+        self.flag(ibv_send_flags::IBV_SEND_FENCE);
+    }
+
+    fn flag(&mut self, flag: ibv_send_flags) {
+        self.entries[self.len - 1].request.send_flags |= flag.0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tries_last_at_least_the_patience_and_less_than_twice_that() {
+        for seconds in [1, 2, 7, 30, 600] {
+            let patience = Duration::from_secs(seconds);
+            let tries = Duration::from_nanos(4096 << timeout_code(patience)) * 7;
+            assert!((patience..patience * 2).contains(&tries), "{patience:?} gives {tries:?}");
+        }
+        assert_eq!(timeout_code(Duration::ZERO), 1, "0 would mean for ever");
+        assert_eq!(timeout_code(Duration::MAX), 31);
+    }
+}
