@@ -1,0 +1,101 @@
+//! What operations cost, counted, since Soft-RoCE says nothing about speed.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::mpsc;
+
+use weft_proto::record::{Read, Write};
+use weftd::fabric::verbs::{Costs, Verbs};
+
+use crate::rig::{End, JOB, devices, eventually};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// The allocations of an end's engine, and its fabric's costs once it has come to rest.
+fn spent(end: &End, fabric: &Verbs) -> (u64, Costs) {
+    let looks = fabric.costs().looks;
+    let (tell, told) = mpsc::sync_channel(1);
+    end.engine.apply(JOB, move |_| {
+        tell.try_send(ALLOCATIONS.get()).unwrap();
+        Ok(())
+    });
+    let mut allocations = None;
+    // Blocking on the channel would have the engine allocate to wake us.
+    eventually(|| {
+        allocations = allocations.or(told.try_recv().ok());
+        allocations.is_some() && fabric.costs().looks > looks
+    });
+    (allocations.unwrap(), fabric.costs())
+}
+
+#[test]
+fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion() {
+    const PUTS: u64 = 50_000;
+    let fabrics = devices();
+    let [mut a, b] = End::pair(&fabrics, 2, 8 * PUTS as usize);
+    for index in 0..PUTS {
+        a.put(8 * index as usize, &index.to_le_bytes());
+    }
+    a.quiet(0);
+    assert!(b.read(0, 8 * PUTS as usize) == bytemuck::cast_slice(&Vec::from_iter(0..PUTS)));
+    let costs = [spent(&a, &fabrics[0]).1, spent(&b, &fabrics[1]).1];
+    println!("{PUTS} puts: {costs:?}");
+    assert!(costs[0].copied_bytes >= 32 * PUTS, "the costs are complete");
+    assert!(16 * (costs[0].doorbells + costs[1].doorbells) <= PUTS);
+    assert!(16 * (costs[0].completions + costs[1].completions) <= PUTS);
+}
+
+#[test]
+fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target() {
+    const LEN: usize = 16 << 10;
+    const PAIRS: usize = 100;
+    let fabrics = devices();
+    let [mut a, b] = End::pair(&fabrics, 2, 2 * LEN);
+    let mut burst = || {
+        // The engine finds all of them at once, and so stays busy.
+        let (release, held) = mpsc::sync_channel::<()>(0);
+        a.engine.apply(JOB, move |_| {
+            while held.try_recv() == Err(mpsc::TryRecvError::Empty) {
+                std::thread::yield_now();
+            }
+            Ok(())
+        });
+        for _ in 0..PAIRS {
+            a.submit(Write { bulk: a.bulk(0, 0, LEN, false) }, &[]);
+            a.submit(Read { bulk: a.bulk(LEN, LEN, LEN, false) }, &[]);
+        }
+        drop(release);
+        a.await_answers(2 * PAIRS);
+        (spent(&a, &fabrics[0]), spent(&b, &fabrics[1]).1)
+    };
+    let ((allocations_before, before), target_before) = burst();
+    let ((allocations, after), target) = burst();
+    println!("{} transfers: from {before:?} to {after:?}", 2 * PAIRS);
+    assert_eq!(allocations, allocations_before);
+    assert_eq!(after.copied_bytes, before.copied_bytes);
+    assert_eq!(after.requests - before.requests, 2 * PAIRS as u64);
+    assert!(after.doorbells - before.doorbells <= PAIRS as u64 / 2, "requests are chained");
+    assert!(after.looks - before.looks <= PAIRS as u64, "system calls are made only at rest");
+    assert_eq!(target.completions, target_before.completions);
+}
