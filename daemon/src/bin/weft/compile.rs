@@ -1,0 +1,86 @@
+//! `weft cc` and `weft c++`: the system's compiler, with Weft's headers, library and run path.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+/// With one of these, the compiler stops before it links.
+const STOP_EARLY: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
+/// Prints the command instead of running it.
+const SHOW: &str = "--showme";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Arguments for the compiler; with --showme, the command is printed instead of run
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+pub enum Language {
+    C,
+    Cxx,
+}
+
+/// Where the headers and the library are.
+struct Installation {
+    include: PathBuf,
+    lib: PathBuf,
+}
+
+impl Installation {
+    /// Looks from the executable's place, so that a prefix can be moved.
+    fn find() -> Result<Self> {
+        let executable = std::env::current_exe().context("cannot find this executable")?;
+        let bin = executable.parent().unwrap_or(&executable);
+        let prefix = bin.parent().unwrap_or(bin);
+        let built = Self { include: bin.join("include"), lib: bin.into() };
+        let installed = Self { include: prefix.join("include/weft"), lib: prefix.join("lib") };
+        [built, installed]
+            .into_iter()
+            .find(|place| place.include.is_dir() && place.lib.join("libweft.so").exists())
+            .with_context(|| {
+                format!(
+                    "libweft.so and its headers are neither in {} nor under {}; `cargo build \
+                     --release` or `make install` puts them there, `cargo install` does not",
+                    bin.display(),
+                    prefix.display()
+                )
+            })
+    }
+}
+
+pub fn main(language: Language, Options { mut arguments }: Options) -> Result<ExitCode> {
+    // Not CC, which build systems set to this very command.
+    let (variable, default) = match language {
+        Language::C => ("WEFT_CC", "cc"),
+        Language::Cxx => ("WEFT_CXX", "c++"),
+    };
+    let chosen = std::env::var(variable).unwrap_or_default();
+    let mut words = chosen.split_whitespace();
+    let compiler = words.next().unwrap_or(default);
+    let show = arguments.extract_if(.., |argument| argument == SHOW).count() > 0;
+
+    let Installation { include, lib } = Installation::find()?;
+    let mut command = Command::new(compiler);
+    command.args(words).args(&arguments).arg("-I").arg(include);
+    if links(&arguments) || (show && arguments.is_empty()) {
+        command.arg("-L").arg(&lib).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(lib).arg("-lweft");
+    }
+    if show {
+        let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
+        let quoted = shlex::try_join(words.iter().map(AsRef::as_ref))?;
+        println!("{compiler} {quoted}");
+        return Ok(ExitCode::SUCCESS);
+    }
+    Err(command.exec()).with_context(|| format!("cannot run {compiler} ({variable} names another)"))
+}
+
+/// A library would turn a bare question such as `-v` into a failed link.
+fn links(arguments: &[OsString]) -> bool {
+    let is_input = |word: &OsString| word == "-" || !word.as_encoded_bytes().starts_with(b"-");
+    arguments.iter().any(is_input)
+        && !arguments.iter().any(|word| STOP_EARLY.iter().any(|flag| word == flag))
+}

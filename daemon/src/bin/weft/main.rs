@@ -1,0 +1,56 @@
+//! The `weft` command. Each subcommand has a module.
+
+mod compile;
+mod run;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use compile::Language;
+
+/// Build, run and administer programs that communicate through Weft.
+#[derive(Parser)]
+#[command(name = "weft", version)]
+enum Command {
+    /// Run a job on this machine
+    Run(run::Options),
+    /// Compile and link C with Weft's headers and library
+    #[command(disable_help_flag = true)]
+    Cc(compile::Options),
+    /// Compile and link C++ with Weft's headers and library
+    #[command(name = "c++", disable_help_flag = true)]
+    Cxx(compile::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse_from(arguments()) {
+        Command::Run(options) => run::main(&options),
+        Command::Cc(options) => compile::main(Language::C, options),
+        Command::Cxx(options) => compile::main(Language::Cxx, options),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("weft: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// The command line, with OpenSHMEM's command names and spellings turned into ours.
+fn arguments() -> Vec<OsString> {
+    let mut given = std::env::args_os();
+    let invoked = given.next().unwrap_or_default();
+    let implied = match Path::new(&invoked).file_stem().and_then(|name| name.to_str()) {
+        Some("oshcc") => Some("cc"),
+        Some("oshc++" | "oshcxx") => Some("c++"),
+        Some("oshrun") => Some("run"),
+        _ => None,
+    };
+    let mut arguments: Vec<_> =
+        ["weft"].into_iter().chain(implied).map(OsString::from).chain(given).collect();
+    if arguments.get(1).is_some_and(|command| command == "run") {
+        run::respell(&mut arguments[2..]);
+    }
+    arguments
+}

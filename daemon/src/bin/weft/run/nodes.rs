@@ -1,0 +1,178 @@
+//! The daemons that a job runs on: the system's, or private ones that stand for nodes.
+
+use std::fs::OpenOptions;
+use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, PipeWriter, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::{Pid, getpgrp};
+use tempfile::TempDir;
+use weft_proto::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
+
+use super::{Fabric, Options, processes};
+
+/// A socket's path holds 107 bytes, of which this many are left for the temporary folder.
+const MAX_TEMPORARY_PATH: usize = 64;
+
+pub struct Node {
+    pub socket: PathBuf,
+    /// Its share of the cores, unless it has them all.
+    pub cores: Option<CpuSet>,
+    /// A private daemon, which lives while the pipe is open.
+    daemon: Option<(Pid, PipeWriter)>,
+}
+
+pub struct Nodes {
+    nodes: Vec<Node>,
+    _folder: Option<TempDir>,
+}
+
+impl Nodes {
+    /// Finds or starts the daemons, and connects to the first.
+    pub fn open(options: &Options) -> Result<(Self, OwnedFd)> {
+        if options.nodes.is_none()
+            && let Some(system) = Self::system()?
+        {
+            return Ok(system);
+        }
+        let private = Self::private(options.nodes.unwrap_or(1) as usize, options.fabric)?;
+        let home = attach::connect(&private.nodes[0].socket).context("cannot reach weftd")?;
+        Ok((private, home))
+    }
+
+    /// Ranks lie in blocks that differ by at most one in length.
+    pub fn of_rank(&self, rank: u32, ranks: u32) -> &Node {
+        &self.nodes[rank as usize * self.nodes.len() / ranks as usize]
+    }
+
+    /// The node whose private daemon is `pid`.
+    pub fn served_by(&self, pid: Pid) -> Option<usize> {
+        self.nodes.iter().position(|node| node.daemon.as_ref().is_some_and(|(own, _)| *own == pid))
+    }
+
+    fn system() -> Result<Option<(Self, OwnedFd)>> {
+        let named = attach::socket_from_environment();
+        let socket = named.clone().unwrap_or_else(|| DEFAULT_SOCKET.into());
+        match attach::connect(&socket) {
+            Ok(home) => {
+                let nodes = vec![Node { socket, cores: None, daemon: None }];
+                Ok(Some((Self { nodes, _folder: None }, home)))
+            }
+            Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+                if named.is_some() {
+                    eprintln!(
+                        "weft run: no daemon answers at {} ({SOCKET_VARIABLE}); using a private one",
+                        socket.display()
+                    );
+                }
+                Ok(None)
+            }
+            Err(error) => Err(error).with_context(|| {
+                format!(
+                    "cannot reach weftd at {} (--nodes 1 starts a private one)",
+                    socket.display()
+                )
+            }),
+        }
+    }
+
+    fn private(count: usize, fabric: Option<Fabric>) -> Result<Self> {
+        let folder = private_folder()?;
+        let weftd = std::env::current_exe()?.with_file_name("weftd");
+        let networked = count > 1 || fabric.is_some();
+        let fabric = fabric.unwrap_or(Fabric::Auto);
+        let key = folder.path().join("key");
+        let mut devices = Vec::new();
+        if networked {
+            write_key(&key).context("cannot write the daemons' key")?;
+            if fabric != Fabric::Tcp {
+                devices = weftd::fabric::verbs::device_names();
+            }
+        }
+
+        let (mut nodes, mut announcements) = (Vec::new(), Vec::new());
+        for (index, cores) in share_cores(count)?.into_iter().enumerate() {
+            let socket = folder.path().join(format!("{index}/weftd.sock"));
+            std::fs::create_dir(folder.path().join(index.to_string()))?;
+            let ((input, lifeline), (announcement, output)) = (io::pipe()?, io::pipe()?);
+            let mut command = Command::new(&weftd);
+            command.arg("--private").arg("--socket").arg(&socket).stdin(input).stdout(output);
+            if networked {
+                command.args(["--listen", "127.0.0.1:0", "--fabric", fabric.name()]);
+                command.arg("--key-file").arg(&key);
+            }
+            if !devices.is_empty() {
+                command.arg("--device").arg(&devices[index % devices.len()]);
+            }
+            let pid = processes::spawn(&mut command, getpgrp(), cores)
+                .with_context(|| format!("cannot start {}", weftd.display()))?;
+            nodes.push(Node { socket, cores, daemon: Some((pid, lifeline)) });
+            announcements.push(announcement);
+        }
+        for (index, announcement) in announcements.into_iter().enumerate() {
+            let chosen = await_ready(announcement)
+                .with_context(|| format!("the daemon of node {index} did not start"))?;
+            if index == 0 && count > 1 && fabric == Fabric::Auto {
+                eprintln!("weft run: {count} nodes over {chosen}");
+            }
+        }
+        Ok(Self { nodes, _folder: Some(folder) })
+    }
+}
+
+impl Fabric {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+fn private_folder() -> Result<TempDir> {
+    let preferred = Some(std::env::temp_dir());
+    let parent = preferred.filter(|path| path.as_os_str().len() <= MAX_TEMPORARY_PATH);
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("weft-").permissions(PermissionsExt::from_mode(0o700));
+    builder.tempdir_in(parent.unwrap_or("/tmp".into())).context("cannot make a temporary folder")
+}
+
+fn write_key(path: &Path) -> io::Result<()> {
+    let mut key = [0; 32];
+    getrandom::fill(&mut key).map_err(io::Error::other)?;
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    writeln!(file, "{}", hex::encode(key))
+}
+
+/// Returns the fabric that the daemon chose.
+fn await_ready(announcement: PipeReader) -> Result<String> {
+    let mut line = String::new();
+    BufReader::new(announcement).read_line(&mut line)?;
+    match line.strip_prefix("ready") {
+        Some(fabric) => Ok(fabric.trim().into()),
+        None => bail!("it exited before it was ready"),
+    }
+}
+
+/// Cuts the cores that we may use into blocks. With fewer cores than nodes, neighbours share one.
+fn share_cores(nodes: usize) -> Result<Vec<Option<CpuSet>>> {
+    if nodes == 1 {
+        return Ok(vec![None]);
+    }
+    let allowed = sched_getaffinity(Pid::from_raw(0))?;
+    let cores: Vec<_> =
+        (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
+    let share = |node: usize| {
+        let first = node * cores.len() / nodes;
+        let end = ((node + 1) * cores.len() / nodes).max(first + 1);
+        let mut share = CpuSet::new();
+        cores[first..end].iter().try_for_each(|&core| share.set(core))?;
+        Ok(Some(share))
+    };
+    (0..nodes).map(share).collect()
+}

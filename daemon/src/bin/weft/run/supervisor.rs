@@ -1,0 +1,293 @@
+//! Starts the ranks, and watches them, their daemon and the user until the job is over.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use weft_proto::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
+
+use super::Options;
+use super::nodes::Nodes;
+use super::outcome::{Exit, Outcome};
+use super::output::Output;
+use super::processes::{self, Descendants};
+use super::relay::{Relayed, User};
+
+/// How long each [`Step`] waits for the one before it to have its effect.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long the daemon may take to issue a ticket.
+const TICKET_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the daemon has said of the job.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Not every rank has attached, and perhaps none ever will.
+    Gathering,
+    Running,
+    /// Every rank has left in good order. What they do now cannot harm each other.
+    Finished,
+    Ended,
+}
+
+/// The ever firmer ways to end a failed job.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Abort,
+    Terminate,
+    Kill,
+}
+
+struct Supervisor<'a> {
+    nodes: &'a Nodes,
+    /// The launcher's connection, until the daemon's last word or ours.
+    daemon: Option<OwnedFd>,
+    /// The ranks that are alive.
+    ranks: Vec<(u32, Pid)>,
+    stage: Stage,
+    next: Option<(Step, Instant)>,
+    interrupted: bool,
+    outcome: Outcome,
+}
+
+/// Runs the job and returns its exit status.
+pub fn run(options: &Options, mut user: User) -> Result<u8> {
+    let descendants = Descendants::adopt()?;
+    // Each rank costs four descriptors here.
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let needed = 64 + 8 * u64::from(options.ranks);
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(needed).min(hard), hard)?;
+
+    let (nodes, daemon) = Nodes::open(options)?;
+    let ticket = new_ticket(&daemon)?;
+    let mut output = Output::default();
+    let mut ranks = Vec::new();
+    for rank in 0..options.ranks {
+        let node = nodes.of_rank(rank, options.ranks);
+        let mut command = rank_command(options, rank, &mut output)?;
+        command.env(attach::SOCKET_VARIABLE, &node.socket).env(attach::TICKET_VARIABLE, &ticket);
+        match processes::spawn(&mut command, user.group, node.cores) {
+            Ok(pid) => ranks.push((rank, pid)),
+            Err(error) => {
+                eprintln!("weft run: cannot start {}: {error}", options.command[0].display());
+                return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+            }
+        }
+    }
+    let (forwarded, forwarding) = io::pipe()?;
+    let forwarder = std::thread::spawn(move || (output.forward(), drop(forwarding)).0);
+
+    let supervisor = Supervisor {
+        nodes: &nodes,
+        daemon: Some(daemon),
+        ranks,
+        stage: Stage::Gathering,
+        next: None,
+        interrupted: false,
+        outcome: Outcome::default(),
+    };
+    let (status, message) = supervisor.watch(&mut user)?.judge();
+    drop((descendants, nodes));
+
+    // Wait for a slow reader of the output, unless the user will not.
+    let [done, _] = readable([Some(forwarded.as_fd()), Some(user.pipe.as_fd())], None)?;
+    if !done && readable([Some(forwarded.as_fd())], Some(GRACE))? == [false] {
+        return Ok(status.max(1));
+    }
+    forwarder.join().expect("forwarding does not panic").context("the job's output was lost")?;
+    if !message.is_empty() {
+        eprintln!("weft run: {message}");
+    }
+    Ok(status)
+}
+
+fn new_ticket(daemon: &OwnedFd) -> Result<String> {
+    ask(daemon, Ask::NewTicket(NewTicket { launcher: true })).context("cannot ask for a ticket")?;
+    if readable([Some(daemon.as_fd())], Some(TICKET_PATIENCE))? == [false] {
+        bail!("weftd has not answered for {} s", TICKET_PATIENCE.as_secs());
+    }
+    match attach::receive::<Response>(daemon).context("weftd gave no ticket")?.0.answer {
+        Some(Answer::Ticket(ticket)) => Ok(ticket),
+        Some(Answer::Refused(reason)) => bail!("weftd refused the job: {reason}"),
+        _ => bail!("weftd gave no ticket"),
+    }
+}
+
+fn ask(daemon: &OwnedFd, ask: Ask) -> io::Result<()> {
+    attach::send(daemon, &Request { version: weft_proto::VERSION, ask: Some(ask) }, &[])
+}
+
+fn rank_command(options: &Options, rank: u32, output: &mut Output) -> Result<Command> {
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]);
+    command.env(attach::RANK_VARIABLE, rank.to_string());
+    command.env(attach::SIZE_VARIABLE, options.ranks.to_string());
+    if rank > 0 {
+        command.stdin(Stdio::null());
+    }
+    // A lone rank's lines mix with nobody's.
+    if options.ranks > 1 {
+        let mut open = |to| output.open(to).with_context(|| format!("no output for rank {rank}"));
+        let (stdout, stderr) = (io::stdout(), io::stderr());
+        command.stdout(open(stdout.as_fd())?).stderr(open(stderr.as_fd())?);
+    }
+    Ok(command)
+}
+
+impl Supervisor<'_> {
+    fn watch(mut self, user: &mut User) -> Result<Outcome> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
+        while !self.ranks.is_empty() || self.stage == Stage::Running {
+            let patience = self.next.map(|(_, due)| due.saturating_duration_since(Instant::now()));
+            let daemon = self.daemon.as_ref().map(AsFd::as_fd);
+            let [signalled, ..] =
+                readable([Some(user.pipe.as_fd()), Some(children.as_fd()), daemon], patience)?;
+            if signalled {
+                let Some(relayed) = user.receive() else { break };
+                self.pass_on(relayed);
+            }
+            children.read_signal()?;
+            let exits: Vec<_> = std::iter::from_fn(reap).collect();
+            // Only now, so that all that the daemon said before these exits is known.
+            self.listen()?;
+            for (pid, exit) in exits {
+                self.exited(pid, exit);
+            }
+            if let Some((step, _)) = self.next.take_if(|(_, due)| *due <= Instant::now()) {
+                self.take(step);
+            }
+        }
+        Ok(self.outcome)
+    }
+
+    fn pass_on(&mut self, Relayed { signal, from_terminal }: Relayed) {
+        if !from_terminal {
+            self.signal(signal);
+        } else if signal == Signal::SIGINT && std::mem::replace(&mut self.interrupted, true) {
+            self.schedule(Step::Kill);
+        }
+    }
+
+    fn listen(&mut self) -> Result<()> {
+        while let Some(daemon) = &self.daemon
+            && readable([Some(daemon.as_fd())], Some(Duration::ZERO))? == [true]
+        {
+            match attach::receive::<Response>(daemon).map(|(response, _)| response.answer) {
+                Ok(Some(Answer::Welcome(_))) => self.stage = Stage::Running,
+                Ok(None) => {
+                    (self.stage, self.daemon) = (Stage::Finished, None);
+                    self.next.take_if(|(step, _)| *step == Step::Abort);
+                }
+                Ok(Some(Answer::Ended(verdict))) => self.ended(verdict),
+                Ok(Some(_)) => {}
+                Err(_) => self.ended(failure("weftd has gone away".into())),
+            }
+        }
+        Ok(())
+    }
+
+    fn ended(&mut self, verdict: Abort) {
+        self.outcome.verdict.get_or_insert(verdict);
+        (self.stage, self.daemon) = (Stage::Ended, None);
+        self.schedule(Step::Terminate);
+    }
+
+    fn exited(&mut self, pid: Pid, exit: Exit) {
+        if let Some(node) = self.nodes.served_by(pid) {
+            // Whatever else has been said since is a consequence.
+            self.outcome.verdict = None;
+            return self.ended(failure(format!("the daemon of node {node} {exit}")));
+        }
+        let Some((rank, _)) = self.ranks.extract_if(.., |(_, own)| *own == pid).next() else {
+            return;
+        };
+        self.outcome.exits.push((rank, exit));
+        match self.stage {
+            Stage::Gathering => {
+                if exit == Exit::SUCCESS {
+                    self.outcome.absent.get_or_insert(rank);
+                } else {
+                    self.schedule(Step::Terminate);
+                }
+                self.abort(format!("rank {rank} {exit} before the job had started"));
+            }
+            // The daemon ends the job at once, unless the rank has left in good order, and the
+            // others are about to; or unless a child of the rank keeps its connection open.
+            Stage::Running if exit != Exit::SUCCESS || self.ranks.is_empty() => {
+                self.schedule(Step::Abort);
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends the job for the ranks that have attached or will.
+    fn abort(&mut self, reason: String) {
+        if let Some(daemon) = self.daemon.take() {
+            // If this is lost, closing the connection ends the job too.
+            let _ = ask(&daemon, Ask::Abort(failure(reason)));
+        }
+    }
+
+    fn schedule(&mut self, step: Step) {
+        if self.next.is_none_or(|(planned, _)| (planned as u8) < step as u8) {
+            self.next = Some((step, Instant::now() + GRACE));
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Abort => {
+                self.abort(self.outcome.judge().1);
+                self.stage = Stage::Ended;
+                self.schedule(Step::Terminate);
+            }
+            Step::Terminate => {
+                self.signal(Signal::SIGTERM);
+                self.schedule(Step::Kill);
+            }
+            Step::Kill => self.signal(Signal::SIGKILL),
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        for &(_, pid) in &self.ranks {
+            // Only a rank that has become another user can refuse.
+            let _ = kill(pid, signal);
+        }
+    }
+}
+
+fn failure(reason: String) -> Abort {
+    Abort { status: 1, reason, lost_rank: None }
+}
+
+/// A child that has ended. nix's `waitpid` would lose one that a real-time signal killed.
+fn reap() -> Option<(Pid, Exit)> {
+    let mut raw = 0;
+    // SAFETY: `raw` is a valid place for the status.
+    let pid = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) };
+    let status = ExitStatus::from_raw(raw);
+    let exit = status.signal().map_or(Exit::Status(libc::WEXITSTATUS(raw) as u8), Exit::Signal);
+    (pid > 0).then(|| (Pid::from_raw(pid), exit))
+}
+
+/// Waits until one of `fds` can be read, and returns which can.
+fn readable<const N: usize>(
+    fds: [Option<BorrowedFd>; N],
+    patience: Option<Duration>,
+) -> Result<[bool; N]> {
+    let mut polled: Vec<_> =
+        fds.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+    poll(&mut polled, patience.map_or(Ok(PollTimeout::NONE), PollTimeout::try_from)?)?;
+    let mut ready = polled.iter().map(|fd| fd.any() != Some(false));
+    Ok(fds.map(|fd| fd.is_some() && ready.next() == Some(true)))
+}

@@ -1,0 +1,41 @@
+//! `weft cc` and `weft c++`.
+
+use std::fs;
+
+use weft_tests::{Bed, Result, Route, Suite, built, ensure};
+
+pub fn cases(suite: &mut Suite) {
+    suite.test("compiles_and_links_apart", compiles_and_links_apart);
+    suite.test("answers_questions_without_linking", |bed| {
+        bed.run(bed.weft().args(["cc", "-v"]))?.succeeded()?;
+        bed.run(bed.weft().args(["c++", "--help"]))?.succeeded()?.lacks("Weft").map(drop)
+    });
+    suite.test("uses_the_named_compiler", |bed| {
+        let mut show = bed.weft();
+        show.env("WEFT_CC", " mpicc  -g ").args(["cc", "--showme", "a b.c"]);
+        bed.run(&mut show)?.succeeded()?.has("mpicc -g 'a b.c' -I")?.has("-lweft")?;
+        let missing = bed.run(bed.weft().env("WEFT_CXX", "/no/compiler").args(["c++", "a.cpp"]))?;
+        missing.failed()?.has("/no/compiler (WEFT_CXX").map(drop)
+    });
+    suite.test("says_when_the_library_is_missing", |bed| {
+        bed.run(bed.command("cp").arg(built("weft")).arg(bed.path("")))?.succeeded()?;
+        let alone = bed.run(bed.command(bed.path("weft")).args(["cc", "a.c"]))?;
+        alone.failed()?.has("make install").map(drop)
+    });
+    suite
+        .test("the_guest_has_two_devices", |bed| {
+            bed.run(bed.command("ls").arg("/sys/class/infiniband"))?.has("rxe0\nrxe1\n").map(drop)
+        })
+        .routes(&[Route::Verbs]);
+}
+
+fn compiles_and_links_apart(bed: &Bed) -> Result<()> {
+    fs::write(bed.path("a.c"), "int main(void) { return 7; }\n")?;
+    for arguments in [&["-c", "a.c"][..], &["-Wl,--no-as-needed", "a.o", "-o", "a"]] {
+        let step = bed.run(bed.weft().current_dir(bed.path("")).arg("cc").args(arguments))?;
+        ensure!(step.status == 0 && step.stderr.is_empty(), "{step}");
+    }
+    bed.run(&mut bed.command(bed.path("a")))?.exited(7)?;
+    let library = built("libweft.so.1");
+    bed.run(bed.command("ldd").arg(bed.path("a")))?.has(&library.to_string_lossy()).map(drop)
+}
