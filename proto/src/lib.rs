@@ -12,6 +12,7 @@ pub mod attach;
 pub mod bell;
 pub mod mapping;
 pub mod pacer;
+pub mod peer;
 pub mod queue;
 pub mod record;
 pub mod ring;

@@ -1,0 +1,163 @@
+//! All that the control thread waits for: descriptors, deadlines and errands from other threads.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use mio::unix::SourceFd;
+use mio::{Interest, Poll, Token, Waker};
+
+use super::Control;
+use super::table::Key;
+
+/// A descriptor that has news.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Source {
+    Mailbox,
+    Signals,
+    ClientListener,
+    PeerListener,
+    Client(Key),
+    /// The process behind a client.
+    Process(Key),
+    Peer(Key),
+}
+
+impl Source {
+    fn token(self) -> Token {
+        let (kind, Key(key)) = match self {
+            Self::Mailbox => (0, Key(0)),
+            Self::Signals => (0, Key(1)),
+            Self::ClientListener => (0, Key(2)),
+            Self::PeerListener => (0, Key(3)),
+            Self::Client(key) => (1, key),
+            Self::Process(key) => (2, key),
+            Self::Peer(key) => (3, key),
+        };
+        Token((key << 2 | kind) as usize)
+    }
+
+    fn from_token(Token(token): Token) -> Self {
+        match (token % 4, Key(token as u64 >> 2)) {
+            (0, Key(0)) => Self::Mailbox,
+            (0, Key(1)) => Self::Signals,
+            (0, Key(2)) => Self::ClientListener,
+            (0, _) => Self::PeerListener,
+            (1, key) => Self::Client(key),
+            (2, key) => Self::Process(key),
+            (_, key) => Self::Peer(key),
+        }
+    }
+
+    fn interest(self) -> Interest {
+        match self {
+            Self::Peer(_) => Interest::READABLE | Interest::WRITABLE,
+            _ => Interest::READABLE,
+        }
+    }
+}
+
+/// The owner of a deadline. Each has at most one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Timer {
+    /// Comes back to a source that was left with work undone.
+    Resume(Source),
+    Job(Key),
+    Peer(Key),
+    Drain,
+}
+
+/// Something to do on the control thread.
+pub type Errand = Box<dyn FnOnce(&mut Control) + Send>;
+
+/// Any thread's way to the control thread.
+#[derive(Clone)]
+pub struct Mailbox {
+    errands: Sender<Errand>,
+    waker: Arc<Waker>,
+}
+
+impl Mailbox {
+    pub fn post(&self, errand: impl FnOnce(&mut Control) + Send + 'static) {
+        if self.errands.send(Box::new(errand)).is_err() || self.waker.wake().is_err() {
+            log::debug!("the control thread has ended");
+        }
+    }
+}
+
+pub struct Events {
+    poll: Poll,
+    ready: mio::Events,
+    errands: Receiver<Errand>,
+    pub mailbox: Mailbox,
+    deadlines: HashMap<Timer, Instant>,
+    by_time: BTreeSet<(Instant, Timer)>,
+}
+
+impl Events {
+    pub fn new() -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let waker = Arc::new(Waker::new(poll.registry(), Source::Mailbox.token())?);
+        let (sender, errands) = mpsc::channel();
+        Ok(Self {
+            poll,
+            ready: mio::Events::with_capacity(256),
+            errands,
+            mailbox: Mailbox { errands: sender, waker },
+            deadlines: HashMap::new(),
+            by_time: BTreeSet::new(),
+        })
+    }
+
+    /// Reports each change of `fd` as `source`, until it is closed.
+    pub fn watch(&self, fd: impl AsFd, source: Source) -> io::Result<()> {
+        let fd = fd.as_fd().as_raw_fd();
+        self.poll.registry().register(&mut SourceFd(&fd), source.token(), source.interest())
+    }
+
+    pub fn unwatch(&self, fd: impl AsFd) -> io::Result<()> {
+        self.poll.registry().deregister(&mut SourceFd(&fd.as_fd().as_raw_fd()))
+    }
+
+    pub fn set(&mut self, timer: Timer, after: Duration) {
+        self.cancel(timer);
+        let at = Instant::now() + after;
+        self.deadlines.insert(timer, at);
+        self.by_time.insert((at, timer));
+    }
+
+    pub fn cancel(&mut self, timer: Timer) {
+        if let Some(at) = self.deadlines.remove(&timer) {
+            self.by_time.remove(&(at, timer));
+        }
+    }
+
+    /// Comes back to `source` once the others have had their turn.
+    pub fn resume(&mut self, source: Source) {
+        self.set(Timer::Resume(source), Duration::ZERO);
+    }
+
+    /// Sleeps until a source has news or a deadline passes.
+    pub fn wait(&mut self) -> io::Result<Vec<Source>> {
+        let limit = self.by_time.first().map(|(at, _)| at.duration_since(Instant::now()));
+        match self.poll.poll(&mut self.ready, limit) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(Vec::new()),
+            result => result?,
+        }
+        Ok(self.ready.iter().map(|event| Source::from_token(event.token())).collect())
+    }
+
+    /// Takes a timer whose deadline lies before `now`.
+    pub fn pop_expired(&mut self, now: Instant) -> Option<Timer> {
+        let &(_, timer) = self.by_time.first().filter(|(at, _)| *at < now)?;
+        self.cancel(timer);
+        Some(timer)
+    }
+
+    pub fn pop_errand(&self) -> Option<Errand> {
+        self.errands.try_recv().ok()
+    }
+}

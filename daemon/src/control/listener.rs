@@ -1,0 +1,52 @@
+//! Unix sockets in the file system.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+
+/// A socket's name, which is removed when this is dropped.
+pub struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // The launcher of a private daemon may have removed it already.
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Listens at `path`, in place of a socket that a dead daemon left there.
+pub fn listen(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, SocketFile)> {
+    bind(path, kind, mode).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::PermissionDenied => "; choose another with --socket or WEFT_SOCKET",
+            _ => "",
+        };
+        io::Error::other(format!("cannot listen on {}: {error}{advice}", path.display()))
+    })
+}
+
+fn bind(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, SocketFile)> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let new_socket = || socket::socket(AddressFamily::Unix, kind, flags, None);
+    let address = UnixAddr::new(path)?;
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    if let Ok(existing) = fs::symlink_metadata(path) {
+        if !existing.file_type().is_socket() {
+            return Err(io::Error::other("a file that is no socket is in the way"));
+        }
+        match socket::connect(new_socket()?.as_raw_fd(), &address) {
+            Err(nix::Error::ECONNREFUSED) => fs::remove_file(path)?,
+            _ => return Err(io::Error::other("another daemon listens there")),
+        }
+    }
+    let listener = new_socket()?;
+    socket::bind(listener.as_raw_fd(), &address)?;
+    let file = SocketFile(path.into());
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    socket::listen(&listener, Backlog::MAXALLOWABLE)?;
+    Ok((listener, file))
+}

@@ -1,0 +1,75 @@
+//! Frames on a non-blocking connection to another daemon.
+//!
+//! Nothing is read beyond the current frame, so the socket can be handed to a fabric after any.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use nix::sys::socket::{setsockopt, sockopt};
+use prost::Message;
+use weft_proto::peer::{Envelope, Say};
+
+const PREFIX: usize = size_of::<u32>();
+
+pub struct Wire {
+    pub socket: TcpStream,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    /// A failed write, which is reported only after all that the peer said has been read.
+    broken: Option<io::Error>,
+}
+
+impl Wire {
+    /// The connection fails once the peer's machine has been silent for `patience`.
+    pub fn new(socket: TcpStream, patience: Duration) -> io::Result<Self> {
+        let probe_seconds = (patience.as_secs() / 6).clamp(1, 60) as u32;
+        socket.set_nodelay(true)?;
+        setsockopt(&socket, sockopt::KeepAlive, &true)?;
+        setsockopt(&socket, sockopt::TcpKeepIdle, &probe_seconds)?;
+        setsockopt(&socket, sockopt::TcpKeepInterval, &probe_seconds)?;
+        let millis = patience.as_millis().min(i32::MAX as u128) as u32;
+        setsockopt(&socket, sockopt::TcpUserTimeout, &millis)?;
+        Ok(Self { socket, input: Vec::new(), output: Vec::new(), broken: None })
+    }
+
+    pub fn send(&mut self, say: Say) {
+        let frame = Envelope { say: Some(say) }.encode_to_vec();
+        self.output.extend((frame.len() as u32).to_le_bytes());
+        self.output.extend(frame);
+        self.flush();
+    }
+
+    /// Writes what the socket takes, and returns whether that was all.
+    pub fn flush(&mut self) -> bool {
+        while !self.output.is_empty() && self.broken.is_none() {
+            match self.socket.write(&self.output) {
+                Ok(written) => self.output = self.output.split_off(written),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => self.broken = Some(error),
+            }
+        }
+        self.output.is_empty()
+    }
+
+    /// The next frame of at most `limit` bytes, or [`io::ErrorKind::WouldBlock`].
+    pub fn receive(&mut self, limit: usize) -> io::Result<Envelope> {
+        self.fill(PREFIX)?;
+        let len = bytemuck::pod_read_unaligned::<u32>(&self.input[..PREFIX]) as usize;
+        if len > limit {
+            return Err(io::Error::other(format!("it sent a frame of {len} bytes, over {limit}")));
+        }
+        self.fill(PREFIX + len)?;
+        Ok(Envelope::decode(&std::mem::take(&mut self.input)[PREFIX..])?)
+    }
+
+    fn fill(&mut self, len: usize) -> io::Result<()> {
+        let missing = len.saturating_sub(self.input.len());
+        let failure = match (&self.socket).take(missing as u64).read_to_end(&mut self.input) {
+            Ok(read) if read == missing => return Ok(()),
+            Ok(_) => io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"),
+            Err(error) => error,
+        };
+        Err(self.broken.take().unwrap_or(failure))
+    }
+}

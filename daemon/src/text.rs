@@ -1,0 +1,72 @@
+//! Wording that the daemon and its commands share.
+
+use std::ops::RangeInclusive;
+
+/// Makes a stranger's text safe for a log or a terminal, and cuts it to about `limit` bytes.
+pub fn printable(text: &str, limit: usize) -> String {
+    let mut safe = String::new();
+    for character in text.chars() {
+        if safe.len() >= limit {
+            return safe + "...";
+        }
+        match character {
+            // Line separators and the marks that reorder text count as controls here.
+            '\0'..='\x1f'
+            | '\x7f'..='\u{9f}'
+            | '\u{2028}'..='\u{202e}'
+            | '\u{2066}'..='\u{2069}' => {
+                safe.extend(character.escape_default());
+            }
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+/// Joins rising `numbers` into runs.
+pub fn runs(numbers: impl IntoIterator<Item = u32>) -> Vec<RangeInclusive<u32>> {
+    let mut runs = Vec::<RangeInclusive<u32>>::new();
+    for number in numbers {
+        match runs.last_mut() {
+            Some(run) if run.end().checked_add(1) == Some(number) => *run = *run.start()..=number,
+            _ => runs.push(number..=number),
+        }
+    }
+    runs
+}
+
+/// Names rising ranks: "rank 2", or "ranks 0, 1, 4-9".
+pub fn ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+    const SHOWN: usize = 16;
+    let runs = runs(ranks);
+    let one = matches!(&runs[..], [run] if run.start() == run.end());
+    let name = |run: &RangeInclusive<u32>| match run.end() - run.start() {
+        0 => run.start().to_string(),
+        1 => format!("{}, {}", run.start(), run.end()),
+        _ => format!("{}-{}", run.start(), run.end()),
+    };
+    let shown: Vec<_> = runs.iter().take(SHOWN).map(name).collect();
+    let more = match runs.iter().skip(SHOWN).map(|run| run.clone().count()).sum() {
+        0usize => String::new(),
+        more => format!(" and {more} more"),
+    };
+    format!("{} {}{more}", if one { "rank" } else { "ranks" }, shown.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_named_in_runs() {
+        assert_eq!(ranks([2]), "rank 2");
+        assert_eq!(ranks([0, 1, 3, 5, 6, 7]), "ranks 0, 1, 3, 5-7");
+        assert!(ranks((0..100).map(|rank| rank * 2)).ends_with("30 and 84 more"));
+    }
+
+    #[test]
+    fn controls_become_text() {
+        assert_eq!(printable("a\x1b[2J\né\u{202e}", 99), "a\\u{1b}[2J\\né\\u{202e}");
+        assert_eq!(printable("ééé", 3), "éé...");
+    }
+}
