@@ -73,7 +73,7 @@ pub enum DriverChoice {
     /// io_uring if the kernel allows it, else mio
     Auto,
     /// Completions, through io_uring
-    #[value(alias = "io_uring")]
+    #[value(alias = "io_uring", alias = "uring")]
     IoUring,
     /// Readiness, through epoll
     Mio,
