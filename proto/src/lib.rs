@@ -10,13 +10,16 @@ pub mod accumulate;
 pub mod atomic;
 pub mod attach;
 pub mod bell;
+pub mod collective;
 pub mod mapping;
 pub mod pacer;
 pub mod peer;
 pub mod queue;
 pub mod record;
+pub mod reduce;
 pub mod ring;
 pub mod shape;
+pub mod team;
 pub mod ticket;
 
 mod ids;

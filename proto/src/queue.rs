@@ -10,6 +10,7 @@ use bytemuck::{bytes_of, cast};
 
 use crate::accumulate::Locks;
 use crate::bell::{Bell, Doorbell};
+use crate::collective::Activity;
 use crate::mapping::Shared;
 use crate::record::{self, Body, Header, Malformed, Record};
 use crate::ring::{Consumer, Padded, Positions, Producer};
@@ -48,6 +49,8 @@ pub struct Control {
     pub verdict: Padded<Verdict>,
     /// The locks of accumulates into this rank's segments.
     pub locks: Locks,
+    /// The collective that the rank waits in.
+    pub activity: Padded<Activity>,
 }
 
 /// The daemon's word that a job is over.

@@ -206,6 +206,7 @@ macro_rules! bodies {
         const _: () = assert!(size_of::<$name>().is_multiple_of(8));
     )*};
 }
+pub(crate) use bodies;
 
 bodies! {
     /// Stores the tail.

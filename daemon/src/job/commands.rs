@@ -4,6 +4,7 @@
 //! here, and in full by the daemon that runs them.
 
 use weft_proto::bell::Interest;
+use weft_proto::collective::Enrol;
 use weft_proto::record::{
     Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Malformed, Message, Ping, Put, Read,
     Record, Scatter, Write,
@@ -54,7 +55,8 @@ impl Job {
             if node != self.node && !self.links.admits(node, header) {
                 break;
             }
-            drained += header.stride();
+            // Laying a team out takes time in proportion to its size.
+            drained += if header.kind == Enrol::KIND { TURN_BYTES } else { header.stride() };
             if node != self.node && passes_through(header.kind, self.reads_directly) {
                 commands.copy_out(next, self.links.extend(node, header, Cause::Command)?);
             } else {
@@ -86,6 +88,7 @@ impl Job {
                 target,
                 record.decode::<Read>()?.0.bulk,
             )?),
+            (_, true) => return self.team_command(origin, record),
             _ => return Err(record.unexpected().into()),
         };
         self.links.push(node, transfer, Cause::Command)

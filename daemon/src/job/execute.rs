@@ -4,6 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use weft_proto::atomic::Operation;
 use weft_proto::bell::Interest;
+use weft_proto::collective::{Piece, Tally};
 use weft_proto::record::{
     Accumulate, Atomic, Body, Describe, Described, Done, Fetch, Gather, MAX_DATA, Malformed,
     Message, Ping, Put, Read, Record, Scatter, Spot, Withdraw, Withdrawn,
@@ -47,6 +48,7 @@ impl Job {
                 self.withdrawn(node, rank, record.decode::<Withdrawn>()?.0.segment.segment);
                 Ok(())
             }
+            Tally::KIND | Piece::KIND => self.team_step(record),
             _ => Err(record.unexpected().into()),
         }
     }

@@ -1,5 +1,6 @@
 //! What ends a job in the engine.
 
+use weft_proto::collective::Desertion;
 use weft_proto::record::Malformed;
 use weft_proto::{Address, Node, Rank, SegmentId};
 
@@ -30,6 +31,10 @@ pub enum Fault {
         limit >> 20
     )]
     Overloaded { limit: usize },
+    #[error("more than {} MiB of collectives wait for members who have not entered", limit >> 20)]
+    TooManyRounds { limit: usize },
+    #[error("{0}")]
+    Deserted(Box<Desertion>),
     #[error("the link to node {node} failed: {cause}")]
     Link { node: Node, cause: String },
     #[error("the fabric failed: {0}")]

@@ -12,6 +12,7 @@ mod links;
 mod parked;
 mod resident;
 mod segments;
+mod teams;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use weft_proto::{Address, Node, Rank, Roster};
 pub use fault::Fault;
 pub use frame::Frame;
 pub use links::{Direct, FarKey, Transfer};
+pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
 use links::Links;
@@ -63,6 +65,7 @@ pub struct Job {
     residents: Residents,
     links: Links,
     parked: Parked,
+    teams: teams::Teams,
     withdrawals: Vec<segments::Withdrawal>,
     needs: VecDeque<Need>,
     /// The position of the rank whose queue is drained first in the next turn.
@@ -82,6 +85,7 @@ impl Job {
         Ok(Self {
             residents: Residents::new(roster.clone(), node, queues)?,
             links: Links::new(roster.clone()),
+            teams: teams::Teams::new(roster.ranks_on(node).len()),
             roster,
             node,
             reads_directly,
@@ -105,8 +109,10 @@ impl Job {
 
     /// Does a bounded amount of the ranks' work, and returns whether there was any.
     pub fn turn(&mut self) -> Result<bool, Fault> {
-        let worked =
-            self.drain_commands()? | self.retry_parked()? | self.residents.refill_inboxes()?;
+        let worked = self.advance_teams()?
+            | self.drain_commands()?
+            | self.retry_parked()?
+            | self.residents.refill_inboxes()?;
         self.residents.ring_bells();
         Ok(worked)
     }
