@@ -94,6 +94,15 @@ pub struct Operation {
     pub word: WordType,
 }
 
+/// Why an operation left its word alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotRun {
+    /// The word does not have the size and alignment of the type.
+    Misaligned,
+    /// Others changed the word during every try.
+    Contended,
+}
+
 impl Operation {
     /// The operation's number in records.
     #[inline]
@@ -114,9 +123,22 @@ impl Operation {
     /// have the size and alignment of the type.
     #[inline(always)]
     pub fn run(self, word: Shared, operand: u64, expected: u64) -> Option<u64> {
+        self.try_run(word, operand, expected, None).ok()
+    }
+
+    /// As [`Self::run`], for a caller whom the word's other writers must not keep for ever. An
+    /// operation that the CPU may lack gives up after `tries` compare-and-swaps.
+    #[inline(always)]
+    pub fn try_run(
+        self,
+        word: Shared,
+        operand: u64,
+        expected: u64,
+        tries: Option<u32>,
+    ) -> Result<u64, NotRun> {
         let size = self.word.size();
         if word.len() != size || word.as_ptr().addr() & (size - 1) != 0 {
-            return None;
+            return Err(NotRun::Misaligned);
         }
         macro_rules! by_kind {
             (integer, $integer:expr, $float:expr) => {
@@ -131,9 +153,20 @@ impl Operation {
                 // SAFETY: size and alignment are checked above.
                 let cell = unsafe { <$atomic>::from_ptr(word.as_ptr().cast()) };
                 let (bits, value) = (operand as $bits, <$type>::from_word(operand));
+                let swap_in = |new: &dyn Fn($bits) -> $bits| {
+                    let mut left = tries;
+                    let next = |old| {
+                        left = match left {
+                            Some(left) => Some(left.checked_sub(1)?),
+                            None => None,
+                        };
+                        Some(new(old))
+                    };
+                    cell.try_update(SeqCst, SeqCst, next).map_err(|_| NotRun::Contended)
+                };
                 let update = |new: fn($type, $type) -> $type| {
                     let new = |old| new(bytemuck::cast(old), value).to_word() as $bits;
-                    cell.update(SeqCst, SeqCst, new)
+                    swap_in(&new)
                 };
                 u64::from(match self.op {
                     Op::Load => cell.load(SeqCst),
@@ -141,22 +174,26 @@ impl Operation {
                     Op::CompareSwap => cell
                         .compare_exchange(expected as $bits, bits, SeqCst, SeqCst)
                         .unwrap_or_else(|old| old),
-                    Op::Add => by_kind!($kind, cell.fetch_add(bits, SeqCst), update(|a, b| a + b)),
+                    Op::Add => by_kind!($kind, cell.fetch_add(bits, SeqCst), update(|a, b| a + b)?),
                     Op::Subtract => {
-                        by_kind!($kind, cell.fetch_sub(bits, SeqCst), update(|a, b| a - b))
+                        by_kind!($kind, cell.fetch_sub(bits, SeqCst), update(|a, b| a - b)?)
                     }
                     Op::Multiply => {
-                        by_kind!($kind, update(<$type>::wrapping_mul), update(|a, b| a * b))
+                        by_kind!($kind, update(<$type>::wrapping_mul), update(|a, b| a * b))?
                     }
-                    Op::Min => update(<$type>::min),
-                    Op::Max => update(<$type>::max),
+                    Op::Min => update(<$type>::min)?,
+                    Op::Max => update(<$type>::max)?,
+                    // On x86 these are loops too, when the earlier value is wanted.
+                    Op::And if tries.is_some() => swap_in(&|old| old & bits)?,
+                    Op::Or if tries.is_some() => swap_in(&|old| old | bits)?,
+                    Op::Xor if tries.is_some() => swap_in(&|old| old ^ bits)?,
                     Op::And => cell.fetch_and(bits, SeqCst),
                     Op::Or => cell.fetch_or(bits, SeqCst),
                     Op::Xor => cell.fetch_xor(bits, SeqCst),
                 })
             }};
         }
-        Some(match self.word {
+        Ok(match self.word {
             WordType::I32 => run!(AtomicU32, u32, i32, integer),
             WordType::U32 => run!(AtomicU32, u32, u32, integer),
             WordType::I64 => run!(AtomicU64, u64, i64, integer),
@@ -164,5 +201,27 @@ impl Operation {
             WordType::F32 => run!(AtomicU32, u32, f32, float),
             WordType::F64 => run!(AtomicU64, u64, f64, float),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bounded_operation_gives_the_same_result_or_leaves_the_word_alone() {
+        for operation in (0..0x600).filter_map(|code| Operation::from_code(code).ok()) {
+            let outcome = |tries| {
+                let mut memory = [0x4048_f5c3_4048_f5c3_u64];
+                let word = Shared::from(bytemuck::cast_slice_mut(&mut memory));
+                let word = word.part(0, operation.word.size());
+                (operation.try_run(word, 0x4020_0000_4020_0001, 0, tries), memory)
+            };
+            assert_eq!(outcome(Some(100)), outcome(None), "{operation:?}");
+            if matches!(operation.op, Op::Multiply | Op::Min | Op::Max | Op::And | Op::Or | Op::Xor)
+            {
+                assert_eq!(outcome(Some(0)), (Err(NotRun::Contended), [0x4048_f5c3_4048_f5c3]));
+            }
+        }
     }
 }

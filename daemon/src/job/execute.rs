@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use weft_proto::atomic::Operation;
+use weft_proto::atomic::{NotRun, Operation};
 use weft_proto::bell::Interest;
 use weft_proto::collective::{Piece, Tally};
 use weft_proto::record::{
@@ -14,6 +14,10 @@ use weft_proto::{Node, Rank};
 
 use super::links::{Cause, FarSegment};
 use super::{Direct, FarKey, Fault, Job, Transfer};
+
+/// Bounds the time for which ranks that rewrite a word can hold the engine. Among a thousand
+/// equal contenders, the chance of losing this often is below 10^-28.
+const ATOMIC_TRIES: u32 = 1 << 16;
 
 impl Job {
     #[inline]
@@ -107,10 +111,13 @@ impl Job {
         let operation = Operation::from_code(word.detail)?;
         let (position, address) = (self.residents.position(rank)?, word.of(rank));
         let segment = self.residents.all[position].segment(address)?;
-        let earlier =
-            operation.run(segment.bytes(address, operation.word.size())?, operand, expected);
+        let word = segment.bytes(address, operation.word.size())?;
+        let earlier = operation.try_run(word, operand, expected, Some(ATOMIC_TRIES));
         self.stored(position);
-        earlier.ok_or(Fault::Misaligned(address))
+        earlier.map_err(|refusal| match refusal {
+            NotRun::Misaligned => Fault::Misaligned(address),
+            NotRun::Contended => Fault::Contended(address),
+        })
     }
 
     /// Serves a read for a fabric that cannot, by writing back.
