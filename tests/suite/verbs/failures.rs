@@ -9,15 +9,14 @@ use weftd::fabric::Fabric;
 use weftd::fabric::verbs::{Verbs, device_names};
 use weftd::job::Segment;
 
-use crate::rig::{End, JOB, devices, register, sockets, spot};
+use super::rig::{End, JOB, devices, register, sockets, spot};
 
 #[track_caller]
 fn assert_names(message: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
 
-#[test]
-fn the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained() {
+pub fn the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained() {
     assert_eq!(device_names(), ["rxe0", "rxe1"]);
     assert_names(&Verbs::open(None).unwrap().describe(), &["rxe0 port 1", "v2", ":192.0.2.1"]);
     for (wish, cause) in
@@ -29,8 +28,7 @@ fn the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained() {
     }
 }
 
-#[test]
-fn a_queue_pair_in_error_ends_its_job_alone() {
+pub fn a_queue_pair_in_error_ends_its_job_alone() {
     let fabrics = devices();
     let [mut healthy, witness] = End::pair(&fabrics, 2, 4096);
     let [mut a, b] = End::pair(&fabrics, 2, 4096);
@@ -56,15 +54,13 @@ fn a_queue_pair_in_error_ends_its_job_alone() {
     assert_eq!(witness.read(0, 8), b"unharmed");
 }
 
-#[test]
-fn an_idle_job_notices_the_death_of_its_peer() {
+pub fn an_idle_job_notices_the_death_of_its_peer() {
     let [a, b] = End::pair(&devices(), 2, 4096);
     drop(b);
     assert_names(&a.fault(), &["link to node 1", "closed the connection"]);
 }
 
-#[test]
-fn a_silent_peer_is_reported_with_both_gids() {
+pub fn a_silent_peer_is_reported_with_both_gids() {
     let [near, far] = devices();
     let mut a = End::new(&near.with_link_timeout(Duration::from_millis(100)), 0, 2, 4096);
     let (mut link, [socket, _open]) = (a.link(), sockets());
@@ -74,8 +70,7 @@ fn a_silent_peer_is_reported_with_both_gids() {
     assert_names(&a.fault(), &["node 1", "does not answer", ":192.0.2.1", ":192.0.2.2"]);
 }
 
-#[test]
-fn gids_of_different_families_and_malformed_greetings_are_refused() {
+pub fn gids_of_different_families_and_malformed_greetings_are_refused() {
     let [a, b] = [("rxe0", 0), ("rxe1:1:0", 1)]
         .map(|(wish, node)| End::new(&Verbs::open(Some(wish)).unwrap(), node, 2, 4096));
     let greeting = b.link().greeting();

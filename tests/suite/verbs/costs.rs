@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use weft_proto::record::{Read, Write};
 use weftd::fabric::verbs::{Costs, Verbs};
 
-use crate::rig::{End, JOB, devices, eventually};
+use super::rig::{End, JOB, devices, eventually};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -49,8 +49,7 @@ fn spent(end: &End, fabric: &Verbs) -> (u64, Costs) {
     (allocations.unwrap(), fabric.costs())
 }
 
-#[test]
-fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion() {
+pub fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion() {
     const PUTS: u64 = 50_000;
     let fabrics = devices();
     let [mut a, b] = End::pair(&fabrics, 2, 8 * PUTS as usize);
@@ -58,16 +57,14 @@ fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion
         a.put(8 * index as usize, &index.to_le_bytes());
     }
     a.quiet(0);
-    assert!(b.read(0, 8 * PUTS as usize) == bytemuck::cast_slice(&Vec::from_iter(0..PUTS)));
+    assert!(b.read(0, 8 * PUTS as usize).into_iter().eq((0..PUTS).flat_map(u64::to_le_bytes)));
     let costs = [spent(&a, &fabrics[0]).1, spent(&b, &fabrics[1]).1];
-    println!("{PUTS} puts: {costs:?}");
     assert!(costs[0].copied_bytes >= 32 * PUTS, "the costs are complete");
-    assert!(16 * (costs[0].doorbells + costs[1].doorbells) <= PUTS);
-    assert!(16 * (costs[0].completions + costs[1].completions) <= PUTS);
+    assert!(16 * (costs[0].doorbells + costs[1].doorbells) <= PUTS, "{costs:?}");
+    assert!(16 * (costs[0].completions + costs[1].completions) <= PUTS, "{costs:?}");
 }
 
-#[test]
-fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target() {
+pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target() {
     const LEN: usize = 16 << 10;
     const PAIRS: usize = 100;
     let fabrics = devices();
@@ -91,7 +88,6 @@ fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target() {
     };
     let ((allocations_before, before), target_before) = burst();
     let ((allocations, after), target) = burst();
-    println!("{} transfers: from {before:?} to {after:?}", 2 * PAIRS);
     assert_eq!(allocations, allocations_before);
     assert_eq!(after.copied_bytes, before.copied_bytes);
     assert_eq!(after.requests - before.requests, 2 * PAIRS as u64);

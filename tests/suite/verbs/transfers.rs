@@ -2,7 +2,7 @@
 
 use weft_proto::record::{MAX_DATA, Read, Write};
 
-use crate::rig::{End, device_counter, devices, eventually, sockets};
+use super::rig::{End, device_counter, devices, eventually, sockets};
 
 /// The longest message of Soft-RoCE.
 const MAX_MESSAGE: usize = 8 << 20;
@@ -11,8 +11,7 @@ fn pattern(len: usize) -> Vec<u8> {
     bytemuck::cast_slice(&(0..len.div_ceil(8) as u64).collect::<Vec<_>>())[..len].into()
 }
 
-#[test]
-fn transfers_beyond_the_longest_message_are_split_and_cross_the_device() {
+pub fn transfers_beyond_the_longest_message_are_split_and_cross_the_device() {
     let len = MAX_MESSAGE + 4099;
     let [mut a, b] = End::pair(&devices(), 2, len + 8);
     let (data, packets) = (pattern(len), device_counter("rcvd_pkts"));
@@ -26,8 +25,7 @@ fn transfers_beyond_the_longest_message_are_split_and_cross_the_device() {
     assert!(device_counter("rcvd_pkts") - packets >= 2 * len as u64 / 4096);
 }
 
-#[test]
-fn ordered_transfers_neither_pass_nor_are_passed() {
+pub fn ordered_transfers_neither_pass_nor_are_passed() {
     const LEN: usize = 64 << 10;
     const LAST: usize = LEN - 8;
     let [mut a, b] = End::pair(&devices(), 2, 3 * LEN);
@@ -50,8 +48,7 @@ fn ordered_transfers_neither_pass_nor_are_passed() {
     }
 }
 
-#[test]
-fn floods_both_ways_never_meet_an_empty_receive_queue() {
+pub fn floods_both_ways_never_meet_an_empty_receive_queue() {
     const FRAMES: usize = 80;
     let refusals = device_counter("send_rnr_err");
     for nodes in [2, 1000] {
@@ -66,8 +63,7 @@ fn floods_both_ways_never_meet_an_empty_receive_queue() {
     assert_eq!(device_counter("send_rnr_err"), refusals);
 }
 
-#[test]
-fn frames_may_arrive_before_their_link_is_started() {
+pub fn frames_may_arrive_before_their_link_is_started() {
     let fabrics = devices();
     let ends = [0, 1].map(|node| End::new(&fabrics[node as usize], node, 2, 4096));
     let ([early, late], [near, far]) = (End::connect(&ends), sockets());

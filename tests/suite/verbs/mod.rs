@@ -1,0 +1,33 @@
+//! The verbs fabric by itself, under engines in this process.
+
+mod costs;
+mod failures;
+mod rig;
+mod transfers;
+
+use weft_tests::{Route, Suite};
+
+pub fn cases(suite: &mut Suite) {
+    macro_rules! in_the_guest {
+        ($($module:ident::$case:ident,)*) => {$(
+            let case = suite.test(stringify!($case), |_| {
+                $module::$case();
+                Ok(())
+            });
+            case.routes(&[Route::Verbs]);
+        )*};
+    }
+    in_the_guest! {
+        costs::sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion,
+        costs::bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target,
+        failures::the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained,
+        failures::a_queue_pair_in_error_ends_its_job_alone,
+        failures::an_idle_job_notices_the_death_of_its_peer,
+        failures::a_silent_peer_is_reported_with_both_gids,
+        failures::gids_of_different_families_and_malformed_greetings_are_refused,
+        transfers::transfers_beyond_the_longest_message_are_split_and_cross_the_device,
+        transfers::ordered_transfers_neither_pass_nor_are_passed,
+        transfers::floods_both_ways_never_meet_an_empty_receive_queue,
+        transfers::frames_may_arrive_before_their_link_is_started,
+    }
+}
