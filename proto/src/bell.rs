@@ -59,11 +59,23 @@ impl Bell {
     #[inline]
     pub fn ring(&self, news: Interest) {
         fence(Ordering::SeqCst);
+        self.nudge(news);
+    }
+
+    /// As [`Self::ring`] without the fence, so it can miss a thread that is just falling asleep.
+    /// It is for news whose waiters sleep only briefly.
+    #[inline]
+    pub fn nudge(&self, news: Interest) {
         if self.interests.load(Ordering::Relaxed) & news.0 != 0 {
-            self.interests.swap(0, Ordering::AcqRel);
-            self.rings.0.fetch_add(1, Ordering::Release);
-            self.rings.wake_all();
+            self.wake();
         }
+    }
+
+    #[cold]
+    fn wake(&self) {
+        self.interests.swap(0, Ordering::AcqRel);
+        self.rings.0.fetch_add(1, Ordering::Release);
+        self.rings.wake_all();
     }
 }
 

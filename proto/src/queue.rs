@@ -69,6 +69,11 @@ impl Verdict {
             cell.store(byte, Ordering::Relaxed);
         }
         self.status.store(status as u32, Ordering::Relaxed);
+        self.close();
+    }
+
+    /// Marks the job as over, for a rank that keeps the reason itself.
+    pub fn close(&self) {
         self.given.store(1, Ordering::Release);
     }
 

@@ -1,0 +1,224 @@
+//! A rank's attachment to its job: the state that all handles of a process share.
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
+
+use weft_proto::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
+use weft_proto::bell::Interest;
+use weft_proto::mapping::{self, Mapping};
+use weft_proto::queue::{self, Control, Queue};
+use weft_proto::{Node, Rank, Roster, SegmentId};
+
+use crate::connection::{Connection, Granted, unexpected};
+use crate::launch::Launch;
+use crate::message::Messages;
+use crate::port::Port;
+use crate::registration::OwnSegments;
+use crate::wait::lock;
+use crate::{Ending, Error, Result};
+
+pub(crate) struct Attachment {
+    pub rank: Rank,
+    pub node: Node,
+    pub roster: Roster,
+    pub welcome: Welcome,
+    pub queue: Arc<QueueSegment>,
+    pub port: Mutex<Port>,
+    pub segments: RwLock<OwnSegments>,
+    pub messages: Messages,
+    /// Absent in a job of one rank on a machine with no daemon.
+    pub daemon: Option<Daemon>,
+    /// The queue segments of this node's ranks, by position, opened on first use.
+    neighbours: Box<[OnceLock<Arc<QueueSegment>>]>,
+    ending: OnceLock<Ending>,
+}
+
+pub(crate) struct Daemon {
+    pub connection: Connection,
+    doorbell: OwnedFd,
+}
+
+/// A mapped queue segment, this rank's or a neighbour's.
+pub(crate) struct QueueSegment {
+    /// Points into the mapping, and is handed out only for as long as that is borrowed.
+    view: Queue<'static>,
+    _mapping: Mapping,
+}
+
+impl QueueSegment {
+    fn new(mapping: Mapping) -> Result<Arc<Self>> {
+        let bytes = mapping.bytes();
+        // SAFETY: the pages stay where they are until `mapping` is dropped, together with the view.
+        let bytes = unsafe { mapping::Shared::from_raw(bytes.as_ptr(), bytes.len()) };
+        Ok(Arc::new(Self { view: Queue::new(bytes).ok_or_else(unexpected)?, _mapping: mapping }))
+    }
+
+    #[inline]
+    pub fn view(&self) -> Queue<'_> {
+        self.view
+    }
+
+    #[inline]
+    pub fn control(&self) -> &Control {
+        self.view.control()
+    }
+}
+
+impl Attachment {
+    /// Attaches through the daemon, and returns once every rank has.
+    pub fn new(connection: Connection, launch: Launch) -> Result<Self> {
+        let Launch { ticket, rank, size } = launch;
+        Error::check_limit("the number of ranks", size, Roster::MAX_RANKS)?;
+        let (queue_fd, queue) = new_queue()?;
+        let name = std::env::args_os().next().unwrap_or_default();
+        let name = std::path::Path::new(&name).file_name().unwrap_or_default().to_string_lossy();
+        let attach = Attach {
+            ticket: ticket.to_string(),
+            rank: rank.0,
+            size: size as u32,
+            name: name.into(),
+        };
+        let (answer, descriptors) = connection.ask(Ask::Attach(attach), &[queue_fd.as_fd()])?;
+        let mut descriptors = descriptors.into_iter();
+        let mut descriptor = || descriptors.next().ok_or_else(unexpected);
+        let (doorbell, roster, commons) = (descriptor()?, descriptor()?, descriptor()?);
+        let Some(Answer::Welcome(welcome)) = answer else { return Err(unexpected()) };
+
+        let mut nodes = vec![Node(0); size];
+        File::from(roster)
+            .read_exact_at(bytemuck::cast_slice_mut(&mut nodes), 0)
+            .map_err(Error::system("read the job's roster"))?;
+        let roster = Roster::new(nodes).map_err(|_| unexpected())?;
+        Self::assemble(rank, roster, welcome, queue, commons, Some(Daemon { connection, doorbell }))
+    }
+
+    /// A job of one rank, which needs no daemon.
+    pub fn solo() -> Result<Self> {
+        let commons =
+            mapping::sealed_memfd(c"weft-commons").map_err(Error::system("make a memfd"))?;
+        let roster = Roster::new([Node(0)]).map_err(|_| unexpected())?;
+        Self::assemble(Rank(0), roster, Welcome::default(), new_queue()?.1, commons, None)
+    }
+
+    fn assemble(
+        rank: Rank,
+        roster: Roster,
+        welcome: Welcome,
+        queue: Arc<QueueSegment>,
+        commons: OwnedFd,
+        daemon: Option<Daemon>,
+    ) -> Result<Self> {
+        let node = roster.node_of(rank).ok_or_else(unexpected)?;
+        let neighbour = |&other| if other == rank { queue.clone().into() } else { OnceLock::new() };
+        Ok(Self {
+            neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),
+            messages: Messages::new(&roster, node, rank, commons.as_fd())?,
+            port: Mutex::new(Port::new()),
+            segments: RwLock::default(),
+            ending: OnceLock::new(),
+            rank,
+            node,
+            roster,
+            welcome,
+            queue,
+            daemon,
+        })
+    }
+
+    #[inline]
+    pub fn node_of(&self, rank: Rank) -> Result<Node> {
+        self.roster.node_of(rank).ok_or_else(|| Error::NoRank { rank, size: self.roster.size() })
+    }
+
+    /// The queue segment of the rank at `position` on this node.
+    #[inline]
+    pub fn neighbour(&self, position: usize) -> Result<&Arc<QueueSegment>> {
+        if let Some(queue) = self.neighbours[position].get() {
+            return Ok(queue);
+        }
+        let rank = self.roster.ranks_on(self.node)[position];
+        let queue = QueueSegment::new(self.map_neighbours(rank, SegmentId::QUEUE)?.0)?;
+        Ok(self.neighbours[position].get_or_init(|| queue))
+    }
+
+    /// Maps a segment of another rank on this node.
+    pub fn map_neighbours(&self, rank: Rank, segment: SegmentId) -> Result<(Mapping, Opened)> {
+        match self.ask(Ask::OpenSegment(OpenSegment { rank: rank.0, segment: segment.0 }), &[])? {
+            (Some(Answer::Opened(opened)), descriptors) => {
+                let mapping = Mapping::new(descriptors.first().ok_or_else(unexpected)?)
+                    .map_err(Error::system("map a neighbour's segment"))?;
+                Ok((mapping, opened))
+            }
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Asks the daemon. With no daemon, there is nobody to object.
+    pub fn ask(&self, ask: Ask, descriptors: &[BorrowedFd]) -> Result<Granted> {
+        self.check()?;
+        let Some(daemon) = &self.daemon else { return Ok((None, Vec::new())) };
+        daemon.connection.ask(ask, descriptors).map_err(|error| match error {
+            Error::Ended(ending) => self.end(ending),
+            error => error,
+        })
+    }
+
+    #[cold]
+    pub fn wake_daemon(&self) {
+        if let Some(daemon) = &self.daemon {
+            // An eventfd refuses only when its count is about to overflow.
+            let _ = nix::unistd::write(&daemon.doorbell, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Fails if the job is over. The caller must not hold the port.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.queue.control().verdict.0.is_given() { Err(self.ended()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn ended(&self) -> Error {
+        self.end(crate::connection::daemon_lost())
+    }
+
+    /// Ends the job for this process, with `ending` unless a cause is known already. Afterwards no
+    /// answer lands anywhere, so the buffers of pending operations may be freed.
+    pub fn end(&self, ending: Ending) -> Error {
+        let control = self.queue.control();
+        let given = || control.verdict.0.read().map(|(status, reason)| Ending { status, reason });
+        let ending = self.ending.get_or_init(|| given().unwrap_or(ending));
+        lock(&self.port).close();
+        control.verdict.0.close();
+        control.bell.0.ring(Interest::ALL);
+        Error::Ended(ending.clone())
+    }
+
+    /// Ends the job for every rank.
+    pub fn abort(&self, status: i32, reason: &str) -> Error {
+        const LONGEST_REASON: usize = 1000;
+        let reason = reason[..reason.floor_char_boundary(LONGEST_REASON)].into();
+        let ending = Ending { status, reason };
+        if let (Ok(()), Some(daemon)) = (self.check(), &self.daemon) {
+            daemon.connection.abort(ending.clone());
+        }
+        self.end(ending)
+    }
+
+    /// Ends the job because this rank cannot go on.
+    pub fn fail(&self, cause: &dyn std::fmt::Display) -> Error {
+        self.abort(1, &format!("rank {}: {cause}", self.rank))
+    }
+}
+
+fn new_queue() -> Result<(OwnedFd, Arc<QueueSegment>)> {
+    let make = || {
+        let fd = mapping::sealed_memfd(c"weft-queue")?;
+        mapping::populate(&fd, queue::LEN)?;
+        Mapping::new(&fd).map(|mapping| (fd, mapping))
+    };
+    let (fd, mapping) = make().map_err(Error::system("make the command queue"))?;
+    Ok((fd, QueueSegment::new(mapping)?))
+}

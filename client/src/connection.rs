@@ -1,0 +1,97 @@
+//! The socket to the daemon, for all that is not on the fast path.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use nix::libc::{POLLRDHUP, poll, pollfd};
+use nix::sys::socket::{Shutdown, shutdown};
+use weft_proto::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
+use weft_proto::ticket::Ticket;
+
+use crate::wait::lock;
+use crate::{Ending, Error, Result};
+
+pub(crate) struct Connection {
+    socket: OwnedFd,
+    /// Held from a request to its response.
+    turn: Mutex<()>,
+}
+
+/// A response that is no failure, with its descriptors.
+pub(crate) type Granted = (Option<Answer>, Vec<OwnedFd>);
+
+impl Connection {
+    /// Whether the user or the system has provided a daemon.
+    pub fn is_offered() -> bool {
+        attach::socket_from_environment().is_some() || Path::new(attach::DEFAULT_SOCKET).exists()
+    }
+
+    pub fn open() -> Result<Self> {
+        let path = attach::socket_from_environment();
+        let path = path.unwrap_or_else(|| PathBuf::from(attach::DEFAULT_SOCKET));
+        match attach::connect(&path) {
+            Ok(socket) => Ok(Self { socket, turn: Mutex::new(()) }),
+            Err(cause) => Err(Error::NoDaemon { socket: path, cause }),
+        }
+    }
+
+    pub fn ask(&self, ask: Ask, descriptors: &[BorrowedFd]) -> Result<Granted> {
+        let _turn = lock(&self.turn);
+        let response = attach::send(&self.socket, &request(ask), descriptors)
+            .and_then(|()| attach::receive::<Response>(&self.socket));
+        let (response, descriptors) = match response {
+            Ok(received) => received,
+            Err(_) if self.is_closed(0) => return Err(Error::Ended(daemon_lost())),
+            Err(cause) => return Err(Error::System { what: "talk to the daemon", cause }),
+        };
+        match response.answer {
+            Some(Answer::Refused(reason)) => Err(Error::Refused(reason)),
+            Some(Answer::Ended(Abort { status, reason, .. })) => {
+                Err(Error::Ended(Ending { status, reason }))
+            }
+            answer => Ok((answer, descriptors)),
+        }
+    }
+
+    pub fn new_ticket(&self) -> Result<Ticket> {
+        match self.ask(Ask::NewTicket(NewTicket::default()), &[])? {
+            (Some(Answer::Ticket(ticket)), _) => ticket.parse().map_err(|_| unexpected()),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub fn abort(&self, Ending { status, reason }: Ending) {
+        let abort = Ask::Abort(Abort { status, reason, ..Abort::default() });
+        // If the daemon is gone, so is the job.
+        let _ = attach::send(&self.socket, &request(abort), &[]);
+    }
+
+    pub fn close(&self) {
+        // It can only fail if it is closed already.
+        let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);
+    }
+
+    pub fn wait_until_closed(&self) {
+        while !self.is_closed(-1) {}
+    }
+
+    fn is_closed(&self, timeout_ms: i32) -> bool {
+        let mut entry =
+            pollfd { fd: self.socket.as_fd().as_raw_fd(), events: POLLRDHUP, revents: 0 };
+        // SAFETY: the one entry outlives the call. (nix has no POLLRDHUP.)
+        unsafe { poll(&mut entry, 1, timeout_ms) == 1 }
+    }
+}
+
+fn request(ask: Ask) -> Request {
+    Request { version: weft_proto::VERSION, ask: Some(ask) }
+}
+
+pub(crate) fn daemon_lost() -> Ending {
+    Ending { status: 1, reason: "this node's daemon has stopped or died".into() }
+}
+
+pub(crate) fn unexpected() -> Error {
+    Error::Invalid("the daemon's answer does not fit the request".into())
+}

@@ -1,0 +1,133 @@
+//! Joining a job, and leaving it.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use weft_proto::Rank;
+use weft_proto::attach::{Ask, Leave};
+use weft_proto::ticket::Ticket;
+
+use crate::attachment::Attachment;
+use crate::connection::{Connection, daemon_lost};
+use crate::launch::Launch;
+use crate::wait::lock;
+use crate::{Context, Ending, Error, Result};
+
+/// This process's membership of a job. It dereferences to its default [`Context`].
+///
+/// Dropping it before [`Job::finish`] ends the job for every rank, so that none waits in vain.
+pub struct Job {
+    context: Context,
+    watch: Arc<Watch>,
+}
+
+type Hook = Box<dyn FnOnce(&Ending) + Send>;
+
+/// What the job shares with the thread that waits for the daemon's connection to close.
+#[derive(Default)]
+struct Watch {
+    leaving: AtomicBool,
+    hook: Mutex<Option<Hook>>,
+}
+
+impl Job {
+    /// Joins the job that the launcher started, and returns once every rank has. A process with no
+    /// launcher is a job of one rank.
+    pub fn join() -> Result<Self> {
+        match Launch::discover()? {
+            Some(Launch { ticket, rank, size }) => Self::join_with(ticket, rank, size),
+            None if Connection::is_offered() => Self::join_with(Self::new_ticket()?, Rank(0), 1),
+            None => Self::start(Attachment::solo()?),
+        }
+    }
+
+    /// Asks this node's daemon for the ticket of a new job, for a program that carries it to its
+    /// ranks by itself.
+    pub fn new_ticket() -> Result<Ticket> {
+        Connection::open()?.new_ticket()
+    }
+
+    /// Joins the job of `ticket` as `rank` of `size`, and returns once every rank has.
+    pub fn join_with(ticket: Ticket, rank: Rank, size: usize) -> Result<Self> {
+        Self::start(Attachment::new(Connection::open()?, Launch { ticket, rank, size })?)
+    }
+
+    fn start(attachment: Attachment) -> Result<Self> {
+        let job =
+            Self { context: Context::new(Arc::new(attachment), false), watch: Arc::default() };
+        if job.attachment.daemon.is_some() {
+            job.start_watcher().map_err(Error::system("start a thread"))?;
+        }
+        Ok(job)
+    }
+
+    /// A daemon that dies gives no verdict, so a thread waits for its socket to close.
+    fn start_watcher(&self) -> std::io::Result<()> {
+        let (attachment, watch) = (self.attachment.clone(), self.watch.clone());
+        let watcher = move || {
+            attachment.daemon.iter().for_each(|daemon| daemon.connection.wait_until_closed());
+            if !watch.leaving.load(Ordering::Acquire) {
+                watch.report(attachment.end(daemon_lost()));
+            }
+        };
+        // The thread inherits the mask, and the program's signals are not for it.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let spawned = std::thread::Builder::new().name("weft".into()).spawn(watcher);
+        mask.thread_set_mask()?;
+        spawned.map(drop)
+    }
+
+    /// Has `hook` called, on another thread, if the job ends before this rank has finished. It is
+    /// called at once if that has happened. It replaces any earlier hook.
+    pub fn on_end(&self, hook: impl FnOnce(&Ending) + Send + 'static) {
+        *lock(&self.watch.hook) = Some(Box::new(hook));
+        if let (Err(ended), false) = (self.check(), self.watch.leaving.load(Ordering::Acquire)) {
+            self.watch.report(ended);
+        }
+    }
+
+    /// Completes this rank's operations on every context, waits for all ranks to do the same, and
+    /// leaves the job. Segments stay readable.
+    pub fn finish(&self) -> Result<()> {
+        self.attachment.quiet_all_contexts()?;
+        self.watch.leaving.store(true, Ordering::Release);
+        self.attachment.ask(Ask::Leave(Leave {}), &[])?;
+        self.attachment.end(Ending { status: 0, reason: "this rank has finished".into() });
+        self.disconnect();
+        Ok(())
+    }
+
+    fn disconnect(&self) {
+        self.attachment.daemon.iter().for_each(|daemon| daemon.connection.close());
+    }
+}
+
+impl Watch {
+    fn report(&self, ended: Error) {
+        let hook = lock(&self.hook).take();
+        if let (Some(hook), Error::Ended(ending)) = (hook, ended) {
+            hook(&ending);
+        }
+    }
+}
+
+impl Deref for Job {
+    type Target = Context;
+
+    #[inline]
+    fn deref(&self) -> &Context {
+        &self.context
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.attachment.fail(match std::thread::panicking() {
+            true => &"the program panicked",
+            false => &"the program dropped its Job without calling finish",
+        });
+        self.disconnect();
+    }
+}

@@ -1,0 +1,223 @@
+//! Sending active messages.
+
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
+use weft_proto::bell::Interest;
+use weft_proto::record::{self, Header, MAX_ARGUMENTS, Record};
+use weft_proto::{Address, Rank};
+
+use super::Peer;
+use super::incoming::in_handler;
+use crate::wait::lock;
+use crate::{Context, Error, Place, Result};
+
+/// An active message to be sent: short, unless it is given a payload.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    handler: u16,
+    arguments: &'a [u32],
+    cargo: Cargo<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Cargo<'a> {
+    None,
+    Medium(&'a [u8]),
+    /// The data is absent if it has been put already.
+    Long {
+        to: Place<'a>,
+        len: usize,
+        data: Option<&'a [u8]>,
+    },
+}
+
+/// The end of a long message's tail.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct LongPayload {
+    pub address: Address,
+    pub len: u64,
+}
+
+impl<'a> Message<'a> {
+    /// The most arguments.
+    pub const MAX_ARGUMENTS: usize = MAX_ARGUMENTS;
+    /// The most bytes in a medium payload.
+    pub const MAX_MEDIUM: usize = record::MAX_DATA;
+
+    /// A message that runs `handler` with `arguments`.
+    #[inline]
+    pub fn new(handler: u16, arguments: &'a [u32]) -> Self {
+        Self { handler, arguments, cargo: Cargo::None }
+    }
+
+    /// Adds a payload that the handler may read while it runs.
+    #[inline]
+    pub fn medium(self, payload: &'a [u8]) -> Self {
+        Self { cargo: Cargo::Medium(payload), ..self }
+    }
+
+    /// Adds a payload of any length, which is written to the target's `to` before the handler runs.
+    #[inline]
+    pub fn long<T: Pod>(self, to: Place<'a, T>, payload: &'a [T]) -> Self {
+        let data = cast_slice(payload);
+        Self { cargo: Cargo::Long { to: to.cast(), len: data.len(), data: Some(data) }, ..self }
+    }
+
+    /// As [`Self::long`], for `len` bytes whose put this rank has started already.
+    #[inline]
+    pub fn long_after_put(self, to: Place<'a>, len: usize) -> Self {
+        Self { cargo: Cargo::Long { to, len, data: None }, ..self }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Request,
+    RequestIfRoom,
+    Reply,
+}
+
+/// A checked message as a record.
+struct Encoded<'a> {
+    header: Header,
+    body: record::Message,
+    arguments: &'a [u8],
+    payload: &'a [u8],
+}
+
+impl Encoded<'_> {
+    #[inline]
+    fn fill(&self, tail: &mut [u8]) {
+        let (arguments, payload) = tail.split_at_mut(tail.len() - self.payload.len());
+        arguments[..self.arguments.len()].copy_from_slice(self.arguments);
+        payload.copy_from_slice(self.payload);
+    }
+}
+
+impl Context {
+    /// Returns false if there was no room and `kind` does not wait for any.
+    pub(super) fn send(&self, from: u16, to: Peer, message: Message, kind: Kind) -> Result<bool> {
+        let Message { handler, arguments, cargo } = message;
+        self.check()?;
+        self.attachment.node_of(to.rank)?;
+        Error::check_limit("the number of arguments", arguments.len(), MAX_ARGUMENTS)?;
+        if kind != Kind::Reply {
+            if in_handler() {
+                return Err(Error::Invalid("a handler may reply, but not send a request".into()));
+            }
+            // Taking replies as fast as we ask for them keeps them from piling up in the daemon.
+            self.take_messages()?;
+        }
+        let long;
+        let (flags, payload) = match cargo {
+            Cargo::None => (0, &[][..]),
+            Cargo::Medium(payload) => {
+                Error::check_limit(
+                    "a medium payload's length",
+                    payload.len(),
+                    Message::MAX_MEDIUM,
+                )?;
+                (record::Message::MEDIUM, payload)
+            }
+            Cargo::Long { to: place, len, data } => {
+                long = self.put_long(to.rank, place, len, data)?;
+                (record::Message::LONG, bytes_of(&long))
+            }
+        };
+        let body = record::Message {
+            source: self.rank(),
+            source_endpoint: from,
+            endpoint: to.endpoint,
+            handler,
+            arguments: arguments.len() as u8,
+            flags: flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 },
+            credit: 0,
+        };
+        let tail = size_of_val(arguments).next_multiple_of(8) + payload.len();
+        let header = Header::new::<record::Message>(to.rank, tail);
+        let encoded = Encoded { header, body, arguments: cast_slice(arguments), payload };
+        match self.roster().position_on(self.node(), to.rank) {
+            Some(_) if to.rank == self.rank() => self.send_to_self(&encoded).map(|()| true),
+            Some(position) => self.send_to_neighbour(position, &encoded, kind),
+            None => self.send_far(encoded, kind),
+        }
+    }
+
+    fn put_long(
+        &self,
+        target: Rank,
+        to: Place,
+        len: usize,
+        data: Option<&[u8]>,
+    ) -> Result<LongPayload> {
+        if to.rank() != target {
+            let owner = to.rank();
+            let text =
+                format!("a long message to rank {target} has its payload go to rank {owner}");
+            return Err(Error::Invalid(text));
+        }
+        to.bytes("a long payload", len)?;
+        if let Some(data) = data {
+            self.put(to, data)?;
+        }
+        Ok(LongPayload { address: to.address(), len: len as u64 })
+    }
+
+    fn send_to_self(&self, message: &Encoded) -> Result<()> {
+        let mut words = vec![0u64; message.header.stride() / 8];
+        let bytes = cast_slice_mut(&mut words);
+        message.fill(record::encode(bytes, message.header, &message.body));
+        let contents = &bytes[Header::LEN..message.header.len.into()];
+        self.deliver(Record { header: message.header, contents })?;
+        self.attachment.queue.control().bell.0.ring(Interest::EVENT);
+        Ok(())
+    }
+
+    fn send_to_neighbour(&self, position: usize, message: &Encoded, kind: Kind) -> Result<bool> {
+        let target = self.attachment.neighbour(position)?;
+        let (writer, ring) = self.attachment.messages.neighbours.to(position);
+        // SAFETY: the mutex makes this the only writer, and neighbours keep to the protocol.
+        let write = || unsafe {
+            lock(writer).build(ring, message.header, &message.body, |tail| message.fill(tail))
+        };
+        if !write() {
+            match kind {
+                Kind::RequestIfRoom => return Ok(false),
+                // The receiver only nudges, so this waits as for memory.
+                Kind::Request => self.wait_for(write)?,
+                Kind::Reply => {
+                    let port = self.attachment.admit(message.header, None)?;
+                    port.send(&message.body, |tail| message.fill(tail));
+                    return Ok(true);
+                }
+            }
+        }
+        target.control().bell.0.ring(Interest::EVENT);
+        Ok(true)
+    }
+
+    fn send_far(&self, message: Encoded, kind: Kind) -> Result<bool> {
+        let (credits, header) = (&self.attachment.messages.credits, message.header);
+        if kind != Kind::Reply && !credits.try_spend(header) {
+            if kind == Kind::RequestIfRoom {
+                return Ok(false);
+            }
+            // Credit comes in messages, which a rank with no handlers must take too.
+            self.wait_on(Interest::EVENT, || match self.take_messages() {
+                Ok(_) => credits.try_spend(header).then_some(Ok(())),
+                Err(ended) => Some(Err(ended)),
+            })??;
+        }
+        let port = self.attachment.admit(header, None)?;
+        let body = record::Message { credit: credits.take_owed(header.rank), ..message.body };
+        port.send(&body, |tail| message.fill(tail));
+        Ok(true)
+    }
+
+    pub(super) fn return_credit(&self, to: Rank) -> Result<()> {
+        let flags = record::Message::CREDIT_ONLY | record::Message::REPLY;
+        let body = record::Message { source: self.rank(), flags, ..Zeroable::zeroed() };
+        let header = Header::new::<record::Message>(to, 0);
+        self.send_far(Encoded { header, body, arguments: &[], payload: &[] }, Kind::Reply).map(drop)
+    }
+}

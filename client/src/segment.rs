@@ -1,0 +1,90 @@
+//! Typed segments.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::{Context, GlobalPtr, Place, Registration, Result};
+
+/// An array of this rank that every rank may read and write. It starts as zeros.
+///
+/// Dropping it withdraws it, so first make sure that no rank will use it again, as with a barrier.
+///
+/// ```
+/// # let job = weft::Job::join()?;
+/// let cells = job.segment::<f64>(3)?;
+/// cells.write(1, &[0.5, 1.5])?;
+/// assert_eq!(cells.load(2)?, 1.5);
+/// assert!(cells.store(3, 0.0).is_err());
+/// # job.finish()
+/// ```
+pub struct Segment<T> {
+    registration: Registration,
+    count: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl Context {
+    /// Makes a segment of `count` elements. Other ranks take no part.
+    pub fn segment<T: Pod>(&self, count: usize) -> Result<Segment<T>> {
+        let registration = self.register_new(count.saturating_mul(size_of::<T>()))?;
+        Ok(Segment { registration, count, element: PhantomData })
+    }
+}
+
+impl<T: Pod> Segment<T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The place of element `index`. Operations check it.
+    #[inline]
+    pub fn at(&self, index: usize) -> Place<'_, T> {
+        self.registration.window().at(0).cast().skip(index)
+    }
+
+    /// The pointer by which other ranks can reach the first element.
+    pub fn ptr(&self) -> GlobalPtr<T> {
+        self.at(0).ptr()
+    }
+
+    /// Fills `into` with the elements from `start` on.
+    #[inline]
+    pub fn read(&self, start: usize, into: &mut [T]) -> Result<()> {
+        self.at(start).near_bytes("read", size_of_val(into))?.read(0, cast_slice_mut(into));
+        Ok(())
+    }
+
+    /// Copies `data` over the elements from `start` on.
+    #[inline]
+    pub fn write(&self, start: usize, data: &[T]) -> Result<()> {
+        self.at(start).near_bytes("write", size_of_val(data))?.write(0, cast_slice(data));
+        Ok(())
+    }
+
+    /// Element `index`.
+    #[inline]
+    pub fn load(&self, index: usize) -> Result<T> {
+        let mut value = [T::zeroed()];
+        self.read(index, &mut value).map(|()| value[0])
+    }
+
+    /// Sets element `index`.
+    #[inline]
+    pub fn store(&self, index: usize, value: T) -> Result<()> {
+        self.write(index, &[value])
+    }
+
+    /// A copy of all elements.
+    pub fn to_vec(&self) -> Vec<T> {
+        let mut all = bytemuck::zeroed_vec(self.count);
+        self.read(0, &mut all).expect("a segment holds its own elements");
+        all
+    }
+}

@@ -1,0 +1,109 @@
+//! The one loop in which a client waits, and the progress that it makes meanwhile.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use weft_proto::bell::Interest;
+use weft_proto::pacer::Pacer;
+
+use crate::attachment::Attachment;
+use crate::{Context, Result};
+
+/// Plain stores and RDMA writes wake nobody, so a wait for memory sleeps in naps, which grow.
+const FIRST_NAP: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
+
+/// Locks a mutex whose contents a panic cannot leave half changed.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Context {
+    /// Completes the operations whose answers have come, and runs the handlers of the active
+    /// messages that have. Returns whether there were any.
+    pub fn poll(&self) -> Result<bool> {
+        self.check()?;
+        Ok(self.attachment.take_answers() | self.take_messages()?)
+    }
+
+    /// Waits until `done` holds, which may depend on handlers, other threads or any memory.
+    /// Handlers run meanwhile, as in every call that waits for another rank.
+    #[inline]
+    pub fn wait_for(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        self.wait_on(Interest::MEMORY, || done().then_some(()))
+    }
+
+    /// Waits until `outcome` has one. Whoever brings that about rings the bell with `interest`.
+    #[inline]
+    pub(crate) fn wait_on<T>(
+        &self,
+        interest: Interest,
+        mut outcome: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        match outcome() {
+            Some(value) => Ok(value),
+            None => self.attachment.wait(interest, outcome, || self.progress()),
+        }
+    }
+
+    /// All the work that a waiting thread does.
+    #[inline]
+    pub(crate) fn progress(&self) -> Result<bool> {
+        let answered = self.attachment.take_answers();
+        Ok(answered | (self.attachment.messages.has_handlers() && self.take_messages()?))
+    }
+}
+
+impl Attachment {
+    /// Waits for something that needs no other rank's help, and runs no handlers meanwhile.
+    pub fn wait_quietly<T>(
+        &self,
+        interest: Interest,
+        outcome: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        self.wait(interest, outcome, || Ok(self.take_answers()))
+    }
+
+    /// The only error is the end of the job.
+    fn wait<T>(
+        &self,
+        interest: Interest,
+        mut outcome: impl FnMut() -> Option<T>,
+        progress: impl Fn() -> Result<bool>,
+    ) -> Result<T> {
+        let mut pacer = Pacer::new(self.welcome.spare_cores);
+        let mut nap = FIRST_NAP;
+        let mut step = || match outcome() {
+            Some(value) => Step::Over(Ok(value)),
+            None => match self.check().and_then(|()| progress()) {
+                Ok(true) => Step::Worked,
+                Ok(false) => Step::Idle,
+                Err(ended) => Step::Over(Err(ended)),
+            },
+        };
+        loop {
+            let mut last = step();
+            if matches!(last, Step::Idle) && !pacer.keep_polling() {
+                let limit = if interest.meets(Interest::MEMORY) { nap } else { UNTIL_WOKEN };
+                self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, || {
+                    last = step();
+                    !matches!(last, Step::Idle)
+                });
+                nap = LONGEST_NAP.min(nap * 2);
+            }
+            match last {
+                Step::Over(result) => return result,
+                Step::Worked => (pacer, nap) = (Pacer::new(self.welcome.spare_cores), FIRST_NAP),
+                Step::Idle => {}
+            }
+        }
+    }
+}
+
+enum Step<T> {
+    Over(Result<T>),
+    Worked,
+    Idle,
+}
