@@ -4,6 +4,7 @@
 //! thread gives each [`job`] its turn; a [`fabric`] carries what the job sends to other nodes.
 
 pub mod control;
+pub mod doctor;
 pub mod engine;
 pub mod fabric;
 pub mod job;

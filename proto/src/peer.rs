@@ -9,6 +9,8 @@
 //!   [`Say::Finish`] or [`Say::End`].
 //! - [`OpenLink`] asks for a data link. Each side sends a [`Say::Greeting`], the acceptor first.
 //!   After the acceptor's [`Say::Ready`] the connection belongs to the fabric.
+//! - [`Probe`] asks for a link to test. The acceptor answers in kind, and then each side sends a
+//!   [`Say::Greeting`] and a [`Say::Ready`].
 
 use prost::{Message, Oneof};
 
@@ -26,7 +28,7 @@ pub const MAX_FRAME: usize = 64 << 20;
 #[derive(Clone, PartialEq, Message)]
 pub struct Envelope {
     /// Absent if the sender is newer and says something unknown, which is ignored.
-    #[prost(oneof = "Say", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Say", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub say: Option<Say>,
 }
 
@@ -75,6 +77,23 @@ pub enum Say {
     /// Both ends of the link are connected.
     #[prost(message, tag = "14")]
     Ready(()),
+    /// Asks for a link to test, or agrees to one.
+    #[prost(message, tag = "15")]
+    Probe(Probe),
+}
+
+/// One end of a link that belongs to no job.
+#[derive(Clone, PartialEq, Message)]
+pub struct Probe {
+    /// The sender's fabric.
+    #[prost(string, tag = "1")]
+    pub fabric: String,
+    /// Its device and address, for people.
+    #[prost(string, tag = "2")]
+    pub description: String,
+    /// As [`Placement::rail`].
+    #[prost(uint32, tag = "3")]
+    pub rail: u32,
 }
 
 /// A challenge.

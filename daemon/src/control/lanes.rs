@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::events::Mailbox;
 use super::table::Key;
+use crate::doctor::Doctor;
 use crate::engine::{Assignment, Driver, Engine, JobId};
 use crate::fabric::Fabric;
 use crate::fabric::verbs::Verbs;
 use crate::job::{Fault, Job};
-use crate::settings::{DriverChoice, FabricChoice, Settings};
+use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
 
 pub struct Lane {
     engine: Engine,
@@ -22,6 +23,7 @@ pub struct Lane {
 pub struct Lanes {
     pub all: Vec<Lane>,
     devices: usize,
+    driver: Driver,
 }
 
 impl Lanes {
@@ -40,7 +42,12 @@ impl Lanes {
             })?;
             Ok(Lane { engine, fabric: fabrics.get(number % devices).cloned(), jobs: 0 })
         };
-        Ok(Self { all: (0..devices).map(lane).collect::<io::Result<_>>()?, devices })
+        Ok(Self { all: (0..devices).map(lane).collect::<io::Result<_>>()?, devices, driver })
+    }
+
+    pub fn doctor(&self, cluster: Option<Cluster>) -> Doctor {
+        let fabrics = self.all[..self.devices].iter().flat_map(|lane| lane.fabric.clone());
+        Doctor { cluster, fabrics: fabrics.collect(), driver: self.driver }
     }
 
     pub fn fabric_name(&self) -> &'static str {

@@ -13,6 +13,7 @@ mod links;
 mod listener;
 mod meeting;
 mod peers;
+mod probes;
 mod quota;
 mod registry;
 mod segments;
@@ -26,6 +27,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::net::TcpListener;
@@ -35,7 +37,9 @@ use weft_proto::peer::JobName;
 
 pub use handshake::Handshake;
 pub use service::serve;
+pub(crate) use wire::Wire;
 
+use crate::doctor::Doctor;
 use crate::job::{Fault, Job};
 use crate::settings::Settings;
 use events::{Events, Source, Timer};
@@ -60,6 +64,7 @@ struct Control {
     peer_listener: Option<TcpListener>,
     worker: worker::Worker,
     lanes: lanes::Lanes,
+    doctor: Arc<Doctor>,
     ledger: quota::Ledger,
     clients: Table<clients::Client>,
     peers: Table<peers::Peer>,

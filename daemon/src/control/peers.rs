@@ -159,6 +159,7 @@ impl Control {
         match (&peer.purpose, say) {
             (Purpose::Stranger, Say::Arrive(arrive)) => self.first_from_peer(key, arrive),
             (Purpose::Stranger, Say::OpenLink(open)) => self.accept_link(key, open),
+            (Purpose::Stranger, Say::Probe(probe)) => self.accept_probe(key, probe),
             (Purpose::Stranger, _) => return Err(io::Error::other("it spoke out of turn")),
             (&Purpose::ToHome(job), say) => self.heard_from_home(job, say),
             (&Purpose::FromSite(job), say) => self.heard_at_home(job, Site::Peer(key), say),

@@ -1,6 +1,7 @@
 //! The daemon's own life: starting, draining and stopping.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use mio::net::TcpListener;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -59,6 +60,7 @@ impl Control {
 
         let control = Self {
             worker: Worker::spawn(events.mailbox.clone())?,
+            doctor: Arc::new(lanes.doctor(settings.cluster.clone())),
             settings,
             host,
             events,

@@ -22,7 +22,9 @@ pub enum Fault {
     OutOfRange { address: Address, len: usize, size: usize },
     #[error("an atomic operation at {0} is not aligned")]
     Misaligned(Address),
-    #[error("an atomic operation at {0} cannot finish, as that node's ranks never leave the word be")]
+    #[error(
+        "an atomic operation at {0} cannot finish, as that node's ranks never leave the word be"
+    )]
     Contended(Address),
     #[error("rank {0} asked for more answers than its queue holds")]
     TooManyAnswers(Rank),

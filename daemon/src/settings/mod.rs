@@ -80,6 +80,7 @@ pub enum DriverChoice {
 }
 
 /// How a daemon meets others.
+#[derive(Clone)]
 pub struct Cluster {
     /// Where it listens.
     pub listen: SocketAddr,

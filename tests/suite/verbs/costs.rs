@@ -5,9 +5,11 @@ use std::cell::Cell;
 use std::sync::mpsc;
 
 use weft_proto::record::{Read, Write};
+use weft_tests::{Bed, Result};
+use weftd::doctor::Stand;
 use weftd::fabric::verbs::{Costs, Verbs};
 
-use super::rig::{End, JOB, devices, eventually};
+use super::rig::{devices, eventually, pair, put};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -33,10 +35,10 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// The allocations of an end's engine, and its fabric's costs once it has come to rest.
-fn spent(end: &End, fabric: &Verbs) -> (u64, Costs) {
+fn spent(end: &Stand, fabric: &Verbs) -> Result<(u64, Costs)> {
     let looks = fabric.costs().looks;
     let (tell, told) = mpsc::sync_channel(1);
-    end.engine.apply(JOB, move |_| {
+    end.apply(move |_| {
         tell.try_send(ALLOCATIONS.get()).unwrap();
         Ok(())
     });
@@ -45,53 +47,57 @@ fn spent(end: &End, fabric: &Verbs) -> (u64, Costs) {
     eventually(|| {
         allocations = allocations.or(told.try_recv().ok());
         allocations.is_some() && fabric.costs().looks > looks
-    });
-    (allocations.unwrap(), fabric.costs())
+    })?;
+    Ok((allocations.unwrap(), fabric.costs()))
 }
 
-pub fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion() {
+pub fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion(
+    _: &Bed,
+) -> Result<()> {
     const PUTS: u64 = 50_000;
-    let fabrics = devices();
-    let [mut a, b] = End::pair(&fabrics, 2, 8 * PUTS as usize);
+    let fabrics = devices()?;
+    let [mut a, b] = pair(&fabrics, 2, 8 * PUTS as usize)?;
     for index in 0..PUTS {
-        a.put(8 * index as usize, &index.to_le_bytes());
+        put(&mut a, 8 * index as usize, &index.to_le_bytes())?;
     }
-    a.quiet(0);
+    a.quiet(0)?;
     assert!(b.read(0, 8 * PUTS as usize).into_iter().eq((0..PUTS).flat_map(u64::to_le_bytes)));
-    let costs = [spent(&a, &fabrics[0]).1, spent(&b, &fabrics[1]).1];
+    let costs = [spent(&a, &fabrics[0])?.1, spent(&b, &fabrics[1])?.1];
     assert!(costs[0].copied_bytes >= 32 * PUTS, "the costs are complete");
     assert!(16 * (costs[0].doorbells + costs[1].doorbells) <= PUTS, "{costs:?}");
     assert!(16 * (costs[0].completions + costs[1].completions) <= PUTS, "{costs:?}");
+    Ok(())
 }
 
-pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target() {
+pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target(_: &Bed) -> Result<()> {
     const LEN: usize = 16 << 10;
     const PAIRS: usize = 100;
-    let fabrics = devices();
-    let [mut a, b] = End::pair(&fabrics, 2, 2 * LEN);
-    let mut burst = || {
+    let fabrics = devices()?;
+    let [mut a, b] = pair(&fabrics, 2, 2 * LEN)?;
+    let mut burst = || -> Result<_> {
         // The engine finds all of them at once, and so stays busy.
         let (release, held) = mpsc::sync_channel::<()>(0);
-        a.engine.apply(JOB, move |_| {
+        a.apply(move |_| {
             while held.try_recv() == Err(mpsc::TryRecvError::Empty) {
                 std::thread::yield_now();
             }
             Ok(())
         });
         for _ in 0..PAIRS {
-            a.submit(Write { bulk: a.bulk(0, 0, LEN, false) }, &[]);
-            a.submit(Read { bulk: a.bulk(LEN, LEN, LEN, false) }, &[]);
+            a.submit(Write { bulk: a.bulk(0, 0, LEN, false) }, &[])?;
+            a.submit(Read { bulk: a.bulk(LEN, LEN, LEN, false) }, &[])?;
         }
         drop(release);
-        a.await_answers(2 * PAIRS);
-        (spent(&a, &fabrics[0]), spent(&b, &fabrics[1]).1)
+        a.await_answers(2 * PAIRS)?;
+        Ok((spent(&a, &fabrics[0])?, spent(&b, &fabrics[1])?.1))
     };
-    let ((allocations_before, before), target_before) = burst();
-    let ((allocations, after), target) = burst();
+    let ((allocations_before, before), target_before) = burst()?;
+    let ((allocations, after), target) = burst()?;
     assert_eq!(allocations, allocations_before);
     assert_eq!(after.copied_bytes, before.copied_bytes);
     assert_eq!(after.requests - before.requests, 2 * PAIRS as u64);
     assert!(after.doorbells - before.doorbells <= PAIRS as u64 / 2, "requests are chained");
     assert!(after.looks - before.looks <= PAIRS as u64, "system calls are made only at rest");
     assert_eq!(target.completions, target_before.completions);
+    Ok(())
 }

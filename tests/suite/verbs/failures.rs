@@ -5,20 +5,22 @@ use std::time::Duration;
 
 use weft_proto::record::{Describe, Extent, Write};
 use weft_proto::{Rank, SegmentId};
+use weft_tests::{Bed, Result};
+use weftd::doctor::Stand;
 use weftd::fabric::Fabric;
 use weftd::fabric::verbs::{Verbs, device_names};
 use weftd::job::Segment;
 
-use super::rig::{End, JOB, devices, register, sockets, spot};
+use super::rig::{devices, fault, pair, put, sockets, stand};
 
 #[track_caller]
 fn assert_names(message: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
 
-pub fn the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained() {
+pub fn the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained(_: &Bed) -> Result<()> {
     assert_eq!(device_names(), ["rxe0", "rxe1"]);
-    assert_names(&Verbs::open(None).unwrap().describe(), &["rxe0 port 1", "v2", ":192.0.2.1"]);
+    assert_names(&Verbs::open(None)?.describe(), &["rxe0 port 1", "v2", ":192.0.2.1"]);
     for (wish, cause) in
         [("mlx5_9", "has rxe0, rxe1"), ("rxe0:2", "no port 2"), ("rxe0:1:9", "no GID at index 9")]
     {
@@ -26,56 +28,58 @@ pub fn the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained() {
         assert_eq!(error.kind(), ErrorKind::NotFound);
         assert_names(&error.to_string(), &[cause]);
     }
+    Ok(())
 }
 
-pub fn a_queue_pair_in_error_ends_its_job_alone() {
-    let fabrics = devices();
-    let [mut healthy, witness] = End::pair(&fabrics, 2, 4096);
-    let [mut a, b] = End::pair(&fabrics, 2, 4096);
+pub fn a_queue_pair_in_error_ends_its_job_alone(_: &Bed) -> Result<()> {
+    let fabrics = devices()?;
+    let [mut healthy, witness] = pair(&fabrics, 2, 4096)?;
+    let [mut a, b] = pair(&fabrics, 2, 4096)?;
     // Memory of another job's domain has a key that this job's queue pair must refuse.
-    let (memory, id) = (register(&*witness.domain, 4096).unwrap(), SegmentId(2));
-    let foreign =
-        Segment { memory: memory.clone(), extent: Extent { owner_address: 0, len: 4096 } };
-    b.engine.apply(JOB, move |job| job.add_segment(Rank(1), id, foreign));
-    a.quiet(0);
+    let (memory, id) = (witness.data.clone(), SegmentId(2));
+    let foreign = Segment { memory, extent: Extent { owner_address: 0, len: 4096 } };
+    b.apply(move |job| job.add_segment(Rank(1), id, foreign));
+    a.quiet(0)?;
     let mut bulk = a.bulk(0, 0, 8, false);
     bulk.far.segment = id;
-    a.submit(Describe { segment: bulk.far, reply: a.reply() }, &[]);
-    a.await_answers(1);
+    a.submit(Describe { segment: bulk.far, reply: a.reply() }, &[])?;
+    a.await_answers(1)?;
     a.data.bytes().write(0, b"trespass");
-    a.submit(Write { bulk }, &[]);
+    a.submit(Write { bulk }, &[])?;
 
-    assert_names(&a.fault(), &["link to node 1", "error state"]);
-    let mut target = [1; 8];
-    memory.bytes().read(0, &mut target);
-    assert_eq!(target, [0; 8]);
-    healthy.put(0, b"unharmed");
-    healthy.quiet(0);
+    assert_names(&fault(&a)?, &["link to node 1", "error state"]);
+    assert_eq!(witness.read(0, 8), [0; 8]);
+    put(&mut healthy, 0, b"unharmed")?;
+    healthy.quiet(0)?;
     assert_eq!(witness.read(0, 8), b"unharmed");
+    Ok(())
 }
 
-pub fn an_idle_job_notices_the_death_of_its_peer() {
-    let [a, b] = End::pair(&devices(), 2, 4096);
+pub fn an_idle_job_notices_the_death_of_its_peer(_: &Bed) -> Result<()> {
+    let [a, b] = pair(&devices()?, 2, 4096)?;
     drop(b);
-    assert_names(&a.fault(), &["link to node 1", "closed the connection"]);
+    assert_names(&fault(&a)?, &["link to node 1", "closed the connection"]);
+    Ok(())
 }
 
-pub fn a_silent_peer_is_reported_with_both_gids() {
-    let [near, far] = devices();
-    let mut a = End::new(&near.with_link_timeout(Duration::from_millis(100)), 0, 2, 4096);
-    let (mut link, [socket, _open]) = (a.link(), sockets());
-    link.connect(&End::new(&far, 1, 2, 4096).link().greeting()).unwrap();
-    a.start(link, socket);
-    a.submit(Describe { segment: spot(0, 0), reply: a.reply() }, &[]);
-    assert_names(&a.fault(), &["node 1", "does not answer", ":192.0.2.1", ":192.0.2.2"]);
+pub fn a_silent_peer_is_reported_with_both_gids(_: &Bed) -> Result<()> {
+    let [near, far] = devices()?;
+    let mut a = stand(&near.with_link_timeout(Duration::from_millis(100)), 0, 2, 4096)?;
+    let (mut link, [socket, _open]) = (a.link()?, sockets()?);
+    link.connect(&stand(&far, 1, 2, 4096)?.link()?.greeting())?;
+    a.start(link, socket)?;
+    a.submit(Describe { segment: Stand::spot(0), reply: a.reply() }, &[])?;
+    assert_names(&fault(&a)?, &["node 1", "does not answer", ":192.0.2.1", ":192.0.2.2"]);
+    Ok(())
 }
 
-pub fn gids_of_different_families_and_malformed_greetings_are_refused() {
-    let [a, b] = [("rxe0", 0), ("rxe1:1:0", 1)]
-        .map(|(wish, node)| End::new(&Verbs::open(Some(wish)).unwrap(), node, 2, 4096));
-    let greeting = b.link().greeting();
-    assert_names(&a.link().connect(&greeting).unwrap_err().to_string(), &[":192.0.2.1", "fe80:"]);
+pub fn gids_of_different_families_and_malformed_greetings_are_refused(_: &Bed) -> Result<()> {
+    let a = stand(&Verbs::open(Some("rxe0"))?, 0, 2, 4096)?;
+    let b = stand(&Verbs::open(Some("rxe1:1:0"))?, 1, 2, 4096)?;
+    let greeting = b.link()?.greeting();
+    assert_names(&a.link()?.connect(&greeting).unwrap_err().to_string(), &[":192.0.2.1", "fe80:"]);
     for len in 0..greeting.len() {
-        assert_names(&a.link().connect(&greeting[..len]).unwrap_err().to_string(), &["malformed"]);
+        assert_names(&a.link()?.connect(&greeting[..len]).unwrap_err().to_string(), &["malformed"]);
     }
+    Ok(())
 }

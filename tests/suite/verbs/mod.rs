@@ -10,11 +10,7 @@ use weft_tests::{Route, Suite};
 pub fn cases(suite: &mut Suite) {
     macro_rules! in_the_guest {
         ($($module:ident::$case:ident,)*) => {$(
-            let case = suite.test(stringify!($case), |_| {
-                $module::$case();
-                Ok(())
-            });
-            case.routes(&[Route::Verbs]);
+            suite.test(stringify!($case), $module::$case).routes(&[Route::Verbs]);
         )*};
     }
     in_the_guest! {

@@ -25,10 +25,6 @@ impl<'a> Wish<'a> {
         let mut number = || parts.next().map(str::parse).transpose().map_err(|_| invalid());
         Ok(Self { device: Some(device), port: number()?, gid: number()? })
     }
-
-    pub fn device(name: &'a str) -> Self {
-        Self { device: Some(name), ..Self::default() }
-    }
 }
 
 /// A usable port, and this node's address on it.
@@ -42,20 +38,27 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// The best port that meets `wish`. If there is none, the error says what is wrong with each.
-    pub fn best(wish: Wish) -> io::Result<Self> {
-        let all = ibv::device_names();
-        let (mut usable, mut reasons) = (Vec::new(), Vec::new());
-        for name in all.iter().filter(|name| wish.device.is_none_or(|wished| wished == *name)) {
-            for port in ports_of(name, wish).unwrap_or_else(|error| vec![Err(error)]) {
-                match port {
-                    Ok(choice) => usable.push(choice),
-                    Err(error) => reasons.push(format!("{name}: {error}")),
-                }
+    /// Each port that `wish` allows, or why it is unusable.
+    pub fn survey(wish: Wish) -> Vec<Result<Self, String>> {
+        let mut found = Vec::new();
+        for name in ibv::device_names() {
+            if wish.device.is_none_or(|wished| wished == name) {
+                let ports = ports_of(&name, wish).unwrap_or_else(|error| vec![Err(error)]);
+                let named = |error| format!("{name}: {error}");
+                found.extend(ports.into_iter().map(|port| port.map_err(named)));
             }
         }
-        let best = usable.into_iter().min_by_key(|it| (it.state.ethernet, Reverse(it.state.speed)));
-        best.ok_or_else(|| {
+        found
+    }
+
+    /// The best port that meets `wish`. If there is none, the error says what is wrong with each.
+    pub fn best(wish: Wish) -> io::Result<Self> {
+        let ports = Self::survey(wish);
+        let best =
+            ports.iter().flatten().min_by_key(|it| (it.state.ethernet, Reverse(it.state.speed)));
+        best.cloned().ok_or_else(|| {
+            let all = ibv::device_names();
+            let reasons: Vec<_> = ports.iter().filter_map(|port| port.clone().err()).collect();
             let message = match wish.device {
                 _ if !reasons.is_empty() => format!("no usable RDMA port ({})", reasons.join("; ")),
                 Some(name) if !all.is_empty() => {
@@ -176,7 +179,10 @@ mod tests {
 
     #[test]
     fn a_wish_names_a_device_and_perhaps_a_port_and_a_gid() {
-        assert_eq!(Wish::parse(" mlx5_0 ").unwrap(), Wish::device("mlx5_0"));
+        assert_eq!(
+            Wish::parse(" mlx5_0 ").unwrap(),
+            Wish { device: Some("mlx5_0"), ..Wish::default() }
+        );
         let full = Wish { device: Some("mlx5_0"), port: Some(1), gid: Some(3) };
         assert_eq!(Wish::parse("mlx5_0: 1 :3").unwrap(), full);
         for text in ["", ":1", "mlx5_0:", "mlx5_0:one", "mlx5_0:1:256", "mlx5_0:1:2:3"] {

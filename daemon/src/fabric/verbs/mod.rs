@@ -19,7 +19,7 @@ use std::time::Duration;
 use weft_proto::Node;
 use weft_proto::mapping::Mapping;
 
-pub use ibv::memlock_limit;
+pub use ibv::memlock_advice;
 
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::memory::Memory;
@@ -31,9 +31,30 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(7);
 
 /// The names of the devices that have a usable port, sorted.
 pub fn device_names() -> Vec<String> {
-    let mut names = ibv::device_names();
-    names.retain(|name| Choice::best(Wish::device(name)).is_ok());
+    let usable = Choice::survey(Wish::default()).into_iter().flatten();
+    let mut names: Vec<_> = usable.map(|choice| choice.device).collect();
+    names.dedup();
     names
+}
+
+/// A usable port.
+pub struct PortReport {
+    /// Its device, number, address and MTU, for people.
+    pub description: String,
+    /// RoCE, as opposed to InfiniBand.
+    pub ethernet: bool,
+    /// In bytes.
+    pub mtu: u32,
+}
+
+/// Each port of each device, or why it is unusable and how to mend that.
+pub fn survey() -> Vec<Result<PortReport, String>> {
+    let report = |choice: Choice| PortReport {
+        description: choice.to_string(),
+        ethernet: choice.state.ethernet,
+        mtu: choice.state.mtu,
+    };
+    Choice::survey(Wish::default()).into_iter().map(|port| port.map(report)).collect()
 }
 
 /// What a fabric's jobs have cost. A job adds its share whenever it rests, and now and then.

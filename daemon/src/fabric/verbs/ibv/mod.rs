@@ -72,23 +72,25 @@ fn check(what: &str, status: c_int) -> io::Result<()> {
     }
 }
 
-/// The limit on pinned memory in bytes, if there is one.
-pub fn memlock_limit() -> Option<u64> {
+/// The limit on pinned memory and how to lift it, if there is one.
+pub fn memlock_advice() -> Option<String> {
+    Some(format!(
+        "weftd's memlock limit is {} KiB; set LimitMEMLOCK=infinity in its unit, or run \
+         `ulimit -l unlimited` before it starts",
+        memlock_limit()? >> 10
+    ))
+}
+
+fn memlock_limit() -> Option<u64> {
     let (soft, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
     (soft != RLIM_INFINITY).then_some(soft)
 }
 
 #[cold]
 fn refusal(what: &str, errno: Errno) -> io::Error {
-    let cause = match (errno, memlock_limit()) {
-        // The kernel's answer to a limit of 0 is EPERM.
-        (Errno::ENOMEM, Some(limit)) | (Errno::EPERM, Some(limit @ 0)) => format!(
-            "weftd's memlock limit is {} KiB; set LimitMEMLOCK=infinity in its unit, or run \
-             `ulimit -l unlimited` before it starts",
-            limit >> 10
-        ),
-        _ => errno.desc().to_owned(),
-    };
+    // The kernel's answer to a limit of 0 is EPERM.
+    let pinning = errno == Errno::ENOMEM || (errno == Errno::EPERM && memlock_limit() == Some(0));
+    let cause = memlock_advice().filter(|_| pinning).unwrap_or_else(|| errno.desc().into());
     io::Error::new(io::Error::from(errno).kind(), format!("cannot {what}: {cause}"))
 }
 

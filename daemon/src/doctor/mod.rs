@@ -1,0 +1,133 @@
+//! The checks behind `weft doctor`. They run in the daemon, whose limits and key are the ones that
+//! count. A finding that is not good says how to mend it.
+
+mod probe;
+mod stand;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+pub use stand::Stand;
+
+use crate::engine::Driver;
+use crate::fabric::{Fabric, verbs};
+use crate::settings::Cluster;
+
+/// How a check came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// Nothing to do.
+    Good,
+    /// Jobs run, but could run better.
+    Warning,
+    /// Some jobs will fail.
+    Failure,
+}
+
+/// The result of one check.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    /// What was checked, in a word or two.
+    pub check: String,
+    /// How it came out.
+    pub health: Health,
+    /// What was found, and what to do.
+    pub detail: String,
+}
+
+/// A finding of `check`.
+pub fn finding(check: &str, health: Health, detail: impl ToString) -> Finding {
+    Finding { check: check.into(), health, detail: detail.to_string() }
+}
+
+/// What the checks need to know of a daemon.
+pub struct Doctor {
+    /// None on a daemon that serves its own machine alone.
+    pub cluster: Option<Cluster>,
+    /// One for each device in use.
+    pub fabrics: Vec<Arc<dyn Fabric>>,
+    /// The engines' driver.
+    pub driver: Driver,
+}
+
+impl Doctor {
+    /// Runs every check, which may take many seconds. The round trip goes to `peer`, at this
+    /// daemon's own port unless it has one; or else to this daemon itself.
+    pub fn examine(&self, peer: Option<(IpAddr, Option<u16>)>) -> Vec<Finding> {
+        let uses_verbs = self.fabrics.iter().any(|fabric| fabric.name() == "verbs");
+        let mut findings = examine_machine(uses_verbs);
+        let Some(cluster) = &self.cluster else {
+            let health = if peer.is_some() { Health::Failure } else { Health::Good };
+            let detail = "this daemon serves its own machine alone; to reach others, set `listen` \
+                          and `allow`, and make a key with `weft keygen`";
+            findings.push(finding("cluster", health, detail));
+            return findings;
+        };
+        findings.push(finding("key", Health::Good, "loaded, and closed to other users"));
+        let own = cluster.advertise;
+        let address =
+            peer.map_or(own, |(ip, port)| SocketAddr::new(ip, port.unwrap_or(own.port())));
+        for (rail, fabric) in (0..).zip(&self.fabrics) {
+            let chosen = format!("{}: {}", fabric.name(), fabric.describe());
+            findings.push(finding("fabric", Health::Good, chosen));
+            findings.push(match self.probe(cluster, address, rail) {
+                Ok(report) => finding("round trip", Health::Good, report),
+                Err(error) => finding("round trip", Health::Failure, format!("{address}: {error}")),
+            });
+        }
+        findings
+    }
+}
+
+/// Checks what this process gets of the machine: RDMA ports, pinned memory and io_uring.
+pub fn examine_machine(needs_verbs: bool) -> Vec<Finding> {
+    let ports = verbs::survey();
+    let usable = ports.iter().any(Result::is_ok);
+    let trouble = if needs_verbs && !usable { Health::Failure } else { Health::Warning };
+    let mut findings: Vec<_> = ports.into_iter().map(|port| examine_port(port, trouble)).collect();
+    if findings.is_empty() {
+        findings.push(examine_absence(needs_verbs));
+    }
+    findings.push(match verbs::memlock_advice() {
+        None => finding("memlock", Health::Good, "unlimited"),
+        Some(advice) if needs_verbs => finding("memlock", Health::Failure, advice),
+        Some(advice) if usable => finding("memlock", Health::Warning, advice),
+        Some(_) => finding("memlock", Health::Good, "limited, which matters only to verbs"),
+    });
+    findings.push(match Driver::detect() {
+        Driver::Mio => finding(
+            "io_uring",
+            Health::Warning,
+            "not available, so engines use epoll; check the sysctl kernel.io_uring_disabled, and a \
+             container's seccomp profile",
+        ),
+        _ => finding("io_uring", Health::Good, "available"),
+    });
+    findings
+}
+
+fn examine_port(port: Result<verbs::PortReport, String>, trouble: Health) -> Finding {
+    match port {
+        Ok(port) if port.mtu < 4096 && port.ethernet => {
+            let advice = "an MTU of 4200 or more on every interface and switch allows 4096";
+            finding("port", Health::Warning, format!("{}; {advice}", port.description))
+        }
+        Ok(port) => finding("port", Health::Good, port.description),
+        Err(cause) => finding("port", trouble, cause),
+    }
+}
+
+/// libibverbs lists no device. The kernel may know better.
+fn examine_absence(needs_verbs: bool) -> Finding {
+    let known = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+    let known: Vec<_> = known.map(|entry| entry.file_name().display().to_string()).collect();
+    if known.is_empty() && !needs_verbs {
+        return finding("device", Health::Good, "no RDMA device, so nodes are joined by TCP");
+    }
+    let detail = format!(
+        "no InfiniBand or RoCE device can be opened (the kernel has: {}); load ib_uverbs, install \
+         ibverbs-providers, and let weftd open /dev/infiniband/uverbs*",
+        known.join(", ")
+    );
+    finding("device", if needs_verbs { Health::Failure } else { Health::Warning }, detail)
+}

@@ -1,0 +1,190 @@
+//! A real round trip between two daemons: the key, a link of the fabric, and verified data.
+//!
+//! Each end runs on a thread of its own with a [`Stand`], so a probe touches no job.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use weft_proto::Node;
+use weft_proto::attach::Abort;
+use weft_proto::peer::{MAX_HANDSHAKE_FRAME, Probe, Say};
+use weft_proto::record::{Read, Write};
+
+use super::{Doctor, Stand};
+use crate::control::{Handshake, Wire};
+use crate::fabric::Fabric;
+use crate::settings::Cluster;
+use crate::text::printable;
+
+/// How long one step may take.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Many packets of any MTU.
+const LEN: usize = 64 << 10;
+const PINGS: usize = 15;
+const MAX_FRAME: usize = 4096;
+
+impl Doctor {
+    /// Probes the daemon at `address` through this node's fabric number `rail`.
+    pub(super) fn probe(
+        &self,
+        cluster: &Cluster,
+        address: SocketAddr,
+        rail: u32,
+    ) -> io::Result<String> {
+        let mut wire = dial(cluster, address)?;
+        let fabric = self.fabric(rail)?;
+        wire.send(Say::Probe(introduction(fabric, rail)));
+        let Say::Probe(far) = hear(&mut wire, MAX_FRAME)? else { return Err(out_of_turn()) };
+        let ends = format!(
+            "this end is {}; the other is {}",
+            fabric.describe(),
+            printable(&far.description, MAX_FRAME)
+        );
+        let mut stand = self.join(wire, fabric, &far, Node(0))?;
+        let explain = |silence: &'static str| {
+            let ends = &ends;
+            move |error: io::Error| match error.kind() {
+                io::ErrorKind::TimedOut => io::Error::other(format!("{silence}: {ends}")),
+                _ => error,
+            }
+        };
+        let time = median_round_trip(&mut stand).map_err(explain(
+            "the link was made, but carries nothing; check that the two addresses reach each other \
+             (on RoCE: UDP port 4791), or choose others with `device = \"NAME:PORT:GID_INDEX\"`",
+        ))?;
+        copy_there_and_back(&mut stand).map_err(explain(
+            "small packets arrive, but full ones do not; give both ends and every switch between \
+             them the same MTU",
+        ))?;
+        let (name, size) = (fabric.name(), LEN >> 10);
+        Ok(format!("{address} over {name}: round trip {time:.1?}, {size} KiB verified both ways"))
+    }
+
+    /// Serves a probe from a daemon that has proved the key, until that one hangs up.
+    pub fn serve_probe(&self, socket: TcpStream, far: &Probe) -> io::Result<()> {
+        let (mut wire, fabric) = (blocking(socket)?, self.fabric(far.rail)?);
+        wire.send(Say::Probe(introduction(fabric, far.rail)));
+        let mut stand = self.join(wire, fabric, far, Node(1))?;
+        stand.patience = 3 * PATIENCE;
+        stand.await_fault();
+        Ok(())
+    }
+
+    fn fabric(&self, rail: u32) -> io::Result<&dyn Fabric> {
+        let index = (rail as usize).checked_rem(self.fabrics.len());
+        index.map(|index| &*self.fabrics[index]).ok_or_else(|| io::Error::other("it has no fabric"))
+    }
+
+    /// Makes this end of the link. The other end hears why, if that fails.
+    fn join(
+        &self,
+        mut wire: Wire,
+        fabric: &dyn Fabric,
+        far: &Probe,
+        node: Node,
+    ) -> io::Result<Stand> {
+        if far.fabric != fabric.name() {
+            let (near, far) = (fabric.name(), printable(&far.fabric, 16));
+            let cause = format!("it uses {far} and this node {near}; give both the same `fabric`");
+            return Err(io::Error::other(cause));
+        }
+        let mut connect = || {
+            let stand = Stand::new(fabric, self.driver, (node, 2), 2 * LEN)?;
+            let mut link = stand.link()?;
+            wire.send(Say::Greeting(link.greeting()));
+            let Say::Greeting(far) = hear(&mut wire, MAX_FRAME)? else { return Err(out_of_turn()) };
+            link.connect(&far)?;
+            wire.send(Say::Ready(()));
+            let Say::Ready(()) = hear(&mut wire, MAX_FRAME)? else { return Err(out_of_turn()) };
+            Ok((stand, link))
+        };
+        match connect() {
+            Ok((mut stand, link)) => {
+                stand.patience = PATIENCE;
+                stand.start(link, wire.socket.into()).map(|()| stand)
+            }
+            Err(error) => {
+                wire.send(Say::End(Abort { reason: error.to_string(), ..Abort::default() }));
+                // Closing over an unread greeting would reset the connection, and hide the reason.
+                let _ = wire.receive(MAX_FRAME);
+                Err(error)
+            }
+        }
+    }
+}
+
+fn introduction(fabric: &dyn Fabric, rail: u32) -> Probe {
+    Probe { fabric: fabric.name().into(), description: fabric.describe(), rail }
+}
+
+fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<Wire> {
+    if !cluster.allows(address.ip()) {
+        return Err(io::Error::other("it lies outside this daemon's networks; add it to `allow`"));
+    }
+    let socket = TcpStream::connect_timeout(&address, PATIENCE).map_err(|error| {
+        io::Error::other(format!(
+            "{error}; check that weftd runs there, its `listen`, and firewalls"
+        ))
+    })?;
+    let mut wire = blocking(socket)?;
+    let (mut handshake, hello) = Handshake::dial()?;
+    wire.send(hello);
+    let challenge = hear(&mut wire, MAX_HANDSHAKE_FRAME).map_err(|error| {
+        io::Error::other(format!("{error}; check that its `allow` includes this node"))
+    })?;
+    let proof = handshake.hear(&cluster.key, challenge).map_err(|error| {
+        io::Error::other(format!("{error}; copy one key file to every node, and restart weftd"))
+    })?;
+    proof.into_iter().for_each(|proof| wire.send(proof));
+    Ok(wire)
+}
+
+fn blocking(socket: TcpStream) -> io::Result<Wire> {
+    socket.set_nonblocking(false)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    Wire::new(mio::net::TcpStream::from_std(socket), 3 * PATIENCE)
+}
+
+fn hear(wire: &mut Wire, limit: usize) -> io::Result<Say> {
+    match wire.receive(limit).map(|envelope| envelope.say) {
+        Ok(Some(Say::End(refusal))) => {
+            Err(io::Error::other(format!("it says: {}", printable(&refusal.reason, MAX_FRAME))))
+        }
+        Ok(say) => say.ok_or_else(out_of_turn),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            Err(io::Error::other(format!("it did not answer within {PATIENCE:?}")))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn out_of_turn() -> io::Error {
+    io::Error::other("it spoke out of turn")
+}
+
+fn median_round_trip(stand: &mut Stand) -> io::Result<Duration> {
+    let mut times = [Duration::ZERO; PINGS];
+    for time in &mut times {
+        let start = Instant::now();
+        stand.quiet(0)?;
+        *time = start.elapsed();
+    }
+    Ok(*times.select_nth_unstable(PINGS / 2).1)
+}
+
+fn copy_there_and_back(stand: &mut Stand) -> io::Result<()> {
+    let mut data = vec![0; LEN];
+    getrandom::fill(&mut data).map_err(io::Error::other)?;
+    stand.data.bytes().write(0, &data);
+    stand.open_far_data()?;
+    stand.submit(Write { bulk: stand.bulk(0, 0, LEN, false) }, &[])?;
+    stand.quiet(1)?;
+    stand.submit(Read { bulk: stand.bulk(LEN, 0, LEN, false) }, &[])?;
+    stand.await_answers(1)?;
+    match stand.read(LEN, LEN) == data {
+        true => Ok(()),
+        false => Err(io::Error::other("data came back changed; suspect the NIC or its driver")),
+    }
+}

@@ -1,0 +1,220 @@
+//! A test stand: one node of a small job on an engine of its own, whose one rank is the caller.
+
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use bytemuck::bytes_of;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use weft_proto::bell::Interest;
+use weft_proto::mapping::{self, Mapping};
+use weft_proto::queue::{self, Queue, Reader, Writer};
+use weft_proto::record::{Body, Bulk, Describe, Extent, Header, Ping, ReplyTo, Spot};
+use weft_proto::{Node, Rank, Roster, SegmentId};
+
+use crate::engine::{Assignment, Driver, Engine, JobId, Report};
+use crate::fabric::{Domain, Fabric, NewLink};
+use crate::job::{Fault, Job, Segment};
+use crate::memory::Memory;
+
+const JOB: JobId = JobId(0);
+const DATA: SegmentId = SegmentId(1);
+/// A failure rings no bell, so a wait looks for one this often.
+const NAP: Duration = Duration::from_millis(50);
+
+/// Node 0 or node 1 of a job, which talks to the other of the two.
+pub struct Stand {
+    /// The rank's one segment besides its queue.
+    pub data: Arc<Memory>,
+    /// How long one wait may take before it fails with [`io::ErrorKind::TimedOut`].
+    pub patience: Duration,
+    engine: Engine,
+    reports: Receiver<Report>,
+    domain: Arc<dyn Domain>,
+    rank: Rank,
+    queue: Arc<Memory>,
+    doorbell: EventFd,
+    commands: Writer,
+    answers: Reader,
+}
+
+impl Stand {
+    /// Starts `node` of a job of `nodes` nodes, with a data segment of `len` bytes.
+    pub fn new(
+        fabric: &dyn Fabric,
+        driver: Driver,
+        (node, nodes): (Node, u32),
+        len: usize,
+    ) -> io::Result<Self> {
+        let (domain, transport) = fabric.open(nodes as usize)?;
+        let (queue, data) = (new_memory(&*domain, queue::LEN)?, new_memory(&*domain, len)?);
+        let (rank, extent) = (Rank(node.0), Extent { owner_address: 0, len: len as u64 });
+        let roster = Arc::new(Roster::new((0..nodes).map(Node)).map_err(io::Error::other)?);
+        let mut job = Job::new(roster, node, vec![queue.clone()], fabric.reads_directly())
+            .map_err(io::Error::other)?;
+        job.add_segment(rank, DATA, Segment { memory: data.clone(), extent })
+            .map_err(io::Error::other)?;
+
+        let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        let bell = doorbell.as_fd().try_clone_to_owned()?;
+        let (sender, reports) = mpsc::channel();
+        let engine = Engine::spawn(driver, move |_, report| {
+            if !matches!(report, Report::Need(_)) {
+                let _ = sender.send(report);
+            }
+        })?;
+        let transport = Some(transport);
+        engine.start(JOB, Assignment { job, transport, doorbell: bell, spare_core: false });
+        let (commands, answers) = (Writer::new(queue::COMMANDS), Reader::new(queue::ANSWERS));
+        let patience = Duration::from_secs(5);
+        Ok(Self {
+            data,
+            patience,
+            engine,
+            reports,
+            domain,
+            rank,
+            queue,
+            doorbell,
+            commands,
+            answers,
+        })
+    }
+
+    /// Calls `action` on the engine's thread.
+    pub fn apply(&self, action: impl FnOnce(&mut Job) -> Result<(), Fault> + Send + 'static) {
+        self.engine.apply(JOB, action);
+    }
+
+    /// Begins the link to the other stand.
+    pub fn link(&self) -> io::Result<Box<dyn NewLink>> {
+        self.domain.link(Node(self.peer().0))
+    }
+
+    /// Starts a link whose ends have connected.
+    pub fn start(&self, link: Box<dyn NewLink>, socket: TcpStream) -> io::Result<()> {
+        socket.set_nonblocking(true)?;
+        link.start(socket);
+        self.apply(|_| Ok(()));
+        Ok(())
+    }
+
+    fn peer(&self) -> Rank {
+        Rank(1 - self.rank.0)
+    }
+
+    /// A place in a data segment.
+    pub fn spot(offset: usize) -> Spot {
+        Spot { segment: DATA, detail: 0, offset: offset as u64 }
+    }
+
+    /// Where answers go.
+    pub fn reply(&self) -> ReplyTo {
+        ReplyTo { rank: self.rank, token: 0 }
+    }
+
+    /// A transfer of `len` bytes between the data segments, which gives one answer.
+    pub fn bulk(&self, near: usize, far: usize, len: usize, ordered: bool) -> Bulk {
+        Bulk {
+            far: Spot { detail: ordered.into(), ..Self::spot(far) },
+            near: Spot { detail: len as u32, ..Self::spot(near) },
+            reply: self.reply(),
+        }
+    }
+
+    /// Queues a command for the other stand.
+    pub fn submit<B: Body>(&mut self, body: B, tail: &[u8]) -> io::Result<()> {
+        let (header, queue) = (Header::new::<B>(self.peer(), tail.len()), view(&self.queue));
+        wait(queue, &self.reports, self.patience, || {
+            self.commands.copy_in(queue.commands(), header, &[bytes_of(&body), tail])
+        })?;
+        if queue.control().doorbell.0.claim() {
+            self.doorbell.write(1)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for `count` answers.
+    pub fn await_answers(&mut self, mut count: usize) -> io::Result<()> {
+        let queue = view(&self.queue);
+        wait(queue, &self.reports, self.patience, || {
+            while count > 0
+                && let Ok(Some(next)) = self.answers.peek(queue.answers())
+            {
+                self.answers.skip(next);
+                count -= 1;
+            }
+            self.answers.release(queue.answers());
+            count == 0
+        })
+    }
+
+    /// Learns of the other stand's data segment, which transfers need.
+    pub fn open_far_data(&mut self) -> io::Result<()> {
+        self.submit(Describe { segment: Self::spot(0), reply: self.reply() }, &[])?;
+        self.await_answers(1)
+    }
+
+    /// Waits until all commands have taken effect, and takes the `answers` that they give.
+    pub fn quiet(&mut self, answers: usize) -> io::Result<()> {
+        self.submit(Ping { reply: self.reply() }, &[])?;
+        self.await_answers(answers + 1)
+    }
+
+    /// A copy of part of the data segment.
+    pub fn read(&self, offset: usize, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.data.bytes().read(offset, &mut bytes);
+        bytes
+    }
+
+    /// Waits for the job to fail, as it does when the other stand goes away.
+    pub fn await_fault(&self) -> Option<Fault> {
+        match self.reports.recv_timeout(self.patience) {
+            Ok(Report::Failed(fault)) => Some(fault),
+            _ => None,
+        }
+    }
+}
+
+impl Drop for Stand {
+    fn drop(&mut self) {
+        self.engine.stop(JOB);
+        self.reports.iter().find(|report| matches!(report, Report::Stopped(_)));
+    }
+}
+
+fn new_memory(domain: &dyn Domain, len: usize) -> io::Result<Arc<Memory>> {
+    let file = mapping::sealed_memfd(c"weft-stand")?;
+    mapping::grow(&file, len)?;
+    domain.register(Mapping::new(file)?).map(Arc::new)
+}
+
+fn view(memory: &Memory) -> Queue<'_> {
+    Queue::new(memory.bytes()).expect("the job has accepted this queue")
+}
+
+fn wait(
+    queue: Queue,
+    reports: &Receiver<Report>,
+    patience: Duration,
+    mut done: impl FnMut() -> bool,
+) -> io::Result<()> {
+    let (mut finished, mut start) = (done(), None);
+    while !finished {
+        if let Ok(Report::Failed(fault)) = reports.try_recv() {
+            return Err(io::Error::other(fault));
+        }
+        if start.get_or_insert_with(Instant::now).elapsed() > patience {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        queue.control().bell.0.sleep(Interest::ALL, NAP, || {
+            finished = done();
+            finished
+        });
+    }
+    Ok(())
+}
