@@ -38,6 +38,6 @@ impl Route {
 
     /// The value of `WEFT_TCP_DRIVER`.
     pub(crate) fn tcp_driver(self) -> &'static str {
-        if self == Self::TcpMio { "mio" } else { "uring" }
+        if self == Self::TcpMio { "mio" } else { "io-uring" }
     }
 }

@@ -1,22 +1,18 @@
 //! The daemons that a job runs on: the system's, or private ones that stand for nodes.
 
-use std::fs::OpenOptions;
-use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, PipeWriter, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, getpgrp};
-use tempfile::TempDir;
 use weft_proto::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
+use weftd::settings::ClusterKey;
 
-use super::{Fabric, Options, processes};
-
-/// A socket's path holds 107 bytes, of which this many are left for the temporary folder.
-const MAX_TEMPORARY_PATH: usize = 64;
+use super::processes::{self, Footprint};
+use super::{Fabric, Options};
 
 pub struct Node {
     pub socket: PathBuf,
@@ -28,18 +24,18 @@ pub struct Node {
 
 pub struct Nodes {
     nodes: Vec<Node>,
-    _folder: Option<TempDir>,
 }
 
 impl Nodes {
     /// Finds or starts the daemons, and connects to the first.
-    pub fn open(options: &Options) -> Result<(Self, OwnedFd)> {
+    pub fn open(options: &Options, footprint: &mut Footprint) -> Result<(Self, OwnedFd)> {
         if options.nodes.is_none()
             && let Some(system) = Self::system()?
         {
             return Ok(system);
         }
-        let private = Self::private(options.nodes.unwrap_or(1) as usize, options.fabric)?;
+        let count = options.nodes.unwrap_or(1) as usize;
+        let private = Self::private(count, options.fabric, footprint.make_folder()?)?;
         let home = attach::connect(&private.nodes[0].socket).context("cannot reach weftd")?;
         Ok((private, home))
     }
@@ -60,7 +56,7 @@ impl Nodes {
         match attach::connect(&socket) {
             Ok(home) => {
                 let nodes = vec![Node { socket, cores: None, daemon: None }];
-                Ok(Some((Self { nodes, _folder: None }, home)))
+                Ok(Some((Self { nodes }, home)))
             }
             Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 if named.is_some() {
@@ -80,15 +76,14 @@ impl Nodes {
         }
     }
 
-    fn private(count: usize, fabric: Option<Fabric>) -> Result<Self> {
-        let folder = private_folder()?;
+    fn private(count: usize, fabric: Option<Fabric>, folder: &Path) -> Result<Self> {
         let weftd = std::env::current_exe()?.with_file_name("weftd");
         let networked = count > 1 || fabric.is_some();
         let fabric = fabric.unwrap_or(Fabric::Auto);
-        let key = folder.path().join("key");
+        let key = folder.join("key");
         let mut devices = Vec::new();
         if networked {
-            write_key(&key).context("cannot write the daemons' key")?;
+            ClusterKey::generate(&key).context("cannot write the daemons' key")?;
             if fabric != Fabric::Tcp {
                 devices = weftd::fabric::verbs::device_names();
             }
@@ -96,8 +91,8 @@ impl Nodes {
 
         let (mut nodes, mut announcements) = (Vec::new(), Vec::new());
         for (index, cores) in share_cores(count)?.into_iter().enumerate() {
-            let socket = folder.path().join(format!("{index}/weftd.sock"));
-            std::fs::create_dir(folder.path().join(index.to_string()))?;
+            let socket = folder.join(format!("{index}/weftd.sock"));
+            std::fs::create_dir(folder.join(index.to_string()))?;
             let ((input, lifeline), (announcement, output)) = (io::pipe()?, io::pipe()?);
             let mut command = Command::new(&weftd);
             command.arg("--private").arg("--socket").arg(&socket).stdin(input).stdout(output);
@@ -120,7 +115,7 @@ impl Nodes {
                 eprintln!("weft run: {count} nodes over {chosen}");
             }
         }
-        Ok(Self { nodes, _folder: Some(folder) })
+        Ok(Self { nodes })
     }
 }
 
@@ -132,21 +127,6 @@ impl Fabric {
             Self::Tcp => "tcp",
         }
     }
-}
-
-fn private_folder() -> Result<TempDir> {
-    let preferred = Some(std::env::temp_dir());
-    let parent = preferred.filter(|path| path.as_os_str().len() <= MAX_TEMPORARY_PATH);
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("weft-").permissions(PermissionsExt::from_mode(0o700));
-    builder.tempdir_in(parent.unwrap_or("/tmp".into())).context("cannot make a temporary folder")
-}
-
-fn write_key(path: &Path) -> io::Result<()> {
-    let mut key = [0; 32];
-    getrandom::fill(&mut key).map_err(io::Error::other)?;
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-    writeln!(file, "{}", hex::encode(key))
 }
 
 /// Returns the fabric that the daemon chose.

@@ -1,13 +1,20 @@
-//! The supervisor's descendants: how they start, and that none outlives it.
+//! The supervisor's descendants: how they start, and that neither they nor their files outlive it.
 
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
+use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::Pid;
+use tempfile::TempDir;
+
+/// A socket's path holds 107 bytes, of which this many are left for the temporary folder.
+const MAX_TEMPORARY_PATH: usize = 64;
 
 /// Starts `command` on `cores`, in process group `group`.
 pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> std::io::Result<Pid> {
@@ -23,16 +30,32 @@ pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> std::i
     Ok(Pid::from_raw(child.id().cast_signed()))
 }
 
-/// Adopts this process's orphaned descendants, and kills every descendant when dropped.
-pub struct Descendants(());
+/// Dropping this kills every descendant of the process, and then removes their folder.
+pub struct Footprint {
+    folder: Option<TempDir>,
+}
 
-impl Descendants {
-    pub fn adopt() -> nix::Result<Self> {
-        prctl::set_child_subreaper(true).map(Self)
+impl Footprint {
+    /// From now on, orphaned descendants become this process's children.
+    pub fn track() -> Result<Self> {
+        prctl::set_child_subreaper(true)?;
+        Ok(Self { folder: None })
+    }
+
+    /// Makes a folder that only the user can enter.
+    pub fn make_folder(&mut self) -> Result<&Path> {
+        let preferred = Some(std::env::temp_dir());
+        let parent = preferred.filter(|path| path.as_os_str().len() <= MAX_TEMPORARY_PATH);
+        let folder = tempfile::Builder::new()
+            .prefix("weft-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir_in(parent.unwrap_or("/tmp".into()))
+            .context("cannot make a temporary folder")?;
+        Ok(self.folder.insert(folder).path())
     }
 }
 
-impl Drop for Descendants {
+impl Drop for Footprint {
     fn drop(&mut self) {
         // The children of each generation become ours as it dies.
         loop {

@@ -19,7 +19,7 @@ use super::Options;
 use super::nodes::Nodes;
 use super::outcome::{Exit, Outcome};
 use super::output::Output;
-use super::processes::{self, Descendants};
+use super::processes::{self, Footprint};
 use super::relay::{Relayed, User};
 
 /// How long each [`Step`] waits for the one before it to have its effect.
@@ -60,13 +60,13 @@ struct Supervisor<'a> {
 
 /// Runs the job and returns its exit status.
 pub fn run(options: &Options, mut user: User) -> Result<u8> {
-    let descendants = Descendants::adopt()?;
+    let mut footprint = Footprint::track()?;
     // Each rank costs four descriptors here.
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let needed = 64 + 8 * u64::from(options.ranks);
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(needed).min(hard), hard)?;
 
-    let (nodes, daemon) = Nodes::open(options)?;
+    let (nodes, daemon) = Nodes::open(options, &mut footprint)?;
     let ticket = new_ticket(&daemon)?;
     let mut output = Output::default();
     let mut ranks = Vec::new();
@@ -95,7 +95,7 @@ pub fn run(options: &Options, mut user: User) -> Result<u8> {
         outcome: Outcome::default(),
     };
     let (status, message) = supervisor.watch(&mut user)?.judge();
-    drop((descendants, nodes));
+    drop(footprint);
 
     // Wait for a slow reader of the output, unless the user will not.
     let [done, _] = readable([Some(forwarded.as_fd()), Some(user.pipe.as_fd())], None)?;
