@@ -11,7 +11,7 @@ use weft_proto::ticket::Ticket;
 
 use crate::attachment::Attachment;
 use crate::connection::{Connection, daemon_lost};
-use crate::launch::Launch;
+use crate::launch::{self, Launch};
 use crate::wait::lock;
 use crate::{Context, Ending, Error, Result};
 
@@ -36,11 +36,7 @@ impl Job {
     /// Joins the job that the launcher started, and returns once every rank has. A process with no
     /// launcher is a job of one rank.
     pub fn join() -> Result<Self> {
-        match Launch::discover()? {
-            Some(Launch { ticket, rank, size }) => Self::join_with(ticket, rank, size),
-            None if Connection::is_offered() => Self::join_with(Self::new_ticket()?, Rank(0), 1),
-            None => Self::start(Attachment::solo()?),
-        }
+        Self::start(launch::attach()?)
     }
 
     /// Asks this node's daemon for the ticket of a new job, for a program that carries it to its

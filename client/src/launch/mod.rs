@@ -1,0 +1,122 @@
+//! How a process learns its place in a job from its launcher.
+//!
+//! A launcher carries one string, the ticket. `weft run` passes it in the environment. Under any
+//! other, rank 0 asks its daemon for it and broadcasts it by the launcher's own means.
+
+mod mpi;
+mod pmi;
+mod pmix;
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use weft_proto::Rank;
+use weft_proto::attach::{RANK_VARIABLE, SIZE_VARIABLE, TICKET_VARIABLE};
+use weft_proto::ticket::Ticket;
+
+use crate::attachment::Attachment;
+use crate::connection::Connection;
+use crate::{Error, Result};
+
+use mpi::Mpi;
+use pmi::Pmi;
+use pmix::Pmix;
+
+/// The ticket's name in a launcher's store.
+const KEY: &str = "weft.ticket";
+/// What rank 0 broadcasts if it gets no ticket, so that nobody waits for one.
+const NO_TICKET: &str = "none";
+
+/// What a rank needs in order to attach.
+pub(crate) struct Launch {
+    pub ticket: Ticket,
+    pub rank: Rank,
+    pub size: usize,
+}
+
+/// A connection to a launcher that knows nothing of Weft.
+trait Launcher {
+    /// This process's rank, and the number of ranks.
+    fn place(&self) -> (Rank, usize);
+
+    /// Gives every rank the word that rank 0 passes. The others pass none.
+    fn broadcast(&mut self, word: Option<&str>) -> Result<String>;
+
+    /// Takes leave, once the job has started. Without this, a launcher counts the exit as a failure.
+    fn release(self: Box<Self>) -> Result<()>;
+}
+
+/// Attaches to the job that this process was started in.
+pub(crate) fn attach() -> Result<Attachment> {
+    if is_set(TICKET_VARIABLE) {
+        let launch = Launch {
+            ticket: variable(TICKET_VARIABLE)?,
+            rank: Rank(variable(RANK_VARIABLE)?),
+            size: variable(SIZE_VARIABLE)?,
+        };
+        return Attachment::new(Connection::open()?, launch);
+    }
+    let Some(mut launcher) = find_launcher()? else { return attach_alone() };
+    let attachment = match launcher.place() {
+        (_, 1) => attach_alone()?,
+        _ => attach_under(&mut *launcher)?,
+    };
+    launcher.release().map(|()| attachment)
+}
+
+fn find_launcher() -> Result<Option<Box<dyn Launcher>>> {
+    // A PMI connection serves one library, so a running MPI has to speak for us.
+    if let Some(world) = Mpi::loaded().and_then(Mpi::world) {
+        return Ok(Some(Box::new(world)));
+    }
+    // mpiexec under srun inherits the variables of the outer launcher, but not its descriptor.
+    if is_set(pmi::FD_VARIABLE) {
+        return Ok(Some(Box::new(Pmi::open()?)));
+    }
+    if is_set(pmix::RANK_VARIABLE) {
+        return Ok(Some(Box::new(Pmix::open()?)));
+    }
+    match variable::<u32>("SLURM_STEP_NUM_TASKS") {
+        Ok(tasks @ 2..) => Err(Error::Launch(format!(
+            "srun started {tasks} tasks with no way to meet; give it --mpi=pmix or --mpi=pmi2"
+        ))),
+        _ => Ok(None),
+    }
+}
+
+fn attach_alone() -> Result<Attachment> {
+    if !Connection::is_offered() {
+        return Attachment::solo();
+    }
+    let connection = Connection::open()?;
+    let launch = Launch { ticket: connection.new_ticket()?, rank: Rank(0), size: 1 };
+    Attachment::new(connection, launch)
+}
+
+fn attach_under(launcher: &mut dyn Launcher) -> Result<Attachment> {
+    let (rank, size) = launcher.place();
+    let issued = (rank == Rank(0)).then(|| Connection::open()?.new_ticket());
+    let word =
+        issued.as_ref().map(|issued| issued.as_ref().map_or(NO_TICKET.into(), Ticket::to_string));
+    let word = launcher.broadcast(word.as_deref())?;
+    issued.transpose()?;
+    let connection = Connection::open()?;
+    let ticket =
+        word.parse().map_err(|_| Error::Launch("rank 0 got no ticket from its daemon".into()))?;
+    Attachment::new(connection, Launch { ticket, rank, size })
+}
+
+fn is_set(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|value| !value.is_empty())
+}
+
+fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<T> {
+    let bad = |cause: &dyn Display| Error::Launch(format!("{name}: {cause}"));
+    std::env::var(name).map_err(|cause| bad(&cause))?.trim().parse().map_err(|cause| bad(&cause))
+}
+
+/// Runs `farewell` when the process exits, for a launcher that MPI may yet want to talk to.
+fn at_exit(farewell: extern "C" fn()) {
+    // SAFETY: it takes any function. If it fails, the launcher reports an exit without leave.
+    unsafe { nix::libc::atexit(farewell) };
+}
