@@ -1,6 +1,7 @@
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release
+PREFIX ?= /usr/local
 
-.PHONY: build demo test lint
+.PHONY: build demo test lint install deb
 
 build:
 	@scripts/install-packages build
@@ -16,3 +17,10 @@ test:
 lint:
 	@scripts/install-packages lint
 	scripts/lint
+
+# Under sudo there is seldom a Rust toolchain: run `make` first.
+install: $(if $(SUDO_USER),,build)
+	packaging/install $(BUILT) "$(PREFIX)" "$(DESTDIR)"
+
+deb: build
+	packaging/deb $(BUILT) $(BUILT)

@@ -37,7 +37,7 @@ impl Installation {
         let bin = executable.parent().unwrap_or(&executable);
         let prefix = bin.parent().unwrap_or(bin);
         let built = Self { include: bin.join("include"), lib: bin.into() };
-        let installed = Self { include: prefix.join("include/weft"), lib: prefix.join("lib") };
+        let installed = Self { include: prefix.join("include"), lib: prefix.join("lib") };
         [built, installed]
             .into_iter()
             .find(|place| place.include.is_dir() && place.lib.join("libweft.so").exists())

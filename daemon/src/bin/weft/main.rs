@@ -1,13 +1,14 @@
 //! The `weft` command. Each subcommand has a module.
 
 mod compile;
+mod manuals;
 mod run;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use compile::Language;
 
@@ -23,6 +24,9 @@ enum Command {
     /// Compile and link C++ with Weft's headers and library
     #[command(name = "c++", disable_help_flag = true)]
     Cxx(compile::Options),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals(manuals::Options),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +34,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::main(&options),
         Command::Cc(options) => compile::main(Language::C, options),
         Command::Cxx(options) => compile::main(Language::Cxx, options),
+        Command::Manuals(options) => manuals::main(Command::command(), options),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("weft: {error:#}");

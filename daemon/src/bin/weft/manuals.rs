@@ -1,0 +1,48 @@
+//! `weft manuals`: man pages and shell completions, made from the commands' own help.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/weft"),
+    (Shell::Fish, "fish/vendor_completions.d/weft.fish"),
+    (Shell::Zsh, "zsh/site-functions/_weft"),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A prefix's share folder
+    share: PathBuf,
+}
+
+pub fn main(mut weft: Command, Options { share }: Options) -> Result<ExitCode> {
+    let write = |name: &str, text: Vec<u8>| {
+        let path = share.join(name);
+        let written =
+            fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))
+    };
+    for (shell, name) in COMPLETIONS {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut weft.clone(), "weft", &mut script);
+        write(name, script)?;
+    }
+
+    weft = weft.disable_help_subcommand(true);
+    weft.build();
+    let commands = weft.get_subcommands().filter(|command| !command.is_hide_set()).chain([&weft]);
+    let pages = commands.map(|command| (command.clone(), 1));
+    for (command, section) in pages.chain([(weftd::settings::Flags::command(), 8)]) {
+        let page = Man::new(command).section(section.to_string()).source("Weft");
+        let mut text = Vec::new();
+        page.render(&mut text)?;
+        write(&format!("man/man{section}/{}", page.get_filename()), text)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
