@@ -12,6 +12,7 @@ use std::thread::JoinHandle;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+pub(crate) use reactor::{Completion, Socket, Spans, Way};
 pub use reactor::{Driver, Port};
 
 use crate::fabric::Transport;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -37,7 +38,6 @@ struct Loop {
     jobs: Slab<Running>,
     keys: HashMap<JobId, usize>,
     polled: Vec<usize>,
-    woken: Vec<usize>,
 }
 
 pub(super) fn spawn(
@@ -48,8 +48,8 @@ pub(super) fn spawn(
 ) -> io::Result<JoinHandle<()>> {
     let mut reactor = Reactor::new(driver)?;
     reactor.port(ORDERS).watch(bell.as_fd())?;
-    let (jobs, keys, polled, woken) = Default::default();
-    let mut engine = Loop { reactor, orders, report, jobs, keys, polled, woken };
+    let (jobs, keys, polled) = Default::default();
+    let mut engine = Loop { reactor, orders, report, jobs, keys, polled };
     std::thread::Builder::new().name("engine".into()).spawn(move || {
         if let Err(error) = engine.run() {
             log::error!("the engine cannot wait for events: {error}");
@@ -71,8 +71,8 @@ impl Loop {
             } else {
                 self.turns(true).1
             };
-            self.reactor.poll(limit, &mut self.woken)?;
-            while let Some(key) = self.woken.pop() {
+            self.reactor.poll(limit)?;
+            while let Some(key) = self.reactor.pop_woken() {
                 self.wake(key);
             }
         }
@@ -86,7 +86,8 @@ impl Loop {
         self.polled.retain(|&key| {
             let running = &mut self.jobs[key];
             let arm = arm_all || running.idle_turns >= IDLE_TURNS;
-            let rest = turn(&mut running.assignment, &mut self.reactor.port(key), arm);
+            let port = &mut self.reactor.port(key);
+            let rest = contain(|| turn(&mut running.assignment, port, arm));
             while let Some(need) = running.assignment.job.pop_need() {
                 (self.report)(running.id, Report::Need(need));
             }
@@ -137,7 +138,7 @@ impl Loop {
                 }
                 Order::Apply(id, action) => {
                     if let Some(&key) = self.keys.get(&id) {
-                        let result = action(&mut self.jobs[key].assignment.job);
+                        let result = contain(|| action(&mut self.jobs[key].assignment.job));
                         self.settle(key, result);
                     }
                 }
@@ -159,13 +160,29 @@ impl Loop {
         let Some(key) = self.keys.remove(&id) else { return };
         self.polled.retain(|&polled| polled != key);
         let mut assignment = self.jobs.remove(key).assignment;
-        let mut port = self.reactor.port(key);
-        port.unwatch(assignment.doorbell.as_fd());
         if let Some(transport) = &mut assignment.transport {
-            transport.stop(&mut port);
+            transport.stop(&mut self.reactor.port(key));
         }
+        self.reactor.clear(key);
         (self.report)(id, Report::Stopped(assignment));
     }
+}
+
+impl Drop for Loop {
+    /// The kernel must let go of the jobs' memory before that is freed.
+    fn drop(&mut self) {
+        for (key, _) in &self.jobs {
+            self.reactor.clear(key);
+        }
+    }
+}
+
+/// Turns a panic into the end of one job. Its state is used no further, except to tell its ranks.
+fn contain<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        Err(Fault::Panic(text.or(panic.downcast_ref().copied()).unwrap_or("a panic").into()))
+    })
 }
 
 fn turn(assignment: &mut Assignment, port: &mut Port, arm: bool) -> Result<Rest, Fault> {

@@ -3,6 +3,7 @@
 //! The control thread opens a job's share of the [`Fabric`]: a [`Domain`], for the slow calls that
 //! its worker makes, and a [`Transport`], which an engine drives.
 
+pub mod tcp;
 pub mod verbs;
 
 use std::io;

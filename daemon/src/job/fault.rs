@@ -43,4 +43,6 @@ pub enum Fault {
     Link { node: Node, cause: String },
     #[error("the fabric failed: {0}")]
     Fabric(String),
+    #[error("the daemon met a bug of its own: {0}")]
+    Panic(String),
 }

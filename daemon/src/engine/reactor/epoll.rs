@@ -1,0 +1,97 @@
+//! The driver on mio: tries an operation while its socket may be ready, else waits for an edge.
+
+use std::io;
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use nix::errno::Errno;
+use nix::libc;
+
+use super::{Backend, Sources, Way};
+
+pub(super) struct Epoll {
+    poll: Poll,
+    events: Events,
+    started: Vec<(usize, Way)>,
+}
+
+impl Epoll {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { poll: Poll::new()?, events: Events::with_capacity(256), started: Vec::new() })
+    }
+}
+
+impl Backend for Epoll {
+    fn add(&mut self, sources: &mut Sources, index: usize) -> io::Result<()> {
+        let source = &sources.all[index];
+        let interest = match source.socket {
+            Some(_) => Interest::READABLE | Interest::WRITABLE,
+            None => Interest::READABLE,
+        };
+        self.poll.registry().register(&mut SourceFd(&source.fd), Token(index), interest)
+    }
+
+    fn remove(&mut self, sources: &mut Sources, index: usize) {
+        self.started.retain(|&(started, _)| started != index);
+        if let Err(error) = self.poll.registry().deregister(&mut SourceFd(&sources.all[index].fd)) {
+            log::error!("a descriptor was closed while it was watched: {error}");
+        }
+    }
+
+    fn start(&mut self, _: &mut Sources, index: usize, way: Way) {
+        self.started.push((index, way));
+    }
+
+    fn poll(&mut self, sources: &mut Sources, limit: Option<Duration>) -> io::Result<()> {
+        for (index, way) in self.started.drain(..) {
+            attempt(sources, index, way);
+        }
+        let limit = if sources.woken.is_empty() { limit } else { Some(Duration::ZERO) };
+        match self.poll.poll(&mut self.events, limit) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
+            result => result?,
+        }
+        for event in &self.events {
+            let index = event.token().0;
+            let Some(source) = sources.all.get_mut(index) else { continue };
+            if source.socket.is_none() {
+                sources.woken.push(source.key);
+                continue;
+            }
+            source.hung_up |= event.is_read_closed() || event.is_error();
+            let edges = [(Way::Receive, event.is_readable()), (Way::Send, event.is_writable())];
+            for (way, edge) in edges {
+                sources.all[index].operations[way as usize].ready |= edge;
+                attempt(sources, index, way);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn attempt(sources: &mut Sources, index: usize, way: Way) {
+    let source = &mut sources.all[index];
+    let operation = &mut source.operations[way as usize];
+    // After a hang-up no more edges come.
+    if !operation.under_way || !(operation.ready || source.hung_up) {
+        return;
+    }
+    // SAFETY: whoever started the operation keeps its spans valid.
+    let moved = Errno::result(unsafe {
+        match way {
+            Way::Receive => libc::recvmsg(source.fd, &mut operation.message, 0),
+            Way::Send => libc::sendmsg(source.fd, &operation.message, libc::MSG_NOSIGNAL),
+        }
+    });
+    match moved {
+        Err(Errno::EAGAIN) => operation.ready = false,
+        Err(error) => sources.complete(index, way, Err(error.into())),
+        Ok(moved) => {
+            // A short read has emptied a stream (epoll(7)), so the call that would say so is saved.
+            let offered: usize = operation.spans.as_slice().iter().map(|span| span.iov_len).sum();
+            operation.ready = way == Way::Send || moved as usize == offered;
+            sources.complete(index, way, Ok(moved as usize));
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The fabric for nodes without RDMA: one TCP connection for each link.
+//!
+//! A link always has a receive under way, and a send whenever its outbox holds something. The
+//! engine's reactor carries both out, so the same code runs on either [`Driver`].
+
+mod inbound;
+mod outbound;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use weft_proto::Node;
+use weft_proto::mapping::Mapping;
+
+use super::{Domain, Fabric, NewLink, Transport};
+use crate::engine::{Completion, Driver, Port, Socket, Way};
+use crate::job::{Fault, Job};
+use crate::memory::Memory;
+use inbound::Inbound;
+use outbound::Outbound;
+
+/// The most bulk data in one send or receive, which bounds the time that the kernel takes for it.
+const LONGEST_SPAN: usize = 1 << 20;
+
+/// TCP.
+pub struct Tcp {
+    driver: Driver,
+}
+
+impl Tcp {
+    /// The fabric for engines that run on `driver`.
+    pub fn new(driver: Driver) -> Self {
+        Self { driver }
+    }
+}
+
+impl Fabric for Tcp {
+    fn name(&self) -> &'static str {
+        "tcp"
+    }
+
+    fn describe(&self) -> String {
+        format!("tcp on {}", self.driver)
+    }
+
+    fn reads_directly(&self) -> bool {
+        false
+    }
+
+    fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
+        let (sender, arrivals) = mpsc::channel();
+        let links = (0..nodes).map(|_| None).collect();
+        Ok((Arc::new(TcpDomain(sender)), Box::new(Links { arrivals, links, received: Vec::new() })))
+    }
+}
+
+struct TcpDomain(Sender<(Node, TcpStream)>);
+
+impl Domain for TcpDomain {
+    fn register(&self, mapping: Mapping) -> io::Result<Memory> {
+        Ok(Memory::unregistered(mapping))
+    }
+
+    fn link(&self, peer: Node) -> io::Result<Box<dyn NewLink>> {
+        Ok(Box::new(TcpLink { peer, transport: self.0.clone() }))
+    }
+}
+
+/// The socket over which the daemons met is the link, so there is nothing to agree on.
+struct TcpLink {
+    peer: Node,
+    transport: Sender<(Node, TcpStream)>,
+}
+
+impl NewLink for TcpLink {
+    fn greeting(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn connect(&mut self, _greeting: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn start(self: Box<Self>, socket: TcpStream) {
+        // If the job has been stopped, this closes the socket.
+        let _ = self.transport.send((self.peer, socket));
+    }
+}
+
+struct Link {
+    socket: Socket,
+    inbound: Inbound,
+    outbound: Outbound,
+    sending: bool,
+}
+
+struct Links {
+    arrivals: Receiver<(Node, TcpStream)>,
+    /// By node. A link stays until the job has been stopped, as the kernel may be using its memory.
+    links: Vec<Option<Box<Link>>>,
+    /// The links whose next receive is to be started.
+    received: Vec<Node>,
+}
+
+fn broken(node: Node, cause: impl ToString) -> Fault {
+    Fault::Link { node, cause: cause.to_string() }
+}
+
+impl Links {
+    fn link(&mut self, peer: Node) -> Option<&mut Link> {
+        self.links.get_mut(peer.index())?.as_deref_mut()
+    }
+
+    fn adopt(&mut self, peer: Node, socket: TcpStream, port: &mut Port) -> io::Result<()> {
+        let place = self.links.get_mut(peer.index()).filter(|place| place.is_none());
+        let place = place.ok_or_else(|| io::Error::other("the job has no place for it"))?;
+        socket.set_nodelay(true)?;
+        *place = Some(Box::new(Link {
+            socket: port.adopt(peer, socket)?,
+            inbound: Inbound::new(peer),
+            outbound: Outbound::new(peer),
+            sending: false,
+        }));
+        self.received.push(peer);
+        Ok(())
+    }
+
+    fn finish(&mut self, done: Completion, job: &mut Job, port: &mut Port) -> Result<(), Fault> {
+        let Completion { peer, way, result } = done;
+        let link = self.link(peer).expect("only a link starts operations");
+        match (way, result.map_err(|error| broken(peer, error))?) {
+            (_, 0) => return Err(broken(peer, "its daemon closed the connection")),
+            (Way::Receive, len) => {
+                link.inbound.received(len, job)?;
+                self.received.push(peer);
+            }
+            (Way::Send, len) => {
+                link.sending = false;
+                link.outbound.sent(len, job)?;
+                self.send(peer, job, port);
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, peer: Node, job: &mut Job, port: &mut Port) {
+        let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
+        if link.outbound.load(job) {
+            link.sending = true;
+            // SAFETY: `outbound` owns the spans, and is left alone while the link is sending.
+            unsafe { port.start(&link.socket, Way::Send, |spans| link.outbound.offer(spans)) };
+        }
+    }
+}
+
+impl Transport for Links {
+    fn drive(&mut self, job: &mut Job, port: &mut Port) -> Result<bool, Fault> {
+        let mut moved = false;
+        while let Some(done) = port.pop_completion() {
+            self.finish(done, job, port)?;
+            moved = true;
+        }
+        while let Ok((peer, socket)) = self.arrivals.try_recv() {
+            self.adopt(peer, socket, port).map_err(|error| broken(peer, error))?;
+            self.send(peer, job, port);
+        }
+        while let Some(peer) = job.pop_filled() {
+            self.send(peer, job, port);
+        }
+        // After the sends, for which somebody waits.
+        while let Some(link) = self.received.pop().and_then(|peer| self.link(peer)) {
+            // SAFETY: `inbound` owns the spans, and is left alone until the receive has ended.
+            unsafe { port.start(&link.socket, Way::Receive, |spans| link.inbound.offer(spans)) };
+        }
+        Ok(moved)
+    }
+
+    fn arm(&mut self, _port: &mut Port) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn stop(&mut self, _port: &mut Port) {}
+}

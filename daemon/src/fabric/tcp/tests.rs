@@ -1,0 +1,358 @@
+//! The stream under any splitting, and whole engines over loopback on both drivers.
+
+use std::io::Write as _;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use bytemuck::bytes_of;
+use nix::sys::eventfd::EventFd;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use weft_proto::mapping::{self, Mapping, Shared};
+use weft_proto::queue::{self, Queue, Reader, Writer};
+use weft_proto::record::{
+    Body, Bulk, Describe, Extent, Header, Ping, Put, Read, ReplyTo, Spot, Write,
+};
+use weft_proto::{Address, Node, Rank, Roster, SegmentId};
+
+use super::wire::{self, Prefix};
+use super::{Inbound, LONGEST_SPAN, Outbound, Tcp};
+use crate::engine::{Assignment, Driver, Engine, JobId, Report, Spans};
+use crate::fabric::Fabric;
+use crate::job::{Fault, Job, Segment};
+use crate::memory::Memory;
+
+const SEGMENT: SegmentId = SegmentId(1);
+const DRIVERS: [Driver; 2] = [Driver::IoUring, Driver::Mio];
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn memory(len: usize) -> Arc<Memory> {
+    let fd = mapping::sealed_memfd(c"test").unwrap();
+    mapping::grow(&fd, len).unwrap();
+    Arc::new(Memory::unregistered(Mapping::new(fd).unwrap()))
+}
+
+fn spot(offset: usize, detail: usize) -> Spot {
+    Spot { segment: SEGMENT, detail: detail as u32, offset: offset as u64 }
+}
+
+/// The one rank of a node in a job of two.
+struct Client {
+    rank: Rank,
+    queue: Arc<Memory>,
+    segment: Arc<Memory>,
+    commands: Writer,
+    answers: Reader,
+    awaited: usize,
+    doorbell: EventFd,
+}
+
+impl Client {
+    fn new(node: u32, len: usize) -> (Self, Job) {
+        let (rank, queue, segment) = (Rank(node), memory(queue::LEN), memory(len));
+        let contents: Vec<u8> = (0..len).map(|at| (at % 251) as u8 ^ (node as u8 * 85)).collect();
+        segment.bytes().write(0, &contents);
+        let roster = Arc::new(Roster::new([Node(0), Node(1)]).unwrap());
+        let mut job = Job::new(roster, Node(node), vec![queue.clone()], false).unwrap();
+        let extent = Extent { owner_address: 0, len: len as u64 };
+        job.add_segment(rank, SEGMENT, Segment { memory: segment.clone(), extent }).unwrap();
+        let (commands, answers) = (Writer::new(queue::COMMANDS), Reader::new(queue::ANSWERS));
+        let doorbell = EventFd::new().unwrap();
+        (Self { rank, queue, segment, commands, answers, awaited: 0, doorbell }, job)
+    }
+
+    fn submit<B: Body>(&mut self, body: B, tail: &[u8]) {
+        let queue = Queue::new(self.queue.bytes()).unwrap();
+        let header = Header::new::<B>(Rank(1 - self.rank.0), tail.len());
+        assert!(self.commands.copy_in(queue.commands(), header, &[bytes_of(&body), tail]));
+        if queue.control().doorbell.0.claim() {
+            self.doorbell.write(1).unwrap();
+        }
+    }
+
+    fn ask<B: Body>(&mut self, body: impl FnOnce(ReplyTo) -> B) {
+        self.awaited += 1;
+        self.submit(body(ReplyTo { rank: self.rank, token: 0 }), &[]);
+    }
+
+    fn describe(&mut self) {
+        self.ask(|reply| Describe { segment: spot(0, 0), reply });
+    }
+
+    fn write(&mut self, near: usize, far: usize, len: usize) {
+        self.ask(|reply| Write { bulk: Bulk { far: spot(far, 0), near: spot(near, len), reply } });
+    }
+
+    fn read(&mut self, near: usize, far: usize, len: usize) {
+        self.ask(|reply| Read { bulk: Bulk { far: spot(far, 0), near: spot(near, len), reply } });
+    }
+
+    fn is_answered(&mut self) -> bool {
+        let ring = Queue::new(self.queue.bytes()).unwrap().answers();
+        while let Some(next) = self.answers.peek(ring).unwrap() {
+            self.answers.skip(next);
+            self.awaited -= 1;
+        }
+        self.answers.release(ring);
+        self.awaited == 0
+    }
+
+    fn wait(&mut self) {
+        let start = Instant::now();
+        while !self.is_answered() {
+            assert!(start.elapsed() < PATIENCE, "{} answers are missing", self.awaited);
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    fn contents(&self) -> Vec<u8> {
+        let mut contents = vec![0; self.segment.bytes().len()];
+        self.segment.bytes().read(0, &mut contents);
+        contents
+    }
+}
+
+fn views(spans: &Spans) -> impl Iterator<Item = Shared<'_>> {
+    // SAFETY: the tests use spans only while the half of the link that offered them is untouched.
+    spans
+        .as_slice()
+        .iter()
+        .map(|span| unsafe { Shared::from_raw(span.iov_base.cast(), span.iov_len) })
+}
+
+/// Takes at most `limit` bytes, as a socket would.
+fn send(outbound: &mut Outbound, job: &mut Job, limit: usize) -> Vec<u8> {
+    let (mut spans, mut bytes) = (Spans::default(), Vec::new());
+    if outbound.load(job) {
+        outbound.offer(&mut spans);
+    }
+    for span in views(&spans) {
+        let start = bytes.len();
+        bytes.resize(limit.min(start + span.len()), 0);
+        span.read(0, &mut bytes[start..]);
+    }
+    outbound.sent(bytes.len(), job).unwrap();
+    bytes
+}
+
+fn receive(inbound: &mut Inbound, job: &mut Job, mut bytes: &[u8]) -> Result<(), Fault> {
+    while !bytes.is_empty() {
+        let (mut spans, before) = (Spans::default(), bytes.len());
+        inbound.offer(&mut spans);
+        for span in views(&spans) {
+            span.write(0, bytes.split_off(..span.len().min(bytes.len())).unwrap());
+        }
+        inbound.received(before - bytes.len(), job)?;
+    }
+    Ok(())
+}
+
+/// Carries the streams of both jobs, in parts of the sizes `cuts`, until `client` has its answers.
+fn exchange(client: &mut Client, jobs: &mut [Job; 2], cuts: &[usize]) {
+    let mut halves = [1, 0].map(|peer| (Outbound::new(Node(peer)), Inbound::new(Node(peer))));
+    let mut cuts = cuts.iter().cycle();
+    while !client.is_answered() {
+        let mut moved = jobs[0].turn().unwrap();
+        for (from, to) in [(0, 1), (1, 0)] {
+            let bytes = send(&mut halves[from].0, &mut jobs[from], *cuts.next().unwrap());
+            receive(&mut halves[to].1, &mut jobs[to], &bytes).unwrap();
+            moved |= !bytes.is_empty();
+        }
+        assert!(moved, "{} answers are missing", client.awaited);
+    }
+}
+
+fn write_head(address: Address, len: usize) -> Vec<u8> {
+    let prefix = Prefix { kind: wire::WRITE, len: len as u32 };
+    let mut head = [bytes_of(&prefix), bytes_of(&address)].concat();
+    head.resize(wire::data_start(len), 0);
+    head
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// Puts and writes go from the lower half of one segment to that of the other, in order. Reads
+    /// go the other way between the upper halves.
+    #[test]
+    fn any_splitting_keeps_data_and_order(
+        steps in prop::collection::vec(
+            (0..3, 0..50_000usize, 0..50_000usize, prop_oneof![1..20usize, 1..50_000usize]),
+            1..60,
+        ),
+        cuts in prop::collection::vec(prop_oneof![1..40usize, 1..200_000usize], 1..10),
+    ) {
+        const HALF: usize = 100_000;
+        let ((mut near, origin), (far, target)) = (Client::new(0, 2 * HALF), Client::new(1, 2 * HALF));
+        let (mut near_model, mut far_model) = (near.contents(), far.contents());
+        let mut jobs = [origin, target];
+        near.describe();
+        exchange(&mut near, &mut jobs, &cuts);
+        for (kind, from, to, len) in steps {
+            let len = if kind == 0 { len % 4000 } else { len };
+            match kind {
+                0 => near.submit(Put { to: spot(to, 0) }, &near_model[from..][..len]),
+                1 => near.write(from, to, len),
+                _ => near.read(HALF + to, HALF + from, len),
+            }
+            match kind {
+                0 | 1 => far_model[to..][..len].copy_from_slice(&near_model[from..][..len]),
+                _ => near_model[HALF + to..][..len].copy_from_slice(&far_model[HALF + from..][..len]),
+            }
+        }
+        near.ask(|reply| Ping { reply });
+        exchange(&mut near, &mut jobs, &cuts);
+        prop_assert!(near.contents() == near_model && far.contents() == far_model);
+    }
+
+    /// Small numbers make plausible kinds and lengths, so the noise gets past the first checks.
+    #[test]
+    fn noise_is_a_fault(
+        noise in prop::collection::vec(prop_oneof![4 => 0..3u32, 2 => 0..64u32, 1 => any::<u32>()], 64..128),
+    ) {
+        let (_client, mut job) = Client::new(1, 4096);
+        let stream = [bytemuck::cast_slice(&noise), &[0; 32 << 10][..]].concat();
+        prop_assert!(receive(&mut Inbound::new(Node(0)), &mut job, &stream).is_err());
+    }
+}
+
+#[test]
+fn a_word_lands_whole() {
+    let ((client, mut job), mut inbound) = (Client::new(1, 64), Inbound::new(Node(0)));
+    let before = client.contents();
+    let stream = [write_head(spot(8, 0).of(Rank(1)), 8), vec![0xff; 8]].concat();
+    for byte in stream.chunks(1) {
+        assert_eq!(client.contents(), before);
+        receive(&mut inbound, &mut job, byte).unwrap();
+    }
+    assert_eq!(client.contents()[8..16], [0xff; 8]);
+}
+
+#[test]
+fn a_write_that_leaves_its_segment_is_a_fault() {
+    let (_client, mut job) = Client::new(1, 4096);
+    let head = write_head(spot(4000, 0).of(Rank(1)), 100);
+    let fault = receive(&mut Inbound::new(Node(0)), &mut job, &head).unwrap_err();
+    assert!(matches!(fault, Fault::OutOfRange { len: 100, size: 4096, .. }), "{fault}");
+}
+
+struct Daemon {
+    driver: Driver,
+    engine: Engine,
+    reports: Receiver<(JobId, Report)>,
+}
+
+impl Daemon {
+    fn new(driver: Driver) -> Self {
+        let (sender, reports) = mpsc::channel();
+        let engine = Engine::spawn(driver, move |id, report| drop(sender.send((id, report))));
+        Self { driver, engine: engine.unwrap(), reports }
+    }
+
+    fn start(&self, id: JobId, node: u32, len: usize, socket: TcpStream) -> Client {
+        let (client, job) = Client::new(node, len);
+        let (domain, transport) = Tcp::new(self.driver).open(2).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        domain.link(Node(1 - node)).unwrap().start(socket);
+        let doorbell = client.doorbell.as_fd().try_clone_to_owned().unwrap();
+        let transport = Some(transport);
+        self.engine.start(id, Assignment { job, transport, doorbell, spare_core: false });
+        client
+    }
+
+    fn next_end(&self) -> (JobId, Report) {
+        std::iter::repeat_with(|| self.reports.recv_timeout(PATIENCE).unwrap())
+            .find(|(_, report)| !matches!(report, Report::Need(_)))
+            .unwrap()
+    }
+
+    fn next_fault(&self) -> (JobId, Fault) {
+        let (id, Report::Failed(fault)) = self.next_end() else { panic!("no job failed") };
+        (id, fault)
+    }
+}
+
+fn connection() -> (TcpStream, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0)
+}
+
+fn start_pair(daemons: &[Daemon; 2], id: JobId, len: usize) -> [Client; 2] {
+    let (one, other) = connection();
+    [daemons[0].start(id, 0, len, one), daemons[1].start(id, 1, len, other)]
+}
+
+#[test]
+fn engines_send_more_than_sockets_hold_both_ways() {
+    const PART: usize = 8 * LONGEST_SPAN + 3;
+    for drivers in [[Driver::IoUring; 2], [Driver::Mio; 2], DRIVERS] {
+        let daemons = drivers.map(Daemon::new);
+        let mut clients = start_pair(&daemons, JobId(1), 3 * PART);
+        let expected = [1, 0].map(|peer| clients[peer].contents()[..PART].repeat(2));
+        for client in &mut clients {
+            client.describe();
+            client.wait();
+        }
+        for client in &mut clients {
+            client.write(0, PART, PART);
+            client.read(2 * PART, 0, PART);
+            client.ask(|reply| Ping { reply });
+        }
+        clients.iter_mut().for_each(Client::wait);
+        for (client, expected) in clients.iter().zip(expected) {
+            assert!(client.contents()[PART..] == expected, "wrong data on {drivers:?}");
+        }
+    }
+}
+
+#[test]
+fn a_panic_ends_one_job() {
+    for driver in DRIVERS {
+        let daemons = [driver; 2].map(Daemon::new);
+        let _doomed = start_pair(&daemons, JobId(1), 4096);
+        let [mut client, _peer] = start_pair(&daemons, JobId(2), 4096);
+        daemons[0].engine.apply(JobId(1), |_| panic!("on purpose"));
+        let (id, fault) = daemons[0].next_fault();
+        assert!(id == JobId(1) && fault.to_string().ends_with("on purpose"), "{fault}");
+
+        daemons[0].engine.stop(id);
+        let (id, fault) = daemons[1].next_fault();
+        assert!(id == JobId(1) && matches!(fault, Fault::Link { node: Node(0), .. }), "{fault}");
+        // Each pause lets the engines fall asleep, so that the doorbell has to wake one.
+        for _ in 0..5 {
+            std::thread::sleep(Duration::from_millis(5));
+            client.ask(|reply| Ping { reply });
+            client.wait();
+        }
+    }
+}
+
+#[test]
+fn a_stopped_job_takes_no_more_of_a_write() {
+    for driver in DRIVERS {
+        let (daemon, (socket, mut peer)) = (Daemon::new(driver), connection());
+        let client = daemon.start(JobId(1), 1, 4096, socket);
+        peer.write_all(&[write_head(spot(0, 0).of(Rank(1)), 4096), vec![0xff; 8]].concat())
+            .unwrap();
+        let start = Instant::now();
+        while client.contents()[..8] != [0xff; 8] {
+            assert!(start.elapsed() < PATIENCE);
+            std::thread::yield_now();
+        }
+        let landed = client.contents();
+        daemon.engine.stop(JobId(1));
+        assert!(matches!(daemon.next_end().1, Report::Stopped(_)));
+        while peer.write_all(&[0xff; 8]).is_ok() {
+            assert!(start.elapsed() < PATIENCE, "the socket stays open");
+        }
+        assert_eq!(client.contents(), landed);
+    }
+}
