@@ -8,6 +8,7 @@ use super::table::Key;
 use crate::doctor::Doctor;
 use crate::engine::{Assignment, Driver, Engine, JobId};
 use crate::fabric::Fabric;
+use crate::fabric::tcp::Tcp;
 use crate::fabric::verbs::Verbs;
 use crate::job::{Fault, Job};
 use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
@@ -30,7 +31,7 @@ impl Lanes {
     pub fn open(settings: &Settings, mailbox: &Mailbox) -> io::Result<Self> {
         let driver = match settings.tcp_driver {
             DriverChoice::Auto => Driver::detect(),
-            DriverChoice::IoUring => return Err(io::Error::other("io_uring is not built in")),
+            DriverChoice::IoUring => Driver::IoUring,
             DriverChoice::Mio => Driver::Mio,
         };
         let fabrics = open_fabrics(settings, driver)?;
@@ -91,7 +92,7 @@ fn open_fabrics(settings: &Settings, driver: Driver) -> io::Result<Vec<Arc<dyn F
     let verbs = |device: Option<&str>| -> io::Result<Arc<dyn Fabric>> {
         Ok(Arc::new(Verbs::open(device)?.with_link_timeout(settings.link_timeout)))
     };
-    let tcp = || Err(io::Error::other(format!("tcp on {driver:?} is not built in")));
+    let tcp = || Ok(vec![Arc::new(Tcp::new(driver)) as Arc<dyn Fabric>]);
     match (settings.fabric, &settings.devices[..]) {
         (FabricChoice::Verbs, []) => Ok(vec![verbs(None)?]),
         (FabricChoice::Verbs | FabricChoice::Auto, devices @ [_, ..]) => {

@@ -46,7 +46,8 @@ pub(super) fn spawn(
     bell: &EventFd,
     report: Reporter,
 ) -> io::Result<JoinHandle<()>> {
-    let mut reactor = Reactor::new(driver)?;
+    let mut reactor = Reactor::new(driver)
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot use {driver}: {error}")))?;
     reactor.port(ORDERS).watch(bell.as_fd())?;
     let (jobs, keys, polled) = Default::default();
     let mut engine = Loop { reactor, orders, report, jobs, keys, polled };
