@@ -104,6 +104,12 @@ impl<'a, T> Place<'a, T> {
         GlobalPtr::new(self.address())
     }
 
+    /// Where the place is in this process, if it is on this node.
+    #[inline]
+    pub fn as_ptr(self) -> Option<*mut T> {
+        self.window.as_ptr().map(|start| start.wrapping_add(self.offset).cast())
+    }
+
     #[inline]
     pub(crate) fn address(self) -> Address {
         Address { rank: self.window.rank, segment: self.window.segment, offset: self.offset as u64 }

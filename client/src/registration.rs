@@ -84,7 +84,7 @@ impl Context {
     pub fn register_new(&self, len: usize) -> Result<Registration> {
         let allocate = || {
             let fd = mapping::sealed_memfd(c"weft-segment")?;
-            mapping::populate(&fd, len.max(1))?;
+            crate::pages::populate(&fd, len.max(1))?;
             Mapping::new(&fd).map(|mapping| (fd, mapping))
         };
         let (fd, mapping) = allocate().map_err(Error::system("allocate a segment"))?;

@@ -28,6 +28,15 @@ impl Context {
         Ok(self.attachment.take_answers() | self.take_messages()?)
     }
 
+    /// As [`Self::poll`], for a program that polls in a loop of its own: if there was nothing to do
+    /// and cores are scarce, it lets another process run.
+    pub fn relax(&self) -> Result<()> {
+        if !self.poll()? {
+            Pacer::new(self.attachment.welcome.spare_cores).keep_polling();
+        }
+        Ok(())
+    }
+
     /// Waits until `done` holds, which may depend on handlers, other threads or any memory.
     /// Handlers run meanwhile, as in every call that waits for another rank.
     #[inline]

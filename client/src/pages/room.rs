@@ -1,0 +1,160 @@
+//! Allocates a memfd's pages only while the machine and the process's cgroups have room.
+//!
+//! The kernel does not refuse tmpfs memory that it lacks: it kills some process instead.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use nix::fcntl::{FallocateFlags, fallocate};
+
+/// Allocated between two looks at the room, so that ranks that allocate together notice each other.
+const STEP: usize = 8 << 20;
+
+/// Allocates the first `len` bytes of `memfd`.
+pub fn populate(memfd: impl AsFd, len: usize) -> io::Result<()> {
+    let limits = Limits::of_this_process(Path::new("/"));
+    let mut done = 0;
+    while done < len {
+        let room = limits.room();
+        if len - done > room {
+            let message = format!("{len} bytes are needed, and {} are available", done + room);
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
+        }
+        let step = STEP.min(len - done);
+        match fallocate(&memfd, FallocateFlags::empty(), done as i64, step as i64) {
+            Err(nix::Error::EINTR) => {}
+            result => done += result.map(|()| step)?,
+        }
+    }
+    Ok(())
+}
+
+/// What a version of cgroups calls things.
+struct Names {
+    mount: &'static str,
+    controller: &'static str,
+    limit: &'static str,
+    usage: &'static str,
+    /// The lines of `memory.stat` that count memory which the kernel can reclaim.
+    cache: [&'static str; 2],
+}
+
+const VERSIONS: [Names; 2] = [
+    Names {
+        mount: "sys/fs/cgroup",
+        controller: "",
+        limit: "memory.max",
+        usage: "memory.current",
+        cache: ["active_file", "inactive_file"],
+    },
+    Names {
+        mount: "sys/fs/cgroup/memory",
+        controller: "memory",
+        limit: "memory.limit_in_bytes",
+        usage: "memory.usage_in_bytes",
+        cache: ["total_active_file", "total_inactive_file"],
+    },
+];
+
+struct Limits {
+    meminfo: PathBuf,
+    /// The cgroups that hold this process and have a limit.
+    cgroups: Vec<(PathBuf, &'static Names, usize)>,
+}
+
+impl Limits {
+    fn of_this_process(root: &Path) -> Self {
+        let mut cgroups = Vec::new();
+        for line in read(&root.join("proc/self/cgroup")).lines() {
+            let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let applies = |names: &&Names| controllers.split(',').any(|it| it == names.controller);
+            for names in VERSIONS.iter().filter(applies) {
+                for cgroup in Path::new(path.trim_start_matches('/')).ancestors() {
+                    let folder = root.join(names.mount).join(cgroup);
+                    // No limit reads "max", or in version 1 nearly 2^63.
+                    if let Ok(limit @ ..0x4000_0000_0000_0000) = number(&folder.join(names.limit)) {
+                        cgroups.push((folder, names, limit));
+                    }
+                }
+            }
+        }
+        Self { meminfo: root.join("proc/meminfo"), cgroups }
+    }
+
+    /// The bytes that can be allocated now, leaving some for the program's private memory.
+    fn room(&self) -> usize {
+        let meminfo = read(&self.meminfo);
+        let bytes = |name| field(&meminfo, name).map(|kib| kib * 1024);
+        let machine = bytes("MemTotal:").zip(bytes("MemAvailable:"));
+        let cgroups = self.cgroups.iter().filter_map(|(folder, names, limit)| {
+            let stat = read(&folder.join("memory.stat"));
+            let cache = names.cache.iter().filter_map(|name| field(&stat, name)).sum();
+            let used = number(&folder.join(names.usage)).ok()?.saturating_sub(cache);
+            Some((*limit, limit.saturating_sub(used)))
+        });
+        let room = |(total, free): (usize, usize)| free.saturating_sub((total / 32).max(4 * STEP));
+        machine.into_iter().chain(cgroups).map(room).min().unwrap_or(usize::MAX)
+    }
+}
+
+fn read(path: &Path) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+fn number(path: &Path) -> Result<usize, std::num::ParseIntError> {
+    read(path).trim().parse()
+}
+
+/// The number after `name`, which starts a line of `text`.
+fn field(text: &str, name: &str) -> Option<usize> {
+    let mut lines = text.lines().map(str::split_whitespace);
+    lines.find_map(|mut words| (words.next()? == name).then(|| words.next()?.parse().ok())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn room_in_mib(files: &[(&str, &str)]) -> usize {
+        let root = tempfile::tempdir().unwrap();
+        let meminfo = ("proc/meminfo", "MemTotal:  33554432 kB\nMemAvailable:  8388608 kB\n");
+        for (name, text) in files.iter().chain([&meminfo]) {
+            let path = root.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        Limits::of_this_process(root.path()).room() / MIB
+    }
+
+    #[test]
+    fn the_machine_keeps_a_reserve() {
+        assert_eq!(room_in_mib(&[]), 8192 - 1024);
+    }
+
+    #[test]
+    fn an_ancestors_limit_counts_and_its_cache_does_not() {
+        let room = room_in_mib(&[
+            ("proc/self/cgroup", "0::/job/step\n"),
+            ("sys/fs/cgroup/job/step/memory.max", "max\n"),
+            ("sys/fs/cgroup/job/memory.max", "1073741824\n"),
+            ("sys/fs/cgroup/job/memory.current", "536870912\n"),
+            ("sys/fs/cgroup/job/memory.stat", "inactive_file 1048576\nactive_file 2097152\n"),
+        ]);
+        assert_eq!(room, 512 + 3 - 32);
+    }
+
+    #[test]
+    fn a_container_of_version_1_sees_its_cgroup_as_the_root() {
+        let room = room_in_mib(&[
+            ("proc/self/cgroup", "5:cpu,memory:/docker/abc\n0::/\n"),
+            ("sys/fs/cgroup/memory/memory.limit_in_bytes", "268435456\n"),
+            ("sys/fs/cgroup/memory/memory.usage_in_bytes", "134217728\n"),
+        ]);
+        assert_eq!(room, 128 - 32);
+    }
+}
