@@ -21,6 +21,8 @@ pub const TICKET_VARIABLE: &str = "WEFT_TICKET";
 pub const RANK_VARIABLE: &str = "WEFT_RANK";
 /// The variable in which a launcher passes the number of ranks.
 pub const SIZE_VARIABLE: &str = "WEFT_SIZE";
+/// Set by a launcher that tells the user why a job ended, so that its ranks need not.
+pub const REPORTER_VARIABLE: &str = "WEFT_LAUNCHER_REPORTS";
 /// The socket of the system's daemon.
 pub const DEFAULT_SOCKET: &str = "/run/weft/weftd.sock";
 

@@ -3,4 +3,5 @@
 #[macro_use]
 mod native;
 
+mod runtime;
 mod shmem;

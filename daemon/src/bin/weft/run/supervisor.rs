@@ -130,6 +130,7 @@ fn rank_command(options: &Options, rank: u32, output: &mut Output) -> Result<Com
     command.args(&options.command[1..]);
     command.env(attach::RANK_VARIABLE, rank.to_string());
     command.env(attach::SIZE_VARIABLE, options.ranks.to_string());
+    command.env(attach::REPORTER_VARIABLE, "1");
     if rank > 0 {
         command.stdin(Stdio::null());
     }
