@@ -324,6 +324,7 @@ fn a_panic_ends_one_job() {
         assert!(id == JobId(1) && fault.to_string().ends_with("on purpose"), "{fault}");
 
         daemons[0].engine.stop(id);
+        assert!(matches!(daemons[0].next_end().1, Report::Stopped(_)));
         let (id, fault) = daemons[1].next_fault();
         assert!(id == JobId(1) && matches!(fault, Fault::Link { node: Node(0), .. }), "{fault}");
         // Each pause lets the engines fall asleep, so that the doorbell has to wake one.
