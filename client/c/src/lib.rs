@@ -5,3 +5,4 @@ mod native;
 
 mod runtime;
 mod shmem;
+mod ticket;
