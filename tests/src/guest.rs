@@ -70,14 +70,14 @@ impl Guest {
     fn boot(&self) -> Result<Machine> {
         let cases: Vec<_> = self.cases.iter().filter(|case| case.build().is_ok()).collect();
         let limit = BOOT + cases.iter().map(|case| case.timeout).sum();
-        let mut process = Command::new(repository("tests/rxe-guest"))
+        let mut process = Command::new(repository("tests/beds/rxe-guest"))
             .env("RXE_GUEST_TIMEOUT", limit.as_secs().to_string())
             .arg(std::env::current_exe()?)
             .arg(GUEST_FLAG)
             .args(cases.iter().map(|case| &case.name))
             .stdout(Stdio::piped())
             .spawn()
-            .context("cannot start tests/rxe-guest")?;
+            .context("cannot start tests/beds/rxe-guest")?;
         let output = BufReader::new(process.stdout.take().expect("it is piped")).lines();
         Ok(Machine { process, output, failures: HashMap::new() })
     }
@@ -91,7 +91,7 @@ impl Machine {
             }
             let Some(line) = self.output.next().transpose()? else {
                 let status = self.process.wait()?;
-                bail!("the guest stopped early ({status}); tests/install-packages sets it up");
+                bail!("the guest stopped early ({status}); scripts/install-packages sets it up");
             };
             if let Some(report) = line.strip_prefix(REPORT) {
                 let (name, failure) = serde_json::from_str(report)?;
