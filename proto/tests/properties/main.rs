@@ -1,0 +1,11 @@
+//! Seeded property tests of the rings, codecs, shapes and kernels.
+
+mod kernels;
+mod records;
+mod shapes;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(500) }
+}

@@ -1,0 +1,92 @@
+use std::collections::VecDeque;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use weft_proto::Rank;
+use weft_proto::mapping::Shared;
+use weft_proto::queue::{Reader, Ring, Writer};
+use weft_proto::record::{self, Done, Header, MAX_DATA, MAX_LEN, Record};
+use weft_proto::ring::Positions;
+use weft_proto::ticket::{JobKey, Ticket};
+
+const CAPACITY: usize = 2 * MAX_LEN;
+
+fn memory(fill: u64) -> Vec<u64> {
+    vec![fill; Ring::footprint(CAPACITY) / 8]
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    /// A step writes a record with that much data, or reads one.
+    #[test]
+    fn a_ring_is_a_bounded_queue(
+        steps in vec(proptest::option::of(prop_oneof![0..64usize, 0..=MAX_DATA]), 0..100),
+    ) {
+        let (positions, mut memory) = (Positions::default(), memory(0));
+        let ring = Ring::new(&positions, Shared::from(bytemuck::cast_slice_mut(&mut memory)));
+        let (mut writer, mut reader) = (Writer::new(CAPACITY), Reader::new(CAPACITY));
+        let mut model = VecDeque::<(Header, Vec<u8>)>::new();
+        for (token, step) in (0u64..).zip(steps) {
+            if let Some(len) = step {
+                let header = Header::new::<Done>(Rank(token as u32), len);
+                let contents = [&token.to_le_bytes()[..], &vec![token as u8; len]].concat();
+                let queued: usize = model.iter().map(|(header, _)| header.stride()).sum();
+                let fits = queued + header.stride() <= CAPACITY;
+                prop_assert_eq!(writer.copy_in(ring, header, &[&contents]), fits);
+                model.extend(fits.then_some((header, contents)));
+            } else {
+                let read = reader.peek(ring)?.map(|next| {
+                    let mut copy = [0; MAX_LEN];
+                    let record = reader.copy_out(next, &mut copy);
+                    (record.header, record.contents.to_vec())
+                });
+                reader.release(ring);
+                prop_assert_eq!(read, model.pop_front());
+            }
+        }
+    }
+
+    #[test]
+    fn a_corrupt_ring_yields_only_records_inside_it(fill: u64, claimed in 0..3 * CAPACITY) {
+        let (positions, mut memory) = (Positions::default(), memory(fill & !0xc000_0000));
+        let ring = Ring::new(&positions, Shared::from(bytemuck::cast_slice_mut(&mut memory)));
+        weft_proto::ring::Producer::new(CAPACITY).publish(&positions, claimed);
+        let (mut reader, mut taken) = (Reader::new(CAPACITY), 0);
+        while let Ok(Some(next)) = reader.peek(ring) {
+            taken += reader.copy_out(next, &mut [0; MAX_LEN]).header.stride();
+        }
+        prop_assert!(taken <= claimed);
+    }
+
+    #[test]
+    fn records_decode_as_they_were_encoded(sent in vec((any::<u64>(), vec(any::<u8>(), 0..40)), 0..9)) {
+        let mut frame = Vec::new();
+        for (token, data) in &sent {
+            let (start, header) = (frame.len(), Header::new::<Done>(Rank(7), data.len()));
+            frame.resize(start + header.stride(), 0);
+            record::encode(&mut frame[start..], header, &Done { token: *token }).copy_from_slice(data);
+        }
+        let mut rest = &frame[..];
+        for (token, data) in sent {
+            prop_assert_eq!(Record::take(&mut rest)?.decode()?, (Done { token }, &data[..]));
+        }
+        prop_assert!(rest.is_empty());
+    }
+
+    #[test]
+    fn any_bytes_give_an_error_or_a_shorter_rest(bytes in vec(0..32u8, 0..600)) {
+        let mut rest = &bytes[..];
+        if let Ok(record) = Record::take(&mut rest) {
+            prop_assert!(record.header.stride() >= Header::LEN);
+            prop_assert_eq!(rest.len() + record.header.stride(), bytes.len());
+        }
+    }
+
+    #[test]
+    fn tickets_survive_text(key: [u8; 16], home: Option<(std::net::IpAddr, u16)>) {
+        let ticket = Ticket { key: JobKey(key), home: home.map(Into::into) };
+        prop_assert_eq!(format!(" {ticket}\r\n").to_uppercase().parse(), Ok(ticket));
+        prop_assert!(ticket.to_string()[1..].parse::<Ticket>().is_err());
+    }
+}
