@@ -87,13 +87,14 @@ pub struct Doorbell(AtomicU32);
 impl Doorbell {
     /// Announces sleep. The daemon must look for work once more afterwards.
     pub fn arm(&self) {
-        self.0.store(1, Ordering::Relaxed);
+        // Swaps, because loom cannot order a plain store against the swap in `claim`.
+        self.0.swap(1, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
     /// Takes the announcement back.
     pub fn disarm(&self) {
-        self.0.store(0, Ordering::Relaxed);
+        self.0.swap(0, Ordering::Relaxed);
     }
 
     /// Called after publishing work: whether the caller has to wake the daemon.
