@@ -145,13 +145,15 @@ impl Attachment {
 
     /// Maps a segment of another rank on this node.
     pub fn map_neighbours(&self, rank: Rank, segment: SegmentId) -> Result<(Mapping, Opened)> {
-        match self.ask(Ask::OpenSegment(OpenSegment { rank: rank.0, segment: segment.0 }), &[])? {
-            (Some(Answer::Opened(opened)), descriptors) => {
+        match self.ask(Ask::OpenSegment(OpenSegment { rank: rank.0, segment: segment.0 }), &[]) {
+            Ok((Some(Answer::Opened(opened)), descriptors)) => {
                 let mapping = Mapping::new(descriptors.first().ok_or_else(unexpected)?)
                     .map_err(Error::system("map a neighbour's segment"))?;
                 Ok((mapping, opened))
             }
-            _ => Err(unexpected()),
+            Ok(_) => Err(unexpected()),
+            Err(Error::Refused(_)) => Err(Error::NoSegment { rank, segment }),
+            Err(error) => Err(error),
         }
     }
 

@@ -108,7 +108,8 @@ pub struct AddSegment {
     pub len: u64,
 }
 
-/// Asks for a segment of a rank on this node, its queue segment included. Answered with [`Opened`].
+/// Asks for a segment of a rank on this node, its queue segment included. Answered with [`Opened`],
+/// and refused only if there is no such segment.
 #[derive(Clone, PartialEq, Message)]
 pub struct OpenSegment {
     /// The owner.
