@@ -41,6 +41,12 @@ impl OwnSegments {
             .then(|| (*id, offset, own.transfers.clone()))
     }
 
+    /// Whether any segment has a byte at one of `addresses`.
+    pub fn overlaps(&self, addresses: &std::ops::Range<usize>) -> bool {
+        let last = self.by_address.range(..addresses.end).next_back();
+        last.is_some_and(|(start, id)| start + self.by_id[id].window.size() > addresses.start)
+    }
+
     fn take_id(&mut self) -> Result<SegmentId> {
         if let Some(id) = self.free.pop() {
             return Ok(id);

@@ -10,8 +10,8 @@ use crate::attachment::Attachment;
 use crate::{Context, Result};
 
 /// Plain stores and RDMA writes wake nobody, so a wait for memory sleeps in naps, which grow.
-const FIRST_NAP: Duration = Duration::from_micros(50);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+pub(crate) const FIRST_NAP: Duration = Duration::from_micros(50);
+pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(1);
 const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
 
 /// Locks a mutex whose contents a panic cannot leave half changed.

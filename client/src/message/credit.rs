@@ -45,6 +45,11 @@ impl Credits {
         self.account(header.rank).spent.try_update(Relaxed, Relaxed, within).is_ok()
     }
 
+    /// Whether [`Self::try_spend`] would succeed.
+    pub fn can_spend(&self, header: Header) -> bool {
+        self.account(header.rank).spent.load(Relaxed) + cost(header) <= self.window
+    }
+
     /// Takes back credit that `rank` has returned.
     pub fn refund(&self, rank: Rank, credit: u32) {
         if credit > 0 {

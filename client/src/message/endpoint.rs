@@ -38,10 +38,12 @@ impl Endpoints {
     #[inline]
     pub fn handler(&self, endpoint: u16, handler: u16) -> Option<&Handler> {
         self.check(endpoint).ok()?;
-        let of = |endpoint: u16| {
-            self.tables[usize::from(endpoint)].get()?.get(usize::from(handler))?.get()
-        };
-        of(endpoint).or_else(|| of(0))
+        self.own_handler(endpoint, handler).or_else(|| self.own_handler(0, handler))
+    }
+
+    #[inline]
+    fn own_handler(&self, endpoint: u16, handler: u16) -> Option<&Handler> {
+        self.tables[usize::from(endpoint)].get()?.get(usize::from(handler))?.get()
     }
 }
 
@@ -123,6 +125,11 @@ impl<'a> Endpoint<'a> {
         })?;
         endpoints.has_handlers.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Whether this endpoint has a handler of its own for `number`.
+    pub fn has_handler(self, number: u16) -> bool {
+        self.context.attachment.messages.endpoints.own_handler(self.index, number).is_some()
     }
 
     /// Sends a request, and waits if its target is behind. The payload is free again on return.

@@ -154,10 +154,17 @@ impl Context {
             }
         }
         if any {
-            // Another thread may sleep for what a handler did, or for messages beyond the batch.
-            queue.control().bell.0.ring(Interest::EVENT);
+            self.announce_deliveries();
         }
         Ok(any)
+    }
+
+    /// Another thread may sleep for what a handler did, or for messages beyond the batch.
+    #[inline]
+    pub(super) fn announce_deliveries(&self) {
+        let deliveries = &self.attachment.messages.deliveries;
+        deliveries.store(deliveries.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
+        self.attachment.queue.control().bell.0.ring(Interest::EVENT);
     }
 
     fn drain(&self, reader: &Mutex<Reader>, ring: Ring) -> Result<bool> {

@@ -9,9 +9,11 @@ mod endpoint;
 mod incoming;
 mod neighbours;
 mod outgoing;
+mod waiter;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
 
 use weft_proto::queue::{self, Reader};
 use weft_proto::{Node, Rank, Roster};
@@ -19,6 +21,7 @@ use weft_proto::{Node, Rank, Roster};
 pub use endpoint::{Draft, Endpoint};
 pub use incoming::{Incoming, Payload};
 pub use outgoing::Message;
+pub use waiter::Waiter;
 
 use crate::Result;
 use credit::Credits;
@@ -48,6 +51,8 @@ pub(crate) struct Messages {
     neighbours: Neighbours,
     credits: Credits,
     inbox: Mutex<Reader>,
+    /// Changes whenever handlers have run.
+    deliveries: AtomicU32,
 }
 
 impl Messages {
@@ -58,6 +63,7 @@ impl Messages {
             neighbours: Neighbours::new(commons, roster.ranks_on(node).len(), position)?,
             credits: Credits::new(roster.size()),
             inbox: Mutex::new(Reader::new(queue::INBOX)),
+            deliveries: AtomicU32::new(0),
         })
     }
 

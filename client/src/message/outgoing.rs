@@ -8,7 +8,7 @@ use weft_proto::{Address, Rank};
 use super::Peer;
 use super::incoming::in_handler;
 use crate::wait::lock;
-use crate::{Context, Error, Place, Result};
+use crate::{Context, Error, GlobalPtr, Place, Result};
 
 /// An active message to be sent: short, unless it is given a payload.
 #[derive(Clone, Copy)]
@@ -22,12 +22,9 @@ pub struct Message<'a> {
 enum Cargo<'a> {
     None,
     Medium(&'a [u8]),
-    /// The data is absent if it has been put already.
-    Long {
-        to: Place<'a>,
-        len: usize,
-        data: Option<&'a [u8]>,
-    },
+    Long(Place<'a>, &'a [u8]),
+    /// A long payload that has been put already.
+    Put(LongPayload),
 }
 
 /// The end of a long message's tail.
@@ -59,14 +56,14 @@ impl<'a> Message<'a> {
     /// Adds a payload of any length, which is written to the target's `to` before the handler runs.
     #[inline]
     pub fn long<T: Pod>(self, to: Place<'a, T>, payload: &'a [T]) -> Self {
-        let data = cast_slice(payload);
-        Self { cargo: Cargo::Long { to: to.cast(), len: data.len(), data: Some(data) }, ..self }
+        Self { cargo: Cargo::Long(to.cast(), cast_slice(payload)), ..self }
     }
 
-    /// As [`Self::long`], for `len` bytes whose put this rank has started already.
+    /// As [`Self::long`], for `len` bytes whose put this rank has started already. The handler
+    /// is given `at` unchecked.
     #[inline]
-    pub fn long_after_put(self, to: Place<'a>, len: usize) -> Self {
-        Self { cargo: Cargo::Long { to, len, data: None }, ..self }
+    pub fn long_after_put(self, at: GlobalPtr<u8>, len: usize) -> Self {
+        Self { cargo: Cargo::Put(LongPayload { address: at.address(), len: len as u64 }), ..self }
     }
 }
 
@@ -95,6 +92,26 @@ impl Encoded<'_> {
 }
 
 impl Context {
+    /// Whether a request to `rank`, with any arguments and a medium payload of `len` bytes, would
+    /// leave without waiting. Another thread may take the room, and only polling renews it.
+    pub fn can_request(&self, rank: Rank, len: usize) -> bool {
+        let tail = size_of::<[u32; MAX_ARGUMENTS]>()
+            + len.clamp(size_of::<LongPayload>(), Message::MAX_MEDIUM);
+        let (messages, header) =
+            (&self.attachment.messages, Header::new::<record::Message>(rank, tail));
+        match self.roster().position_on(self.node(), rank) {
+            Some(position) => {
+                let (writer, ring) = messages.neighbours.to(position);
+                lock(writer).has_room(ring, header.stride())
+            }
+            None => {
+                rank.index() < self.size()
+                    && messages.credits.can_spend(header)
+                    && self.has_room(header, None)
+            }
+        }
+    }
+
     /// Returns false if there was no room and `kind` does not wait for any.
     pub(super) fn send(&self, from: u16, to: Peer, message: Message, kind: Kind) -> Result<bool> {
         let Message { handler, arguments, cargo } = message;
@@ -119,10 +136,11 @@ impl Context {
                 )?;
                 (record::Message::MEDIUM, payload)
             }
-            Cargo::Long { to: place, len, data } => {
-                long = self.put_long(to.rank, place, len, data)?;
+            Cargo::Long(place, data) => {
+                long = self.put_long(to.rank, place, data)?;
                 (record::Message::LONG, bytes_of(&long))
             }
+            Cargo::Put(ref long) => (record::Message::LONG, bytes_of(long)),
         };
         let body = record::Message {
             source: self.rank(),
@@ -143,24 +161,16 @@ impl Context {
         }
     }
 
-    fn put_long(
-        &self,
-        target: Rank,
-        to: Place,
-        len: usize,
-        data: Option<&[u8]>,
-    ) -> Result<LongPayload> {
+    fn put_long(&self, target: Rank, to: Place, data: &[u8]) -> Result<LongPayload> {
         if to.rank() != target {
             let owner = to.rank();
             let text =
                 format!("a long message to rank {target} has its payload go to rank {owner}");
             return Err(Error::Invalid(text));
         }
-        to.bytes("a long payload", len)?;
-        if let Some(data) = data {
-            self.put(to, data)?;
-        }
-        Ok(LongPayload { address: to.address(), len: len as u64 })
+        to.bytes("a long payload", data.len())?;
+        self.put(to, data)?;
+        Ok(LongPayload { address: to.address(), len: data.len() as u64 })
     }
 
     fn send_to_self(&self, message: &Encoded) -> Result<()> {
@@ -169,7 +179,7 @@ impl Context {
         message.fill(record::encode(bytes, message.header, &message.body));
         let contents = &bytes[Header::LEN..message.header.len.into()];
         self.deliver(Record { header: message.header, contents })?;
-        self.attachment.queue.control().bell.0.ring(Interest::EVENT);
+        self.announce_deliveries();
         Ok(())
     }
 

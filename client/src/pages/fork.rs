@@ -44,8 +44,15 @@ pub fn protect(pages: Pages) -> Pages {
     pages
 }
 
+/// Stops protecting `pages`. Memory that was private becomes so again, or a later child would share it.
 pub fn forget(pages: &Pages) {
-    lock(&ENTRIES).retain(|entry| entry.memfd != pages.memfd.as_raw_fd());
+    let is_ours = |entry: &mut Entry| entry.memfd == pages.memfd.as_raw_fd();
+    let entry = lock(&ENTRIES).extract_if(.., is_ours).next();
+    if let Some(entry) = entry.filter(|entry| entry.was_private) {
+        // SAFETY: whoever made the pages vouches for the span, which keeps its contents. If this
+        // fails it stays shared, which only a child would notice.
+        unsafe { Entry { snapshot: entry.take_snapshot().ok(), ..entry }.make_private() };
+    }
 }
 
 extern "C" fn prepare() {

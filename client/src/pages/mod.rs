@@ -3,6 +3,7 @@
 //! A child of `fork` gets a private copy of these pages, so it cannot harm its parent's.
 
 mod fork;
+mod loan;
 mod room;
 
 use std::alloc::Layout;
@@ -17,6 +18,7 @@ use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use weft_proto::mapping;
 
+pub use loan::Loan;
 pub(crate) use room::populate;
 
 use crate::heap::Chunk;
@@ -85,13 +87,13 @@ impl Pages {
             }
             io::Result::Ok(Self { memfd, span, reserved: None })
         };
-        replace().map(fork::protect).map_err(Error::system("share existing memory"))
+        below_this_frame(replace).map(fork::protect).map_err(Error::system("share existing memory"))
     }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        fork::forget(self);
+        below_this_frame(|| fork::forget(self));
     }
 }
 
@@ -178,6 +180,20 @@ impl Drop for Reserved {
         // SAFETY: the span is this value's own. Unmapping a whole span cannot fail.
         let _ = unsafe { munmap(start, self.0.len) };
     }
+}
+
+/// Runs `work` a page further down the stack, since the pages that it replaces may hold this frame.
+#[inline(never)]
+fn below_this_frame<T>(work: impl FnOnce() -> T) -> T {
+    const LARGEST_PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
+    #[inline(never)]
+    fn call<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+    let gap = [0u8; LARGEST_PAGE];
+    let result = call(work);
+    std::hint::black_box(&gap);
+    result
 }
 
 fn sized_memfd(len: usize) -> io::Result<OwnedFd> {
