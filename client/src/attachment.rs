@@ -13,9 +13,10 @@ use weft_proto::{Node, Rank, Roster, SegmentId};
 
 use crate::connection::{Connection, Granted, unexpected};
 use crate::launch::Launch;
-use crate::message::Messages;
+use crate::message::{self, Messages};
 use crate::port::Port;
 use crate::registration::OwnSegments;
+use crate::team::{self, Tasks};
 use crate::wait::lock;
 use crate::{Ending, Error, Result};
 
@@ -28,6 +29,9 @@ pub(crate) struct Attachment {
     pub port: Mutex<Port>,
     pub segments: RwLock<OwnSegments>,
     pub messages: Messages,
+    pub tasks: Tasks,
+    /// The memory that the node's ranks share: the teams' desks, and then the message rings.
+    pub commons: Arc<Mapping>,
     /// Absent in a job of one rank on a machine with no daemon.
     pub daemon: Option<Daemon>,
     /// The queue segments of this node's ranks, by position, opened on first use.
@@ -112,9 +116,17 @@ impl Attachment {
     ) -> Result<Self> {
         let node = roster.node_of(rank).ok_or_else(unexpected)?;
         let neighbour = |&other| if other == rank { queue.clone().into() } else { OnceLock::new() };
+        // Every rank grows it to the same length.
+        let ranks = roster.ranks_on(node).len();
+        let commons =
+            mapping::grow(&commons, team::commons_len(ranks) + message::commons_len(ranks))
+                .and_then(|()| Mapping::new(&commons).map(Arc::new))
+                .map_err(Error::system("map the memory that the node's ranks share"))?;
         Ok(Self {
             neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),
-            messages: Messages::new(&roster, node, rank, commons.as_fd())?,
+            messages: Messages::new(&roster, node, rank, commons.clone()),
+            tasks: Tasks::default(),
+            commons,
             port: Mutex::new(Port::new()),
             segments: RwLock::default(),
             ending: OnceLock::new(),

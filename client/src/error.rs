@@ -45,6 +45,9 @@ pub enum Error {
     /// An argument, or a call at this point, makes no sense.
     #[error("{0}")]
     Invalid(String),
+    /// The members of a team disagree on a collective, or one cannot take part. All get this error.
+    #[error("{0}")]
+    Mismatch(String),
     #[error("cannot {what}: {cause}")]
     System { what: &'static str, cause: io::Error },
 }

@@ -12,6 +12,7 @@ use weft_proto::ticket::Ticket;
 use crate::attachment::Attachment;
 use crate::connection::{Connection, daemon_lost};
 use crate::launch::{self, Launch};
+use crate::team::{Roots, Team};
 use crate::wait::lock;
 use crate::{Context, Ending, Error, Result};
 
@@ -19,7 +20,8 @@ use crate::{Context, Ending, Error, Result};
 ///
 /// Dropping it before [`Job::finish`] ends the job for every rank, so that none waits in vain.
 pub struct Job {
-    context: Context,
+    context: Arc<Context>,
+    teams: Roots,
     watch: Arc<Watch>,
 }
 
@@ -51,8 +53,8 @@ impl Job {
     }
 
     fn start(attachment: Attachment) -> Result<Self> {
-        let job =
-            Self { context: Context::new(Arc::new(attachment), false), watch: Arc::default() };
+        let context = Arc::new(Context::new(Arc::new(attachment), false));
+        let job = Self { teams: Roots::new(context.clone())?, context, watch: Arc::default() };
         if job.attachment.daemon.is_some() {
             job.start_watcher().map_err(Error::system("start a thread"))?;
         }
@@ -75,6 +77,24 @@ impl Job {
         spawned.map(drop)
     }
 
+    /// The team of all ranks, in which each rank's index is its number.
+    #[inline]
+    pub fn world(&self) -> &Team {
+        &self.teams.world
+    }
+
+    /// The team of this node's ranks, in rising order.
+    #[inline]
+    pub fn node_team(&self) -> &Team {
+        &self.teams.node
+    }
+
+    /// Completes the default context's operations, and waits for every rank to do the same.
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        self.world().barrier()
+    }
+
     /// Has `hook` called, on another thread, if the job ends before this rank has finished. It is
     /// called at once if that has happened. It replaces any earlier hook.
     pub fn on_end(&self, hook: impl FnOnce(&Ending) + Send + 'static) {
@@ -88,6 +108,7 @@ impl Job {
     /// leaves the job. Segments stay readable.
     pub fn finish(&self) -> Result<()> {
         self.attachment.quiet_all_contexts()?;
+        self.teams.finish("finish")?;
         self.watch.leaving.store(true, Ordering::Release);
         self.attachment.ask(Ask::Leave(Leave {}), &[])?;
         self.attachment.end(Ending { status: 0, reason: "this rank has finished".into() });
@@ -124,6 +145,7 @@ impl Drop for Job {
             true => &"the program panicked",
             false => &"the program dropped its Job without calling finish",
         });
+        self.attachment.tasks.abandon();
         self.disconnect();
     }
 }

@@ -44,6 +44,7 @@ mod registration;
 mod room;
 mod segment;
 mod shaped;
+pub mod team;
 mod wait;
 mod window;
 
@@ -63,4 +64,5 @@ pub use pending::{Completion, Fetching, Pending, Tracker};
 pub use pointer::{GlobalPtr, Place, Remote};
 pub use registration::Registration;
 pub use segment::Segment;
+pub use team::{Symmetric, Team};
 pub use window::Window;

@@ -25,7 +25,9 @@ impl Context {
     /// messages that have. Returns whether there were any.
     pub fn poll(&self) -> Result<bool> {
         self.check()?;
-        Ok(self.attachment.take_answers() | self.take_messages()?)
+        Ok(self.attachment.take_answers()
+            | self.attachment.tasks.advance()
+            | self.take_messages()?)
     }
 
     /// As [`Self::poll`], for a program that polls in a loop of its own: if there was nothing to do
@@ -60,8 +62,8 @@ impl Context {
     /// All the work that a waiting thread does.
     #[inline]
     pub(crate) fn progress(&self) -> Result<bool> {
-        let answered = self.attachment.take_answers();
-        Ok(answered | (self.attachment.messages.has_handlers() && self.take_messages()?))
+        let ended = self.attachment.take_answers() | self.attachment.tasks.advance();
+        Ok(ended | (self.attachment.messages.has_handlers() && self.take_messages()?))
     }
 }
 

@@ -11,19 +11,19 @@ mod neighbours;
 mod outgoing;
 mod waiter;
 
-use std::os::fd::BorrowedFd;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
 
+use weft_proto::mapping::Mapping;
 use weft_proto::queue::{self, Reader};
 use weft_proto::{Node, Rank, Roster};
 
 pub use endpoint::{Draft, Endpoint};
 pub use incoming::{Incoming, Payload};
+pub(crate) use neighbours::commons_len;
 pub use outgoing::Message;
 pub use waiter::Waiter;
 
-use crate::Result;
 use credit::Credits;
 use endpoint::Endpoints;
 use neighbours::Neighbours;
@@ -56,15 +56,15 @@ pub(crate) struct Messages {
 }
 
 impl Messages {
-    pub fn new(roster: &Roster, node: Node, rank: Rank, commons: BorrowedFd) -> Result<Self> {
+    pub fn new(roster: &Roster, node: Node, rank: Rank, commons: Arc<Mapping>) -> Self {
         let position = roster.position_on(node, rank).unwrap_or_default();
-        Ok(Self {
+        Self {
             endpoints: Endpoints::new(),
-            neighbours: Neighbours::new(commons, roster.ranks_on(node).len(), position)?,
+            neighbours: Neighbours::new(commons, roster.ranks_on(node).len(), position),
             credits: Credits::new(roster.size()),
             inbox: Mutex::new(Reader::new(queue::INBOX)),
             deliveries: AtomicU32::new(0),
-        })
+        }
     }
 
     #[inline]

@@ -3,20 +3,22 @@
 //! A receiver's positions lie side by side, so that polling touches few pages, and a ring that is
 //! never used takes no memory.
 
-use std::os::fd::BorrowedFd;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use weft_proto::mapping::{self, Mapping};
+use weft_proto::mapping::Mapping;
 use weft_proto::queue::{Reader, Ring, Writer};
 use weft_proto::ring::Positions;
-
-use crate::{Error, Result};
 
 const CAPACITY: usize = 64 << 10;
 const FOOTPRINT: usize = Ring::footprint(CAPACITY);
 
+/// The bytes that the rings of `count` ranks take at the end of the commons.
+pub(crate) fn commons_len(count: usize) -> usize {
+    count * count * (size_of::<Positions>() + FOOTPRINT)
+}
+
 pub(super) struct Neighbours {
-    commons: Mapping,
+    commons: Arc<Mapping>,
     /// This rank's position on the node.
     position: usize,
     writers: Box<[Mutex<Writer>]>,
@@ -24,17 +26,13 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn new(commons: BorrowedFd, count: usize, position: usize) -> Result<Self> {
-        // Every rank grows it to the same length.
-        let commons = mapping::grow(commons, count * count * (size_of::<Positions>() + FOOTPRINT))
-            .and_then(|()| Mapping::new(commons))
-            .map_err(Error::system("map the node's message rings"))?;
-        Ok(Self {
+    pub fn new(commons: Arc<Mapping>, count: usize, position: usize) -> Self {
+        Self {
             commons,
             position,
             writers: (0..count).map(|_| Writer::new(CAPACITY).into()).collect(),
             readers: (0..count).map(|_| Reader::new(CAPACITY).into()).collect(),
-        })
+        }
     }
 
     /// The way to the neighbour at `position`.
@@ -55,6 +53,7 @@ impl Neighbours {
     fn ring(&self, from: usize, to: usize) -> Ring<'_> {
         const POSITIONS: usize = size_of::<Positions>();
         let (count, commons) = (self.readers.len(), self.commons.bytes());
+        let commons = commons.part(commons.len() - commons_len(count), commons_len(count));
         let index = to * count + from;
         let positions = commons.part(index * POSITIONS, POSITIONS).as_ptr();
         // SAFETY: the bytes are mapped and aligned, and any bits are valid atomics.

@@ -100,20 +100,10 @@ impl Residents {
 
     /// Completes a request of `rank` with `data`, which is no longer than a record's tail.
     pub fn answer(&mut self, rank: Rank, token: u64, data: &[u8]) -> Result<(), Fault> {
-        self.answer_in_parts(rank, token, [data, &[]])
-    }
-
-    #[inline]
-    pub fn answer_in_parts(
-        &mut self,
-        rank: Rank,
-        token: u64,
-        [data, more]: [&[u8]; 2],
-    ) -> Result<(), Fault> {
         let position = self.position(rank)?;
         let Resident { queue, answers, .. } = &mut self.all[position];
-        let header = Header::new::<Done>(rank, data.len() + more.len());
-        if !answers.copy_in(queue.view().answers(), header, &[&token.to_le_bytes(), data, more]) {
+        let header = Header::new::<Done>(rank, data.len());
+        if !answers.copy_in(queue.view().answers(), header, &[&token.to_le_bytes(), data]) {
             return Err(Fault::TooManyAnswers(rank));
         }
         self.notify(position, Interest::EVENT);

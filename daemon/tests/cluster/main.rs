@@ -54,7 +54,7 @@ fn overlapping_teams_with_rounds_in_flight_match_serial_results() {
             in_flight.push((round, entered));
         }
         cluster.settle();
-        in_flight.iter().for_each(|(round, entered)| round.check(&mut cluster, entered));
+        in_flight.iter().for_each(|(round, entered)| round.check(&cluster, entered));
 
         teams[1..].iter().for_each(|(id, ranks)| cluster.resign_all(*id, ranks));
         cluster.settle();
@@ -75,7 +75,7 @@ fn nobody_leaves_a_round_before_the_last_member_enters_and_the_status_says_who_t
     assert_eq!((status(0).awaited, status(1).absent), (Some(Node(1)), vec![Rank(3)]));
     entered.push(cluster.enter(TeamId::WORLD, 3, Rank(3), &round.shares[3]));
     cluster.settle();
-    round.check(&mut cluster, &entered);
+    round.check(&cluster, &entered);
 }
 
 #[test]
@@ -111,6 +111,11 @@ fn every_member_learns_of_the_same_dispute_and_the_team_goes_on() {
         let (odd, mut round) = (dice.below(ranks.len()), Round::random(dice, &ranks));
         round.shares[odd] = Round::sum(1, 12_345).shares.remove(0);
         let entered = round.enter(&mut cluster, TeamId::WORLD, &ranks);
+        let rest = network::Share { continues: true, ..round.shares[odd].clone() };
+        let voided = [0, 1].map(|_| {
+            (0..dice.below(200)).for_each(|_| _ = cluster.step());
+            cluster.enter(TeamId::WORLD, odd, ranks[odd], &rest)
+        });
         let next = Round::random(dice, &ranks);
         let entered_next = next.enter(&mut cluster, TeamId::WORLD, &ranks);
         cluster.settle();
@@ -119,7 +124,8 @@ fn every_member_learns_of_the_same_dispute_and_the_team_goes_on() {
         errors.dedup();
         let names_it = errors[0].contains(&format!("rank {odd} called allreduce"));
         assert!(errors.len() == 1 && names_it, "seed {seed}: {errors:?}");
-        next.check(&mut cluster, &entered_next);
+        assert!(voided.iter().all(|&it| cluster.outcome(it) == Some(Err("void".into()))));
+        next.check(&cluster, &entered_next);
     }
 }
 
@@ -151,9 +157,8 @@ fn a_rank_over_its_quota_of_teams_is_refused_and_carries_on() {
     cluster.resign_all(TeamId(1), &[Rank(0)]);
     cluster.enrol_all(TeamId(2), &[Rank(0)]);
     cluster.settle();
-    let answers = cluster.answers(Rank(0)).values().map(|it| String::from_utf8_lossy(it));
     let refusal = "the quota of 2 teams for each rank is used up";
-    assert_eq!(answers.collect::<Vec<_>>(), ["", "", refusal, ""]);
+    assert_eq!(cluster.answers(Rank(0)), ["", "", refusal, ""]);
 }
 
 #[test]
@@ -252,5 +257,5 @@ fn scale_results_hold_at_1024_nodes_under_delays() {
     ]
     .map(|(team, ranks, round)| (round.enter(&mut cluster, team, ranks), round));
     cluster.settle();
-    in_flight.iter().for_each(|(entered, round)| round.check(&mut cluster, entered));
+    in_flight.iter().for_each(|(entered, round)| round.check(&cluster, entered));
 }

@@ -43,15 +43,16 @@ pub struct Share {
     pub len: usize,
     pub part_at: usize,
     pub part: Vec<u8>,
+    pub continues: bool,
 }
 
 /// A round that a rank has entered.
 #[derive(Clone, Copy)]
 pub struct Entered {
     rank: Rank,
-    token: u32,
-    /// Where a long round's result goes.
-    dest: Option<(usize, usize)>,
+    outcome_at: usize,
+    result_at: usize,
+    len: usize,
 }
 
 /// What has been counted on a node.
@@ -70,8 +71,6 @@ struct Process {
     data_used: usize,
     commands: Writer,
     answers: Reader,
-    tokens: u32,
-    answered: BTreeMap<u32, Vec<u8>>,
 }
 
 pub struct Daemon {
@@ -113,8 +112,6 @@ impl Cluster {
             data_used: 0,
             commands: Writer::new(queue::COMMANDS),
             answers: Reader::new(queue::ANSWERS),
-            tokens: 0,
-            answered: BTreeMap::new(),
         };
         let processes: Vec<Process> = (0..roster.size()).map(process).collect();
         let daemon = |node| {
@@ -151,7 +148,7 @@ impl Cluster {
         };
         let map: TeamMap = ranks.iter().map(member).collect();
         for (index, &rank) in (0..).zip(ranks) {
-            let (reply, runs) = (self.reply_to(rank), map.runs().len() as u32);
+            let (reply, runs) = (ReplyTo { rank, token: 0 }, map.runs().len() as u32);
             let enrol = Enrol { team, index, first_run: 0, runs, reply };
             self.submit(rank, enrol, cast_slice(map.runs()));
         }
@@ -164,36 +161,34 @@ impl Cluster {
     }
 
     pub fn enter(&mut self, team: TeamId, index: usize, rank: Rank, share: &Share) -> Entered {
-        let &Share { signature, mode, holder, len, part_at, ref part } = share;
-        let (reply, long) = (self.reply_to(rank), len > MAX_INLINE);
-        let process = &mut self.processes[rank.index()];
-        let [source, dest] = [part.len(), len].map(|len| {
+        let &Share { signature, mode, holder, len, part_at, ref part, .. } = share;
+        let (process, long) = (&mut self.processes[rank.index()], len > MAX_INLINE);
+        let has_dest = long || index % 2 == 1;
+        let [source, dest, outcome] = [part.len(), len, Outcome::room(len)].map(|len| {
             let offset = process.data_used as u64;
-            process.data_used += if long { len } else { 0 };
+            process.data_used += len.next_multiple_of(8);
             Spot { segment: DATA, offset, ..Spot::zeroed() }
         });
-        if long {
-            process.data.bytes().write(source.offset as usize, part);
-            process.data.bytes().write(dest.offset as usize, &vec![0xa5; len]);
-        }
-        let [index, size, part_at, part_len] =
-            [index, len, part_at, part.len()].map(|it| it as u32);
-        let mode = mode as u32;
+        process.data.bytes().write(source.offset as usize, part);
+        process.data.bytes().write(dest.offset as usize, &vec![0xa5; len]);
         let enter = Enter {
             team,
-            index,
-            mode,
+            index: index as u32,
+            mode: mode as u16,
+            continues: share.continues.into(),
             holder,
-            len: size,
-            part_at,
-            part_len,
+            len: len as u32,
+            part_at: part_at as u32,
+            part_len: part.len() as u32,
             source,
-            dest,
+            dest: if has_dest { dest } else { Spot::zeroed() },
             signature,
-            reply,
+            outcome,
         };
         self.submit(rank, enter, if long { &[] } else { part });
-        Entered { rank, token: reply.token, dest: long.then_some((dest.offset as usize, len)) }
+        let outcome_at = outcome.offset as usize;
+        let result_at = if has_dest { dest.offset as usize } else { outcome_at + Outcome::DATA_AT };
+        Entered { rank, outcome_at, result_at, len }
     }
 
     pub fn submit<B: Body>(&mut self, rank: Rank, body: B, tail: &[u8]) {
@@ -208,35 +203,36 @@ impl Cluster {
         self.possible.push_back((node, node));
     }
 
-    fn reply_to(&mut self, rank: Rank) -> ReplyTo {
-        self.processes[rank.index()].tokens += 1;
-        ReplyTo { rank, token: self.processes[rank.index()].tokens }
-    }
-
-    /// The answers that `rank` has had and that nobody has taken, by token.
-    pub fn answers(&mut self, rank: Rank) -> &mut BTreeMap<u32, Vec<u8>> {
-        let Process { queue, answers, answered, .. } = &mut self.processes[rank.index()];
-        let ring = Queue::new(queue.bytes()).unwrap().answers();
+    /// Takes the answers that `rank` has had.
+    pub fn answers(&mut self, rank: Rank) -> Vec<String> {
+        let Process { queue, answers, .. } = &mut self.processes[rank.index()];
+        let (ring, mut texts) = (Queue::new(queue.bytes()).unwrap().answers(), Vec::new());
         while let Some(next) = answers.peek(ring).unwrap() {
             let mut room = vec![0; next.header.stride()];
-            let (Done { token }, data) = answers.copy_out(next, &mut room).decode().unwrap();
-            answered.insert(token as u32, data.to_vec());
+            let (_, data) = answers.copy_out(next, &mut room).decode::<Done>().unwrap();
+            texts.push(String::from_utf8_lossy(data).into());
         }
         answers.release(ring);
-        answered
+        texts
     }
 
     /// The result of a round, or the text of its dispute, if it is over.
-    pub fn outcome(&mut self, entered: Entered) -> Option<Result<Vec<u8>, String>> {
-        let answer = self.answers(entered.rank).remove(&entered.token)?;
-        let (outcome, data) = answer.split_at(size_of::<Outcome>());
-        if pod_read_unaligned::<Outcome>(outcome).disputed != 0 {
-            return Some(Err(pod_read_unaligned::<Dispute>(data).to_string()));
+    pub fn outcome(&self, entered: Entered) -> Option<Result<Vec<u8>, String>> {
+        let Entered { rank, outcome_at, result_at, len } = entered;
+        let read = |at, len| {
+            let mut bytes = vec![0; len];
+            self.processes[rank.index()].data.bytes().read(at, &mut bytes);
+            bytes
+        };
+        match Outcome::from_code(pod_read_unaligned(&read(outcome_at, 8))).unwrap() {
+            Outcome::Pending => None,
+            Outcome::Agreed => Some(Ok(read(result_at, len))),
+            Outcome::Disputed => {
+                let dispute = read(outcome_at + Outcome::DATA_AT, size_of::<Dispute>());
+                Some(Err(pod_read_unaligned::<Dispute>(&dispute).to_string()))
+            }
+            Outcome::Void => Some(Err("void".into())),
         }
-        let Some((at, len)) = entered.dest else { return Some(Ok(data.to_vec())) };
-        let mut result = vec![0; len];
-        self.processes[entered.rank.index()].data.bytes().read(at, &mut result);
-        Some(Ok(result))
     }
 
     /// Why `rank` has been told that its job is over.

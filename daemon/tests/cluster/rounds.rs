@@ -25,7 +25,15 @@ fn share(routine: RoutineKind, mode: Mode, words: usize) -> Share {
     };
     let name = Text::new(&format!("{routine:?}").to_lowercase());
     let signature = Signature { terms, name, note: Text::new("") };
-    Share { signature, mode, holder: Rank(0), len: 8 * words, part_at: 0, part: Vec::new() }
+    Share {
+        signature,
+        mode,
+        holder: Rank(0),
+        len: 8 * words,
+        part_at: 0,
+        part: Vec::new(),
+        continues: false,
+    }
 }
 
 fn words_of(index: usize, words: usize) -> Vec<u64> {
@@ -85,7 +93,7 @@ impl Round {
     }
 
     #[track_caller]
-    pub fn check(&self, cluster: &mut Cluster, entered: &[Entered]) {
+    pub fn check(&self, cluster: &Cluster, entered: &[Entered]) {
         for (index, &entered) in entered.iter().enumerate() {
             let result = cluster.outcome(entered).expect("the round hangs").unwrap();
             assert!(result == self.expected, "member {index} has a wrong result");

@@ -77,7 +77,9 @@ bodies! {
         /// The member's index.
         index: u32,
         /// A [`Mode`].
-        mode: u32,
+        mode: u16,
+        /// 1 if the member's previous round belongs to the same call. A dispute voids such rounds.
+        continues: u16,
         /// The rank that has the part, in [`Mode::Spread`].
         holder: Rank,
         /// The length of the result, at most [`MAX_ROUND`].
@@ -88,12 +90,14 @@ bodies! {
         part_len: u32,
         /// The part of a long round.
         source: Spot,
-        /// The result of a long round. The daemon also works in it.
+        /// The result, in which the daemon also works. A short round may name the queue's segment,
+        /// to have its result follow the outcome.
         dest: Spot,
         /// What the member called.
         signature: Signature,
-        /// Answered with an [`Outcome`].
-        reply: ReplyTo,
+        /// Where the [`Outcome`] goes. Rounds wait for other ranks, so they must not hold room in the
+        /// ring of answers.
+        outcome: Spot,
     }
     /// Between daemons: a step of a round's opening. The header names a member on the receiving node.
     /// The tail holds the rival's [`Claim`] if there is one, and else what has been combined so far.
@@ -124,10 +128,26 @@ pub struct Place {
     pub disputed: u16,
 }
 
-/// The start of the answer to an [`Enter`]. A [`Dispute`] follows, or else a short round's result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Outcome {
-    /// 1 if there is a dispute.
-    pub disputed: u64,
+coded_enum! {
+    /// How a round has ended: an aligned 64-bit word, which the daemon writes after what follows it.
+    Outcome {
+        /// It has not.
+        Pending,
+        /// The result is in place.
+        Agreed,
+        /// A [`Dispute`] follows.
+        Disputed,
+        /// An earlier round of the same call was disputed.
+        Void,
+    }
+}
+
+impl Outcome {
+    /// The offset of what follows the word.
+    pub const DATA_AT: usize = 8;
+
+    /// The bytes that the outcome of a round with a result of `len` bytes may take.
+    pub fn room(len: usize) -> usize {
+        Self::DATA_AT + size_of::<Dispute>().max(if len > MAX_INLINE { 0 } else { len })
+    }
 }

@@ -11,12 +11,13 @@ mod team;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use weft_proto::Rank;
 use weft_proto::collective::{
-    Claim, Desertion, Enrol, Enter, MAX_INLINE, MAX_ROUND, Mode, Piece, Resign, RoutineKind, Text,
+    Claim, Desertion, Enrol, Enter, MAX_INLINE, MAX_ROUND, Mode, Outcome, Piece, Resign,
+    RoutineKind, Text,
 };
-use weft_proto::record::{Body, Malformed, Record};
+use weft_proto::record::{Body, Malformed, Record, Spot};
 use weft_proto::team::{MAX_TEAMS, Run, TeamId};
+use weft_proto::{Rank, SegmentId};
 
 pub use status::TeamStatus;
 
@@ -163,7 +164,7 @@ impl Job {
     }
 
     fn check_entry(&mut self, origin: Rank, request: &Enter, tail: &[u8]) -> Result<Entry, Fault> {
-        let &Enter { index, mode, holder, source, dest, signature, reply, .. } = request;
+        let &Enter { index, mode, holder, source, dest, signature, outcome, .. } = request;
         let mode = Mode::from_code(mode.into()).ok_or(Malformed::new("the mode", mode))?;
         let kernel = mode.kernel(&signature.terms);
         let kernel = kernel.ok_or(Malformed::new("the operator", signature.terms.operator))?;
@@ -178,16 +179,17 @@ impl Job {
         if !fits || len > MAX_ROUND || tail.len() != if long { 0 } else { part.len() } {
             return Err(Malformed::new("the length of a collective", len).into());
         }
-        let mut regions = None;
-        if long {
-            let source = if part.is_empty() { dest } else { source };
-            let source = self.locate(source.of(origin), part.len())?;
-            regions = Some((source, self.locate(dest.of(origin), len)?));
-        }
+        let region = |wanted: bool, spot: Spot, len| {
+            wanted.then(|| self.locate(spot.of(origin), len)).transpose()
+        };
+        let source = region(long && !part.is_empty(), source, part.len())?;
+        let dest = region(long || dest.segment != SegmentId::QUEUE, dest, len)?;
         let mut data = self.teams.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
         tail.clone_into(&mut data);
         let claim = Claim { rank: origin, index, signature };
-        Ok(Entry { claim, mode, kernel, holder, len, part, data, regions, reply })
+        let outcome = self.locate(outcome.of(origin), Outcome::room(len))?;
+        let continues = request.continues != 0;
+        Ok(Entry { claim, mode, kernel, holder, len, part, data, source, dest, continues, outcome })
     }
 
     /// Changes a team, lets it go as far as it can, and keeps the books.

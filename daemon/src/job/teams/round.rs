@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use weft_proto::collective::{Claim, MAX_INLINE, Mode, Piece, Place, Tally};
 use weft_proto::mapping::Shared;
-use weft_proto::record::{self, Body, Header, MAX_DATA, Malformed, Record, ReplyTo};
+use weft_proto::record::{self, Body, Header, MAX_DATA, Malformed, Record};
 use weft_proto::reduce::Kernel;
 use weft_proto::team::TeamId;
 use weft_proto::{Node, Rank};
@@ -30,9 +30,22 @@ pub struct Entry {
     pub part: Range<usize>,
     /// The part of a short round.
     pub data: Vec<u8>,
-    /// The source and the destination of a long round.
-    pub regions: Option<(Region, Region)>,
-    pub reply: ReplyTo,
+    /// The part of a long round, unless it is empty.
+    pub source: Option<Region>,
+    /// A long round has one. Without it, a short round's result follows the outcome.
+    pub dest: Option<Region>,
+    pub continues: bool,
+    pub outcome: Region,
+}
+
+impl Entry {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.data.len()
+    }
+
+    fn long_dest(&self) -> Shared<'_> {
+        self.dest.as_ref().expect("a long round has a destination").bytes()
+    }
 }
 
 /// A team's nodes, in the order of their first members.
@@ -252,8 +265,8 @@ impl Round {
     /// The memory that a long round works in. On the holder's node it is only read.
     fn work(&self) -> Shared<'_> {
         let worker = &self.entries[self.worker];
-        let (source, dest) = worker.regions.as_ref().expect("a long round has regions");
-        if worker.mode == Mode::Spread && !worker.part.is_empty() { source } else { dest }.bytes()
+        let held = worker.source.as_ref().filter(|_| worker.mode == Mode::Spread);
+        held.map_or_else(|| worker.long_dest(), Region::bytes)
     }
 
     /// Folds the members' parts into the work, or copies the work out to them, a block at a time so
@@ -276,9 +289,8 @@ impl Round {
     /// Returns the bytes that it moved.
     fn sweep_block(&self, position: usize, block: Range<usize>) -> usize {
         let (work, entry) = (self.work(), &self.entries[position]);
-        let (source, dest) = entry.regions.as_ref().expect("a long round has regions");
         if self.phase == Phase::Copying {
-            let [to, from] = [dest.bytes(), work].map(|it| it.part(block.start, block.len()));
+            let [to, from] = [entry.long_dest(), work].map(|it| it.part(block.start, block.len()));
             return combine(to, from.as_ptr(), entry.kernel, Arrival::Final);
         }
         if entry.mode == Mode::Join && position == 0 {
@@ -286,9 +298,9 @@ impl Round {
             unsafe { work.part(block.start, block.len()).as_ptr().write_bytes(0, block.len()) };
         }
         let common = block.start.max(entry.part.start)..block.end.min(entry.part.end);
-        if common.is_empty() {
+        let Some(source) = entry.source.as_ref().filter(|_| !common.is_empty()) else {
             return if entry.mode == Mode::Join { block.len() } else { 0 };
-        }
+        };
         let from = source.bytes().part(common.start - entry.part.start, common.len());
         let adds = entry.mode == Mode::Reduce && position > 0;
         let arrival = if adds { Arrival::Right } else { Arrival::Final };

@@ -1,8 +1,9 @@
 //! One team on this node: its map, its members' seats, and their entries, which run in order.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::atomic::{Ordering, fence};
 
-use bytemuck::bytes_of;
+use weft_proto::bell::Interest;
 use weft_proto::collective::{Claim, MAX_INLINE, Mode, Outcome};
 use weft_proto::record::Malformed;
 use weft_proto::team::{Run, TeamId, TeamMap};
@@ -22,6 +23,8 @@ pub struct Seat {
     pub taken: bool,
     /// Its rounds that have not begun.
     entries: VecDeque<Entry>,
+    /// Whether its last round was disputed, and no round of another call has come since.
+    disputed: bool,
 }
 
 /// A team. It exists from the first word of it, which may come from another node.
@@ -52,12 +55,6 @@ pub struct Surroundings<'a> {
     pub entry_bytes: &'a mut usize,
 }
 
-impl Entry {
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.data.len()
-    }
-}
-
 impl Team {
     /// Works out the nodes and the seats, once the map is whole. False if no member is on `here`.
     pub fn lay_out(&mut self, id: TeamId, roster: &Roster, here: Node) -> bool {
@@ -68,7 +65,13 @@ impl Team {
                 nodes.extend(node.map(|node| (node, rank)));
             }
             if node == Some(here) {
-                self.seats.push(Seat { index, rank, taken: false, entries: VecDeque::new() });
+                self.seats.push(Seat {
+                    index,
+                    rank,
+                    taken: false,
+                    entries: VecDeque::new(),
+                    disputed: false,
+                });
             }
             previous = node;
         }
@@ -117,13 +120,17 @@ impl Team {
         };
         loop {
             if round.entries.is_empty() {
+                if round.claims.len() > 1 {
+                    seats.iter_mut().try_for_each(|seat| seat.void_rest_of_call(around))?;
+                    *seats_ready = count_ready(seats);
+                }
                 if *seats_ready < seats.len() {
                     return Ok(false);
                 } else if *around.budget == 0 {
                     return Ok(true);
                 }
                 round.entries.extend(seats.iter_mut().filter_map(|seat| seat.entries.pop_front()));
-                *seats_ready = seats.iter().filter(|seat| !seat.entries.is_empty()).count();
+                *seats_ready = count_ready(seats);
                 let Entry { mode, len, holder, .. } = round.entries[0];
                 let node = around.roster.node_of(holder);
                 let holder = (mode == Mode::Spread && len > MAX_INLINE)
@@ -132,7 +139,7 @@ impl Team {
             }
             let mut means = Means { layout, links: around.links, early, budget: around.budget };
             match round.advance(&mut means)? {
-                Halt::Over => conclude(round, around)?,
+                Halt::Over => conclude(round, seats, around)?,
                 halt => return Ok(halt == Halt::Paused),
             }
         }
@@ -151,21 +158,52 @@ impl Team {
     }
 }
 
-/// Answers the members of a round that is over.
-fn conclude(round: &mut Round, around: &mut Surroundings) -> Result<(), Fault> {
-    const SPARE_BUFFERS: usize = 256;
-    let disputed = round.claims.len() > 1;
-    let outcome = Outcome { disputed: disputed.into() };
-    let data = if disputed { bytemuck::cast_slice(&round.claims) } else { &round.result[..] };
-    for entry in round.entries.drain(..) {
-        let token = entry.reply.token.into();
-        around.residents.answer_in_parts(entry.claim.rank, token, [bytes_of(&outcome), data])?;
-        *around.budget = around.budget.saturating_sub(entry.bytes() + data.len());
-        *around.entry_bytes -= entry.bytes();
-        if entry.data.capacity() > 0 && around.spare_buffers.len() < SPARE_BUFFERS {
-            around.spare_buffers.push(entry.data);
+impl Seat {
+    /// Members who disagree may have split their calls into different numbers of rounds.
+    fn void_rest_of_call(&mut self, around: &mut Surroundings) -> Result<(), Fault> {
+        while let Some(entry) = self.entries.pop_front_if(|it| self.disputed && it.continues) {
+            answer(entry, Outcome::Void, &[], around)?;
         }
+        self.disputed &= self.entries.is_empty();
+        Ok(())
+    }
+}
+
+fn count_ready(seats: &[Seat]) -> usize {
+    seats.iter().filter(|seat| !seat.entries.is_empty()).count()
+}
+
+fn conclude(round: &mut Round, seats: &mut [Seat], around: &mut Surroundings) -> Result<(), Fault> {
+    let (outcome, data) = match round.claims.len() {
+        1 => (Outcome::Agreed, &round.result[..]),
+        _ => (Outcome::Disputed, bytemuck::cast_slice(&round.claims)),
+    };
+    for (entry, seat) in round.entries.drain(..).zip(seats) {
+        seat.disputed = outcome == Outcome::Disputed;
+        answer(entry, outcome, data, around)?;
     }
     round.number = round.number.wrapping_add(1);
+    Ok(())
+}
+
+fn answer(
+    entry: Entry,
+    outcome: Outcome,
+    data: &[u8],
+    around: &mut Surroundings,
+) -> Result<(), Fault> {
+    const SPARE_BUFFERS: usize = 256;
+    match &entry.dest {
+        Some(dest) if outcome == Outcome::Agreed => dest.bytes().write(0, data),
+        _ => entry.outcome.bytes().write(Outcome::DATA_AT, data),
+    }
+    fence(Ordering::Release);
+    entry.outcome.bytes().write(0, &(outcome as u64).to_le_bytes());
+    around.residents.notify(around.residents.position(entry.claim.rank)?, Interest::EVENT);
+    *around.budget = around.budget.saturating_sub(entry.bytes() + data.len());
+    *around.entry_bytes -= entry.bytes();
+    if entry.data.capacity() > 0 && around.spare_buffers.len() < SPARE_BUFFERS {
+        around.spare_buffers.push(entry.data);
+    }
     Ok(())
 }

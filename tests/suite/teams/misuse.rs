@@ -1,0 +1,73 @@
+//! Members who disagree, or pass bad arguments.
+
+use anyhow::Result;
+use weft::team::{Call, Datatype, Op, Routine};
+use weft::{Error, Job};
+
+/// Rank 2 is the odd one out. Every rank gets the same error, and the team goes on.
+pub fn mismatches(job: &Job) -> Result<()> {
+    let (world, odd) = (job.world(), job.rank().0 == 2);
+    let expect = |result: weft::Result<()>, parts: &[&str]| {
+        let Err(Error::Mismatch(text)) = result else { panic!("{result:?} for {parts:?}") };
+        assert!(parts.iter().all(|part| text.contains(part)), "{text}");
+        assert_eq!(
+            world.all_gather_uneven(text.as_bytes()).unwrap(),
+            text.repeat(job.size()).as_bytes()
+        );
+    };
+    let sum = |value| world.all_reduce_value(value, Op::Sum).map(drop);
+
+    let result = if odd { world.sync() } else { sum(1) };
+    expect(result, &["on the routine", "called all_reduce_value", "rank 2 called sync"]);
+    let result = world.broadcast_value(odd.into(), 1).map(drop);
+    expect(
+        result,
+        &["on the root", "broadcast_value with 0", "rank 2 called broadcast_value with 1"],
+    );
+    let result = world.scan_value(1, if odd { Op::Max } else { Op::Min }).map(drop);
+    expect(result, &["on the operator", "with Min", "rank 2 called scan_value with Max"]);
+    let result = if odd { world.all_reduce_value(1f32, Op::Sum).map(drop) } else { sum(1i32) };
+    expect(result, &["on the type", "with i32", "rank 2 called all_reduce_value with f32"]);
+
+    // These take different numbers of rounds, which segments enter without waiting.
+    let mut data = job.segment::<u64>(if odd { 300_000 } else { 2000 })?;
+    data.store(0, 7)?;
+    let result = world.all_reduce_in_place(&mut data, Op::Sum);
+    expect(result, &["on the count", "with 2000", "rank 2 called all_reduce_in_place with 300000"]);
+    assert_eq!(data.load(0)?, 7);
+
+    let result = world.broadcast_value(if odd { 9 } else { 0 }, 1).map(drop);
+    expect(result, &["rank 2 called broadcast_value with root 9, in a team of 4"]);
+    let result = world.all_reduce_value(1.0, Op::Xor).map(drop);
+    expect(result, &["operator Xor, which its type does not have"]);
+    let result = world.all_gather(&[1], &mut vec![0; if odd { 3 } else { 4 }]);
+    expect(result, &["rank 2 called all_gather with a destination of 3 elements, not 4"]);
+    let result = world.run(Routine::AllGatherUneven, &[1], &mut vec![0; if odd { 3 } else { 4 }]);
+    expect(result, &["rank 2 called run with room for 3 of 4 elements"]);
+    let result = world.permute_value(if odd { 0 } else { world.index() }, 1).map(drop);
+    expect(result, &["ranks 0 and 2 both called permute_value with target 0"]);
+    expect(world.allocate::<u8>(1 + usize::from(odd)).map(drop), &["on the count", "allocate"]);
+
+    let mut cell = 0u8;
+    let (source, dest) = (&raw const cell, if odd { std::ptr::null_mut() } else { &raw mut cell });
+    let routine = Routine::AllReduce { op: Op::Or };
+    let call = Call { name: "raw", routine, datatype: Datatype::BYTE, source, dest, count: 1 };
+    // SAFETY: each pointer is null or to one byte.
+    expect(unsafe { world.start_raw(call) }.wait(), &["rank 2 called raw with a null destination"]);
+    Ok(())
+}
+
+pub fn barrier_without_rank_1(job: &Job) -> Result<()> {
+    if job.rank().0 != 1 {
+        job.barrier()?;
+    }
+    Ok(())
+}
+
+/// Rank 1 has never heard of the team.
+pub fn team_without_rank_1(job: &Job) -> Result<()> {
+    if job.rank().0 != 1 {
+        job.world().duplicate()?.sync()?;
+    }
+    Ok(())
+}

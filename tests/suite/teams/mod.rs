@@ -1,0 +1,54 @@
+//! Teams and collectives, through the Rust client.
+
+mod making;
+mod misuse;
+mod overlap;
+mod serial;
+
+use anyhow::Result;
+use weft::Job;
+use weft_tests::{Route, Suite};
+
+/// A program that joins, runs each of `checks` and finishes.
+fn program(checks: &'static [fn(&Job) -> Result<()>]) -> impl Fn() -> Result<()> {
+    move || {
+        let job = Job::join()?;
+        checks.iter().try_for_each(|check| check(&job))?;
+        Ok(job.finish()?)
+    }
+}
+
+pub fn cases(suite: &mut Suite) {
+    suite.rust("serial_9", program(&[serial::many_cases])).ranks(9).nodes(4).routes(Route::HOST);
+    suite.rust("serial_1", program(&[serial::few_cases])).ranks(1).routes(&[Route::Node]);
+    suite.rust("long", program(&[serial::several_rounds])).ranks(3).routes(Route::HOST);
+    suite
+        .rust("making", program(&[making::shapes, making::endpoints]))
+        .ranks(7)
+        .nodes(3)
+        .routes(Route::HOST);
+    suite.rust("churn", program(&[making::churn])).routes(&[Route::Node, Route::TcpUring]);
+    let overlapping = program(&[overlap::threads, overlap::in_flight, overlap::values]);
+    suite.rust("overlap", overlapping).ranks(4).routes(Route::HOST);
+    suite.rust("offload", program(&[overlap::offload])).ranks(3).routes(&Route::HOST[1..]);
+    suite.rust("mismatch", program(&[misuse::mismatches])).ranks(4).nodes(3).routes(Route::HOST);
+
+    // A process is slow to start in the guest, so there one job does a little of everything.
+    let everything = program(&[
+        serial::few_cases,
+        making::endpoints,
+        overlap::values,
+        overlap::offload,
+        misuse::mismatches,
+    ]);
+    suite.rust("everything", everything).ranks(4).routes(&[Route::Verbs]);
+
+    suite
+        .rust("finish_in_world", program(&[misuse::barrier_without_rank_1]))
+        .routes(Route::HOST)
+        .fails_with("rank 0 called barrier, but rank 1 called finish");
+    suite
+        .rust("finish_in_team", program(&[misuse::team_without_rank_1]))
+        .routes(Route::HOST)
+        .fails_with("rank 1 called finish while rank 0 waits for it in sync on team");
+}
