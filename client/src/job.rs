@@ -104,11 +104,19 @@ impl Job {
         }
     }
 
+    /// The barrier with which a library's function `name` finalizes it, when the job goes on.
+    ///
+    /// It completes this rank's operations and collectives. No other thread may enter a collective
+    /// meanwhile: a rank that waits for this one in any collective ends the job, instead of hanging.
+    pub fn conclude(&self, name: &'static str) -> Result<()> {
+        self.attachment.quiet_all_contexts()?;
+        self.teams.conclude(name)
+    }
+
     /// Completes this rank's operations on every context, waits for all ranks to do the same, and
     /// leaves the job. Segments stay readable.
     pub fn finish(&self) -> Result<()> {
-        self.attachment.quiet_all_contexts()?;
-        self.teams.finish("finish")?;
+        self.conclude("finish")?;
         self.watch.leaving.store(true, Ordering::Release);
         self.attachment.ask(Ask::Leave(Leave {}), &[])?;
         self.attachment.end(Ending { status: 0, reason: "this rank has finished".into() });

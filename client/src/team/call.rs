@@ -105,6 +105,7 @@ type Combiner = dyn Fn(*const u8, *mut u8, usize) + Send + Sync;
 pub struct UserOp {
     size: usize,
     combine: Arc<Combiner>,
+    stands_for: Option<Operator>,
 }
 
 impl fmt::Debug for UserOp {
@@ -139,7 +140,22 @@ impl Op {
         size: usize,
         combine: impl Fn(*const u8, *mut u8, usize) + Send + Sync + 'static,
     ) -> Self {
-        Self::User(UserOp { size, combine: Arc::new(combine) })
+        Self::User(UserOp { size, combine: Arc::new(combine), stands_for: None })
+    }
+
+    /// Says that this user operator is `built_in` for a type that has none, such as C's `long double`.
+    /// Members must then agree on which it is.
+    pub fn standing_for(self, built_in: &Self) -> Self {
+        match self {
+            Self::User(user) => Self::User(UserOp { stands_for: built_in.built_in(), ..user }),
+            other => other,
+        }
+    }
+
+    #[inline]
+    fn code(&self) -> u8 {
+        let operator = if let Self::User(user) = self { user.stands_for } else { self.built_in() };
+        operator.map_or(Terms::OTHER, |operator| operator as u8)
     }
 
     #[inline]
@@ -329,14 +345,16 @@ impl Request {
             RoutineKind::AllGatherUneven => (datatype, 0),
             _ => (datatype, count),
         };
+        // Members that pass a user operator take other rounds than those that pass what it stands for.
+        let number = datatype.number.filter(|_| !matches!(op, Some(Op::User(_))));
         let terms = Terms {
             count: count as u64,
             root: root.unwrap_or(0) as u32,
             size: datatype.size as u32,
             type_hash: datatype.name_hash(),
             routine: self.purpose.unwrap_or(kind) as u8,
-            number: datatype.number.map_or(Terms::OTHER, |number| number as u8),
-            operator: op.map_or(0, |op| op.built_in().map_or(Terms::OTHER, |it| it as u8)),
+            number: number.map_or(Terms::OTHER, |number| number as u8),
+            operator: op.map_or(0, Op::code),
             flawed: flaw.is_some().into(),
         };
         let note = Text::new(flaw.map_or(datatype.name, String::as_str));

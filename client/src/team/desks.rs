@@ -6,7 +6,7 @@
 
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use weft_proto::collective::{Terms, Text};
@@ -58,10 +58,11 @@ struct Office {
     readers: [AtomicU32; MAX_TEAMS],
 }
 
-/// A rank's word that it will enter no collective but the closing barrier.
+/// A rank's word that it is in a closing barrier, and enters nothing else until all are.
 #[repr(C)]
 struct Farewell {
-    given: AtomicBool,
+    /// How many it has entered.
+    closings: AtomicU64,
     name: [AtomicU64; 5],
 }
 
@@ -134,20 +135,22 @@ impl Desks {
         lock(&self.vacated).push_back(desk);
     }
 
-    /// Says that this rank is finishing, in the function `name`.
+    /// Says that this rank enters a closing barrier, in the function `name`.
     pub fn bid_farewell(&self, name: Text<40>) {
         let farewell = &self.office(self.position).farewell.0;
         for (cell, word) in farewell.name.iter().zip(bytemuck::cast::<_, [u64; 5]>(name)) {
             cell.store(word, Ordering::Relaxed);
         }
-        farewell.given.store(true, Ordering::Release);
+        farewell.closings.fetch_add(1, Ordering::Release);
     }
 
-    /// The function in which the rank at `position` is finishing, if it is.
+    /// The function in which the rank at `position` is in a closing barrier that this rank has
+    /// yet to enter.
     #[inline]
     pub fn farewell(&self, position: usize) -> Option<Text<40>> {
-        let Farewell { given, name } = &self.office(position).farewell.0;
+        let Farewell { closings, name } = &self.office(position).farewell.0;
         let name = || bytemuck::cast(name.each_ref().map(|cell| cell.load(Ordering::Relaxed)));
-        given.load(Ordering::Acquire).then(name)
+        let own = self.office(self.position).farewell.0.closings.load(Ordering::Relaxed);
+        (closings.load(Ordering::Acquire) > own).then(name)
     }
 }

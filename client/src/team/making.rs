@@ -40,8 +40,8 @@ impl Roots {
         })
     }
 
-    /// The closing barrier. Members who wait for this rank on another team get an error.
-    pub fn finish(&self, name: &'static str) -> Result<()> {
+    /// A closing barrier. Members who wait for this rank on another team get an error.
+    pub fn conclude(&self, name: &'static str) -> Result<()> {
         let Hub { default_context: context, desks, .. } = &*self.world.0.hub;
         let attachment = &context.attachment;
         context.wait_on(Interest::EVENT, || attachment.tasks.are_over().then_some(()))?;

@@ -106,6 +106,8 @@ bodies! {
         at: Place,
         /// The first member whom this speaks for, or one side of a dispute.
         claim: Claim,
+        /// How many closing barriers have ended on the sender's node.
+        closings: u64,
     }
     /// Between daemons: the tail is the next piece of a long round's step.
     36 => Piece {

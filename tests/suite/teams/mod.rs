@@ -28,8 +28,9 @@ pub fn cases(suite: &mut Suite) {
         .nodes(3)
         .routes(Route::HOST);
     suite.rust("churn", program(&[making::churn])).routes(&[Route::Node, Route::TcpUring]);
-    let overlapping = program(&[overlap::threads, overlap::in_flight, overlap::values]);
-    suite.rust("overlap", overlapping).ranks(4).routes(Route::HOST);
+    let overlapping =
+        program(&[overlap::threads, overlap::in_flight, overlap::closings, overlap::values]);
+    suite.rust("overlap", overlapping).ranks(4).nodes(3).routes(Route::HOST);
     suite.rust("offload", program(&[overlap::offload])).ranks(3).routes(&Route::HOST[1..]);
     suite.rust("mismatch", program(&[misuse::mismatches])).ranks(4).nodes(3).routes(Route::HOST);
 

@@ -54,6 +54,16 @@ pub fn in_flight(job: &Job) -> Result<()> {
     Ok(())
 }
 
+/// A rank that is quick to leave a closing barrier does not take the slow ones for deserters.
+pub fn closings(job: &Job) -> Result<()> {
+    let team = job.world().duplicate()?;
+    for _ in 0..200 {
+        job.conclude("finalize")?;
+        team.sync()?;
+    }
+    Ok(())
+}
+
 /// The result arrives while no rank calls Weft.
 pub fn offload(job: &Job) -> Result<()> {
     let (world, size) = (job.world(), job.size() as u32);

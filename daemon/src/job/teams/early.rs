@@ -66,10 +66,12 @@ impl Early {
         Ok(true)
     }
 
-    /// A member on another node that has entered a round, and a member here for whom it waits.
-    pub fn caller(&self) -> Option<(Claim, Rank)> {
+    /// A member on another node that has entered a round, and a member here for whom it waits,
+    /// unless it is past a closing barrier that has not ended here.
+    pub fn caller(&self, closings: u64) -> Option<(Claim, Rank)> {
         let held = self.held.iter().find(|held| held.header.kind == Tally::KIND)?;
         let record = Record { header: held.header, contents: &held.contents };
-        Some((record.decode::<Tally>().ok()?.0.claim, held.header.rank))
+        let (tally, _) = record.decode::<Tally>().ok()?;
+        (tally.closings <= closings).then_some((tally.claim, held.header.rank))
     }
 }

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use weft_proto::collective::{
     Claim, Desertion, Enrol, Enter, MAX_INLINE, MAX_ROUND, Mode, Outcome, Piece, Resign,
-    RoutineKind, Text,
+    RoutineKind,
 };
 use weft_proto::record::{Body, Malformed, Record, Spot};
 use weft_proto::team::{MAX_TEAMS, Run, TeamId};
@@ -23,7 +23,7 @@ pub use status::TeamStatus;
 
 use super::{Fault, Job};
 use round::Entry;
-use team::{Surroundings, Team};
+use team::{Closing, Surroundings, Team};
 
 /// The bytes that a job's collectives move or combine in a turn.
 const TURN_BYTES: usize = 256 << 10;
@@ -37,8 +37,7 @@ pub(super) struct Teams {
     /// The seats that each rank of this node has taken.
     seats_taken: Vec<usize>,
     seat_limit: usize,
-    /// For each rank of this node that has entered its closing barrier, the call's name.
-    finishing: BTreeMap<Rank, Text<40>>,
+    closing: Closing,
     spare_buffers: Vec<Vec<u8>>,
     budget: usize,
     team_bytes: usize,
@@ -52,7 +51,7 @@ impl Teams {
             paused: VecDeque::new(),
             seats_taken: vec![0; ranks],
             seat_limit: MAX_TEAMS,
-            finishing: BTreeMap::new(),
+            closing: Closing::default(),
             spare_buffers: Vec::new(),
             budget: TURN_BYTES,
             team_bytes: 0,
@@ -154,11 +153,11 @@ impl Job {
         self.teams.entry_bytes += entry.bytes();
         let finishes = request.signature.terms.routine == RoutineKind::Finish as u8;
         let begins_to_finish =
-            finishes && self.teams.finishing.insert(origin, request.signature.name).is_none();
+            finishes && self.teams.closing.ranks.insert(origin, request.signature.name).is_none();
         self.with_team(request.team, |team| Ok(team.enter(entry)?))?;
         if begins_to_finish {
-            let Teams { all, finishing, .. } = &self.teams;
-            all.iter().try_for_each(|(&id, team)| check_deserters(id, team, finishing))?;
+            let Teams { all, closing, .. } = &self.teams;
+            all.iter().try_for_each(|(&id, team)| check_deserters(id, team, closing))?;
         }
         Ok(())
     }
@@ -198,19 +197,18 @@ impl Job {
         id: TeamId,
         change: impl FnOnce(&mut Team) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Teams {
-            all, paused, finishing, spare_buffers, budget, team_bytes, entry_bytes, ..
-        } = &mut self.teams;
+        let Teams { all, paused, closing, spare_buffers, budget, team_bytes, entry_bytes, .. } =
+            &mut self.teams;
         let team = all.entry(id).and_modify(|team| *team_bytes -= team.bytes()).or_default();
         let (roster, links, residents) = (&*self.roster, &mut self.links, &mut self.residents);
         let mut around =
-            Surroundings { roster, links, residents, spare_buffers, budget, entry_bytes };
+            Surroundings { roster, links, residents, spare_buffers, budget, closing, entry_bytes };
         let wants_turn = change(team).and_then(|()| team.advance(&mut around));
         *team_bytes += team.bytes();
         if wants_turn? && !std::mem::replace(&mut team.paused, true) {
             paused.push_back(id);
         }
-        check_deserters(id, team, finishing)?;
+        check_deserters(id, team, closing)?;
         let being_mapped = team.layout.is_none() && team.map.size() > 0;
         if team.is_unused() && !being_mapped {
             *team_bytes -= team.bytes();
@@ -233,16 +231,12 @@ fn set_taken(team: &mut Team, index: u64, rank: Rank, taken: bool) -> Result<(),
 
 /// Fails if a round waits for a rank that is finishing, and so will never enter it. The world is
 /// where ranks finish, so there they meet in a dispute instead.
-fn check_deserters(
-    id: TeamId,
-    team: &Team,
-    finishing: &BTreeMap<Rank, Text<40>>,
-) -> Result<(), Fault> {
-    if finishing.is_empty() || id == TeamId::WORLD {
+fn check_deserters(id: TeamId, team: &Team, closing: &Closing) -> Result<(), Fault> {
+    if closing.ranks.is_empty() || id == TeamId::WORLD {
         return Ok(());
     }
-    let Some((claim, mut late)) = team.latecomers() else { return Ok(()) };
-    match late.find_map(|rank| finishing.get_key_value(&rank)) {
+    let Some((claim, mut late)) = team.latecomers(closing.ended) else { return Ok(()) };
+    match late.find_map(|rank| closing.ranks.get_key_value(&rank)) {
         Some((&rank, &name)) => Err(Fault::Deserted(Box::new(Desertion {
             team: id,
             waiter: (claim.rank, claim.signature.name),

@@ -63,6 +63,7 @@ pub struct Means<'a> {
     pub early: &'a mut Early,
     /// The bytes that may still be moved in this turn.
     pub budget: &'a mut usize,
+    pub closings: u64,
 }
 
 /// Where a round has stopped.
@@ -195,7 +196,7 @@ impl Round {
                 return Ok(Halt::Paused);
             }
             let (tally, room) = (
-                Tally { at, claim: self.claims[0] },
+                Tally { at, claim: self.claims[0], closings: means.closings },
                 means.links.extend(node, header, Cause::Command)?,
             );
             record::encode(room, header, &tally).copy_from_slice(tail);
@@ -225,7 +226,10 @@ impl Round {
         })
     }
 
-    fn accept_tally(&mut self, (Tally { at, claim }, tail): (Tally, &[u8])) -> Result<(), Fault> {
+    fn accept_tally(
+        &mut self,
+        (Tally { at, claim, .. }, tail): (Tally, &[u8]),
+    ) -> Result<(), Fault> {
         let Some(Step { receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
         *receive = 0..0;
         let (disputed, Entry { len, kernel, .. }) = (self.claims.len() > 1, &self.entries[0]);

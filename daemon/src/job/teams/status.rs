@@ -38,7 +38,7 @@ impl Job {
             let ranks = || team.seats.iter().map(|seat| seat.rank);
             let waiting: Vec<_> =
                 ranks().filter_map(|rank| Some((rank, wait_of(rank, id)?))).collect();
-            let absent = match team.latecomers() {
+            let absent = match team.latecomers(self.teams.closing.ended) {
                 Some((_, late)) => late.collect(),
                 // The rounds of a team on one node do not pass through here.
                 None if nodes.len() == 1 && !waiting.is_empty() => {

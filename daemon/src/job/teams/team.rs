@@ -1,10 +1,10 @@
 //! One team on this node: its map, its members' seats, and their entries, which run in order.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::atomic::{Ordering, fence};
 
 use weft_proto::bell::Interest;
-use weft_proto::collective::{Claim, MAX_INLINE, Mode, Outcome};
+use weft_proto::collective::{Claim, MAX_INLINE, Mode, Outcome, RoutineKind, Text};
 use weft_proto::record::Malformed;
 use weft_proto::team::{Run, TeamId, TeamMap};
 use weft_proto::{Node, Rank, Roster};
@@ -44,6 +44,14 @@ pub struct Team {
     pub paused: bool,
 }
 
+/// The closing barriers, before which a rank has ended all its other collectives.
+#[derive(Default)]
+pub struct Closing {
+    /// This node's ranks that are in one, with the names of their calls.
+    pub ranks: BTreeMap<Rank, Text<40>>,
+    pub ended: u64,
+}
+
 /// The parts of a job that a team works with.
 pub struct Surroundings<'a> {
     pub roster: &'a Roster,
@@ -51,6 +59,7 @@ pub struct Surroundings<'a> {
     pub residents: &'a mut Residents,
     pub spare_buffers: &'a mut Vec<Vec<u8>>,
     pub budget: &'a mut usize,
+    pub closing: &'a mut Closing,
     /// The bytes of entries that wait.
     pub entry_bytes: &'a mut usize,
 }
@@ -137,7 +146,13 @@ impl Team {
                     .then(|| layout.nodes.iter().position(|&(it, _)| Some(it) == node));
                 round.begin(layout, holder.flatten())?;
             }
-            let mut means = Means { layout, links: around.links, early, budget: around.budget };
+            let mut means = Means {
+                layout,
+                links: around.links,
+                early,
+                budget: around.budget,
+                closings: around.closing.ended,
+            };
             match round.advance(&mut means)? {
                 Halt::Over => conclude(round, seats, around)?,
                 halt => return Ok(halt == Halt::Paused),
@@ -146,12 +161,12 @@ impl Team {
     }
 
     /// A member that waits for the next round, and the ranks here that are known to hold it up.
-    pub fn latecomers(&self) -> Option<(Claim, impl Iterator<Item = Rank>)> {
+    pub fn latecomers(&self, closings: u64) -> Option<(Claim, impl Iterator<Item = Rank>)> {
         let here = self.seats.iter().find_map(|seat| seat.entries.front());
         let (claim, addressee) = match here {
             _ if self.is_running() => return None,
             Some(entry) => (entry.claim, None),
-            None => self.early.caller().map(|(claim, rank)| (claim, Some(rank)))?,
+            None => self.early.caller(closings).map(|(claim, rank)| (claim, Some(rank)))?,
         };
         let late = self.seats.iter().filter(|seat| seat.entries.is_empty()).map(|seat| seat.rank);
         Some((claim, late.chain(addressee.filter(|_| self.seats.is_empty()))))
@@ -178,6 +193,10 @@ fn conclude(round: &mut Round, seats: &mut [Seat], around: &mut Surroundings) ->
         1 => (Outcome::Agreed, &round.result[..]),
         _ => (Outcome::Disputed, bytemuck::cast_slice(&round.claims)),
     };
+    if round.claims[0].signature.terms.routine == RoutineKind::Finish as u8 {
+        around.closing.ranks.clear();
+        around.closing.ended += 1;
+    }
     for (entry, seat) in round.entries.drain(..).zip(seats) {
         seat.disputed = outcome == Outcome::Disputed;
         answer(entry, outcome, data, around)?;
