@@ -1,7 +1,7 @@
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release
 PREFIX ?= /usr/local
 
-.PHONY: build demo test lint install deb
+.PHONY: build demo test bench lint install deb
 
 build:
 	@scripts/install-packages build
@@ -13,6 +13,11 @@ demo: build
 test:
 	@scripts/install-packages test
 	cargo test --release --locked --no-fail-fast
+
+# Measures Weft beside its peers, and rewrites the tables and the plot of the docs.
+bench: build
+	@scripts/install-packages bench
+	/usr/bin/python3 bench --write
 
 lint:
 	@scripts/install-packages lint
