@@ -3,6 +3,7 @@
 //! `target/<profile>` ends up like an installed prefix: `include/` holds a copy of this crate's
 //! `include/` and the generated headers, and the library's SONAME links to it.
 
+mod gasnet;
 mod output;
 
 use std::path::{Path, PathBuf};
@@ -32,6 +33,8 @@ fn main() -> io::Result<()> {
     }
     GENERATORS.iter().for_each(|generate| generate(&mut output));
     output.write(&include_dir, &out_dir)?;
+
+    gasnet::write_pkg_config(&profile_dir.join("pkgconfig"))?;
 
     compile_native_parts(&include_dir)?;
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");

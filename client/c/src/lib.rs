@@ -3,6 +3,7 @@
 #[macro_use]
 mod native;
 
+mod gasnet;
 mod runtime;
 mod shmem;
 mod ticket;

@@ -30,6 +30,8 @@ static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
 /// The thread that ends the process, and the status.
 static ENDER: OnceLock<(ThreadId, i32)> = OnceLock::new();
 
+static BEFORE_END: OnceLock<fn()> = OnceLock::new();
+
 /// Locks a mutex. None is ever poisoned, since a panic ends the process.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -143,10 +145,18 @@ pub fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("weft: {message}\n").as_bytes());
 }
 
+/// Has `hook` called when the job ends without this process having asked for it.
+pub fn before_end(hook: fn()) {
+    BEFORE_END.get_or_init(|| hook);
+}
+
 fn end(ending: &Ending) -> ! {
     become_ender(ending.status);
     if !ending.reason.is_empty() && std::env::var_os(REPORTER_VARIABLE).is_none() {
         say(&ending.reason);
+    }
+    if let Some(hook) = BEFORE_END.get() {
+        hook();
     }
     flush_and_exit(ending.status)
 }
@@ -163,7 +173,8 @@ fn become_ender(status: i32) {
     }
 }
 
-fn flush() {
+/// Flushes the C streams.
+pub fn flush() {
     let (done, flushed) = mpsc::channel::<()>();
     let flusher = thread::Builder::new().spawn(move || {
         // SAFETY: null asks for every stream.
@@ -184,7 +195,7 @@ fn flush_and_exit(status: i32) -> ! {
 }
 
 unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    pub fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
 extern "C" fn note_exit_status(status: c_int, _: *mut c_void) {

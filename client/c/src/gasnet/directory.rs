@@ -1,0 +1,132 @@
+//! Which segment each endpoint of the job has bound, and the way to it.
+//!
+//! An endpoint binds once, so an entry is written once and read with no lock. The header reads the
+//! first three fields of an entry, and copies by itself if they say that the segment is mapped.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+use weft::{Address, Peer, Place, Window};
+
+use super::endpoint::Endpoint;
+use crate::runtime::{OrFail, fail, job};
+
+/// A bound segment, as its owner publishes it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Binding {
+    /// Its first byte.
+    pub start: Address,
+    /// Where the owner has it.
+    pub address: usize,
+    pub len: usize,
+    pub endpoint: usize,
+}
+
+/// `struct weft_gex_mapping`, and the rest of what is known about one endpoint.
+#[derive(Default)]
+#[repr(C)]
+pub struct Entry {
+    mapped_len: AtomicUsize,
+    owner_address: AtomicUsize,
+    local_address: AtomicPtr<u8>,
+    binding: OnceLock<Binding>,
+    /// Opened on first use. An own segment keeps its window itself, and takes it along when it goes.
+    window: OnceLock<Window>,
+}
+
+static ENTRIES: [OnceLock<Box<[Entry]>>; weft::Endpoint::MAX] = [const { OnceLock::new() }; _];
+
+/// The entries of every rank's endpoint `index`.
+#[inline]
+pub fn entries(index: u16) -> &'static [Entry] {
+    let make = || job("GASNet").ranks().map(|_| Entry::default()).collect();
+    ENTRIES[usize::from(index)].get_or_init(make)
+}
+
+#[inline]
+fn entry(peer: Peer) -> &'static Entry {
+    &entries(peer.endpoint)[peer.rank.index()]
+}
+
+pub fn publish(binding: Binding) -> &'static Binding {
+    entries(binding.endpoint as u16)[binding.start.rank.index()].binding.get_or_init(|| binding)
+}
+
+/// Stops the header from copying into the segment of an own endpoint.
+pub fn unmap(own: Peer) {
+    entry(own).mapped_len.store(0, Ordering::Release);
+}
+
+/// The binding of `peer`, if that has been published or is this rank's own.
+#[inline]
+pub fn binding(peer: Peer) -> Option<&'static Binding> {
+    entry(peer).binding.get().or_else(|| {
+        let own = Endpoint::get(peer.endpoint).filter(|_| peer.rank == job("GASNet").rank())?;
+        Some(publish(own.segment()?.binding(peer.endpoint)))
+    })
+}
+
+/// Where this process has the segment of `peer`, if that has one and is on this node.
+pub fn local_address(call: &str, peer: Peer) -> Option<*mut u8> {
+    let job = job(call);
+    job.roster().position_on(job.node(), peer.rank)?;
+    let (bound, window) = open(call, peer)?;
+    Some(window.as_ptr()?.wrapping_add(bound.start.offset as usize))
+}
+
+#[inline]
+fn open(call: &str, peer: Peer) -> Option<(&'static Binding, &'static Window)> {
+    let bound = binding(peer)?;
+    Some((bound, entry(peer).window.get().or_else(|| open_anew(call, peer, bound))?))
+}
+
+fn open_anew(call: &str, peer: Peer, bound: &Binding) -> Option<&'static Window> {
+    let (job, entry) = (job(call), entry(peer));
+    let window = match peer.rank == job.rank() {
+        true => Endpoint::get(peer.endpoint)?.segment()?.window(),
+        false => {
+            entry.window.get_or_init(|| job.window(peer.rank, bound.start.segment).or_fail(call))
+        }
+    };
+    if let Some(start) = window.as_ptr().filter(|_| entry.mapped_len.load(Ordering::Relaxed) == 0) {
+        entry.owner_address.store(bound.address, Ordering::Relaxed);
+        entry
+            .local_address
+            .store(start.wrapping_add(bound.start.offset as usize), Ordering::Relaxed);
+        entry.mapped_len.store(bound.len, Ordering::Release);
+    }
+    Some(window)
+}
+
+/// The place of `len` bytes that `peer` has at `address`. They must lie in its bound segment.
+#[inline]
+pub fn place(call: &str, peer: Peer, address: usize, len: usize) -> Place<'static> {
+    let Some((bound, window)) = open(call, peer) else { unbound(call, peer) };
+    let offset = address.wrapping_sub(bound.address);
+    if offset > bound.len || len > bound.len - offset {
+        outside(call, peer, bound, address, len);
+    }
+    window.at(bound.start.offset as usize + offset)
+}
+
+#[cold]
+fn unbound(call: &str, Peer { rank, endpoint }: Peer) -> ! {
+    fail(
+        call,
+        format_args!("endpoint {endpoint} of rank {rank} has no segment, or has not published it"),
+    )
+}
+
+#[cold]
+fn outside(call: &str, peer: Peer, bound: &Binding, address: usize, len: usize) -> ! {
+    let (Peer { rank, endpoint }, start, end) = (peer, bound.address, bound.address + bound.len);
+    fail(
+        call,
+        format_args!(
+            "{len} bytes at address {address:#x} are outside the segment of endpoint {endpoint} of \
+             rank {rank}, which spans {start:#x}..{end:#x}"
+        ),
+    )
+}

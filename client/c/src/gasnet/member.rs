@@ -1,0 +1,278 @@
+//! Team members and pairs: what names a local endpoint and, with a rank, a remote one.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicPtr;
+
+use weft::{Peer, Rank, Team, team};
+
+use super::barrier::NamedBarrier;
+use super::client::{Client, client, owner};
+use super::constants::{
+    Flags, RANK_INVALID, RANK_IS_JOBRANK, TM_GLOBAL_SCRATCH, TM_LOCAL_SCRATCH, TM_NO_SCRATCH,
+    TM_SCRATCH_SIZE_QUERY,
+};
+use super::directory::{self, Entry};
+use super::endpoint::Endpoint;
+use super::{Out, give, items, items_mut, valid};
+use crate::runtime::{OrFail, fail, job};
+
+/// Collectives need no scratch space, but the size that programs are told must not be 0.
+const NOMINAL_SCRATCH: usize = 64;
+
+/// `gex_TM_t`.
+#[repr(C)]
+pub struct Member {
+    layout: Layout,
+    pub endpoint: &'static Endpoint,
+    peers: Peers,
+    /// Whether some member is not its rank's endpoint 0.
+    has_further_endpoints: bool,
+    flags: Flags,
+    data: AtomicPtr<c_void>,
+    /// The address and length that the program lent, to be handed back.
+    scratch: Option<[usize; 2]>,
+    pub barrier: Mutex<NamedBarrier>,
+}
+
+/// `struct weft_gex_member`: where the header finds each rank's entry in the directory.
+#[repr(C)]
+struct Layout {
+    first: &'static Entry,
+    stride: isize,
+    /// 0 if the entries lie at no regular distance.
+    count: u32,
+}
+
+enum Peers {
+    Team(Team),
+    /// This endpoint of every rank of the job.
+    Pair(u16),
+}
+
+/// `gex_EP_Location_t`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Location {
+    rank: u32,
+    endpoint: u16,
+}
+
+impl Layout {
+    fn new(members: impl Iterator<Item = team::Member>) -> Self {
+        let mut entries =
+            members.map(|member| &directory::entries(member.endpoint)[member.rank.index()]);
+        let first = entries.next().expect("a team has a member");
+        let distance = |entry: &Entry| {
+            (&raw const *entry).addr().wrapping_sub((&raw const *first).addr()) as isize
+        };
+        let mut distances = entries.map(distance).peekable();
+        let stride = distances.peek().copied().unwrap_or(0);
+        let count = distances
+            .try_fold(1, |count, distance| (distance == count * stride).then_some(count + 1));
+        Self { first, stride, count: count.unwrap_or(0) as u32 }
+    }
+}
+
+impl Member {
+    fn new(endpoint: &'static Endpoint, layout: Layout, peers: Peers) -> Self {
+        let (data, barrier) = Default::default();
+        Self {
+            layout,
+            endpoint,
+            peers,
+            has_further_endpoints: false,
+            flags: 0,
+            data,
+            scratch: None,
+            barrier,
+        }
+    }
+
+    pub fn of_team(
+        endpoint: &'static Endpoint,
+        team: Team,
+        flags: Flags,
+        scratch: Option<[usize; 2]>,
+    ) -> Self {
+        let has_further_endpoints = team.members().any(|member| member.endpoint != 0);
+        Self {
+            has_further_endpoints,
+            flags,
+            scratch,
+            ..Self::new(endpoint, Layout::new(team.members()), Peers::Team(team))
+        }
+    }
+
+    pub fn pair(endpoint: &'static Endpoint, remote: u16) -> Self {
+        let members =
+            job("gex_TM_Pair").ranks().map(|rank| team::Member { rank, endpoint: remote });
+        Self::new(endpoint, Layout::new(members), Peers::Pair(remote))
+    }
+
+    /// The team, which `call` needs.
+    #[inline]
+    pub fn team(&self, call: &str) -> &Team {
+        match &self.peers {
+            Peers::Team(team) => team,
+            Peers::Pair(_) => fail(call, "it needs a team, and was given a result of gex_TM_Pair"),
+        }
+    }
+
+    /// The endpoint that `call` names with `rank`.
+    #[inline]
+    pub fn peer(&self, call: &str, rank: u32) -> Peer {
+        let (peer, size) = match self.peers {
+            Peers::Team(ref team) => {
+                let member = team.member(rank as usize);
+                (member.map(|team::Member { rank, endpoint }| Peer { rank, endpoint }), team.size())
+            }
+            Peers::Pair(endpoint) => {
+                let size = self.layout.count;
+                ((rank < size).then_some(Peer { rank: Rank(rank), endpoint }), size as usize)
+            }
+        };
+        peer.unwrap_or_else(|| {
+            fail(call, format_args!("there is no rank {rank} in a team of {size}"))
+        })
+    }
+
+    /// The first rank in the team that the process `rank` has.
+    pub fn rank_of(&self, call: &str, rank: Rank) -> Option<u32> {
+        let team = self.team(call);
+        let search = || team.members().position(|member| member.rank == rank);
+        let index = team.index_of(rank).or_else(|| self.has_further_endpoints.then(search)?);
+        index.map(|index| index as u32)
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_TM_Split(
+    made: Out<Box<Member>>,
+    parent: Option<&Member>,
+    colour: c_int,
+    key: c_int,
+    scratch: usize,
+    scratch_len: usize,
+    flags: Flags,
+) -> usize {
+    const CALL: &str = "gex_TM_Split";
+    let parent = valid(CALL, parent);
+    if flags & TM_SCRATCH_SIZE_QUERY != 0 {
+        return if made.is_some() { NOMINAL_SCRATCH } else { 0 };
+    }
+    let colour = made.is_some().then_some(colour as u64);
+    if let Some(team) = parent.team(CALL).split(colour, key.into()).or_fail(CALL) {
+        let scratch = (flags & TM_NO_SCRATCH == 0).then_some([scratch, scratch_len]);
+        give(made, Box::new(Member::of_team(parent.endpoint, team, flags, scratch)));
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gex_TM_Create(
+    made: *mut MaybeUninit<Box<Member>>,
+    made_count: usize,
+    parent: Option<&Member>,
+    locations: *const Location,
+    count: usize,
+    scratches: *const usize,
+    scratch_len: usize,
+    flags: Flags,
+) -> usize {
+    const CALL: &str = "gex_TM_Create";
+    let parent = valid(CALL, parent);
+    if count == 0 || flags & TM_SCRATCH_SIZE_QUERY != 0 {
+        return if count > 0 { NOMINAL_SCRATCH } else { 0 };
+    }
+    let locate = |&Location { rank, endpoint }: &Location| {
+        if usize::from(endpoint) >= weft::Endpoint::MAX {
+            fail(CALL, format_args!("endpoint index {endpoint} is not below GASNET_MAXEPS"));
+        }
+        let rank =
+            if flags & RANK_IS_JOBRANK != 0 { Rank(rank) } else { parent.peer(CALL, rank).rank };
+        team::Member { rank, endpoint }
+    };
+    // SAFETY: the caller passes arrays of these lengths.
+    let (made, locations) = unsafe { (items_mut(made, made_count), items(locations, count)) };
+    let members: Vec<_> = locations.iter().map(locate).collect();
+    let teams = parent.team(CALL).with_members(&members).or_fail(CALL);
+    if teams.len() != made_count {
+        fail(
+            CALL,
+            format_args!(
+                "{} members are this rank's, but num_new_tms is {made_count}",
+                teams.len()
+            ),
+        );
+    }
+    if flags & TM_LOCAL_SCRATCH != 0 {
+        let barriers: Vec<_> = teams.iter().map(Team::start_sync).collect();
+        barriers.into_iter().for_each(|barrier| barrier.wait().or_fail(CALL));
+    }
+    for (position, (slot, team)) in made.iter_mut().zip(teams).enumerate() {
+        let index = members[team.index()].endpoint;
+        let endpoint = Endpoint::get(index)
+            .unwrap_or_else(|| fail(CALL, format_args!("this rank has no endpoint {index}")));
+        let at = match flags & (TM_GLOBAL_SCRATCH | TM_LOCAL_SCRATCH) {
+            TM_GLOBAL_SCRATCH => team.index(),
+            TM_LOCAL_SCRATCH => position,
+            _ => 0,
+        };
+        // SAFETY: the flags say how many addresses the caller passes.
+        let scratch =
+            (flags & TM_NO_SCRATCH == 0).then(|| [unsafe { *scratches.add(at) }, scratch_len]);
+        slot.write(Box::new(Member::of_team(endpoint, team, flags, scratch)));
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gex_TM_Destroy(
+    member: *mut Member,
+    scratch: Out<[usize; 2]>,
+    _flags: Flags,
+) -> c_int {
+    const CALL: &str = "gex_TM_Destroy";
+    // SAFETY: the caller passes a handle.
+    valid(CALL, unsafe { member.as_ref() }).team(CALL);
+    if std::ptr::eq(member, &client(CALL).world) {
+        fail(CALL, "the team of gex_Client_Init cannot be destroyed");
+    }
+    // SAFETY: every other team's member is a box, which the caller gives up.
+    let lent = unsafe { Box::from_raw(member) }.scratch;
+    scratch.zip(lent).map(|(scratch, lent)| scratch.write(lent)).is_some().into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_TM_TranslateRankToEP(
+    member: Option<&Member>,
+    rank: u32,
+    _flags: Flags,
+) -> Location {
+    const CALL: &str = "gex_TM_TranslateRankToEP";
+    let Peer { rank, endpoint } = valid(CALL, member).peer(CALL, rank);
+    Location { rank: rank.0, endpoint }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_TM_TranslateRankToJobrank(member: Option<&Member>, rank: u32) -> Rank {
+    const CALL: &str = "gex_TM_TranslateRankToJobrank";
+    valid(CALL, member).peer(CALL, rank).rank
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_TM_TranslateJobrankToRank(member: Option<&Member>, rank: Rank) -> u32 {
+    const CALL: &str = "gex_TM_TranslateJobrankToRank";
+    valid(CALL, member).rank_of(CALL, rank).unwrap_or(RANK_INVALID)
+}
+
+client_data!(Member: gex_TM_QueryCData, gex_TM_SetCData);
+queries! { Member, |member|
+    gex_TM_QueryRank -> u32 = member.team("gex_TM_QueryRank").index() as u32;
+    gex_TM_QuerySize -> u32 = member.team("gex_TM_QuerySize").size() as u32;
+    gex_TM_QueryEP -> &'static Endpoint = member.endpoint;
+    gex_TM_QueryClient -> &'static Client = owner(member);
+    gex_TM_QueryFlags -> Flags = member.flags;
+}

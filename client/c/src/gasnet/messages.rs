@@ -1,0 +1,158 @@
+//! Sending active messages.
+
+use std::ffi::c_int;
+
+use weft::{Address, Completion, GlobalPtr, Job, Message, Peer, SegmentId, Tracker};
+
+use super::constants::{AM_LONG, AM_MEDIUM, Flags, IMMEDIATE};
+use super::event::Handle;
+use super::handlers::Token;
+use super::implicit::{self, Part};
+use super::member::Member;
+use super::transfer::Release;
+use super::{directory, items, valid};
+use crate::runtime::{OrFail, fail, job};
+
+/// `gex_AM_LUBRequestLong`.
+pub const MAX_LONG: usize = 1 << 30;
+
+/// `struct weft_gex_message`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Outgoing {
+    arguments: *const u32,
+    pub payload: *const u8,
+    pub len: usize,
+    to: usize,
+    pub release: Release,
+    pub flags: Flags,
+    pub kind: u8,
+    pub count: u8,
+    handler: u8,
+}
+
+impl Outgoing {
+    /// The name of the call among `names`, which are for short, medium and long messages.
+    #[inline]
+    fn call(&self, [short, medium, long]: [&'static str; 3]) -> &'static str {
+        match self.kind.into() {
+            AM_MEDIUM => medium,
+            AM_LONG => long,
+            _ => short,
+        }
+    }
+
+    /// Has `send` send the message, after starting the put of a long payload.
+    ///
+    /// # Safety
+    /// The arguments must be readable, and the payload until it is released.
+    #[inline(always)]
+    unsafe fn send(
+        &self,
+        call: &str,
+        job: &Job,
+        peer: Peer,
+        send: impl FnOnce(Message) -> weft::Result<()>,
+    ) {
+        // SAFETY: as the caller promises.
+        let (mut message, mut sources) = (
+            Message::new(self.handler.into(), unsafe { items(self.arguments, self.count.into()) }),
+            None,
+        );
+        match self.kind.into() {
+            // SAFETY: as above.
+            AM_MEDIUM => message = message.medium(unsafe { items(self.payload, self.len) }),
+            // SAFETY: as above.
+            AM_LONG => (message, sources) = unsafe { self.put_long(call, job, peer, message) },
+            _ => {}
+        }
+        send(message).or_fail(call);
+        match sources {
+            Some(sources) if self.release.wants_event() => {
+                self.release.give(Handle::of_transfer(sources, None))
+            }
+            Some(sources) if self.release != Release::GROUP => job.wait(&sources).or_fail(call),
+            _ => self.release.give(Handle::DONE),
+        }
+    }
+
+    /// Returns the message that announces the payload, and what tracks its buffer if that is busy.
+    unsafe fn put_long<'a>(
+        &self,
+        call: &str,
+        job: &Job,
+        peer: Peer,
+        message: Message<'a>,
+    ) -> (Message<'a>, Option<Tracker>) {
+        let Self { payload, len, to, .. } = *self;
+        if len == 0 {
+            // The handler gets the address as it is, and the target needs no segment.
+            let nowhere = Address { rank: peer.rank, segment: SegmentId::QUEUE, offset: to as u64 };
+            return (message.long_after_put(GlobalPtr::new(nowhere), 0), None);
+        }
+        if len > MAX_LONG {
+            fail(
+                call,
+                format_args!("a long payload's length is {len}, and the limit is {MAX_LONG}"),
+            );
+        }
+        let place = directory::place(call, peer, to, len);
+        let sources =
+            (len > Message::MAX_MEDIUM && !job.is_near(place)).then(|| match self.release {
+                Release::GROUP => implicit::tracker(Part::Sources),
+                _ => Tracker::new(),
+            });
+        let completion = sources.as_ref().map_or(Completion::Now, Completion::Tracked);
+        // SAFETY: the caller keeps the payload until it is released.
+        unsafe { job.put_raw(place, payload, len, completion) }.or_fail(call);
+        (message.long_after_put(place.ptr(), len), sources)
+    }
+}
+
+/// Whether a request of `len` bytes, which is long or else not, can leave without waiting.
+pub fn has_room(job: &Job, peer: Peer, is_long: bool, len: usize) -> bool {
+    let is_near = job.roster().node_of(peer.rank) == Some(job.node());
+    job.can_request(peer.rank, if is_long { 0 } else { len })
+        && (!is_long || is_near || job.can_put(len))
+}
+
+/// # Safety
+/// As for [`Outgoing::send`].
+#[inline(always)]
+pub unsafe fn request(call: &str, from: u16, peer: Peer, message: &Outgoing) -> c_int {
+    let job = job(call);
+    if message.flags & IMMEDIATE != 0
+        && !has_room(job, peer, Flags::from(message.kind) == AM_LONG, message.len)
+    {
+        return 1;
+    }
+    // SAFETY: the contract is the same.
+    unsafe { message.send(call, job, peer, |message| job.endpoint(from)?.request(peer, message)) };
+    if message.flags & IMMEDIATE == 0 {
+        // Programs count on a request to poll, so that the replies of a flood do not pile up.
+        job.poll().or_fail(call);
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn weft_gex_request(
+    member: Option<&Member>,
+    rank: u32,
+    message: &Outgoing,
+) -> c_int {
+    let call = message.call(["gex_AM_RequestShort", "gex_AM_RequestMedium", "gex_AM_RequestLong"]);
+    let member = valid(call, member);
+    // SAFETY: the caller keeps the payload until it is released.
+    unsafe { request(call, member.endpoint.index, member.peer(call, rank), message) }
+}
+
+/// A reply never waits for another rank, so `GEX_FLAG_IMMEDIATE` does not make it fail.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weft_gex_reply(token: Option<&mut Token>, message: &Outgoing) -> c_int {
+    let call = message.call(["gex_AM_ReplyShort", "gex_AM_ReplyMedium", "gex_AM_ReplyLong"]);
+    let incoming = &mut *valid(call, token).incoming;
+    // SAFETY: the caller keeps the payload until it is released.
+    unsafe { message.send(call, job(call), incoming.source(), |message| incoming.reply(message)) };
+    0
+}

@@ -1,0 +1,188 @@
+//! Environment variables, and numbers as people write them there.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fmt::Display;
+
+use nix::libc;
+
+use super::write_text;
+use crate::runtime::fail;
+
+const UNITS: [&str; 5] = ["B", "KB", "MB", "GB", "TB"];
+
+fn parse_switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "y" | "yes" | "1" | "true" | "on" => Some(true),
+        "n" | "no" | "0" | "false" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+fn parse_fraction(text: &str) -> Option<f64> {
+    let (numerator, denominator) = text.split_once('/').unwrap_or((text, "1"));
+    Some(numerator.trim().parse::<f64>().ok()? / denominator.trim().parse::<f64>().ok()?)
+}
+
+/// An integer if `unit` is 0; else a size, in `unit`s unless it names its own.
+fn parse_number(text: &str, unit: u64) -> Option<i64> {
+    let text = text.to_ascii_uppercase();
+    if let Some(digits) = text.strip_prefix("0X") {
+        return i64::from_str_radix(digits, 16).ok()?.checked_mul(unit.max(1).try_into().ok()?);
+    }
+    if unit == 0 {
+        return text.parse().ok();
+    }
+    let amount = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
+    let unit = match text[amount.len()..].replace("IB", "B").as_str() {
+        "" => unit,
+        name => 1 << (10 * UNITS.iter().position(|unit| *unit == name || unit[..1] == *name)?),
+    };
+    match amount.trim().parse::<i64>() {
+        Ok(whole) => whole.checked_mul(unit.try_into().ok()?),
+        Err(_) => Some((amount.trim().parse::<f64>().ok()? * unit as f64) as i64),
+    }
+}
+
+/// The variable `name`, or `otherwise` if it is unset or blank. Anything but `expected` is fatal.
+fn setting<T: Display>(
+    name: &str,
+    otherwise: T,
+    expected: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> T {
+    let text = std::env::var(name).unwrap_or_default();
+    let value = match text.trim() {
+        "" => otherwise,
+        text => parse(text).unwrap_or_else(|| {
+            fail("gasnett_getenv", format_args!("{name} is {text:?}, which is not {expected}"))
+        }),
+    };
+    report(name, &value);
+    value
+}
+
+fn report(name: &str, value: impl Display) {
+    if gasnett_verboseenv() != 0 {
+        eprintln!("ENV parameter: {name} = {value}");
+    }
+}
+
+/// The yes-or-no variable `name`.
+pub fn switch(name: &str, otherwise: bool) -> bool {
+    setting(name, otherwise, "yes or no", parse_switch)
+}
+
+/// The variable `name`, which is a number or a fraction.
+pub fn fraction(name: &str, otherwise: f64) -> f64 {
+    setting(name, otherwise, "a number or a fraction", parse_fraction)
+}
+
+/// The variable `name`, which is a size or a share of `memory`: for each rank, or after it `/H` for
+/// all `neighbours` together.
+pub fn size_for_each_rank(name: &str, otherwise: usize, memory: usize, neighbours: usize) -> usize {
+    let parse = |text: &str| {
+        let text = text.to_ascii_uppercase();
+        let (amount, sharers) = match text.strip_suffix("/H") {
+            Some(amount) => (amount.trim(), neighbours),
+            None => (text.trim_end_matches("/P").trim(), 1),
+        };
+        let share = parse_fraction(amount).filter(|share| (0.0..1.0).contains(share));
+        let size = share.map(|share| (share * memory as f64) as i64).or(parse_number(amount, 1))?;
+        Some(usize::try_from(size).ok()? / sharers)
+    };
+    setting(name, otherwise, "a size such as 2GB, or a share such as 0.5/H", parse)
+}
+
+/// # Safety
+/// `text` must be a C string.
+unsafe fn owned(text: *const c_char) -> String {
+    // SAFETY: as the caller promises.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_verboseenv() -> c_int {
+    let text = std::env::var("GASNET_VERBOSEENV");
+    text.is_ok_and(|text| parse_switch(text.trim()) != Some(false)).into()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_getenv(name: *const c_char) -> *mut c_char {
+    // SAFETY: the caller passes a C string.
+    unsafe { libc::getenv(name) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_setenv(name: *const c_char, value: *const c_char) {
+    // SAFETY: the caller passes C strings.
+    unsafe { libc::setenv(name, value, 1) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_unsetenv(name: *const c_char) {
+    // SAFETY: the caller passes a C string.
+    unsafe { libc::unsetenv(name) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_getenv_withdefault(
+    name: *const c_char,
+    otherwise: *mut c_char,
+) -> *mut c_char {
+    // SAFETY: the caller passes C strings, of which the second may be null.
+    unsafe {
+        let value =
+            Some(gasnett_getenv(name)).filter(|value| !value.is_null()).unwrap_or(otherwise);
+        report(&owned(name), if value.is_null() { String::new() } else { owned(value) });
+        value
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_getenv_yesno_withdefault(
+    name: *const c_char,
+    otherwise: c_int,
+) -> c_int {
+    // SAFETY: the caller passes a C string.
+    switch(&unsafe { owned(name) }, otherwise != 0).into()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_getenv_int_withdefault(
+    name: *const c_char,
+    otherwise: i64,
+    unit: u64,
+) -> i64 {
+    let expected = if unit == 0 { "an integer" } else { "a size such as 512MB" };
+    // SAFETY: the caller passes a C string.
+    setting(&unsafe { owned(name) }, otherwise, expected, |text| parse_number(text, unit))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_getenv_dbl_withdefault(name: *const c_char, otherwise: f64) -> f64 {
+    // SAFETY: the caller passes a C string.
+    fraction(&unsafe { owned(name) }, otherwise)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_parse_int(text: *const c_char, unit: u64) -> i64 {
+    // SAFETY: the caller passes a C string.
+    parse_number(unsafe { owned(text) }.trim(), unit).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_format_number(
+    value: i64,
+    to: *mut c_char,
+    room: usize,
+    is_size: c_int,
+) -> *mut c_char {
+    let power = (value.trailing_zeros() as usize % 64 / 10).min(UNITS.len() - 1);
+    let text = match is_size {
+        0 => value.to_string(),
+        _ => format!("{} {}", value >> (10 * power), UNITS[power]),
+    };
+    // SAFETY: the caller passes that much room.
+    unsafe { write_text(to, room, &text) };
+    to
+}

@@ -1,0 +1,40 @@
+//! `gasnet_tools.h`: the helpers that need no job.
+
+mod describe;
+mod environment;
+mod process;
+mod time;
+
+use std::ffi::{c_char, c_int};
+
+use super::items;
+
+use environment::switch;
+pub use environment::{fraction, size_for_each_rank};
+pub use process::physical_memory;
+
+/// Writes as much of `text` as fits in `room` bytes at `to`, with its final zero.
+///
+/// # Safety
+/// `to` must be writable for that many bytes.
+unsafe fn write_text(to: *mut c_char, room: usize, text: &str) {
+    let Some(len) = room.checked_sub(1).map(|room| room.min(text.len())) else { return };
+    // SAFETY: `len + 1` is at most `room`.
+    unsafe {
+        to.copy_from_nonoverlapping(text.as_ptr().cast(), len);
+        to.add(len).write(0);
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_count0s(bytes: *const u8, len: usize) -> usize {
+    // SAFETY: the caller passes that many bytes.
+    unsafe { items(bytes, len) }.iter().filter(|&&byte| byte == 0).count()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_checksum(bytes: *const u8, len: c_int) -> u64 {
+    // SAFETY: the caller passes that many bytes.
+    let bytes = unsafe { items(bytes, len.try_into().unwrap_or(0)) };
+    bytes.iter().fold(0u64, |sum, &byte| sum.wrapping_mul(257).wrapping_add(u64::from(byte) + 1))
+}
