@@ -1,5 +1,6 @@
 //! The `weft` command. Each subcommand has a module.
 
+mod bench;
 mod compile;
 mod manuals;
 mod run;
@@ -24,6 +25,8 @@ enum Command {
     /// Compile and link C++ with Weft's headers and library
     #[command(name = "c++", disable_help_flag = true)]
     Cxx(compile::Options),
+    /// Measure and verify each kind of operation; run it as a job
+    Bench(bench::Options),
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals(manuals::Options),
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::main(&options),
         Command::Cc(options) => compile::main(Language::C, options),
         Command::Cxx(options) => compile::main(Language::Cxx, options),
+        Command::Bench(options) => bench::main(&options),
         Command::Manuals(options) => manuals::main(Command::command(), options),
     };
     outcome.unwrap_or_else(|error| {
