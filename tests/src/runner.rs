@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Parser;
 use libtest_mimic::{Arguments, Trial};
 
 use crate::guest::{self, GUEST_FLAG, Guest};
@@ -18,6 +19,14 @@ const LAST_WORDS: Duration = Duration::from_secs(10);
 
 /// An area's name, and the function that declares its cases.
 pub type Area = (&'static str, fn(&mut Suite));
+
+#[derive(Parser)]
+struct Options {
+    #[command(flatten)]
+    arguments: Arguments,
+    /// A test runs if any filter matches it
+    more_filters: Vec<String>,
+}
 
 /// Does what the command line asks.
 pub fn main(areas: &[Area]) -> ExitCode {
@@ -46,15 +55,19 @@ pub fn main(areas: &[Area]) -> ExitCode {
 }
 
 fn run_all(suite: &'static Suite) -> Result<ExitCode> {
-    let arguments = Arguments::from_args();
+    let Options { arguments, more_filters } = Options::parse();
     let name = |case: &Case, route: Route| format!("{}::{}", case.name, route.name());
     let mut runs = Vec::new();
     for route in chosen_routes()? {
         let cases = suite.cases.iter().filter(|case| case.routes.contains(&route));
         runs.extend(cases.map(|case| (case, route)));
     }
+    let with_filter = |filter| Arguments { filter, ..arguments.clone() };
+    let mut choices = vec![arguments.clone()];
+    choices.extend(more_filters.into_iter().map(Some).map(with_filter));
     runs.retain(|&(case, route)| {
-        !arguments.is_filtered_out(&Trial::test(name(case, route), || Ok(())))
+        let trial = Trial::test(name(case, route), || Ok(()));
+        choices.iter().any(|choice| !choice.is_filtered_out(&trial))
     });
     if !arguments.list && !runs.is_empty() {
         build_product()?;
@@ -68,7 +81,7 @@ fn run_all(suite: &'static Suite) -> Result<ExitCode> {
             result.map_err(|error| format!("{error:#}").into())
         })
     };
-    let conclusion = libtest_mimic::run(&arguments, runs.into_iter().map(trial).collect());
+    let conclusion = libtest_mimic::run(&with_filter(None), runs.into_iter().map(trial).collect());
     guest.finish();
     Ok(conclusion.exit_code())
 }
