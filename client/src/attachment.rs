@@ -30,6 +30,8 @@ pub(crate) struct Attachment {
     pub segments: RwLock<OwnSegments>,
     pub messages: Messages,
     pub tasks: Tasks,
+    /// What a thread does between the naps of a long wait.
+    pub chore: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// The memory that the node's ranks share: the teams' desks, and then the message rings.
     pub commons: Arc<Mapping>,
     /// Absent in a job of one rank on a machine with no daemon.
@@ -129,6 +131,7 @@ impl Attachment {
             commons,
             port: Mutex::new(Port::new()),
             segments: RwLock::default(),
+            chore: OnceLock::new(),
             ending: OnceLock::new(),
             rank,
             node,

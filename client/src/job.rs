@@ -52,6 +52,16 @@ impl Job {
         Self::start(Attachment::new(Connection::open()?, Launch { ticket, rank, size })?)
     }
 
+    /// Makes a job of processes that can already broadcast, as those of an MPI communicator can.
+    /// `broadcast` overwrites each rank's bytes with those of rank 0.
+    pub fn join_through(
+        rank: Rank,
+        size: usize,
+        broadcast: impl FnOnce(&mut [u8]),
+    ) -> Result<Self> {
+        Self::start(launch::attach_through((rank, size), broadcast)?)
+    }
+
     fn start(attachment: Attachment) -> Result<Self> {
         let context = Arc::new(Context::new(Arc::new(attachment), false));
         let job = Self { teams: Roots::new(context.clone())?, context, watch: Arc::default() };

@@ -46,6 +46,12 @@ impl Context {
         self.wait_on(Interest::MEMORY, || done().then_some(()))
     }
 
+    /// Has every long wait of this rank call `chore` about once a millisecond, which keeps another
+    /// library's communication going. It must not call Weft. Only the first chore is kept.
+    pub fn between_naps(&self, chore: impl Fn() + Send + Sync + 'static) {
+        self.attachment.chore.get_or_init(|| Box::new(chore));
+    }
+
     /// Waits until `outcome` has one. Whoever brings that about rings the bell with `interest`.
     #[inline]
     pub(crate) fn wait_on<T>(
@@ -97,7 +103,10 @@ impl Attachment {
         loop {
             let mut last = step();
             if matches!(last, Step::Idle) && !pacer.keep_polling() {
-                let limit = if interest.meets(Interest::MEMORY) { nap } else { UNTIL_WOKEN };
+                let chore = self.chore.get();
+                chore.filter(|_| nap > FIRST_NAP).inspect(|chore| chore());
+                let naps = chore.is_some() || interest.meets(Interest::MEMORY);
+                let limit = if naps { nap } else { UNTIL_WOKEN };
                 self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, || {
                     last = step();
                     !matches!(last, Step::Idle)

@@ -113,6 +113,20 @@ impl Context {
         Ok(Window { rank, segment, node, extent, mapped: Some(mapped) })
     }
 
+    /// A window on all of this process's memory but the first page, for this rank's use alone.
+    ///
+    /// # Safety
+    /// Every operation on it must name bytes that are valid for that operation.
+    pub unsafe fn private_window(&self) -> Window {
+        let first = crate::pages::page_size();
+        let extent =
+            Extent { owner_address: first as u64, len: (isize::MAX as usize - first) as u64 };
+        let (start, owner) =
+            (std::ptr::with_exposed_provenance_mut(first), self.attachment.queue.clone());
+        let mapped = Some(Mapped { start, pages: Arc::new(()), owner });
+        Window { rank: self.rank(), segment: SegmentId::QUEUE, node: self.node(), extent, mapped }
+    }
+
     fn describe(&self, rank: Rank, segment: SegmentId) -> Result<Option<Extent>> {
         const NO_DATA: Extent = Extent { owner_address: 0, len: u64::MAX };
         let (mut extent, tracker) = (NO_DATA, Tracker::new());

@@ -24,6 +24,8 @@ const EXIT_LIMIT: Duration = Duration::from_secs(30);
 static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
 /// The calls of `init` that no `finalize` has matched.
 static USERS: AtomicUsize = AtomicUsize::new(0);
+/// Whether `init` has found the job already there.
+static IS_SHARED: AtomicBool = AtomicBool::new(false);
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 /// What the program passed to `exit`.
 static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
@@ -46,6 +48,7 @@ pub fn init(call: &str) -> &'static Job {
 pub fn init_with(call: &str, join: impl FnOnce() -> weft::Result<Job>) -> &'static Job {
     static JOINING: Mutex<()> = Mutex::new(());
     let _joining = lock(&JOINING);
+    IS_SHARED.store(attached().is_some(), Ordering::Relaxed);
     if attached().is_none() && !IS_CHILD.load(Ordering::Relaxed) {
         std::panic::set_hook(Box::new(|panic| fail("internal error", panic)));
         let job = Box::leak(Box::new(join().or_fail(call)));
@@ -67,6 +70,16 @@ pub fn finalize(call: &str) {
         USERS.try_update(Ordering::Relaxed, Ordering::Relaxed, |users| users.checked_sub(1));
     if counted.is_err() {
         not_initialized(call);
+    }
+}
+
+/// Leaves the job before the exit, so that the next [`init`] joins another, unless a second
+/// interface has seen it. The caller has joined it, has finalized, and keeps no reference to it.
+pub fn leave_unless_shared(call: &str) {
+    if !IS_SHARED.load(Ordering::Relaxed) {
+        job(call).finish().or_fail(call);
+        // SAFETY: the job came from a box, and nobody else has it.
+        drop(unsafe { Box::from_raw(JOB.swap(std::ptr::null_mut(), Ordering::AcqRel)) });
     }
 }
 

@@ -26,6 +26,8 @@ use pmix::Pmix;
 const KEY: &str = "weft.ticket";
 /// What rank 0 broadcasts if it gets no ticket, so that nobody waits for one.
 const NO_TICKET: &str = "none";
+/// Above the length of any ticket.
+const MAX_WORD: usize = 128;
 
 /// What a rank needs in order to attach.
 pub(crate) struct Launch {
@@ -57,10 +59,7 @@ pub(crate) fn attach() -> Result<Attachment> {
         return Attachment::new(Connection::open()?, launch);
     }
     let Some(mut launcher) = find_launcher()? else { return attach_alone() };
-    let attachment = match launcher.place() {
-        (_, 1) => attach_alone()?,
-        _ => attach_under(&mut *launcher)?,
-    };
+    let attachment = attach_under(launcher.place(), |word| launcher.broadcast(word))?;
     launcher.release().map(|()| attachment)
 }
 
@@ -93,12 +92,32 @@ fn attach_alone() -> Result<Attachment> {
     Attachment::new(connection, launch)
 }
 
-fn attach_under(launcher: &mut dyn Launcher) -> Result<Attachment> {
-    let (rank, size) = launcher.place();
+/// Attaches to a new job, whose ticket the program broadcasts as bytes.
+pub(crate) fn attach_through(
+    place: (Rank, usize),
+    broadcast: impl FnOnce(&mut [u8]),
+) -> Result<Attachment> {
+    attach_under(place, |word| Ok(as_bytes(word, broadcast).0))
+}
+
+/// The word that `exchange` leaves in a buffer of a fixed length, and its result.
+fn as_bytes<T>(word: Option<&str>, exchange: impl FnOnce(&mut [u8]) -> T) -> (String, T) {
+    let mut padded = format!("{:MAX_WORD$}", word.unwrap_or_default()).into_bytes();
+    let result = exchange(&mut padded);
+    (String::from_utf8_lossy(&padded).trim_end().into(), result)
+}
+
+fn attach_under(
+    (rank, size): (Rank, usize),
+    broadcast: impl FnOnce(Option<&str>) -> Result<String>,
+) -> Result<Attachment> {
+    if size == 1 {
+        return attach_alone();
+    }
     let issued = (rank == Rank(0)).then(|| Connection::open()?.new_ticket());
     let word =
         issued.as_ref().map(|issued| issued.as_ref().map_or(NO_TICKET.into(), Ticket::to_string));
-    let word = launcher.broadcast(word.as_deref())?;
+    let word = broadcast(word.as_deref())?;
     issued.transpose()?;
     let connection = Connection::open()?;
     let ticket =

@@ -7,15 +7,13 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 use nix::libc::RTLD_NOLOAD;
 use weft_proto::Rank;
 
-use super::Launcher;
+use super::{Launcher, as_bytes};
 use crate::{Error, Result};
 
 /// An interpreter may have loaded one of these without making its symbols global.
 const LIBRARIES: [&str; 3] = ["libmpi.so.40", "libmpi.so.12", "libmpich.so.12"];
 const MPICH_COMM_WORLD: Handle = 0x4400_0000;
 const MPICH_BYTE: Handle = 0x4c00_010d;
-/// Above the length of any ticket.
-const MAX_WORD: usize = 128;
 
 /// A pointer in Open MPI and an `int` in MPICH. Either travels in one register.
 type Handle = usize;
@@ -95,11 +93,14 @@ impl Launcher for World {
 
     fn broadcast(&mut self, word: Option<&str>) -> Result<String> {
         let Mpi { world, byte, broadcast, .. } = self.0;
-        let mut padded = format!("{:MAX_WORD$}", word.unwrap_or_default()).into_bytes();
-        // SAFETY: MPI is running, and the buffer has at least that length.
-        match unsafe { broadcast(padded.as_mut_ptr(), MAX_WORD as c_int, byte, 0, world) } {
-            0 => Ok(String::from_utf8_lossy(&padded).trim_end().into()),
-            code => Err(Error::Launch(format!("MPI_Bcast of the ticket failed with code {code}"))),
+        // SAFETY: MPI is running, and the length is the buffer's.
+        match as_bytes(word, |bytes| unsafe {
+            broadcast(bytes.as_mut_ptr(), bytes.len() as c_int, byte, 0, world)
+        }) {
+            (word, 0) => Ok(word),
+            (_, code) => {
+                Err(Error::Launch(format!("MPI_Bcast of the ticket failed with code {code}")))
+            }
         }
     }
 

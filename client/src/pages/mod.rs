@@ -2,6 +2,7 @@
 //!
 //! A child of `fork` gets a private copy of these pages, so it cannot harm its parent's.
 
+mod common;
 mod fork;
 mod loan;
 mod room;
@@ -18,6 +19,7 @@ use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use weft_proto::mapping;
 
+pub use common::{COMMON, Mirror};
 pub use loan::Loan;
 pub(crate) use room::populate;
 
@@ -55,9 +57,15 @@ pub fn page_size() -> usize {
 impl Pages {
     /// New zero bytes with `layout`, rounded up to pages.
     pub fn new(layout: Layout) -> Result<Self> {
+        Self::near(0, layout)
+    }
+
+    /// As [`Self::new`], from `address` on if that is free.
+    fn near(address: usize, layout: Layout) -> Result<Self> {
         let map = || {
             let len = layout.size().max(1).next_multiple_of(page_size());
-            let reserved = Reserved::new(len.saturating_add(layout.align()), ProtFlags::PROT_NONE)?;
+            let reserved =
+                Reserved::near(address, len.saturating_add(layout.align()), ProtFlags::PROT_NONE)?;
             let span = Span { start: reserved.0.start.next_multiple_of(layout.align()), len };
             let memfd = sized_memfd(len)?;
             // SAFETY: the span lies in the reservation, which nothing uses.
@@ -166,10 +174,15 @@ impl Span {
 
 impl Reserved {
     fn new(len: usize, access: ProtFlags) -> nix::Result<Self> {
+        Self::near(0, len, access)
+    }
+
+    /// At `address` if that is free and not 0.
+    fn near(address: usize, len: usize, access: ProtFlags) -> nix::Result<Self> {
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
         let length = NonZeroUsize::new(len).ok_or(Errno::EINVAL)?;
         // SAFETY: the kernel chooses an unused place.
-        let start = unsafe { mmap_anonymous(None, length, access, flags)? };
+        let start = unsafe { mmap_anonymous(NonZeroUsize::new(address), length, access, flags)? };
         Ok(Self(Span { start: start.as_ptr().expose_provenance(), len }))
     }
 }
