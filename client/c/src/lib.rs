@@ -3,6 +3,7 @@
 #[macro_use]
 mod native;
 
+mod armci;
 mod gasnet;
 mod runtime;
 mod shmem;

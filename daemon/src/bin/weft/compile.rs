@@ -25,14 +25,14 @@ pub enum Language {
 }
 
 /// Where the headers and the library are.
-struct Installation {
-    include: PathBuf,
-    lib: PathBuf,
+pub struct Installation {
+    pub include: PathBuf,
+    pub lib: PathBuf,
 }
 
 impl Installation {
     /// Looks from the executable's place, so that a prefix can be moved.
-    fn find() -> Result<Self> {
+    pub fn find() -> Result<Self> {
         let executable = std::env::current_exe().context("cannot find this executable")?;
         let bin = executable.parent().unwrap_or(&executable);
         let prefix = bin.parent().unwrap_or(bin);

@@ -1,5 +1,6 @@
 //! The `weft` command. Each subcommand has a module.
 
+mod armci;
 mod bench;
 mod compile;
 mod manuals;
@@ -27,6 +28,8 @@ enum Command {
     Cxx(compile::Options),
     /// Measure and verify each kind of operation; run it as a job
     Bench(bench::Options),
+    /// Make ARMCI's headers and library for an MPI library, as Global Arrays needs them
+    Armci(armci::Options),
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals(manuals::Options),
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Command::Cc(options) => compile::main(Language::C, options),
         Command::Cxx(options) => compile::main(Language::Cxx, options),
         Command::Bench(options) => bench::main(&options),
+        Command::Armci(options) => armci::main(&options),
         Command::Manuals(options) => manuals::main(Command::command(), options),
     };
     outcome.unwrap_or_else(|error| {

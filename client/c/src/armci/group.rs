@@ -1,0 +1,209 @@
+//! Groups: a team each, and under MPI a communicator too.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use weft::{Job, Team};
+
+use super::start::{Comm, Mpi};
+use super::{Armci, amount, armci, array, given, index};
+use crate::runtime::{self, OrFail, fail, lock};
+
+/// The start of an `ARMCI_Group`. Whatever the size of an `MPI_Comm`, its third word is private.
+#[repr(C)]
+pub struct Handle {
+    for_the_shim: [u64; 2],
+    /// 0 in a rank that is no member. No other number is used twice.
+    number: u64,
+}
+
+pub struct Group {
+    number: u64,
+    pub team: Team,
+    comm: Option<(&'static Mpi, Comm)>,
+    /// The members in this rank's domain.
+    domain: OnceLock<Option<Team>>,
+    /// The first member in each domain, if this rank is one.
+    masters: OnceLock<Option<Team>>,
+}
+
+pub struct Groups {
+    mpi: Option<&'static Mpi>,
+    world: Arc<Group>,
+    default: Mutex<Arc<Group>>,
+    all: Mutex<HashMap<u64, Arc<Group>>>,
+}
+
+impl Group {
+    fn new(team: Team, comm: Option<(&'static Mpi, Comm)>) -> Arc<Self> {
+        static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
+        let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
+        Arc::new(Self { number, team, comm, domain: OnceLock::new(), masters: OnceLock::new() })
+    }
+
+    /// The group of `members`, if this rank is one.
+    fn child(&self, call: &str, members: &[c_int]) -> Option<Arc<Self>> {
+        let position = |&member| index(call, "group rank", member, self.team.size());
+        let team =
+            self.team.subset(&members.iter().map(position).collect::<Vec<_>>()).or_fail(call)?;
+        // SAFETY: the parent's communicator has these ranks, and each of them makes this call.
+        let comm = self.comm.map(|(mpi, parent)| unsafe {
+            (mpi, (mpi.create)(parent, members.len() as c_int, members.as_ptr()))
+        });
+        Some(Self::new(team, comm))
+    }
+
+    /// The members that a `SCOPE_` constant takes in, if this rank is one.
+    pub fn scope(&self, call: &str, Armci { domains, .. }: &Armci, scope: c_int) -> Option<&Team> {
+        let subset = |chosen: &mut dyn FnMut(weft::Rank) -> bool| {
+            let members = self.team.members().enumerate().filter(|(_, member)| chosen(member.rank));
+            self.team.subset(&members.map(|(index, _)| index).collect::<Vec<_>>()).or_fail(call)
+        };
+        match scope {
+            0 => Some(&self.team),
+            1 => self.domain.get_or_init(|| subset(&mut |rank| domains.is_own(rank))).as_ref(),
+            2 => {
+                let mut seen = HashSet::new();
+                self.masters
+                    .get_or_init(|| subset(&mut |rank| seen.insert(domains.of(rank))))
+                    .as_ref()
+            }
+            _ => fail(call, format_args!("{scope} is no SCOPE_ constant")),
+        }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // SAFETY: the communicator was made for this group.
+        self.comm.inspect(|(mpi, comm)| unsafe { (mpi.free)(*comm) });
+    }
+}
+
+impl Groups {
+    pub fn new(call: &str, job: &Job, shim: Option<(&'static Mpi, Comm)>) -> Self {
+        // SAFETY: the shim has passed this communicator, on all of its ranks.
+        let comm = shim.map(|(mpi, comm)| (mpi, unsafe { (mpi.duplicate)(comm) }));
+        let world = Group::new(job.world().duplicate().or_fail(call), comm);
+        let all = Mutex::new([(world.number, world.clone())].into());
+        Self { mpi: shim.map(|(mpi, _)| mpi), default: Mutex::new(world.clone()), all, world }
+    }
+
+    pub fn world(&self) -> &Group {
+        &self.world
+    }
+
+    /// The group that `handle` names, or none if this rank is no member.
+    ///
+    /// # Safety
+    /// It is null or points to an `ARMCI_Group`, as for every handle here.
+    unsafe fn find(&self, call: &str, handle: *mut Handle) -> Option<Arc<Group>> {
+        // SAFETY: the caller's promise.
+        let number = unsafe { given(call, "the group", handle).as_ref() }.number;
+        let group = lock(&self.all).get(&number).cloned();
+        if group.is_none() && number != 0 {
+            fail(call, "the group has been freed, or was never made");
+        }
+        group
+    }
+
+    /// # Safety
+    /// As for [`Self::find`].
+    pub unsafe fn get(&self, call: &str, handle: *mut Handle) -> Arc<Group> {
+        // SAFETY: the contract is the same.
+        unsafe { self.find(call, handle) }
+            .unwrap_or_else(|| fail(call, "this rank is no member of the group, or has freed it"))
+    }
+
+    /// # Safety
+    /// As for [`Self::find`].
+    pub unsafe fn or_world(&self, call: &str, handle: Option<*mut Handle>) -> Arc<Group> {
+        // SAFETY: the contract is the same.
+        handle.map_or_else(|| self.world.clone(), |handle| unsafe { self.get(call, handle) })
+    }
+
+    /// # Safety
+    /// As for [`Self::find`].
+    unsafe fn describe(&self, call: &str, handle: *mut Handle, group: Option<&Group>) {
+        let number = group.map_or(0, |group| group.number);
+        let comm = group.and_then(|group| group.comm.as_ref()).map(|(_, comm)| comm);
+        // SAFETY: the caller's promise.
+        unsafe {
+            given(call, "the group", handle).write(Handle { for_the_shim: [0; 2], number });
+            self.mpi.inspect(|mpi| (mpi.describe)(handle, comm));
+        }
+    }
+
+    /// # Safety
+    /// `members` has `size` entries, and `handle` is as for [`Self::find`].
+    unsafe fn create(
+        &self,
+        call: &str,
+        parent: Option<Arc<Group>>,
+        (members, size): (*mut c_int, c_int),
+        handle: *mut Handle,
+    ) {
+        let members = array(call, "the list of members", members, amount(call, "the size", size));
+        let parent = parent.filter(|_| size > 0);
+        // SAFETY: the caller's promise.
+        let group = parent.and_then(|parent| parent.child(call, unsafe { members.as_ref() }));
+        // SAFETY: likewise.
+        unsafe { self.describe(call, handle, group.as_deref()) };
+        lock(&self.all).extend(group.map(|group| (group.number, group)));
+    }
+
+    fn free(&self, call: &str, group: &Group) {
+        if group.number == self.world.number {
+            fail(call, "the world group cannot be freed");
+        }
+        lock(&self.all).remove(&group.number);
+        let mut default = lock(&self.default);
+        if default.number == group.number {
+            *default = self.world.clone();
+        }
+    }
+}
+
+fn groups(call: &str) -> &'static Groups {
+    &armci(call).groups
+}
+
+routines! {
+    fn ARMCI_Group_create(size: c_int, members: *mut c_int, group: *mut Handle) {
+        let parent = lock(&groups(CALL).default).clone();
+        groups(CALL).create(CALL, Some(parent), (members, size), group)
+    }
+    fn ARMCI_Group_create_child(size: c_int, members: *mut c_int, group: *mut Handle, parent: *mut Handle) {
+        groups(CALL).create(CALL, groups(CALL).find(CALL, parent), (members, size), group)
+    }
+    fn ARMCI_Group_free(group: *mut Handle) {
+        if !runtime::is_over() {
+            groups(CALL).find(CALL, group).inspect(|group| groups(CALL).free(CALL, group));
+            groups(CALL).describe(CALL, group, None);
+        }
+    }
+    fn ARMCI_Group_rank(group: *mut Handle, rank: *mut c_int) -> c_int {
+        let own = groups(CALL).find(CALL, group).map(|group| group.team.index() as c_int);
+        given(CALL, "the result", rank).write(own.unwrap_or(-1));
+        own.is_none().into()
+    }
+    fn ARMCI_Group_size(group: *mut Handle, size: *mut c_int) {
+        let members = groups(CALL).find(CALL, group).map_or(0, |group| group.team.size());
+        given(CALL, "the result", size).write(members as c_int)
+    }
+    fn ARMCI_Group_set_default(group: *mut Handle) {
+        *lock(&groups(CALL).default) = groups(CALL).get(CALL, group)
+    }
+    fn ARMCI_Group_get_default(group: *mut Handle) {
+        groups(CALL).describe(CALL, group, Some(&lock(&groups(CALL).default)))
+    }
+    fn ARMCI_Group_get_world(group: *mut Handle) {
+        groups(CALL).describe(CALL, group, Some(groups(CALL).world()))
+    }
+    fn ARMCI_Absolute_id(group: *mut Handle, member: c_int) -> c_int {
+        let team = &groups(CALL).get(CALL, group).team;
+        team.rank(index(CALL, "group rank", member, team.size())).map_or(-1, |rank| rank.0.cast_signed())
+    }
+}

@@ -1,0 +1,220 @@
+//! Allocation. Each rank has one heap for all groups' arrays, and one for its local buffers.
+
+use std::alloc::Layout;
+use std::ffi::{c_char, c_int, c_long, c_ulong};
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::Mutex;
+use std::sync::atomic::{Ordering, fence};
+
+use bytemuck::{Pod, Zeroable};
+use weft::Registration;
+use weft::heap::Heap;
+
+use super::directory::Chunk;
+use super::group::{Group, Handle};
+use super::{Armci, amount, armci, array, state};
+use crate::runtime::{self, OrFail, fail, lock, say};
+
+#[derive(Default)]
+pub struct Memory {
+    arrays: Mutex<Heap<Registration>>,
+    buffers: Mutex<Heap<Registration>>,
+}
+
+/// A member's part of an array.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Part {
+    bytes: usize,
+    /// 0 if it has no bytes, or no room for them.
+    address: usize,
+    chunk: Chunk,
+}
+
+impl Part {
+    fn new(heap: &Heap<Registration>, bytes: usize, block: Option<*mut u8>) -> Self {
+        let found = block.and_then(|block| Some((block, heap.locate(block)?.0)));
+        found.map_or(Self { bytes, ..Self::zeroed() }, |(block, chunk)| Self {
+            bytes,
+            address: block.expose_provenance(),
+            chunk: Chunk::of(chunk.window()),
+        })
+    }
+
+    fn lacks_room(&self) -> bool {
+        self.bytes > 0 && self.address == 0
+    }
+}
+
+fn layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes, 64).ok().filter(|_| bytes > 0)
+}
+
+/// Allocates from a heap that may `grow`, and says why if that fails.
+fn allocate_or_grow(
+    call: &str,
+    heap: &mut Heap<Registration>,
+    bytes: usize,
+    grow: impl Fn(Layout) -> weft::Result<Registration>,
+) -> Option<*mut u8> {
+    let mut cause = "no address space is that large".to_string();
+    let grow = |layout| grow(layout).map_err(|error| cause = error.to_string()).ok();
+    let block = layout(bytes).and_then(|layout| heap.allocate_or_grow(layout, grow));
+    if block.is_none() {
+        let job = runtime::job(call);
+        job.check().or_fail(call);
+        say(format_args!("rank {}: {call}: no room for {bytes} bytes: {cause}", job.rank()));
+    }
+    block
+}
+
+impl Armci {
+    /// Each member's address of a new array, or nothing on any member.
+    pub fn allocate(&self, call: &'static str, group: &Group, bytes: usize) -> Option<Vec<usize>> {
+        let mut heap = lock(&self.memory.arrays);
+        let block = layout(bytes).and_then(|layout| heap.allocate(layout));
+        let mut own = Part::new(&heap, bytes, block);
+        drop(heap);
+        let mut parts = group.gather(call, own);
+        if parts.iter().any(Part::lacks_room) {
+            self.release_empty_chunks(call, group, own.lacks_room());
+            if own.lacks_room() {
+                let mut heap = lock(&self.memory.arrays);
+                let grow = |layout| self.context.register_common(layout);
+                let block = allocate_or_grow(call, &mut heap, bytes, grow);
+                own = Part::new(&heap, bytes, block);
+            }
+            parts = group.gather(call, own);
+        }
+        if parts.iter().any(Part::lacks_room) {
+            lock(&self.memory.arrays).free(with_exposed_provenance_mut(own.address));
+            self.release_empty_chunks(call, group, true);
+            return None;
+        }
+        for (member, part) in group.team.members().zip(&parts).filter(|(_, part)| part.bytes > 0) {
+            self.learn(call, member.rank, part.chunk);
+        }
+        Some(parts.iter().map(|part| part.address).collect())
+    }
+
+    /// Has the members that `take_part` give their empty chunks back to the system. Those are too
+    /// small for the next array, and their pages go only once every neighbour has unmapped them.
+    fn release_empty_chunks(&self, call: &'static str, group: &Group, take_part: bool) {
+        let empty = take_part.then(|| lock(&self.memory.arrays).take_empty_chunks());
+        let own = self.context.rank().0.into();
+        let describe =
+            |chunk: &Registration| Released { rank: own, chunk: Chunk::of(chunk.window()) };
+        let released: Vec<_> = empty.iter().flatten().map(describe).collect();
+        for Released { rank, chunk } in group.team.all_gather_uneven(&released).or_fail(call) {
+            self.directory.forget(weft::Rank(rank as u32), chunk);
+        }
+        drop(empty);
+        self.barrier(call, group);
+    }
+
+    /// Frees this member's part of an array, once no member uses it.
+    pub fn free(&self, call: &'static str, group: &Group, block: *mut u8) {
+        self.barrier(call, group);
+        if !block.is_null() && !lock(&self.memory.arrays).free(block) {
+            fail(call, format_args!("{block:p} is not this rank's address of an array"));
+        }
+    }
+
+    fn allocate_buffer(&self, call: &str, bytes: usize) -> Option<*mut u8> {
+        let mut heap = lock(&self.memory.buffers);
+        layout(bytes).and_then(|layout| heap.allocate(layout)).or_else(|| {
+            drop(heap.take_empty_chunks());
+            allocate_or_grow(call, &mut heap, bytes, |layout| self.context.register_aligned(layout))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Released {
+    rank: u64,
+    chunk: Chunk,
+}
+
+impl Drop for Memory {
+    /// Programs treat local buffers like `malloc`'s, so those that are left stay mapped.
+    fn drop(&mut self) {
+        let mut buffers = lock(&self.buffers);
+        drop(buffers.take_empty_chunks());
+        buffers.chunks().for_each(|chunk| std::mem::forget(chunk.window().clone()));
+    }
+}
+
+/// # Safety
+/// `bases` has an entry for each member, and `group`, if given, is null or a group.
+unsafe fn malloc(
+    call: &'static str,
+    bases: *mut usize,
+    bytes: c_long,
+    group: Option<*mut Handle>,
+) -> c_int {
+    let armci = armci(call);
+    // SAFETY: the caller's promise.
+    let group = unsafe { armci.groups.or_world(call, group) };
+    // SAFETY: likewise.
+    let bases = unsafe { array(call, "the array of addresses", bases, group.team.size()).as_mut() };
+    let addresses = armci.allocate(call, &group, amount(call, "the size", bytes));
+    bases.fill(0);
+    addresses.map_or(1, |addresses| (bases.copy_from_slice(&addresses), 0).1)
+}
+
+/// # Safety
+/// `group`, if given, is null or a group.
+unsafe fn free(call: &'static str, block: *mut u8, group: Option<*mut Handle>) -> c_int {
+    if !runtime::is_over() {
+        // SAFETY: the caller's promise.
+        let group = unsafe { armci(call).groups.or_world(call, group) };
+        armci(call).free(call, &group, block);
+    }
+    0
+}
+
+profiled! { "P";
+    fn ARMCI_Malloc(bases: *mut usize, bytes: c_long) -> c_int { malloc(CALL, bases, bytes, None) }
+    fn ARMCI_Malloc_memdev(bases: *mut usize, bytes: c_long, _: *const c_char) -> c_int {
+        malloc(CALL, bases, bytes, None)
+    }
+    fn ARMCI_Malloc_group(bases: *mut usize, bytes: c_long, group: *mut Handle) -> c_int {
+        malloc(CALL, bases, bytes, Some(group))
+    }
+    fn ARMCI_Malloc_group_memdev(
+        bases: *mut usize, bytes: c_long, group: *mut Handle, _: *const c_char
+    ) -> c_int {
+        malloc(CALL, bases, bytes, Some(group))
+    }
+    fn ARMCI_Free(block: *mut u8) -> c_int { free(CALL, block, None) }
+    fn ARMCI_Free_memdev(block: *mut u8) -> c_int { free(CALL, block, None) }
+    fn ARMCI_Free_group(block: *mut u8, group: *mut Handle) -> c_int { free(CALL, block, Some(group)) }
+
+    fn ARMCI_Malloc_local(bytes: c_long) -> *mut u8 {
+        let bytes = amount(CALL, "the size", bytes).max(1);
+        armci(CALL).allocate_buffer(CALL, bytes).unwrap_or(null_mut())
+    }
+    fn ARMCI_Free_local(block: *mut u8) -> c_int {
+        if !block.is_null() && state().is_some_and(|armci| !lock(&armci.memory.buffers).free(block)) {
+            fail(CALL, format_args!("{block:p} is not a buffer from ARMCI_Malloc_local"));
+        }
+        0
+    }
+
+    fn ARMCI_Access_begin(_: *mut u8) { fence(Ordering::SeqCst) }
+    fn ARMCI_Access_end(_: *mut u8) { fence(Ordering::SeqCst) }
+}
+
+routines! {
+    // Global Arrays takes its memory from `ARMCI_Malloc` when these hold.
+    fn ARMCI_Uses_shm() -> c_int { 1 }
+    fn ARMCI_Uses_shm_grp(_: *mut Handle) -> c_int { 1 }
+    // It is a hint for implementations whose heap cannot grow.
+    fn ARMCI_Set_shm_limit(_: c_ulong) {}
+    fn ARMCI_Copy(from: *mut u8, to: *mut u8, bytes: c_int) {
+        let len = amount(CALL, "the size", bytes);
+        let from = array(CALL, "the source", from, len).cast::<u8>();
+        from.copy_to(array(CALL, "the destination", to, len).cast(), len)
+    }
+}

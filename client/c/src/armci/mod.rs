@@ -1,0 +1,121 @@
+//! ARMCI: armci.h and message.h.
+//!
+//! All one-sided operations run on one ordered context, which gives ARMCI's ordering. Programs name
+//! remote memory by its owner's addresses, which the [`Directory`] turns into places.
+
+/// Exports routines. In a body, `CALL` is the routine's name.
+macro_rules! routines {
+    ($(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        export_routine!("", $name($($argument: $type),*) $(-> $result)? $body);
+    )*};
+}
+
+/// As [`routines`], and under a second name with `$prefix`, by which a profiler reaches them.
+macro_rules! profiled {
+    ($prefix:literal; $(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        export_routine!("", $name($($argument: $type),*) $(-> $result)? $body);
+        export_routine!($prefix, $name($($argument: $type),*) $(-> $result)? $body);
+    )*};
+}
+
+macro_rules! export_routine {
+    ($prefix:literal, $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block) => {
+        const _: () = {
+            #[allow(dead_code)]
+            const CALL: &str = stringify!($name);
+            #[unsafe(export_name = concat!($prefix, stringify!($name)))]
+            #[allow(unused_unsafe)]
+            unsafe extern "C" fn routine($($argument: $type),*) $(-> $result)? {
+                // SAFETY: the program vouches for its pointers, as the header describes them.
+                unsafe { $body }
+            }
+        };
+    };
+}
+
+mod collective;
+mod completion;
+mod directory;
+mod domain;
+mod group;
+mod mailbox;
+mod memory;
+mod mutex;
+mod start;
+mod strided;
+mod transfer;
+mod vector;
+mod word;
+
+use std::ffi::c_int;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use weft::{Context, Rank};
+
+use crate::runtime::{self, fail};
+use directory::Directory;
+
+/// Null unless ARMCI is initialized.
+static STATE: AtomicPtr<Armci> = AtomicPtr::new(std::ptr::null_mut());
+
+/// What exists from `ARMCI_Init` to `ARMCI_Finalize`.
+struct Armci {
+    context: Context,
+    directory: Directory,
+    domains: domain::Domains,
+    groups: group::Groups,
+    handles: completion::Handles,
+    memory: memory::Memory,
+    mutexes: mutex::Mutexes,
+}
+
+#[inline]
+fn state() -> Option<&'static Armci> {
+    // SAFETY: the last `ARMCI_Finalize` frees the state, and no other call may overlap that.
+    runtime::attached().and(unsafe { STATE.load(Ordering::Acquire).as_ref() })
+}
+
+/// The state, which `call` needs.
+#[inline]
+fn armci(call: &str) -> &'static Armci {
+    state().unwrap_or_else(|| runtime::not_initialized(call))
+}
+
+impl Armci {
+    #[inline]
+    fn rank(&self, call: &str, proc: c_int) -> Rank {
+        Rank(index(call, "rank", proc, self.context.size()) as u32)
+    }
+
+    #[inline]
+    fn is_near(&self, rank: Rank) -> bool {
+        self.context.roster().node_of(rank) == Some(self.context.node())
+    }
+}
+
+/// `value`, which picks one of `count` things.
+#[inline]
+fn index(call: &str, thing: &str, value: c_int, count: usize) -> usize {
+    let index = usize::try_from(value).ok().filter(|&index| index < count);
+    index.unwrap_or_else(|| fail(call, format_args!("there is no {thing} {value} among {count}")))
+}
+
+/// `value`, which counts something.
+#[inline]
+fn amount(call: &str, what: &str, value: impl Into<i64>) -> usize {
+    let value = value.into();
+    usize::try_from(value).unwrap_or_else(|_| fail(call, format_args!("{what} is {value}")))
+}
+
+#[inline]
+fn given<T>(call: &str, what: &str, pointer: *mut T) -> NonNull<T> {
+    NonNull::new(pointer).unwrap_or_else(|| fail(call, format_args!("{what} is NULL")))
+}
+
+/// The start of an array of `count` items, which may be null if there are none.
+#[inline]
+fn array<T>(call: &str, what: &str, start: *mut T, count: usize) -> NonNull<[T]> {
+    let start = if count == 0 { NonNull::dangling() } else { given(call, what, start) };
+    NonNull::slice_from_raw_parts(start, count)
+}

@@ -1,0 +1,115 @@
+//! Strided transfers, and the packing of local patches.
+
+use std::ffi::c_int;
+
+use arrayvec::ArrayVec;
+use weft::{Dim, Shape};
+use weft_proto::shape::{self, MAX_DIMS};
+
+use super::completion::Handle;
+use super::transfer::{Action, Transfer, transfers};
+use super::{amount, array};
+use crate::runtime::fail;
+
+/// One side of a strided transfer.
+struct Patch {
+    block: usize,
+    dims: ArrayVec<Dim, MAX_DIMS>,
+}
+
+impl Patch {
+    /// # Safety
+    /// `strides` has `levels` entries, and `counts` one more.
+    #[inline]
+    unsafe fn new(call: &str, strides: *mut c_int, counts: *mut c_int, levels: c_int) -> Self {
+        let levels = amount(call, "the number of stride levels", levels);
+        if levels > MAX_DIMS {
+            fail(
+                call,
+                format_args!("there are {levels} stride levels, and the limit is {MAX_DIMS}"),
+            );
+        }
+        let strides = array(call, "the array of strides", strides, levels);
+        let counts = array(call, "the array of counts", counts, levels + 1);
+        // SAFETY: the caller's promise.
+        let (strides, counts) = unsafe { (strides.as_ref(), counts.as_ref()) };
+        let mut patch = Self { block: amount(call, "count[0]", counts[0]), dims: ArrayVec::new() };
+        for (&count, &stride) in counts[1..].iter().zip(strides) {
+            patch.dims.push(Dim { count: amount(call, "a count", count), stride: stride as isize });
+        }
+        patch
+    }
+
+    #[inline]
+    fn shape(&self) -> Shape<'_> {
+        Shape::Strided { block: self.block, dims: &self.dims }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.block == 0 || self.dims.iter().any(|dim| dim.count == 0)
+    }
+
+    /// The bytes of `packed`, which holds the patch at `base` with no gaps.
+    ///
+    /// # Safety
+    /// `packed` has that many bytes.
+    unsafe fn packed<'a>(&self, call: &str, base: *mut u8, packed: *mut u8) -> &'a mut [u8] {
+        let size = self.shape().measure().unwrap_or_else(|| fail(call, "the patch is too large"));
+        array(call, "the patch", base, size.len);
+        // SAFETY: the caller's promise.
+        unsafe { array(call, "the packed buffer", packed, size.len).as_mut() }
+    }
+}
+
+impl Transfer {
+    /// # Safety
+    /// The arrays are as for [`Patch::new`], and the rest as for [`Self::contiguous`].
+    pub unsafe fn strided(
+        self,
+        source: *mut u8,
+        source_strides: *mut c_int,
+        destination: *mut u8,
+        destination_strides: *mut c_int,
+        counts: *mut c_int,
+        levels: c_int,
+    ) -> c_int {
+        let ((near, near_strides), (far, far_strides)) =
+            self.action.near_and_far((source, source_strides), (destination, destination_strides));
+        // SAFETY: the caller's promise.
+        unsafe {
+            let here = Patch::new(self.call, near_strides, counts, levels);
+            let there = Patch::new(self.call, far_strides, counts, levels);
+            self.run(|armci, target, completion| {
+                if !here.is_empty() {
+                    let far = (target.place(far), there.shape());
+                    self.shaped(armci, (near, here.shape()), far, completion);
+                }
+            })
+        }
+    }
+}
+
+transfers! {
+    strided(
+        source: *mut u8, source_strides: *mut c_int,
+        destination: *mut u8, destination_strides: *mut c_int,
+        counts: *mut c_int, levels: c_int
+    ):
+    ARMCI_PutS ARMCI_GetS ARMCI_AccS ARMCI_NbPutS ARMCI_NbGetS ARMCI_NbAccS
+}
+
+routines! {
+    fn armci_write_strided(
+        base: *mut u8, levels: c_int, strides: *mut c_int, counts: *mut c_int, packed: *mut u8
+    ) {
+        let patch = Patch::new(CALL, strides, counts, levels);
+        let packed = patch.packed(CALL, base, packed);
+        shape::pack(base, &mut patch.shape().walk(0), packed)
+    }
+    fn armci_read_strided(
+        base: *mut u8, levels: c_int, strides: *mut c_int, counts: *mut c_int, packed: *mut u8
+    ) {
+        let patch = Patch::new(CALL, strides, counts, levels);
+        shape::unpack(patch.packed(CALL, base, packed), base, &mut patch.shape().walk(0))
+    }
+}
