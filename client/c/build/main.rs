@@ -5,6 +5,7 @@
 
 mod gasnet;
 mod output;
+mod shmem;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -17,6 +18,7 @@ const SONAME: &str = "libweft.so.1";
 /// One for each API that is generated from tables.
 #[rustfmt::skip]
 const GENERATORS: &[fn(&mut Output)] = &[
+    shmem::generate,
 ];
 
 fn main() -> io::Result<()> {

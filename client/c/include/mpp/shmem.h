@@ -1,2 +1,2 @@
 /* The deprecated place of <shmem.h>. */
-#include <shmem.h>
+#include "../shmem.h"

@@ -1,0 +1,42 @@
+//! Generates OpenSHMEM's declarations and entry points, and rocSHMEM's headers, from one table.
+
+mod generic;
+mod roc;
+mod routine;
+mod table;
+mod types;
+
+use routine::Family;
+
+use crate::output::Output;
+
+/// Adds the generated parts of `<shmem.h>` and its companions, and the source `shmem.rs`.
+pub fn generate(output: &mut Output) {
+    let (standard, extensions) = (table::standard(), table::extensions());
+    let mut part = |name: &str, parent: &str, text: String| {
+        let opening = format!("/* A generated part of <{parent}>. Include that header instead. */");
+        output.header(format!("weft/{name}"), format!("{opening}\n{text}"));
+    };
+    part("shmem_routines.h", "shmem.h", declarations(&standard, ""));
+    part("pshmem_routines.h", "pshmem.h", declarations(&standard, "p"));
+    part("shmemx_routines.h", "shmemx.h", declarations(&extensions, ""));
+    part("shmem_generic.h", "shmem.h", generic::argument_pickers() + &generic::header(&standard));
+    roc::generate(output, &[&standard[..], &extensions].concat());
+
+    // A profiling name is a function of its own: an alias or a jump would reach the tool's wrapper.
+    let exports = [(&standard, ""), (&standard, "p"), (&extensions, "")];
+    let entry_points = exports.into_iter().flat_map(|(families, prefix)| {
+        let routines = families.iter().flat_map(Family::routines);
+        routines.map(move |routine| routine.entry_point(&format!("{prefix}{}", routine.name())))
+    });
+    output.rust("shmem.rs", entry_points.collect());
+}
+
+fn declarations(families: &[Family], prefix: &str) -> String {
+    let declare = |routine: routine::Routine| {
+        format!("{};\n", routine.signature(&format!("{prefix}{}", routine.name())))
+    };
+    let of_family =
+        |family: &Family| family.routines().into_iter().map(declare).collect::<String>();
+    families.iter().map(of_family).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,294 @@
+//! Every OpenSHMEM routine: its signature, its types, and the function of `src/shmem` that runs it.
+//!
+//! That function takes the routine's parameters, then the context if the family has one, then the
+//! routine's name. In a signature `T` is the element type, and `*` in the name is where a size goes.
+
+use super::routine::{Family, typed, untyped};
+use super::types::*;
+
+/// More than the specification lists for bitwise reductions: its two tables differ.
+const INTEGERS: &[&str] = &[SMALL, AMO];
+const RMA: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE];
+const STRIDED: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, SIZES];
+const CONTIGUOUS: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, SIZES, MEM];
+const EXCHANGED: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, MEM];
+const ARITHMETIC: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, COMPLEX];
+
+/// The families of `<shmem.h>`.
+pub fn standard() -> Vec<Family> {
+    [setup(), teams(), transfers(), atomics(), waits(), collectives(), deprecated()].concat()
+}
+
+/// The families of `<shmemx.h>`: what rocSHMEM has and OpenSHMEM lacks.
+pub fn extensions() -> Vec<Family> {
+    const UNWATCHED: &str = "char schar uchar float double";
+    let mut families = single_waits(&[UNWATCHED]);
+    families.extend(multiple_waits(&[UNWATCHED, "short ushort"]));
+    families.push(typed(
+        &format!("void broadcast*(T *dest, const T *source, size_t nelems, int PE_root, {SET})"),
+        &[MEM],
+        "active_set::broadcast",
+    ));
+    families.into_iter().map(|family| family.prefix("shmemx_").without_generic()).collect()
+}
+
+#[rustfmt::skip]
+fn setup() -> Vec<Family> {
+    vec![
+        untyped("void init()", "setup::init"),
+        untyped("int init_thread(int requested, int *provided)", "setup::init_thread"),
+        untyped("void finalize()", "setup::finalize"),
+        untyped("noreturn global_exit(int status)", "setup::global_exit"),
+        untyped("void query_initialized(int *initialized)", "setup::query_initialized"),
+        untyped("void query_thread(int *provided)", "setup::query_thread"),
+        untyped("int my_pe()", "setup::my_pe"),
+        untyped("int n_pes()", "setup::n_pes"),
+        untyped("int pe_accessible(int pe)", "setup::pe_accessible"),
+        untyped("void info_get_version(int *major, int *minor)", "setup::version"),
+        untyped("void info_get_name(char *name)", "setup::name"),
+        untyped("void pcontrol(int level, ...)", ""),
+
+        untyped("void *malloc(size_t size)", "memory::malloc"),
+        untyped("void *malloc_with_hints(size_t size, long hints)", "memory::malloc_with_hints"),
+        untyped("void *calloc(size_t count, size_t size)", "memory::calloc"),
+        untyped("void *align(size_t alignment, size_t size)", "memory::align"),
+        untyped("void *realloc(void *ptr, size_t size)", "memory::realloc"),
+        untyped("void free(void *ptr)", "memory::free"),
+        untyped("int addr_accessible(const void *addr, int pe)", "memory::addr_accessible"),
+        untyped("void *ptr(const void *dest, int pe)", "memory::ptr"),
+        untyped("void *team_ptr(shmem_team_t team, const void *dest, int pe)", "memory::team_ptr"),
+
+        untyped("void set_lock(long *lock)", "lock::set"),
+        untyped("int test_lock(long *lock)", "lock::test"),
+        untyped("void clear_lock(long *lock)", "lock::clear"),
+    ]
+}
+
+#[rustfmt::skip]
+fn teams() -> Vec<Family> {
+    vec![
+        untyped("int team_my_pe(shmem_team_t team)", "team::my_pe"),
+        untyped("int team_n_pes(shmem_team_t team)", "team::n_pes"),
+        untyped("int team_get_config(shmem_team_t team, long config_mask, \
+                 shmem_team_config_t *config)", "team::get_config"),
+        untyped("int team_translate_pe(shmem_team_t src_team, int src_pe, shmem_team_t dest_team)",
+                "team::translate_pe"),
+        untyped("int team_split_strided(shmem_team_t parent_team, int start, int stride, int size, \
+                 const shmem_team_config_t *config, long config_mask, shmem_team_t *new_team)",
+                "team::split_strided"),
+        untyped("int team_split_2d(shmem_team_t parent_team, int xrange, \
+                 const shmem_team_config_t *xaxis_config, long xaxis_mask, \
+                 shmem_team_t *xaxis_team, const shmem_team_config_t *yaxis_config, \
+                 long yaxis_mask, shmem_team_t *yaxis_team)", "team::split_2d"),
+        untyped("void team_destroy(shmem_team_t team)", "team::destroy"),
+
+        untyped("int ctx_create(long options, shmem_ctx_t *ctx)", "context::create"),
+        untyped("int team_create_ctx(shmem_team_t team, long options, shmem_ctx_t *ctx)",
+                "context::create_on"),
+        untyped("void ctx_destroy(shmem_ctx_t ctx)", "context::destroy"),
+        untyped("int ctx_get_team(shmem_ctx_t ctx, shmem_team_t *team)", "context::get_team"),
+        untyped("void ctx_session_start(shmem_ctx_t ctx, long options, \
+                 const shmem_ctx_session_config_t *config, long config_mask)",
+                "context::session_start"),
+        untyped("void ctx_session_stop(shmem_ctx_t ctx)", "context::session_stop"),
+        untyped("void fence()", "context::fence").on_context(),
+        untyped("void quiet()", "context::quiet").on_context(),
+        untyped("void pe_quiet(const int *target_pes, size_t npes)", "context::pe_quiet")
+            .on_context(),
+    ]
+}
+
+fn transfers() -> Vec<Family> {
+    const BUFFERS: &str = "T *dest, const T *source";
+    const STRIDES: &str = "ptrdiff_t dst, ptrdiff_t sst";
+    const SIGNAL: &str = "uint64_t *sig_addr, uint64_t signal";
+    let mut families = vec![
+        typed("void p(T *dest, T value, int pe)", RMA, "rma::p"),
+        typed("T g(const T *source, int pe)", RMA, "rma::g"),
+    ];
+    let mut add = |name: String, counts: &str, types| {
+        let runs = format!("rma::{}", name.replace('*', ""));
+        families.push(typed(&format!("void {name}({BUFFERS}, {counts}, int pe)"), types, &runs));
+    };
+    for verb in ["put", "get"] {
+        add(format!("{verb}*"), "size_t nelems", CONTIGUOUS);
+        add(format!("{verb}*_nbi"), "size_t nelems", CONTIGUOUS);
+        add(format!("i{verb}*"), &format!("{STRIDES}, size_t nelems"), STRIDED);
+        add(format!("ib{verb}*"), &format!("{STRIDES}, size_t bsize, size_t nblocks"), STRIDED);
+    }
+    for name in ["put*_signal", "put*_signal_nbi"] {
+        add(name.into(), &format!("size_t nelems, {SIGNAL}, int sig_op"), CONTIGUOUS);
+    }
+    for (name, runs) in [("signal_set", "atomic::set"), ("signal_add", "atomic::add")] {
+        families.push(untyped(&format!("void {name}({SIGNAL}, int pe)"), runs).with_generic());
+    }
+    families.into_iter().map(Family::on_context).collect()
+}
+
+fn atomics() -> Vec<Family> {
+    const UPDATE: &str = "T *dest, T value, int pe";
+    let fetching: [(&str, &str, &[&str]); _] = [
+        ("fetch", "const T *source, int pe", &[AMO, FLOATS]),
+        ("swap", UPDATE, &[AMO, FLOATS]),
+        ("compare_swap", "T *dest, T cond, T value, int pe", &[AMO]),
+        ("fetch_inc", "T *dest, int pe", &[AMO]),
+        ("fetch_add", UPDATE, &[AMO]),
+        ("fetch_and", UPDATE, &[BITWISE_AMO]),
+        ("fetch_or", UPDATE, &[BITWISE_AMO]),
+        ("fetch_xor", UPDATE, &[BITWISE_AMO]),
+    ];
+    let storing: [(&str, &str, &[&str]); _] = [
+        ("set", UPDATE, &[AMO, FLOATS]),
+        ("inc", "T *dest, int pe", &[AMO]),
+        ("add", UPDATE, &[AMO]),
+        ("and", UPDATE, &[BITWISE_AMO]),
+        ("or", UPDATE, &[BITWISE_AMO]),
+        ("xor", UPDATE, &[BITWISE_AMO]),
+    ];
+    let family = |returns: &str, name: &str, parameters: &str, types: &[&'static str]| {
+        let signature = format!("{returns} atomic_{name}({parameters})");
+        typed(&signature, types, &format!("atomic::{name}")).on_context()
+    };
+    let mut families = Vec::new();
+    for (name, rest, types) in fetching {
+        families.push(family("T", name, rest, types));
+        families.push(family("void", &format!("{name}_nbi"), &format!("T *fetch, {rest}"), types));
+    }
+    families
+        .extend(storing.map(|(name, parameters, types)| family("void", name, parameters, types)));
+    families
+}
+
+fn waits() -> Vec<Family> {
+    let signals = vec![
+        untyped("uint64_t signal_fetch(const uint64_t *sig_addr)", "wait::signal_fetch"),
+        untyped(
+            "uint64_t signal_wait_until(uint64_t *sig_addr, int cmp, uint64_t cmp_value)",
+            "wait::signal_wait_until",
+        ),
+    ];
+    [single_waits(&[AMO, "short ushort"]), multiple_waits(&[AMO]), signals].concat()
+}
+
+fn single_waits(types: &[&'static str]) -> Vec<Family> {
+    vec![
+        typed("void wait_until(T *ivar, int cmp, T cmp_value)", types, "wait::wait_until"),
+        typed("int test(T *ivar, int cmp, T cmp_value)", types, "wait::test"),
+    ]
+}
+
+fn multiple_waits(types: &[&'static str]) -> Vec<Family> {
+    let mut families = Vec::new();
+    for (returns, name, indices) in [
+        ("void", "wait_until_all", ""),
+        ("size_t", "wait_until_any", ""),
+        ("size_t", "wait_until_some", "size_t *indices, "),
+        ("int", "test_all", ""),
+        ("size_t", "test_any", ""),
+        ("size_t", "test_some", "size_t *indices, "),
+    ] {
+        for (suffix, value) in [("", "T cmp_value"), ("_vector", "const T *cmp_values")] {
+            let signature = format!(
+                "{returns} {name}{suffix}(T *ivars, size_t nelems, {indices}const int *status, \
+                 int cmp, {value})"
+            );
+            families.push(typed(&signature, types, &format!("wait::{name}")));
+        }
+    }
+    families
+}
+
+/// The parameters that name an active set.
+const SET: &str = "int PE_start, int logPE_stride, int PE_size, long *pSync";
+
+const EXCHANGES: [(&str, &str); 5] = [
+    ("broadcast", "size_t nelems, int PE_root"),
+    ("collect", "size_t nelems"),
+    ("fcollect", "size_t nelems"),
+    ("alltoall", "size_t nelems"),
+    ("alltoalls", "ptrdiff_t dst, ptrdiff_t sst, size_t nelems"),
+];
+
+const REDUCTIONS: [(&str, &[&str]); 7] = [
+    ("And", INTEGERS),
+    ("Or", INTEGERS),
+    ("Xor", INTEGERS),
+    ("Max", RMA),
+    ("Min", RMA),
+    ("Sum", ARITHMETIC),
+    ("Prod", ARITHMETIC),
+];
+
+fn collectives() -> Vec<Family> {
+    let on_team = |name: &str, rest: &str, types: &[&'static str], runs: &str| {
+        let signature = format!("int {name}(shmem_team_t team, T *dest, const T *source, {rest})");
+        typed(&signature, types, &format!("collective::{runs}"))
+    };
+    let mut families = vec![
+        untyped("void barrier_all()", "collective::barrier_all"),
+        untyped("void sync_all()", "collective::sync_all"),
+        untyped("int team_sync(shmem_team_t team)", "collective::sync"),
+    ];
+    for (name, rest) in EXCHANGES {
+        families.push(on_team(&format!("{name}*"), rest, EXCHANGED, name));
+    }
+    for (op, types) in REDUCTIONS {
+        let name = format!("{}_reduce", op.to_lowercase());
+        families.push(on_team(&name, "size_t nreduce", types, "reduce").with_operator(op));
+    }
+    for name in ["sum_inscan", "sum_exscan"] {
+        families.push(on_team(name, "size_t nelems", ARITHMETIC, name));
+    }
+    families
+}
+
+#[rustfmt::skip]
+fn deprecated() -> Vec<Family> {
+    let mut families = vec![
+        untyped("void start_pes(int npes)", "setup::start_pes").prefix(""),
+        untyped("int _my_pe()", "setup::my_pe").prefix(""),
+        untyped("int _num_pes()", "setup::n_pes").prefix(""),
+        untyped("void *shmalloc(size_t size)", "memory::malloc").prefix(""),
+        untyped("void *shmemalign(size_t alignment, size_t size)", "memory::align").prefix(""),
+        untyped("void *shrealloc(void *ptr, size_t size)", "memory::realloc").prefix(""),
+        untyped("void shfree(void *ptr)", "memory::free").prefix(""),
+
+        untyped("void clear_cache_inv()", "memory::cache"),
+        untyped("void set_cache_inv()", "memory::cache"),
+        untyped("void udcflush()", "memory::cache"),
+        untyped("void clear_cache_line_inv(void *dest)", "memory::cache_line"),
+        untyped("void set_cache_line_inv(void *dest)", "memory::cache_line"),
+        untyped("void udcflush_line(void *dest)", "memory::cache_line"),
+
+        untyped("void wait(long *ivar, long cmp_value)", "wait::wait"),
+        untyped("void wait_until(long *ivar, int cmp, long cmp_value)", "wait::wait_until"),
+        typed("void wait(T *ivar, T cmp_value)", &[AMO, "short ushort"], "wait::wait")
+            .without_generic(),
+        untyped(&format!("void barrier({SET})"), "active_set::barrier"),
+        untyped(&format!("void sync({SET})"), "active_set::sync"),
+    ];
+    families.extend([
+        typed("T fetch(const T *source, int pe)", &[OLD_AMO, FLOATS], "atomic::fetch"),
+        typed("void set(T *dest, T value, int pe)", &[OLD_AMO, FLOATS], "atomic::set"),
+        typed("T swap(T *dest, T value, int pe)", &[OLD_AMO, FLOATS], "atomic::swap"),
+        untyped("long swap(long *dest, long value, int pe)", "atomic::swap"),
+        typed("T cswap(T *dest, T cond, T value, int pe)", &[OLD_AMO], "atomic::compare_swap"),
+        typed("T finc(T *dest, int pe)", &[OLD_AMO], "atomic::fetch_inc"),
+        typed("void inc(T *dest, int pe)", &[OLD_AMO], "atomic::inc"),
+        typed("T fadd(T *dest, T value, int pe)", &[OLD_AMO], "atomic::fetch_add"),
+        typed("void add(T *dest, T value, int pe)", &[OLD_AMO], "atomic::add"),
+    ].map(Family::on_default_context));
+    for (name, rest) in EXCHANGES {
+        let signature = format!("void {name}*(T *dest, const T *source, {rest}, {SET})");
+        families.push(typed(&signature, &["32 64"], &format!("active_set::{name}")));
+    }
+    for (op, types) in REDUCTIONS {
+        let signature = format!(
+            "void {}_to_all(T *dest, const T *source, int nreduce, {})",
+            op.to_lowercase(),
+            SET.replace("long *pSync", "T *pWrk, long *pSync"),
+        );
+        families.push(typed(&signature, types, "active_set::reduce").with_operator(op).without_generic());
+    }
+    families
+}

@@ -1,0 +1,231 @@
+//! Collectives on teams.
+
+use weft::team::{self, Datatype, Number, Op, Routine};
+use weft::{Complex32, Complex64, Pod, Team};
+
+use super::team::TeamHandle;
+use super::{Call, setup};
+use crate::runtime::OrFail;
+
+/// C's `long double`, which Rust can only carry.
+#[repr(C, align(16))]
+pub struct LongDouble([u8; 16]);
+
+#[derive(Clone, Copy)]
+pub enum Operator {
+    And,
+    Or,
+    Xor,
+    Max,
+    Min,
+    Sum,
+    Prod,
+}
+
+/// A type that reductions work on.
+pub trait Reducible {
+    /// Absent for `long double`.
+    const NUMBER: Option<Number>;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $number:ident),*) => {$(
+        impl Reducible for $type {
+            const NUMBER: Option<Number> = Some(Number::$number);
+        }
+    )*};
+}
+numbers!(i8: I8, u8: U8, i16: I16, u16: U16, i32: I32, u32: U32, i64: I64, u64: U64);
+numbers!(f32: F32, f64: F64, Complex32: Complex32, Complex64: Complex64);
+
+impl Reducible for LongDouble {
+    const NUMBER: Option<Number> = None;
+}
+
+unsafe extern "C" {
+    fn weft_long_double_sum(left: *const u8, right: *mut u8, count: usize);
+    fn weft_long_double_product(left: *const u8, right: *mut u8, count: usize);
+    fn weft_long_double_min(left: *const u8, right: *mut u8, count: usize);
+    fn weft_long_double_max(left: *const u8, right: *mut u8, count: usize);
+}
+
+impl Operator {
+    fn on(self, number: Option<Number>) -> (Op, Datatype) {
+        let Some(number) = number else { return self.on_long_double() };
+        let op = match self {
+            Self::And => Op::And,
+            Self::Or => Op::Or,
+            Self::Xor => Op::Xor,
+            Self::Max => Op::Max,
+            Self::Min => Op::Min,
+            Self::Sum => Op::Sum,
+            Self::Prod => Op::Product,
+        };
+        (op, Datatype::number(number))
+    }
+
+    fn on_long_double(self) -> (Op, Datatype) {
+        let kernel = match self {
+            Self::Max => weft_long_double_max,
+            Self::Min => weft_long_double_min,
+            Self::Sum => weft_long_double_sum,
+            Self::Prod => weft_long_double_product,
+            Self::And | Self::Or | Self::Xor => unreachable!("no routine has that pair"),
+        };
+        let size = size_of::<LongDouble>();
+        // SAFETY: the kernel touches `count` aligned elements on either side, and nothing else.
+        let op =
+            unsafe { Op::user_raw(size, move |left, right, count| kernel(left, right, count)) };
+        (op, Datatype::opaque(size).named("long double"))
+    }
+}
+
+/// A collective's buffers. `count` is the elements in one PE's block.
+pub struct Buffers {
+    dest: *mut u8,
+    source: *const u8,
+    count: usize,
+    element: usize,
+}
+
+impl Buffers {
+    #[inline(always)]
+    pub fn new<T>(dest: *mut T, source: *const T, count: usize) -> Self {
+        Self { dest: dest.cast(), source: source.cast(), count, element: size_of::<T>() }
+    }
+
+    /// Runs a collective that only moves data.
+    #[inline(never)]
+    pub unsafe fn exchange(self, team: &Team, routine: Routine, call: Call) {
+        let datatype = Datatype::opaque(self.element);
+        // SAFETY: the contract is the same.
+        unsafe { self.run(team, routine, datatype, call) }
+    }
+
+    /// Runs a collective that combines elements.
+    #[inline(never)]
+    pub unsafe fn combine(
+        self,
+        team: &Team,
+        routine: fn(Op) -> Routine,
+        (operator, number): (Operator, Option<Number>),
+        call: Call,
+    ) {
+        let (op, datatype) = operator.on(number);
+        // SAFETY: the contract is the same.
+        unsafe { self.run(team, routine(op), datatype, call) }
+    }
+
+    unsafe fn run(self, team: &Team, routine: Routine, datatype: Datatype, call: Call) {
+        let Self { dest, source, count, .. } = self;
+        // SAFETY: the buffers are as long as the routine needs.
+        unsafe { team.run_raw(team::Call { name: call, routine, datatype, source, dest, count }) }
+            .or_fail(call)
+    }
+}
+
+pub fn all_reduce(op: Op) -> Routine {
+    Routine::AllReduce { op }
+}
+
+/// The greatest of each value in `team`.
+pub fn greatest<const N: usize>(team: &Team, mut values: [usize; N], call: Call) -> [usize; N] {
+    let (at, how) = (values.as_mut_ptr(), (Operator::Max, u64::NUMBER));
+    // SAFETY: the array is both buffers.
+    unsafe { Buffers::new(at, at, N).combine(team, all_reduce, how, call) };
+    values
+}
+
+/// Every member's `value`.
+pub fn all_gather<T: Pod>(team: &Team, value: T, call: Call) -> Vec<T> {
+    team.all_gather_value(value).or_fail(call)
+}
+
+pub fn meet(team: &Team, call: Call) {
+    // SAFETY: a barrier has no buffers.
+    unsafe { team.run_raw(team::Call::barrier(call)) }.or_fail(call)
+}
+
+pub fn barrier_all(call: Call) {
+    setup::job(call).quiet().or_fail(call);
+    sync_all(call);
+}
+
+pub fn sync_all(call: Call) {
+    meet(setup::job(call).world(), call);
+}
+
+pub fn sync(team: TeamHandle, call: Call) -> i32 {
+    meet(team.valid(call), call);
+    0
+}
+
+macro_rules! exchanges {
+    ($($name:ident($($stride:ident),*; $($root:ident)?): $routine:expr;)*) => {$(
+        #[inline(never)]
+        pub unsafe fn $name<T>(
+            team: TeamHandle,
+            dest: *mut T,
+            source: *const T,
+            $($stride: isize,)*
+            count: usize,
+            $($root: i32,)?
+            call: Call,
+        ) -> i32 {
+            // SAFETY: the contract is the same.
+            unsafe { Buffers::new(dest, source, count).exchange(team.valid(call), $routine, call) };
+            0
+        }
+    )*};
+}
+exchanges! {
+    broadcast(; root): Routine::Broadcast { root: root as usize };
+    collect(;): Routine::AllGatherUneven;
+    fcollect(;): Routine::AllGather;
+    alltoall(;): Routine::AllToAll;
+    alltoalls(dest_stride, source_stride;): Routine::AllToAllStrided { source_stride, dest_stride };
+}
+
+#[inline(never)]
+pub unsafe fn reduce<T: Reducible>(
+    team: TeamHandle,
+    dest: *mut T,
+    source: *const T,
+    count: usize,
+    operator: Operator,
+    call: Call,
+) -> i32 {
+    let buffers = Buffers::new(dest, source, count);
+    // SAFETY: the contract is the same.
+    unsafe { buffers.combine(team.valid(call), all_reduce, (operator, T::NUMBER), call) };
+    0
+}
+
+macro_rules! scans {
+    ($($name:ident: $routine:ident, $starts_at_zero:literal;)*) => {$(
+        #[inline(never)]
+        pub unsafe fn $name<T: Reducible>(
+            team: TeamHandle,
+            dest: *mut T,
+            source: *const T,
+            count: usize,
+            call: Call,
+        ) -> i32 {
+            let (team, how) = (team.valid(call), (Operator::Sum, T::NUMBER));
+            let buffers = Buffers::new(dest, source, count);
+            // SAFETY: the contract is the same.
+            unsafe {
+                buffers.combine(team, |op| Routine::$routine { op }, how, call);
+                // The client knows no identity for `long double`.
+                if $starts_at_zero && T::NUMBER.is_none() && team.index() == 0 && count > 0 {
+                    dest.write_bytes(0, count);
+                }
+            }
+            0
+        }
+    )*};
+}
+scans! {
+    sum_inscan: Scan, false;
+    sum_exscan: ExclusiveScan, true;
+}

@@ -1,0 +1,163 @@
+//! Contexts, and the ordering and completion of their operations.
+
+use weft::{Context, Rank, Team, Tracker};
+
+use super::handles::{Handles, Slots};
+use super::symmetric::Remote;
+use super::team::TeamHandle;
+use super::{Call, give, require, setup};
+use crate::runtime::{self, OrFail, fail};
+
+static SLOTS: Slots<Created> = Slots::new();
+static CONTEXTS: Handles<Created> = Handles::new(&SLOTS);
+
+struct Created {
+    context: Context,
+    team: TeamHandle,
+    /// Absent for the world team, whose numbers need no translation.
+    members: Option<Team>,
+}
+
+/// `shmem_ctx_t`.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct ContextHandle(usize);
+
+impl ContextHandle {
+    const INVALID: Self = Self(0);
+    pub const DEFAULT: Self = Self(1);
+
+    /// The context, and the world team's name for `address` on `pe` of the context's team.
+    #[inline(always)]
+    pub fn aim<T>(self, address: *const T, pe: i32, call: Call) -> (&'static Context, Remote) {
+        let (job, remote) = (runtime::job(call), Remote::new(address, pe));
+        if self == Self::DEFAULT {
+            return (job, remote);
+        }
+        let Created { context, members, .. } = self.created(call);
+        match members {
+            None => (context, remote),
+            Some(team) => (context, Remote { pe: translate(team, remote, call), ..remote }),
+        }
+    }
+
+    /// The context, unless the handle is `SHMEM_CTX_INVALID`.
+    #[inline(always)]
+    fn get(self, call: Call) -> Option<&'static Context> {
+        let job = setup::job(call);
+        match self {
+            Self::DEFAULT => Some(job),
+            Self::INVALID => None,
+            _ => Some(&self.created(call).context),
+        }
+    }
+
+    #[inline(always)]
+    fn created(self, call: Call) -> &'static Created {
+        CONTEXTS.get(self.0).unwrap_or_else(|| self.is_unknown(call))
+    }
+
+    fn team(self, call: Call) -> TeamHandle {
+        match self {
+            Self::INVALID => TeamHandle::INVALID,
+            Self::DEFAULT => TeamHandle::WORLD,
+            _ => self.created(call).team,
+        }
+    }
+
+    #[cold]
+    fn is_unknown(self, call: Call) -> ! {
+        match self {
+            Self::INVALID => fail(call, "the context is SHMEM_CTX_INVALID"),
+            _ => fail(
+                call,
+                format_args!("context {:#x} has been destroyed, or was never made", self.0),
+            ),
+        }
+    }
+}
+
+fn translate(team: &Team, remote: Remote, call: Call) -> i32 {
+    match team.rank(remote.pe as usize) {
+        Some(rank) => rank.0 as i32,
+        None => {
+            remote.fail(format_args!("the context's team has PEs 0 to {}", team.size() - 1), call)
+        }
+    }
+}
+
+pub unsafe fn create(options: i64, handle: *mut ContextHandle, call: Call) -> i32 {
+    // SAFETY: the contract is the same.
+    unsafe { create_on(TeamHandle::WORLD, options, handle, call) }
+}
+
+/// The options are promises by the program, and no context here needs them.
+pub unsafe fn create_on(team: TeamHandle, _: i64, handle: *mut ContextHandle, call: Call) -> i32 {
+    let made = team.get(call).and_then(|members| {
+        let members = (team != TeamHandle::WORLD).then(|| members.clone());
+        CONTEXTS.insert(Created { context: setup::job(call).new_context(), team, members })
+    });
+    // SAFETY: the contract is the same.
+    unsafe { give(handle, made.map_or(ContextHandle::INVALID, ContextHandle), "ctx", call) };
+    made.is_none().into()
+}
+
+pub fn destroy(handle: ContextHandle, call: Call) {
+    match handle {
+        ContextHandle::INVALID => {}
+        ContextHandle::DEFAULT => fail(call, "the default context cannot be destroyed"),
+        _ if runtime::is_over() => {}
+        _ => {
+            quiet(handle, call);
+            CONTEXTS.remove(handle.0);
+        }
+    }
+}
+
+/// Quiets and destroys the contexts of the `chosen` teams.
+pub fn destroy_if(chosen: impl Fn(TeamHandle) -> bool) {
+    CONTEXTS.remove_if(|created| chosen(created.team));
+}
+
+pub unsafe fn get_team(handle: ContextHandle, team: *mut TeamHandle, call: Call) -> i32 {
+    // SAFETY: the contract is the same.
+    unsafe { give(team, handle.team(call), "team", call) };
+    (handle == ContextHandle::INVALID).into()
+}
+
+/// A session asks for batching, which the daemon always does.
+pub fn session_start(handle: ContextHandle, _options: i64, _config: *const u8, _: i64, call: Call) {
+    handle.get(call);
+}
+
+pub fn session_stop(handle: ContextHandle, call: Call) {
+    handle.get(call);
+}
+
+#[inline(never)]
+pub fn fence(handle: ContextHandle, call: Call) {
+    if let Some(context) = handle.get(call) {
+        context.fence().or_fail(call);
+    }
+}
+
+#[inline(never)]
+pub fn quiet(handle: ContextHandle, call: Call) {
+    if let Some(context) = handle.get(call) {
+        context.quiet().or_fail(call);
+    }
+}
+
+pub unsafe fn pe_quiet(pes: *const i32, count: usize, handle: ContextHandle, call: Call) {
+    let Some(context) = handle.get(call).filter(|_| count > 0) else { return };
+    require(pes, "target_pes", call);
+    let (team, tracker) = (handle.team(call).valid(call), Tracker::new());
+    // SAFETY: the program passed that many PEs.
+    for &pe in unsafe { std::slice::from_raw_parts(pes, count) } {
+        let rank: Rank = team.rank(pe as usize).unwrap_or_else(|| {
+            fail(call, format_args!("there is no PE {pe} in a team of {}", team.size()))
+        });
+        context.flush_to(rank, &tracker).or_fail(call);
+    }
+    context.wait(&tracker).or_fail(call);
+}

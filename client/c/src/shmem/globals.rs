@@ -1,0 +1,164 @@
+//! Makes the executable's global and static variables symmetric.
+//!
+//! Their pages are replaced by shared ones, which loses the writes of any thread that runs
+//! meanwhile. So it is done before `main` if the executable itself uses OpenSHMEM, and otherwise
+//! only in a process that has one thread.
+
+use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use weft::pages::{Pages, page_size};
+use weft::{Job, Registration, SegmentId};
+
+use super::symmetric::Region;
+use super::{Call, collective};
+use crate::runtime::{OrFail, fail, lock};
+
+/// One for each of [`Executable::variables`].
+static SHARED: OnceLock<weft::Result<Vec<Arc<Pages>>>> = OnceLock::new();
+static REGISTERED: OnceLock<Vec<Registration>> = OnceLock::new();
+static PUBLISHED: Mutex<Vec<Region>> = Mutex::new(Vec::new());
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static SHARE_AT_LOAD: extern "C" fn() = share_at_load;
+
+extern "C" fn share_at_load() {
+    let names = Executable::find().symbol_names();
+    let mentions = |part: &[u8]| names.windows(part.len()).any(|window| window == part);
+    if mentions(b"shmem_") || mentions(b"start_pes") {
+        share();
+    }
+}
+
+pub fn share_if_alone() {
+    if !are_shared() && std::fs::read_dir("/proc/self/task").is_ok_and(|all| all.count() == 1) {
+        share();
+    }
+}
+
+pub fn are_shared() -> bool {
+    SHARED.get().is_some()
+}
+
+fn share() {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).expect("the set is valid");
+    let replace = |range: Range<usize>| {
+        let start = std::ptr::with_exposed_provenance_mut(range.start);
+        // SAFETY: the executable stays mapped, and none of its threads or handlers runs.
+        unsafe { Pages::in_place(start, range.len()) }.map(Arc::new)
+    };
+    SHARED.get_or_init(|| Executable::find().variables().map(replace).collect());
+    mask.thread_set_mask().expect("the set is valid");
+}
+
+/// Collectively makes the variables and constants symmetric.
+pub fn publish(job: &Job, call: Call) {
+    let own = REGISTERED.get_or_init(|| match SHARED.get() {
+        None => Vec::new(),
+        Some(Ok(shared)) => {
+            let register = |pages: &Arc<Pages>| job.register_pages(pages.clone());
+            let outcome: weft::Result<_> = shared.iter().map(register).collect();
+            outcome.map_err(|error| format!("the program's globals: {error}")).or_fail(call)
+        }
+        Some(Err(error)) => fail(call, format_args!("the program's globals: {error}")),
+    });
+    let executable = Executable::find();
+    let program = executable.fingerprint();
+    let mut regions: Vec<_> = executable.constants().map(Region::of_constants).collect();
+    let [count] = collective::greatest(job.world(), [own.len()], call);
+    for window in (0..count).map(|index| own.get(index).map(Registration::window)) {
+        let offer = window.map_or([0; 2], |window| [program, window.segment().0.into()]);
+        let offers = collective::all_gather(job.world(), offer, call);
+        let segment = |[theirs, id]: [u64; 2]| (theirs == program).then_some(SegmentId(id as u32));
+        regions.extend(window.map(|window| {
+            let start = window.owner_address();
+            Region::new(start..start + window.size(), offers.into_iter().map(segment))
+        }));
+    }
+    *lock(&PUBLISHED) = regions;
+}
+
+pub fn withdraw() {
+    lock(&PUBLISHED).clear();
+}
+
+/// The main program as it lies in memory.
+#[derive(Default)]
+struct Executable {
+    base: usize,
+    headers: &'static [Elf64_Phdr],
+}
+
+impl Executable {
+    fn find() -> Self {
+        unsafe extern "C" fn first(
+            info: *mut libc::dl_phdr_info,
+            _: usize,
+            to: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the loader passes a valid description, and `to` is the `found` below.
+            unsafe {
+                let headers =
+                    std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+                *to.cast() = Executable { base: (*info).dlpi_addr as usize, headers };
+            }
+            1
+        }
+        let mut found = Self::default();
+        // SAFETY: `found` outlives the call. The first object is the main program.
+        unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut found).cast()) };
+        found
+    }
+
+    /// The addresses of each program header of `kind`, and whether it asks for writing.
+    fn parts(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, bool)> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.base + header.p_vaddr as usize;
+            (start..start + header.p_memsz as usize, header.p_flags & PF_W != 0)
+        })
+    }
+
+    /// The pages that stay writable after relocation.
+    fn variables(&self) -> impl Iterator<Item = Range<usize>> {
+        let protected = self.parts(PT_GNU_RELRO).next().unwrap_or_default().0;
+        let page = page_size();
+        self.parts(PT_LOAD).filter(|(_, writable)| *writable).filter_map(move |(part, _)| {
+            let start = if protected.contains(&part.start) { protected.end } else { part.start };
+            (start < part.end).then(|| start / page * page..part.end.next_multiple_of(page))
+        })
+    }
+
+    fn constants(&self) -> impl Iterator<Item = Range<usize>> {
+        let read_only = self.parts(PT_LOAD).filter(|(_, writable)| !writable);
+        let page = page_size();
+        let protected = self.parts(PT_GNU_RELRO).map(move |(it, _)| it.start..it.end / page * page);
+        read_only.map(|(part, _)| part).chain(protected)
+    }
+
+    /// Tells programs apart, in a job that runs several.
+    fn fingerprint(&self) -> u64 {
+        let layout: Vec<_> = self.headers.iter().map(|it| (it.p_vaddr, it.p_memsz)).collect();
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(layout)
+    }
+
+    /// The names of the symbols that it imports and exports.
+    fn symbol_names(&self) -> &'static [u8] {
+        const DT_STRTAB: usize = 5;
+        const DT_STRSZ: usize = 10;
+        let Some((dynamic, _)) = self.parts(PT_DYNAMIC).next() else { return &[] };
+        let entries = std::ptr::with_exposed_provenance::<[usize; 2]>(dynamic.start);
+        // SAFETY: the dynamic section is an array of tags and values.
+        let entries = unsafe { std::slice::from_raw_parts(entries, dynamic.len() / 16) };
+        let value = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
+        let (Some(start), Some(len)) = (value(DT_STRTAB), value(DT_STRSZ)) else { return &[] };
+        // The loader relocates the entry unless the section is read-only.
+        let start = if start < self.base { self.base + start } else { start };
+        // SAFETY: that is where the string table lies.
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), len) }
+    }
+}

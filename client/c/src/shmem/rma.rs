@@ -1,0 +1,276 @@
+//! Puts and gets: contiguous, strided and with a signal.
+
+use std::mem::MaybeUninit;
+
+use weft::{Completion, Dim, Op, Shape, Tracker};
+use weft_proto::shape;
+
+use super::context::ContextHandle;
+use super::symmetric::{Remote, Target};
+use super::{Call, atomic, require};
+use crate::runtime::fail;
+
+const SIGNAL_SET: i32 = 0;
+const SIGNAL_ADD: i32 = 1;
+
+/// A count that overflows gives a length that no segment has.
+#[inline(always)]
+fn bytes<T>(count: usize) -> usize {
+    count.saturating_mul(size_of::<T>())
+}
+
+#[inline(always)]
+unsafe fn write<T>(
+    (dest, source, count): (*mut T, *const T, usize),
+    pe: i32,
+    ctx: ContextHandle,
+    completion: Completion,
+    call: Call,
+) {
+    if count > 0 {
+        let (context, to) = ctx.aim(dest, pe, call);
+        let place = to.place(call);
+        require(source, "source", call);
+        // SAFETY: the source holds that many elements until the put is complete.
+        to.check(
+            unsafe { context.put_raw(place, source.cast(), bytes::<T>(count), completion) },
+            call,
+        );
+    }
+}
+
+#[inline(always)]
+unsafe fn read<T>(
+    (dest, source, count): (*mut T, *const T, usize),
+    pe: i32,
+    ctx: ContextHandle,
+    completion: Completion,
+    call: Call,
+) {
+    if count == 0 {
+        return;
+    }
+    let ((context, from), len) = (ctx.aim(source, pe, call), bytes::<T>(count));
+    require(dest, "dest", call);
+    // SAFETY: the destination has room for that many elements until the get is complete.
+    unsafe {
+        let place = match from.known() {
+            Some(place) => place,
+            None => match from.target(call) {
+                Target::Segment(place) => place,
+                Target::Constant(room) => {
+                    let shape = Shape::contiguous(len);
+                    return copy_constant(from, room, shape, dest.cast(), shape, call);
+                }
+            },
+        };
+        from.check(context.get_raw(place, dest.cast(), len, completion), call);
+    }
+}
+
+/// Reads this PE's own copy of a constant, around which lies `room`.
+#[cold]
+pub unsafe fn copy_constant(
+    from: Remote,
+    room: std::ops::Range<isize>,
+    from_shape: Shape,
+    into: *mut u8,
+    into_shape: Shape,
+    call: Call,
+) {
+    let inside =
+        |size: &shape::Measure| room.start <= size.reach.start && size.reach.end <= room.end;
+    let Some(size) = into_shape.measure().and(from_shape.measure()).filter(inside) else {
+        from.fail("the transfer leaves the program's constants", call);
+    };
+    // SAFETY: the source is checked above, and the destination has room for as much.
+    unsafe {
+        shape::copy(from.address, &mut from_shape.walk(0), into, &mut into_shape.walk(0), size.len)
+    }
+}
+
+macro_rules! contiguous {
+    ($($name:ident: $transfer:ident, $completion:ident;)*) => {$(
+        #[inline(never)]
+        pub unsafe fn $name<T>(
+            dest: *mut T,
+            source: *const T,
+            count: usize,
+            pe: i32,
+            ctx: ContextHandle,
+            call: Call,
+        ) {
+            // SAFETY: the contract is the same.
+            unsafe { $transfer((dest, source, count), pe, ctx, Completion::$completion, call) }
+        }
+    )*};
+}
+contiguous! {
+    put: write, Now;
+    put_nbi: write, Implicit;
+    get: read, Now;
+    get_nbi: read, Implicit;
+}
+
+#[inline(never)]
+pub unsafe fn p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
+    // SAFETY: the value outlives a blocking put.
+    unsafe { write((dest, &value, 1), pe, ctx, Completion::Now, call) }
+}
+
+#[inline(never)]
+pub unsafe fn g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) -> T {
+    let mut value = MaybeUninit::uninit();
+    // SAFETY: a blocking get fills the value, or does not return.
+    unsafe {
+        read((value.as_mut_ptr(), source, 1), pe, ctx, Completion::Now, call);
+        value.assume_init()
+    }
+}
+
+macro_rules! signalling {
+    ($($name:ident: $blocks:literal;)*) => {$(
+        #[inline(never)]
+        #[expect(clippy::too_many_arguments, reason = "the specification's signature")]
+        pub unsafe fn $name<T>(
+            dest: *mut T,
+            source: *const T,
+            count: usize,
+            word: *mut u64,
+            signal: u64,
+            op: i32,
+            pe: i32,
+            ctx: ContextHandle,
+            call: Call,
+        ) {
+            let data = (dest.cast(), source.cast(), bytes::<T>(count));
+            // SAFETY: the contract is the same.
+            unsafe { write_and_signal(data, (word, signal, op), pe, ctx, $blocks, call) }
+        }
+    )*};
+}
+signalling! {
+    put_signal: true;
+    put_signal_nbi: false;
+}
+
+#[inline(never)]
+unsafe fn write_and_signal(
+    data: (*mut u8, *const u8, usize),
+    (word, signal, op): (*mut u64, u64, i32),
+    pe: i32,
+    ctx: ContextHandle,
+    blocks: bool,
+    call: Call,
+) {
+    let op = match op {
+        SIGNAL_SET => Op::Store,
+        SIGNAL_ADD => Op::Add,
+        _ => fail(call, format_args!("{op} is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD")),
+    };
+    // The signal follows at once, rather than a round trip later when a large source is free.
+    let (context, to) = ctx.aim(word, pe, call);
+    let is_slow = data.2 > weft_proto::record::MAX_DATA && to.place(call).as_ptr().is_none();
+    let tracker = (blocks && is_slow).then(Tracker::new);
+    let completion = match &tracker {
+        Some(tracker) => Completion::Tracked(tracker),
+        None if blocks => Completion::Now,
+        None => Completion::Implicit,
+    };
+    // SAFETY: the source stays until the put is complete.
+    unsafe { write(data, pe, ctx, completion, call) };
+    // An atomic operation takes effect after the puts before it.
+    atomic::update(op, word, signal, pe, ctx, call);
+    if let Some(tracker) = tracker {
+        to.check(context.wait(&tracker), call);
+    }
+}
+
+/// Equal blocks at regular distances on both sides, in bytes.
+struct Blocks {
+    dest: *mut u8,
+    source: *const u8,
+    block: usize,
+    dest_dims: [Dim; 1],
+    source_dims: [Dim; 1],
+}
+
+impl Blocks {
+    #[inline(always)]
+    fn new<T>(
+        dest: *mut T,
+        source: *const T,
+        strides: [isize; 2],
+        block: usize,
+        count: usize,
+    ) -> Self {
+        let dim =
+            |stride: isize| [Dim { count, stride: stride.saturating_mul(size_of::<T>() as isize) }];
+        let [dest_dims, source_dims] = strides.map(dim);
+        let block = if count == 0 { 0 } else { bytes::<T>(block) };
+        Self { dest: dest.cast(), source: source.cast(), block, dest_dims, source_dims }
+    }
+
+    fn shapes(&self) -> [Shape<'_>; 2] {
+        [&self.dest_dims, &self.source_dims].map(|dims| Shape::Strided { block: self.block, dims })
+    }
+
+    #[inline(never)]
+    unsafe fn write(&self, pe: i32, ctx: ContextHandle, call: Call) {
+        if self.block > 0 {
+            let ((context, to), [far, near]) = (ctx.aim(self.dest, pe, call), self.shapes());
+            let place = to.place(call);
+            require(self.source, "source", call);
+            // SAFETY: the source holds those blocks.
+            let put =
+                unsafe { context.put_shaped_raw(place, far, self.source, near, Completion::Now) };
+            to.check(put, call);
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn read(&self, pe: i32, ctx: ContextHandle, call: Call) {
+        if self.block > 0 {
+            let ((context, from), [near, far]) = (ctx.aim(self.source, pe, call), self.shapes());
+            require(self.dest, "dest", call);
+            // SAFETY: the destination has room for those blocks.
+            unsafe {
+                match from.target(call) {
+                    Target::Constant(room) => copy_constant(from, room, far, self.dest, near, call),
+                    Target::Segment(place) => from.check(
+                        context.get_shaped_raw(place, far, self.dest, near, Completion::Now),
+                        call,
+                    ),
+                }
+            }
+        }
+    }
+}
+
+macro_rules! strided {
+    ($($name:ident: $transfer:ident($($block:ident)?);)*) => {$(
+        #[inline(never)]
+        #[expect(clippy::too_many_arguments, reason = "the specification's signature")]
+        pub unsafe fn $name<T>(
+            dest: *mut T,
+            source: *const T,
+            dst: isize,
+            sst: isize,
+            $($block: usize,)?
+            count: usize,
+            pe: i32,
+            ctx: ContextHandle,
+            call: Call,
+        ) {
+            let blocks = Blocks::new(dest, source, [dst, sst], 1 $(* $block)?, count);
+            // SAFETY: the contract is the same.
+            unsafe { blocks.$transfer(pe, ctx, call) }
+        }
+    )*};
+}
+strided! {
+    iput: write();
+    iget: read();
+    ibput: write(block);
+    ibget: read(block);
+}

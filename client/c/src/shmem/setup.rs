@@ -1,0 +1,120 @@
+//! Initialization, finalization and queries.
+
+use std::ffi::c_char;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use weft::Job;
+
+use super::{Call, active_set, collective, context, give, globals, memory, settings, team};
+use crate::runtime::{self, OrFail, fail, lock};
+
+const THREAD_MULTIPLE: i32 = 3;
+
+/// The initializations that no finalization has matched. It changes under `CHANGING`.
+static DEPTH: AtomicUsize = AtomicUsize::new(0);
+static CHANGING: Mutex<()> = Mutex::new(());
+
+fn is_initialized() -> bool {
+    DEPTH.load(Ordering::Acquire) > 0
+}
+
+/// The job, for a routine that needs the library to be initialized.
+#[inline]
+pub fn job(call: Call) -> &'static Job {
+    if is_initialized() { runtime::job(call) } else { runtime::not_initialized(call) }
+}
+
+pub fn init(call: Call) {
+    let _changing = lock(&CHANGING);
+    // Before the runtime starts a thread.
+    globals::share_if_alone();
+    let job = runtime::init(call);
+    if !is_initialized() {
+        let size = settings::symmetric_size().or_fail(call);
+        if job.rank().index() == 0 {
+            settings::announce();
+        }
+        active_set::init(job, call);
+        globals::publish(job, call);
+        let [size] = collective::greatest(job.world(), [size], call);
+        memory::set_limit(size);
+    }
+    DEPTH.fetch_add(1, Ordering::Release);
+}
+
+pub unsafe fn init_thread(requested: i32, provided: *mut i32, call: Call) -> i32 {
+    init(call);
+    if !(0..=THREAD_MULTIPLE).contains(&requested) {
+        fail(call, format_args!("{requested} is not one of the SHMEM_THREAD_ levels"));
+    }
+    // SAFETY: the contract is the same.
+    unsafe { query_thread(provided, call) };
+    0
+}
+
+/// The runtime completes a program's operations and meets the other PEs when it exits.
+pub fn start_pes(_npes: i32, call: Call) {
+    if !is_initialized() {
+        init(call);
+    }
+}
+
+pub fn finalize(call: Call) {
+    if runtime::is_over() {
+        return;
+    }
+    let _changing = lock(&CHANGING);
+    let is_last = DEPTH.load(Ordering::Relaxed) == 1;
+    if is_last {
+        context::destroy_if(|_| true);
+    }
+    collective::barrier_all(call);
+    DEPTH.fetch_sub(1, Ordering::Release);
+    if is_last {
+        team::destroy_all();
+        memory::release_all();
+        globals::withdraw();
+    }
+    runtime::finalize(call);
+}
+
+pub fn global_exit(status: i32, _: Call) -> ! {
+    runtime::exit_job(status)
+}
+
+pub unsafe fn query_initialized(initialized: *mut i32, call: Call) {
+    // SAFETY: the contract is the same.
+    unsafe { give(initialized, is_initialized().into(), "initialized", call) }
+}
+
+pub unsafe fn query_thread(provided: *mut i32, call: Call) {
+    // SAFETY: the contract is the same.
+    unsafe { give(provided, THREAD_MULTIPLE, "provided", call) }
+}
+
+/// This and [`n_pes`] still answer after finalization, where programs like to print them.
+pub fn my_pe(call: Call) -> i32 {
+    runtime::job(call).rank().0 as i32
+}
+
+pub fn n_pes(call: Call) -> i32 {
+    runtime::job(call).size() as i32
+}
+
+pub fn pe_accessible(pe: i32, call: Call) -> i32 {
+    (0..n_pes(call)).contains(&pe).into()
+}
+
+pub unsafe fn version(major: *mut i32, minor: *mut i32, call: Call) {
+    // SAFETY: the contract is the same.
+    unsafe {
+        give(major, 1, "major", call);
+        give(minor, 6, "minor", call);
+    }
+}
+
+pub unsafe fn name(name: *mut c_char, call: Call) {
+    // SAFETY: the buffer holds `SHMEM_MAX_NAME_LEN` bytes.
+    unsafe { give(name.cast(), *b"Weft\0", "name", call) }
+}

@@ -1,0 +1,231 @@
+//! Waiting for, and testing, variables of this PE.
+
+use std::cell::Cell;
+use std::cmp::Ordering::{Equal, Greater, Less};
+use std::sync::atomic::{Ordering, fence};
+
+use super::{Call, require, setup};
+use crate::runtime::{OrFail, fail};
+
+const CMP_NE: i32 = 2;
+/// What the `any` routines return if there is no such variable.
+const NONE: usize = usize::MAX;
+
+/// Reads a variable that others update, and sees what they wrote before it.
+#[inline(always)]
+pub unsafe fn load<T>(variable: *const T) -> T {
+    // SAFETY: the caller vouches for the variable, which is aligned and so is read whole.
+    let value = unsafe { variable.read_volatile() };
+    fence(Ordering::Acquire);
+    value
+}
+
+/// One of the `SHMEM_CMP_` operators, as the orderings that satisfy it: less, equal, greater, none.
+#[derive(Clone, Copy)]
+struct Comparison([bool; 4]);
+
+impl Comparison {
+    #[inline(always)]
+    fn new(cmp: i32, call: Call) -> Self {
+        Self(match cmp {
+            1 => [false, true, false, false],
+            CMP_NE => [true, false, true, true],
+            3 => [false, false, true, false],
+            4 => [false, true, true, false],
+            5 => [true, false, false, false],
+            6 => [true, true, false, false],
+            _ => fail(call, format_args!("{cmp} is not one of the SHMEM_CMP_ operators")),
+        })
+    }
+
+    #[inline(always)]
+    fn holds<T: PartialOrd>(self, left: T, right: T) -> bool {
+        let [less, equal, greater, unordered] = self.0;
+        match left.partial_cmp(&right) {
+            Some(Less) => less,
+            Some(Equal) => equal,
+            Some(Greater) => greater,
+            None => unordered,
+        }
+    }
+}
+
+/// What variables are compared with: one value, or an array with one for each.
+pub trait Values<T>: Copy {
+    fn is_missing(self) -> bool;
+    unsafe fn at(self, index: usize) -> T;
+}
+
+impl<T: Copy> Values<T> for T {
+    fn is_missing(self) -> bool {
+        false
+    }
+
+    unsafe fn at(self, _: usize) -> T {
+        self
+    }
+}
+
+impl<T: Copy> Values<T> for *const T {
+    fn is_missing(self) -> bool {
+        self.is_null()
+    }
+
+    unsafe fn at(self, index: usize) -> T {
+        // SAFETY: the array has a value for each variable.
+        unsafe { self.add(index).read() }
+    }
+}
+
+/// The variables that a routine watches, with the types erased.
+struct Set<'a> {
+    count: usize,
+    /// Nonzero for the variables that are left out; empty if none is.
+    status: &'a [i32],
+    is_met: &'a dyn Fn(usize) -> bool,
+    call: Call,
+}
+
+impl Set<'_> {
+    /// The variables in the set, from `first` on and round.
+    fn members(&self, first: usize) -> impl Iterator<Item = usize> {
+        let included = |index: &usize| self.status.get(*index).is_none_or(|&status| status == 0);
+        (first..self.count).chain(0..first).filter(included)
+    }
+
+    /// Looks until `look` succeeds or, if `blocks` is false, only once.
+    fn watch(&self, blocks: bool, mut look: impl FnMut() -> bool) {
+        let job = setup::job(self.call);
+        match self.members(0).next() {
+            None => {}
+            Some(_) if blocks => job.wait_for(look).or_fail(self.call),
+            Some(_) if look() => {}
+            Some(_) => job.relax().or_fail(self.call),
+        }
+    }
+
+    fn all(&self, blocks: bool) -> bool {
+        let mut unmet = self.members(0).peekable();
+        self.watch(blocks, || {
+            while unmet.next_if(|&index| (self.is_met)(index)).is_some() {}
+            unmet.peek().is_none()
+        });
+        unmet.peek().is_none()
+    }
+
+    fn any(&self, blocks: bool) -> usize {
+        // Repeated calls must in the end find every variable that is met.
+        let (first, mut found) = (random_below(self.count), None);
+        self.watch(blocks, || {
+            found = self.members(first).find(|&index| (self.is_met)(index));
+            found.is_some()
+        });
+        found.unwrap_or(NONE)
+    }
+
+    unsafe fn some(&self, blocks: bool, indices: *mut usize) -> usize {
+        let mut found = 0;
+        self.watch(blocks, || {
+            for index in self.members(0).filter(|&index| (self.is_met)(index)) {
+                // SAFETY: the array has room for every variable.
+                unsafe { super::give(indices.wrapping_add(found), index, "indices", self.call) };
+                found += 1;
+            }
+            found > 0
+        });
+        found
+    }
+}
+
+fn random_below(limit: usize) -> usize {
+    thread_local! {
+        static STATE: Cell<u64> = const { Cell::new(0) };
+    }
+    // Knuth's linear congruential generator, whose high bits are the good ones.
+    let state = STATE.get();
+    STATE.set(state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407));
+    ((u128::from(state) * limit as u128) >> 64) as usize
+}
+
+macro_rules! multiple {
+    ($($name:ident($($indices:ident)?) -> $result:ty: |$set:ident| $body:expr;)*) => {$(
+        #[inline(never)]
+        #[allow(unused_unsafe)]
+        pub unsafe fn $name<T: Copy + PartialOrd>(
+            variables: *mut T,
+            count: usize,
+            $($indices: *mut usize,)?
+            status: *const i32,
+            cmp: i32,
+            values: impl Values<T>,
+            call: Call,
+        ) -> $result {
+            let comparison = Comparison::new(cmp, call);
+            if count > 0 && (variables.is_null() || values.is_missing()) {
+                fail(call, "ivars or cmp_values is NULL");
+            }
+            // SAFETY: each array has `count` elements.
+            unsafe {
+                let is_met = &|index| comparison.holds(load(variables.add(index)), values.at(index));
+                let status =
+                    if status.is_null() { &[] } else { std::slice::from_raw_parts(status, count) };
+                let $set = Set { count, status, is_met, call };
+                $body
+            }
+        }
+    )*};
+}
+multiple! {
+    wait_until_all() -> (): |set| _ = set.all(true);
+    wait_until_any() -> usize: |set| set.any(true);
+    wait_until_some(indices) -> usize: |set| set.some(true, indices);
+    test_all() -> i32: |set| set.all(false).into();
+    test_any() -> usize: |set| set.any(false);
+    test_some(indices) -> usize: |set| set.some(false, indices);
+}
+
+/// Waits, and returns the value that satisfied the comparison.
+#[inline(never)]
+unsafe fn await_value<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) -> T {
+    let (comparison, mut seen) = (Comparison::new(cmp, call), value);
+    require(variable, "ivar", call);
+    let look = || {
+        // SAFETY: the program passed a variable.
+        seen = unsafe { load(variable) };
+        comparison.holds(seen, value)
+    };
+    setup::job(call).wait_for(look).or_fail(call);
+    seen
+}
+
+pub unsafe fn wait_until<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) {
+    // SAFETY: the contract is the same.
+    unsafe { await_value(variable, cmp, value, call) };
+}
+
+pub unsafe fn wait<T: Copy + PartialOrd>(variable: *mut T, value: T, call: Call) {
+    // SAFETY: the contract is the same.
+    unsafe { await_value(variable, CMP_NE, value, call) };
+}
+
+pub unsafe fn signal_wait_until(word: *mut u64, cmp: i32, value: u64, call: Call) -> u64 {
+    // SAFETY: the contract is the same.
+    unsafe { await_value(word, cmp, value, call) }
+}
+
+#[inline(never)]
+pub unsafe fn test<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) -> i32 {
+    require(variable, "ivar", call);
+    // SAFETY: the program passed a variable.
+    let is_met = Comparison::new(cmp, call).holds(unsafe { load(variable) }, value);
+    if !is_met {
+        setup::job(call).relax().or_fail(call);
+    }
+    is_met.into()
+}
+
+pub unsafe fn signal_fetch(word: *const u64, call: Call) -> u64 {
+    require(word, "sig_addr", call);
+    // SAFETY: the program passed a variable.
+    unsafe { load(word) }
+}

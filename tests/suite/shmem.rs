@@ -1,0 +1,137 @@
+//! OpenSHMEM and rocSHMEM.
+
+use weft_tests::{Bed, Program, Result, Route, Suite, ensure};
+
+const NODE: &[Route] = &[Route::Node];
+const HOST: &[Route] = &[Route::Node, Route::TcpUring];
+
+pub fn cases(suite: &mut Suite) {
+    suite.c("families", "shmem/families.c").ranks(3);
+    suite.c("families_at_8", "shmem/families.c").ranks(8).nodes(3).routes(HOST);
+    suite.c("families_alone", "shmem/families.c").ranks(1).routes(NODE);
+    suite.c("cxx_and_rocshmem", "shmem/cxx.cpp");
+    suite.c("profiling", "shmem/profiling.c").routes(NODE);
+    memory(suite);
+    lifecycle(suite);
+    misuse(suite);
+}
+
+fn memory(suite: &mut Suite) {
+    let program = suite.c_program("shmem/memory.c", &[]);
+    for name in ["grows_and_shrinks", "one_pe_runs_out"] {
+        suite.job(name, &program).args(&[name]).ranks(3).routes(HOST);
+    }
+    suite.job("moves_over_4_gib", &program).args(&["moves_over_4_gib"]).routes(HOST).timeout(600);
+    suite.job("survives_children", &program).args(&["survives_children"]);
+    for flag in ["-no-pie", "-Wl,-z,norelro", "-Wl,-z,now"] {
+        let program = suite.c_program("shmem/memory.c", &[flag]);
+        let name = format!("globals_with_{}", flag.rsplit(',').next().unwrap_or(flag));
+        suite.job(&name, &program).args(&["survives_children"]).routes(NODE);
+    }
+    let sanitized = suite.c_program("shmem/memory.c", &["-fsanitize=address"]);
+    suite.job("sanitized", &sanitized).args(&["grows_and_shrinks"]).routes(NODE);
+    // A child has lost the other threads, and with them the way to what they had allocated.
+    let forks = suite.job("sanitized_fork", &sanitized).env("ASAN_OPTIONS", "detect_leaks=0");
+    forks.args(&["survives_children"]).routes(NODE);
+
+    let sizes = [
+        ("SHMEM", "20m", 20 << 20),
+        ("SHMEM", "3.1M", 3250586),
+        ("SHMEM", ".5m", 1 << 19),
+        ("SHMEM", "20kk", 20 << 10),
+        ("SHMEM", " 16 MiB\r", 16 << 20),
+        ("SMA", "5000000", 5000000),
+    ];
+    for (prefix, size, bytes) in sizes {
+        let case = suite.job(&format!("size_of_{bytes}"), &program).routes(NODE);
+        case.env(&format!("{prefix}_SYMMETRIC_SIZE"), size);
+        case.args(&["holds_its_set_size", &bytes.to_string()]);
+    }
+    for size in ["abc", "-1m", "nan", "20x"] {
+        let case = suite.job(&format!("size_{size}_is_refused"), &program).routes(NODE);
+        case.env("SHMEM_SYMMETRIC_SIZE", size).args(&["holds_its_set_size"]);
+        case.fails_with(&format!("SHMEM_SYMMETRIC_SIZE is \"{size}\""));
+    }
+    let informs = suite.job("informs", &program).routes(NODE).args(&["survives_children"]);
+    informs.env("SMA_INFO", "").prints("OpenSHMEM 1.6").prints("SHMEM_DEBUG (unset)");
+
+    // Only the guest has cgroups that a test may change.
+    let confined = program.clone();
+    let test = suite.test("fills_its_cgroup", move |bed| fills_its_cgroup(bed, &confined));
+    test.uses(&program).routes(&[Route::Verbs]);
+}
+
+fn fills_its_cgroup(bed: &Bed, program: &Program) -> Result<()> {
+    const LIMIT: &str = "134217728";
+    const CONFINE: &str = "set -e; cd /sys/fs/cgroup; mount -t cgroup2 none \"$PWD\"; cd \"$PWD\"
+        echo +memory >cgroup.subtree_control; mkdir heap; echo $0 >heap/memory.max
+        echo $$ >heap/cgroup.procs; exec \"$@\"";
+    let mut job = bed.command("unshare");
+    job.args(["--mount", "sh", "-c", CONFINE, LIMIT]).arg(weft_tests::built("weft"));
+    job.args(["run", "-n", "2"]).args(program.words()?).args(["fills_its_cgroup", LIMIT]);
+    bed.run(&mut job)?.succeeded().map(drop)
+}
+
+fn lifecycle(suite: &mut Suite) {
+    let program = suite.c_program("shmem/lifecycle.c", &[]);
+    let quiet_endings = [
+        "returns_after_start_pes",
+        "finalizes_with_puts_pending",
+        "finalizes_in_an_exit_handler",
+        "initializes_again",
+        "starts_a_thread_first",
+        "serves_while_blocked_in_read",
+    ];
+    for name in quiet_endings {
+        let words = program.clone();
+        let test = suite.test(name, move |bed| {
+            let fifo = bed.path("fifo");
+            bed.run(bed.command("mkfifo").arg(&fifo))?.succeeded()?;
+            let job = bed.run(bed.weft_run(2, 2).args(words.words()?).arg(name).arg(fifo))?;
+            ensure!(job.status == 0 && job.stderr.is_empty(), "{job}");
+            Ok(())
+        });
+        test.uses(&program).routes(if name.starts_with("serves") { &Route::ALL } else { HOST });
+    }
+    for status in [0, 1, 200] {
+        let case = suite.job(&format!("exits_globally_with_{status}"), &program).routes(HOST);
+        case.args(&["exits_globally", &status.to_string()]).ranks(6).status(status);
+        (0..6).fold(case.prints("exit handler of PE 0"), |case, pe| {
+            case.prints(&format!("unflushed output of PE {pe}"))
+        });
+    }
+    suite.job("one_pe_fails", &program).args(&["one_pe_fails"]).status(5).routes(HOST);
+}
+
+fn misuse(suite: &mut Suite) {
+    #[rustfmt::skip]
+    const MESSAGES: &[(&str, &str, &str)] = &[
+        ("not_symmetric", "rank 0: shmem_long_put: ", "address 0x1230 on PE 1: it is not symmetric"),
+        ("stack", "shmem_long_atomic_inc: cannot use address 0x", "it is not symmetric"),
+        ("pe_too_high", "shmem_putmem: cannot use address 0x", "on PE 2: the job's PEs are 0 to 1"),
+        ("pe_negative", "shmem_long_g: ", "on PE -1"),
+        ("too_long", "shmem_long_get: ", "leaves segment"),
+        ("stride_too_long", "shmem_long_iput: ", "leaves segment"),
+        ("null_source", "shmem_long_put: ", "source is NULL"),
+        ("constant", "shmem_long_p: ", "it is a constant"),
+        ("misaligned", "shmem_long_atomic_inc: ", "not aligned"),
+        ("stale_context", "shmem_ctx_long_p: ", "has been destroyed"),
+        ("invalid_context", "shmem_ctx_long_p: ", "SHMEM_CTX_INVALID"),
+        ("stale_team", "shmem_team_sync: ", "has been destroyed"),
+        ("comparison", "shmem_long_wait_until: ", "77 is not one of the SHMEM_CMP_"),
+        ("signal", "shmem_putmem_signal: ", "77 is neither"),
+        ("outside_set", "shmem_barrier: ", "does not hold this PE"),
+        ("set_too_large", "shmem_barrier: ", "does not lie in a job of 2 PEs"),
+        ("lock_not_set", "shmem_clear_lock: ", "the lock is not set"),
+        ("different_blocks", "shmem_free: ", "a different block"),
+        ("double_free", "shmem_free: ", "is not an allocated block"),
+        ("different_counts", "shmem_long_sum_reduce: ", "rank 1"),
+        ("before_init", "shmem_long_p: ", "not initialized"),
+        ("after_finalize", "shmem_long_p: ", "not initialized"),
+    ];
+    for &(name, call, cause) in MESSAGES {
+        let case = suite.c(&format!("misuse_{name}"), "shmem/misuse.c").args(&[name]);
+        case.routes(if name == "not_symmetric" { HOST } else { NODE });
+        case.fails_with(call).prints(cause);
+    }
+}
