@@ -133,9 +133,9 @@ impl Fabric {
 fn await_ready(announcement: PipeReader) -> Result<String> {
     let mut line = String::new();
     BufReader::new(announcement).read_line(&mut line)?;
-    match line.strip_prefix("ready") {
-        Some(fabric) => Ok(fabric.trim().into()),
-        None => bail!("it exited before it was ready"),
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["ready", fabric, ..] => Ok(fabric.into()),
+        _ => bail!("it exited before it was ready"),
     }
 }
 

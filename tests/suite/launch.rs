@@ -1,0 +1,139 @@
+//! One binary under each of the launchers that clusters have.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use weft_tests::{Bed, Daemon, Finished, Program, Result, Route, Suite, repository};
+
+/// A launcher's command line up to the number of ranks, on loopback alone.
+const HYDRA: &str = "mpiexec.mpich -iface lo -genv UCX_TLS sm,self";
+const OPEN_MPI: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none \
+                        --mca oob_tcp_if_include lo --mca pml ob1 --mca btl self,vader";
+/// Each launcher, and the compiler of its MPI.
+const LAUNCHERS: [(&str, &str, &str); 2] =
+    [("mpich", HYDRA, "mpicc.mpich"), ("open_mpi", OPEN_MPI, "mpicc.openmpi")];
+
+pub fn cases(suite: &mut Suite) {
+    let ring = suite.c_program("launch/ring.c", &[]);
+    let mut test = |name: &str, script: Box<dyn Fn(&Bed, &Program) -> Result<()> + Send + Sync>| {
+        let program = ring.clone();
+        suite.test(name, move |bed| script(bed, &program)).routes(&[Route::TcpUring]);
+    };
+    for (name, launcher, compiler) in LAUNCHERS {
+        test(name, Box::new(move |bed, ring| under_mpiexec(bed, launcher, ring)));
+        test(
+            &format!("beside_{name}"),
+            Box::new(move |bed, _| beside_mpi(bed, launcher, compiler)),
+        );
+    }
+    test("slurm", Box::new(under_slurm));
+    test("own_ticket", Box::new(from_its_own_ticket));
+    test("bad_environment", Box::new(in_a_bad_environment));
+}
+
+/// Two ranks on each daemon.
+fn mpiexec(
+    bed: &Bed,
+    launcher: &str,
+    sockets: &[PathBuf],
+    program: &Path,
+    steps: &str,
+) -> Result<Finished> {
+    let mut words = launcher.split_whitespace();
+    let mut command = bed.command(words.next().expect("it names a command"));
+    command.args(words);
+    for (node, socket) in sockets.iter().enumerate() {
+        command.args((node > 0).then_some(":")).args(["-n", "2", "env"]);
+        command.arg(format!("WEFT_SOCKET={}", socket.display()));
+        command.arg(program).args(steps.split_whitespace());
+    }
+    bed.run(&mut command)
+}
+
+fn sockets(daemons: &[Daemon]) -> Vec<PathBuf> {
+    daemons.iter().map(|daemon| daemon.socket.clone()).collect()
+}
+
+fn path(program: &Program) -> Result<PathBuf> {
+    Ok(program.words()?.remove(0).into())
+}
+
+fn is_one_job(job: Finished, size: usize) -> Result<()> {
+    let each = |job: Finished, rank| job.has(&format!("rank {rank} of {size}\n"));
+    (0..size).try_fold(job.succeeded()?, each).map(drop)
+}
+
+fn under_mpiexec(bed: &Bed, launcher: &str, ring: &Program) -> Result<()> {
+    let (daemons, ring) = (bed.cluster(2)?, path(ring)?);
+    let sockets = sockets(&daemons);
+    is_one_job(mpiexec(bed, launcher, &sockets, &ring, "")?, 4)?;
+    mpiexec(bed, launcher, &sockets, &ring, "init rank-1-exits")?.exited(3)?;
+    for dead in 0..2 {
+        let mut sockets = sockets.clone();
+        sockets[dead] = bed.path("nobody.sock");
+        mpiexec(bed, launcher, &sockets, &ring, "")?.failed()?.has("systemctl start weftd")?;
+    }
+    Ok(())
+}
+
+fn build_with_mpi(bed: &Bed, compiler: &str) -> Result<PathBuf> {
+    let (source, program) = (repository("tests/c/launch/ring.c"), bed.path("ring-mpi"));
+    let mut build = bed.weft();
+    build.env("WEFT_CC", compiler).args(["cc", "-DWITH_MPI", "-o"]).args([&program, &source]);
+    bed.run(&mut build)?.succeeded().and(Ok(program))
+}
+
+fn beside_mpi(bed: &Bed, launcher: &str, compiler: &str) -> Result<()> {
+    let (daemons, program) = (bed.cluster(2)?, build_with_mpi(bed, compiler)?);
+    for steps in [
+        "mpi-init init ring compare finalize mpi-finalize",
+        "init mpi-init ring compare mpi-finalize finalize",
+        "init ring finalize",
+    ] {
+        is_one_job(mpiexec(bed, launcher, &sockets(&daemons), &program, steps)?, 4)?;
+    }
+    Ok(())
+}
+
+fn under_slurm(bed: &Bed, ring: &Program) -> Result<()> {
+    // The ranks reach it from Slurm's namespaces through the file system.
+    let _daemon = bed.daemon(0, &[])?;
+    let srun = |options: &str, program: &Path, steps: &str| {
+        let mut command = bed.command(repository("tests/beds/isolated"));
+        command.arg(repository("tests/beds/slurm")).args(["srun", "-n", "3", options]);
+        bed.run(command.arg(program).args(steps.split_whitespace()))
+    };
+    let ring = path(ring)?;
+    is_one_job(srun("--mpi=pmi2", &ring, "")?, 3)?;
+    is_one_job(srun("--mpi=pmix", &ring, "")?, 3)?;
+    srun("--mpi=none", &ring, "")?.failed()?.has("--mpi=pmix or --mpi=pmi2").map(drop)
+}
+
+/// Rank 0 prints a ticket, and this test carries it to rank 1.
+fn from_its_own_ticket(bed: &Bed, ring: &Program) -> Result<()> {
+    let (daemons, ring) = (bed.cluster(2)?, path(ring)?);
+    let rank = |rank: usize, ticket: &str| -> Command {
+        let mut command = bed.command(&ring);
+        command.env("WEFT_SOCKET", &daemons[rank].socket).env("TICKET", ticket);
+        command.args([&format!("join-as-{rank}"), "init", "ring", "finalize"]);
+        command
+    };
+    let first = bed.spawn(&mut rank(0, ""))?;
+    let ticket = first.await_output("\n")?;
+    bed.run(&mut rank(1, "nonsense"))?.failed()?.has("32 hexadecimal digits")?;
+    bed.run(&mut rank(1, &ticket))?.succeeded()?.has("rank 1 of 2")?;
+    first.wait()?.succeeded()?.has("rank 0 of 2").map(drop)
+}
+
+fn in_a_bad_environment(bed: &Bed, ring: &Program) -> Result<()> {
+    for (variables, message) in [
+        ("WEFT_TICKET=7", "WEFT_TICKET: a ticket is"),
+        ("PMI_FD=0 PMI_RANK=0 PMI_SIZE=2", "PMI_FD: ENOTSOCK"),
+        ("PMI_FD=0 PMI_RANK=first PMI_SIZE=2", "PMI_RANK: invalid digit"),
+        ("PMIX_RANK=0", "PMIx_Init"),
+    ] {
+        let mut command = bed.command("env");
+        bed.run(command.args(variables.split(' ')).arg(path(ring)?))?.failed()?.has(message)?;
+    }
+    Ok(())
+}
