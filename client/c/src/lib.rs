@@ -5,6 +5,8 @@ mod native;
 
 mod armci;
 mod gasnet;
+mod long_double;
 mod runtime;
 mod shmem;
 mod ticket;
+mod values;

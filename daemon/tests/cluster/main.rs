@@ -1,6 +1,6 @@
 //! The daemon's jobs and collectives, joined in memory under a seeded scheduler.
 //!
-//! `cargo test --release -p weftd --test cluster scale -- --nocapture` prints docs/scaling.md's table.
+//! `cargo test --release --test cluster scale -- --nocapture` prints docs/scaling.md's table.
 
 mod network;
 mod rounds;

@@ -52,4 +52,18 @@ pub fn cases(suite: &mut Suite) {
         .rust("finish_in_team", program(&[misuse::team_without_rank_1]))
         .routes(Route::HOST)
         .fails_with("rank 1 called finish while rank 0 waits for it in sync on team");
+
+    suite.c("values", "teams/values.c").ranks(3);
+    suite.c("values_cpp", "teams/values.cpp").routes(&[Route::Node]);
+    for (misuse, message) in [
+        ("root", "rank 0 called bupc_allv_broadcast with 0, but rank 1 called bupc_allv_broadcast with 1"),
+        ("bad-root", "called bupc_allv_scatter with root -2, in a team of 2"),
+        ("null", "rank 1 called bupc_allv_gather with a null destination"),
+        ("bad-operator", "bupc_allv_reduce_all: 666 is not a UPC operator"),
+        ("operator", "with Sum, but rank 1 called bupc_allv_reduce_all with Max"),
+        ("type", "with int (4 bytes), but rank 1 called bupc_allv_broadcast with float (4 bytes)"),
+    ] {
+        let case = suite.c(&format!("values_{misuse}"), "teams/values.c");
+        case.args(&[misuse]).routes(&[Route::Node, Route::TcpUring]).fails_with(message);
+    }
 }
