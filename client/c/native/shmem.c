@@ -23,16 +23,3 @@ long double weft_shmem_longdouble_g(const long double *source, int pe) {
     pshmem_longdouble_get(&value, source, 1, pe);
     return value;
 }
-
-#define KERNEL(name, result)                                                                       \
-    void weft_long_double_##name(const long double *left, long double *right, size_t count) {      \
-        for (size_t i = 0; i < count; i++) {                                                       \
-            long double a = left[i], b = right[i];                                                 \
-            right[i] = (result);                                                                   \
-        }                                                                                          \
-    }
-
-KERNEL(sum, a + b)
-KERNEL(product, (a * b))
-KERNEL(min, __builtin_isnan(a) || b < a ? b : a)
-KERNEL(max, __builtin_isnan(a) || b > a ? b : a)

@@ -281,38 +281,49 @@ impl Call {
     }
 
     /// What is wrong with this call on member `index` of `size`, whatever the others pass.
-    #[inline]
-    fn flaw(&self, index: usize, size: usize) -> Option<String> {
+    #[inline(always)]
+    fn flaw(&self, index: usize, size: usize) -> Option<Flaw> {
         let Self { ref routine, datatype, source, dest, count, .. } = *self;
         let (_, root, op) = routine.parts();
-        let target = if let Routine::Permute { to } = *routine { Some(to) } else { None };
-        if let Some(member) = root.or(target).filter(|&member| member >= size) {
-            let role = if root.is_some() { "root" } else { "target" };
-            return Some(format!("{role} {}, in a team of {size}", member as isize));
-        }
-        match op {
-            Some(Op::User(user)) if user.size != datatype.size => {
-                return Some(format!("an operator for {} bytes, not {}", user.size, datatype.size));
-            }
-            Some(Op::User(_)) | None => {}
-            Some(op) if op.kernel(datatype).is_none() => {
-                return Some(format!("operator {op:?}, which its type does not have"));
-            }
-            Some(_) => {}
-        }
         let all = count.checked_mul(datatype.size).and_then(|block| block.checked_mul(size));
         let (reads, writes) = routine.blocks(index, size);
         let is_broadcast_root = matches!(routine, Routine::Broadcast { .. }) && reads > 0;
-        match all.filter(|&all| all <= isize::MAX as usize) {
-            None => Some(format!("a count of {count}, which is too large")),
-            Some(0) => None,
-            _ if reads > 0 && source.is_null() => Some("a null source".into()),
-            _ if writes > 0 && dest.is_null() && !is_broadcast_root => {
-                Some("a null destination".into())
+        Some(match (routine, root, op) {
+            (Routine::Barrier, ..) => return None,
+            (_, Some(root), _) if root >= size => Flaw::Member("root", root, size),
+            (&Routine::Permute { to }, ..) if to >= size => Flaw::Member("target", to, size),
+            (.., Some(Op::User(user))) if user.size != datatype.size => {
+                Flaw::OperatorSize(user.size, datatype.size)
             }
-            _ => None,
-        }
+            (.., Some(op)) if op.built_in().is_some() && op.kernel(datatype).is_none() => {
+                Flaw::Operator(op.built_in()?)
+            }
+            _ if all.is_none_or(|all| all > isize::MAX as usize) => Flaw::Count(count),
+            _ if all == Some(0) => return None,
+            _ if reads > 0 && source.is_null() => Flaw::Null("source"),
+            _ if writes > 0 && dest.is_null() && !is_broadcast_root => Flaw::Null("destination"),
+            _ => return None,
+        })
     }
+}
+
+/// What a member has passed that no other member's arguments could make right.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Flaw {
+    #[error("{0} {index}, in a team of {2}", index = *.1 as isize)]
+    Member(&'static str, usize, usize),
+    #[error("an operator for {0} bytes, not {1}")]
+    OperatorSize(usize, usize),
+    #[error("operator {0:?}, which its type does not have")]
+    Operator(Operator),
+    #[error("a count of {0}, which is too large")]
+    Count(usize),
+    #[error("a null {0}")]
+    Null(&'static str),
+    #[error("a {0} of {1} elements, not {2}")]
+    Length(&'static str, usize, usize),
+    #[error("a stride below 1")]
+    Stride,
 }
 
 /// A call, with what the safe interface knows beyond it.
@@ -320,7 +331,7 @@ pub(super) struct Request {
     pub call: Call,
     /// The routine that members must agree on, if the call only serves it.
     pub purpose: Option<RoutineKind>,
-    pub flaw: Option<String>,
+    pub flaw: Option<Flaw>,
     /// The elements that the destination holds, where the call does not determine them.
     pub capacity: usize,
 }
@@ -332,14 +343,22 @@ impl From<Call> for Request {
     }
 }
 
+/// A request of one member, with the terms that the others must match.
+#[derive(Clone, Copy)]
+pub(super) struct Statement<'a> {
+    pub request: &'a Request,
+    pub terms: Terms,
+}
+
 impl Request {
-    /// The signature of member `index` of `size`.
-    #[inline]
-    pub fn signature(&self, index: usize, size: usize) -> Signature {
-        let Call { name, ref routine, datatype, count, .. } = self.call;
+    /// Checks the request of member `index` of `size`.
+    #[inline(always)]
+    pub fn check(&mut self, index: usize, size: usize) -> Statement<'_> {
+        if let Some(flaw) = self.call.flaw(index, size) {
+            self.flaw = Some(flaw);
+        }
+        let Call { ref routine, datatype, count, .. } = self.call;
         let (kind, root, op) = routine.parts();
-        let flaw = self.call.flaw(index, size);
-        let flaw = flaw.as_ref().or(self.flaw.as_ref());
         let (datatype, count) = match kind {
             RoutineKind::Barrier if self.purpose.is_none() => (Datatype::BYTE, 0),
             RoutineKind::AllGatherUneven => (datatype, 0),
@@ -355,9 +374,27 @@ impl Request {
             routine: self.purpose.unwrap_or(kind) as u8,
             number: number.map_or(Terms::OTHER, |number| number as u8),
             operator: op.map_or(0, Op::code),
-            flawed: flaw.is_some().into(),
+            flawed: self.flaw.is_some().into(),
         };
-        let note = Text::new(flaw.map_or(datatype.name, String::as_str));
-        Signature { terms, name: Text::new(name), note }
+        Statement { request: self, terms }
+    }
+}
+
+impl Statement<'_> {
+    /// Writes the texts of the signature.
+    #[inline]
+    pub fn describe(&self, name: &mut Text<40>, note: &mut Text<64>) {
+        name.set(self.request.call.name);
+        match self.request.flaw {
+            None => note.set(self.request.call.datatype.name),
+            Some(flaw) => note.set(&flaw.to_string()),
+        }
+    }
+
+    pub fn signature(&self) -> Signature {
+        let mut signature =
+            Signature { terms: self.terms, name: Text::new(""), note: Text::new("") };
+        self.describe(&mut signature.name, &mut signature.note);
+        signature
     }
 }

@@ -95,7 +95,7 @@ impl Desks {
     }
 
     /// Takes a blank desk for a team of `members`, and files it under `key`.
-    pub fn take(&self, key: u64, members: usize) -> Result<usize> {
+    pub fn take(&self, key: u64, members: usize) -> Result<&Desk> {
         let (office, mut vacated) = (self.office(self.position), lock(&self.vacated));
         let used = office.used.0.load(Ordering::Relaxed) as usize;
         // Looking at only a few keeps this quick when other members keep their teams for long.
@@ -110,29 +110,25 @@ impl Desks {
         office.readers[desk].store(members as u32, Ordering::Relaxed);
         office.keys[desk].store(key, Ordering::Release);
         office.used.0.store(used.max(desk + 1) as u32, Ordering::Release);
-        Ok(desk)
+        Ok(&office.desks[desk])
     }
 
     /// The desk that the rank at `position` has filed under `key`.
-    pub fn find(&self, position: usize, key: u64) -> Option<usize> {
+    pub fn find(&self, position: usize, key: u64) -> Option<&Desk> {
         let office = self.office(position);
         let keys = &office.keys[..office.used.0.load(Ordering::Acquire) as usize];
-        keys.iter().rposition(|filed| filed.load(Ordering::Acquire) == key)
+        Some(&office.desks[keys.iter().rposition(|filed| filed.load(Ordering::Acquire) == key)?])
     }
 
-    #[inline]
-    pub fn desk(&self, position: usize, desk: usize) -> &Desk {
-        &self.office(position).desks[desk]
-    }
-
-    /// Promises not to read a desk again. Every member leaves every desk of its team.
-    pub fn leave(&self, position: usize, desk: usize) {
-        self.office(position).readers[desk].fetch_sub(1, Ordering::Release);
-    }
-
-    /// Gives up a desk from [`Self::take`].
-    pub fn vacate(&self, desk: usize) {
-        lock(&self.vacated).push_back(desk);
+    /// Promises not to read a desk again, and gives it up if it is the member's `own`. Every member
+    /// leaves every desk of its team.
+    pub fn leave(&self, position: usize, desk: &Desk, own: bool) {
+        let office = self.office(position);
+        let desk = office.desks.element_offset(desk).expect("it was found there");
+        office.readers[desk].fetch_sub(1, Ordering::Release);
+        if own {
+            lock(&self.vacated).push_back(desk);
+        }
     }
 
     /// Says that this rank enters a closing barrier, in the function `name`.

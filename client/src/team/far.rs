@@ -109,7 +109,7 @@ impl Run<'_> {
             part_len: part_len as u32,
             source: source_spot,
             dest: dest_spot,
-            signature: self.signature,
+            signature: self.statement.signature(),
             outcome: flight.outcome.spot,
         };
         let header = Header::new::<Enter>(hub.context.rank(), if long { 0 } else { part_len });

@@ -49,9 +49,10 @@ impl Roots {
         for position in 0..self.node.size() {
             attachment.neighbour(position)?.control().bell.0.ring(Interest::EVENT);
         }
-        let request = Request { purpose: Some(RoutineKind::Finish), ..Call::barrier(name).into() };
+        let mut request =
+            Request { purpose: Some(RoutineKind::Finish), ..Call::barrier(name).into() };
         // SAFETY: a barrier touches no memory.
-        match unsafe { self.world.run_request(&request) } {
+        match unsafe { self.world.run_request(&mut request) } {
             // The farewell cannot be taken back.
             Err(Error::Mismatch(text)) => Err(context.abort(1, &text)),
             result => result,

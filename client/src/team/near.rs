@@ -5,22 +5,21 @@
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering, fence};
 
 use bytemuck::Zeroable;
 use weft_proto::bell::Interest;
-use weft_proto::collective::{Claim, Desertion, Dispute, Mode, Signature};
+use weft_proto::collective::{Claim, Desertion, Dispute, Mode, Signature, Text};
 use weft_proto::record::Spot;
 use weft_proto::reduce::Kernel;
 use weft_proto::team::TeamId;
 use weft_proto::{Rank, SegmentId};
 
-use super::desks::{Desks, Heading, MAX_POSTED, Post};
+use super::call::Statement;
+use super::desks::{Desk, Desks, Heading, MAX_POSTED, Post};
 use super::round::{Round, until};
 use super::{Seat, copy};
 use crate::{Error, Result, Window};
-
-const NOT_FOUND: usize = usize::MAX;
 
 /// A member's view of its team's desks. Only the holder of the team's turn changes it.
 pub(super) struct Table {
@@ -31,7 +30,8 @@ pub(super) struct Table {
 
 struct Neighbour {
     position: usize,
-    desk: AtomicUsize,
+    /// Null until it has been found.
+    desk: AtomicPtr<Desk>,
 }
 
 /// What is posted in place of a long part. The queue's segment stands for none.
@@ -39,7 +39,7 @@ type Spots = [Spot; 2];
 
 /// Everybody's posts for a round that this member has entered and not left.
 #[derive(Clone, Copy)]
-struct Posts<'a> {
+pub(super) struct Posts<'a> {
     table: &'a Table,
     seat: &'a Seat,
     stamp: u64,
@@ -48,7 +48,7 @@ struct Posts<'a> {
 impl Table {
     /// The table of members at these positions on the node.
     pub fn new(positions: Vec<usize>) -> Self {
-        let neighbour = |position| Neighbour { position, desk: NOT_FOUND.into() };
+        let neighbour = |position| Neighbour { position, desk: AtomicPtr::default() };
         Self { neighbours: positions.into_iter().map(neighbour).collect(), rounds: 0.into() }
     }
 
@@ -60,18 +60,18 @@ impl Table {
     pub async unsafe fn meet(
         &self,
         seat: &Seat,
-        signature: &Signature,
+        statement: &Statement<'_>,
         round: Round,
     ) -> Result<()> {
         if round.len > MAX_POSTED {
             // SAFETY: the contract is the same.
-            return Box::pin(unsafe { self.meet_long(seat, signature, round) }).await;
+            return Box::pin(unsafe { self.meet_long(seat, statement, round) }).await;
         }
         // SAFETY: the part is no longer than the result, and the caller vouches for both.
         unsafe {
-            let posts = self.post(seat, signature, &round, round.part, round.part_len)?;
-            posts.arrival(signature).await?;
-            posts.deliver_short(signature, &round);
+            let posts = self.post(seat, statement, &round, round.part, round.part_len)?;
+            posts.all_in(statement).await?;
+            posts.deliver_short(statement, &round);
         }
         Ok(())
     }
@@ -81,7 +81,7 @@ impl Table {
     async unsafe fn meet_long(
         &self,
         seat: &Seat,
-        signature: &Signature,
+        statement: &Statement<'_>,
         round: Round,
     ) -> Result<()> {
         let (hub, Round { mode, len, part, part_len, dest, .. }) = (&*seat.hub, round);
@@ -106,9 +106,9 @@ impl Table {
         }
         // SAFETY: what is posted fits, and the caller vouches for the round's memory.
         unsafe {
-            let posts = self.post(seat, signature, &round, posted.0, posted.1)?;
-            posts.arrival(signature).await?;
-            let visited = match mode.kernel(&signature.terms) {
+            let posts = self.post(seat, statement, &round, posted.0, posted.1)?;
+            posts.all_in(statement).await?;
+            let visited = match mode.kernel(&statement.terms) {
                 Some(kernel) if mode == Mode::Reduce => {
                     posts.reduce_slice(kernel, len).map(|()| true)
                 }
@@ -116,8 +116,8 @@ impl Table {
             };
             // Members have been in each other's memory, so nobody leaves before all are out of it.
             if visited? {
-                let posts = self.post(seat, signature, &Round::BARRIER, part, 0)?;
-                posts.arrival(signature).await?;
+                let posts = self.post(seat, statement, &Round::BARRIER, part, 0)?;
+                posts.all_in(statement).await?;
             }
             copy(result, dest, len);
         }
@@ -126,11 +126,11 @@ impl Table {
 
     /// # Safety
     /// `data` must hold `len` bytes, at most [`MAX_POSTED`].
-    #[inline]
-    unsafe fn post<'a>(
+    #[inline(always)]
+    pub unsafe fn post<'a>(
         &'a self,
         seat: &'a Seat,
-        signature: &Signature,
+        statement: &Statement,
         round: &Round,
         data: *const u8,
         len: usize,
@@ -138,32 +138,34 @@ impl Table {
         let stamp = self.rounds.load(Ordering::Relaxed) + 1;
         if stamp == 1 {
             let desk = seat.hub.desks.take(key(seat.id, seat.index), self.neighbours.len())?;
-            self.neighbours[seat.index].desk.store(desk, Ordering::Relaxed);
+            self.neighbours[seat.index]
+                .desk
+                .store(std::ptr::from_ref(desk).cast_mut(), Ordering::Relaxed);
         }
         self.rounds.store(stamp, Ordering::Relaxed);
         let posts = Posts { table: self, seat, stamp };
-        let (post, Signature { terms, name, note }) = (posts.of(seat.index), *signature);
+        let (post, terms) = (posts.of(seat.index), statement.terms);
         let heading =
             Heading { terms, part_at: round.part_at as u32, part_len: round.part_len as u32 };
         // SAFETY: nobody reads this post between the end of the round before last and its stamp.
         unsafe {
-            post.texts.get().write((name, note));
+            let (name, note) = &mut *post.texts.get();
+            statement.describe(name, note);
             copy(data, post.data.get().cast(), len);
             post.heading.get().write(heading);
         }
         post.stamp.store(stamp, Ordering::Release);
+        // After the fence, at least the last member to post sees all posts. It wakes the rest.
+        fence(Ordering::SeqCst);
         Ok(posts)
     }
 
     /// Leaves every desk, after the last round.
     pub fn leave(&mut self, desks: &Desks, own_index: usize) {
         for (index, Neighbour { position, desk }) in self.neighbours.iter_mut().enumerate() {
-            let desk = *desk.get_mut();
-            if desk != NOT_FOUND {
-                desks.leave(*position, desk);
-                if index == own_index {
-                    desks.vacate(desk);
-                }
+            // SAFETY: a desk lies in the commons, which outlive the table.
+            if let Some(desk) = unsafe { desk.get_mut().as_ref() } {
+                desks.leave(*position, desk, index == own_index);
             }
         }
     }
@@ -180,43 +182,73 @@ impl<'a> Posts<'a> {
     }
 
     /// The post of a member whose desk has been found.
-    #[inline]
+    #[inline(always)]
     fn of(self, index: usize) -> &'a Post {
-        let Neighbour { position, desk } = &self.table.neighbours[index];
-        &self.seat.hub.desks.desk(*position, desk.load(Ordering::Relaxed))[self.stamp as usize % 2]
+        // SAFETY: a desk lies in the commons, which outlive the seat.
+        let desk = unsafe { self.table.neighbours[index].desk.load(Ordering::Relaxed).as_ref() };
+        &desk.expect("the member has arrived")[self.stamp as usize % 2]
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_arrived(self, index: usize) -> bool {
+        let known = !self.table.neighbours[index].desk.load(Ordering::Relaxed).is_null();
+        (known || self.find_desk(index))
+            && self.of(index).stamp.load(Ordering::Acquire) == self.stamp
+    }
+
+    #[cold]
+    fn find_desk(self, index: usize) -> bool {
         let Neighbour { position, desk } = &self.table.neighbours[index];
-        if desk.load(Ordering::Relaxed) == NOT_FOUND {
-            match self.seat.hub.desks.find(*position, key(self.seat.id, index)) {
-                Some(found) => desk.store(found, Ordering::Relaxed),
-                None => return false,
-            }
+        let found = self.seat.hub.desks.find(*position, key(self.seat.id, index));
+        found
+            .inspect(|&found| desk.store(std::ptr::from_ref(found).cast_mut(), Ordering::Relaxed))
+            .is_some()
+    }
+
+    /// The first member from `index` on that has not arrived.
+    #[inline(always)]
+    fn missing(self, index: usize) -> Option<usize> {
+        (index..self.size()).find(|&index| index != self.seat.index && !self.has_arrived(index))
+    }
+
+    /// The first look after posting: the first member to wait for, if there is one.
+    #[inline(always)]
+    pub fn first_look(self) -> Result<Option<usize>> {
+        let missing = self.missing(0);
+        if missing.is_none() {
+            self.wake_all()?;
         }
-        self.of(index).stamp.load(Ordering::Acquire) == self.stamp
+        Ok(missing)
+    }
+
+    /// A later look, which moves `late` on. It is true once all have arrived or one never will.
+    #[inline(always)]
+    pub fn look(self, late: &mut Option<usize>) -> bool {
+        *late = late.and_then(|index| self.missing(index));
+        late.is_none_or(|index| self.deserter(index).is_some())
+    }
+
+    /// Whether the round can go ahead, after the last look.
+    #[inline(always)]
+    pub fn verdict(self, late: Option<usize>, statement: &Statement) -> Result<()> {
+        if let Some(index) = late {
+            return Err(self.desertion(index, statement));
+        }
+        self.seat.count_step();
+        // This member's own heading is fresh in the store buffer, and slow to read back.
+        let agrees =
+            |index| index == self.seat.index || self.heading(index).terms.agree(&statement.terms);
+        match statement.terms.flawed == 0 && (0..self.size()).all(agrees) {
+            true => Ok(()),
+            false => Err(self.dispute()),
+        }
     }
 
     /// Waits for every member, and checks that all agree.
-    #[inline]
-    fn arrival(self, signature: &'a Signature) -> impl Future<Output = Result<()>> + 'a {
-        // After the fence, at least the last to post sees all posts. It wakes the rest.
-        fence(Ordering::SeqCst);
-        let (mut arrived, mut first_look) = (0, true);
-        until(move || {
-            while arrived < self.size() {
-                if !self.has_arrived(arrived) {
-                    first_look = false;
-                    return self.check_desertion(arrived, signature).err().map(Err);
-                }
-                arrived += 1;
-            }
-            self.seat.count_step();
-            Some(
-                if first_look { self.wake_all() } else { Ok(()) }.and_then(|()| self.check_terms()),
-            )
-        })
+    async fn all_in(self, statement: &Statement<'_>) -> Result<()> {
+        let mut late = self.first_look()?;
+        until(|| self.look(&mut late).then_some(())).await;
+        self.verdict(late, statement)
     }
 
     #[inline]
@@ -230,22 +262,21 @@ impl<'a> Posts<'a> {
         Ok(())
     }
 
-    /// The world is where ranks finish, so there they meet in a dispute instead.
+    /// The call in which member `late` is finishing without having arrived. The world is where ranks
+    /// finish, so there they meet in a dispute instead.
     #[inline]
-    fn check_desertion(self, late: usize, signature: &Signature) -> Result<()> {
+    fn deserter(self, late: usize) -> Option<Text<40>> {
+        let position =
+            (self.seat.id != TeamId::WORLD).then(|| self.table.neighbours[late].position)?;
+        self.seat.hub.desks.farewell(position).filter(|_| !self.has_arrived(late))
+    }
+
+    #[cold]
+    fn desertion(self, late: usize, statement: &Statement) -> Error {
         let Seat { hub, id: team, .. } = self.seat;
-        if *team == TeamId::WORLD {
-            return Ok(());
-        }
-        match hub.desks.farewell(self.table.neighbours[late].position) {
-            Some(name) if !self.has_arrived(late) => {
-                let waiter = (hub.context.rank(), signature.name);
-                let desertion =
-                    Desertion { team: *team, waiter, deserter: (self.seat.rank(late), name) };
-                Err(hub.context.abort(1, &desertion.to_string()))
-            }
-            _ => Ok(()),
-        }
+        let waiter = (hub.context.rank(), Text::new(statement.request.call.name));
+        let deserter = (self.seat.rank(late), self.deserter(late).unwrap_or(Text::new("finish")));
+        hub.context.abort(1, &Desertion { team: *team, waiter, deserter }.to_string())
     }
 
     /// The heading of a member that has arrived.
@@ -260,17 +291,10 @@ impl<'a> Posts<'a> {
         self.of(index).data.get().cast()
     }
 
-    #[inline]
-    fn check_terms(self) -> Result<()> {
-        let first = &self.heading(0).terms;
-        match (0..self.size()).find(|&index| !self.heading(index).terms.agree(first)) {
-            None => Ok(()),
-            Some(rival) => Err(self.dispute(rival)),
-        }
-    }
-
     #[cold]
-    fn dispute(self, rival: usize) -> Error {
+    fn dispute(self) -> Error {
+        let differs = |&index: &usize| !self.heading(index).terms.agree(&self.heading(0).terms);
+        let rival = (0..self.size()).find(differs).unwrap_or(0);
         let claim = |index| {
             // SAFETY: as for the heading.
             let (name, note) = unsafe { self.of(index).texts.get().read() };
@@ -283,14 +307,14 @@ impl<'a> Posts<'a> {
     /// # Safety
     /// The round's destination must be valid, and its parts must lie in the posts.
     #[inline]
-    unsafe fn deliver_short(self, signature: &Signature, round: &Round) {
+    pub unsafe fn deliver_short(self, statement: &Statement, round: &Round) {
         let Round { mode, len, dest, .. } = *round;
         if len == 0 || dest.is_null() {
             return;
         }
         // SAFETY: members that agree have posted parts that lie inside the result.
         unsafe {
-            match mode.kernel(&signature.terms) {
+            match mode.kernel(&statement.terms) {
                 Some(kernel) if mode == Mode::Reduce => {
                     fold(kernel, dest, (0..self.size()).map(|index| self.data(index)), len);
                 }

@@ -12,8 +12,10 @@ use std::task::{self, Poll, Waker};
 use weft_proto::bell::Interest;
 use weft_proto::collective::Text;
 
-use super::call::Request;
-use super::round::{Run, until};
+use super::call::{Request, Statement};
+use super::desks::MAX_POSTED;
+use super::near::Table;
+use super::round::{Round, Run, until};
 use super::{Call, Seat, Team};
 use crate::wait::lock;
 use crate::{Error, Result};
@@ -124,25 +126,67 @@ impl Seat {
 
     /// # Safety
     /// The call's memory must be valid until the future is over or the job has ended.
-    #[inline]
-    async unsafe fn carry_out(&self, ticket: u64, request: &Request) -> Result<()> {
-        let signature = request.signature(self.index, self.size());
+    async unsafe fn carry_out(&self, ticket: u64, statement: Statement<'_>) -> Result<()> {
         until(|| (self.turn.load(Ordering::Acquire) == ticket).then_some(())).await;
-        let mut run = Run { seat: self, signature, flights: VecDeque::new(), continues: false };
+        let mut run = Run { seat: self, statement, flights: VecDeque::new(), continues: false };
         // SAFETY: the contract is the same.
-        let entered = unsafe { run.perform(request) }.await;
+        let entered = unsafe { run.perform() }.await;
+        self.pass_turn(ticket);
+        let result = if entered.is_ok() { run.settle().await } else { entered };
+        result.map_err(|error| self.share(error, statement))
+    }
+
+    /// As [`Self::carry_out`] for a call that is one short round on this node, and has the turn. Here
+    /// the futures would cost more than the round.
+    ///
+    /// # Safety
+    /// The round's memory must be valid.
+    #[inline(always)]
+    unsafe fn carry_out_short(
+        &self,
+        table: &Table,
+        statement: &Statement,
+        round: &Round,
+    ) -> Result<()> {
+        // SAFETY: the part is no longer than the result, which fits into a post.
+        let posts = unsafe { table.post(self, statement, round, round.part, round.part_len) }?;
+        let mut late = posts.first_look()?;
+        if late.is_some() {
+            self.wait(statement.request.call.name, || posts.look(&mut late).then_some(()))?;
+        }
+        posts.verdict(late, statement)?;
+        // SAFETY: the contract is the same.
+        unsafe { posts.deliver_short(statement, round) };
+        Ok(())
+    }
+
+    /// # Safety
+    /// The call's memory must be valid.
+    #[inline(never)]
+    unsafe fn block_on(&self, ticket: u64, statement: Statement) -> Result<()> {
+        // SAFETY: the future is over when this returns, unless the job has ended.
+        let mut future = pin!(unsafe { self.carry_out(ticket, statement) });
+        match poll(future.as_mut()) {
+            Some(result) => result,
+            None => self.wait(statement.request.call.name, || poll(future.as_mut()))?,
+        }
+    }
+
+    #[inline(always)]
+    fn pass_turn(&self, ticket: u64) {
         self.turn.store(ticket + 1, Ordering::SeqCst);
         if self.tickets.load(Ordering::SeqCst) != ticket + 1 {
             self.ring_own_bell();
         }
-        match if entered.is_ok() { run.settle().await } else { entered } {
-            result @ (Ok(()) | Err(Error::Mismatch(_) | Error::Ended(_))) => result,
-            // The other members know nothing of this, and would wait for ever.
-            Err(error) => Err(self
-                .hub
-                .context
-                .attachment
-                .fail(&format_args!("{}: {error}", request.call.name))),
+    }
+
+    /// Ends the job for an error that the other members know nothing of, or they would wait for ever.
+    #[cold]
+    fn share(&self, error: Error, statement: Statement) -> Error {
+        let name = statement.request.call.name;
+        match error {
+            Error::Mismatch(_) | Error::Ended(_) => error,
+            _ => self.hub.context.attachment.fail(&format_args!("{name}: {error}")),
         }
     }
 
@@ -173,7 +217,7 @@ impl Team {
     #[inline]
     pub unsafe fn run_raw(&self, call: Call) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.run_request(&call.into()) }
+        unsafe { self.run_request(&mut call.into()) }
     }
 
     /// Starts a collective on raw memory.
@@ -187,23 +231,30 @@ impl Team {
 
     /// # Safety
     /// As for [`Self::run_raw`].
-    pub(super) unsafe fn run_request(&self, request: &Request) -> Result<()> {
+    pub(super) unsafe fn run_request(&self, request: &mut Request) -> Result<()> {
         let seat = &*self.0;
         seat.hub.context.check()?;
         let ticket = seat.tickets.fetch_add(1, Ordering::SeqCst);
-        // SAFETY: the future is over when this returns, unless the job has ended.
-        let mut future = pin!(unsafe { seat.carry_out(ticket, request) });
-        match poll(future.as_mut()) {
-            Some(result) => result,
-            None => seat.wait(request.call.name, || poll(future.as_mut()))?,
+        let statement = request.check(seat.index, seat.size());
+        if let Some(table) = &seat.table
+            && seat.turn.load(Ordering::Acquire) == ticket
+            && let Some(round) = seat.only_round(statement.request)
+            && round.len <= MAX_POSTED
+        {
+            // SAFETY: the contract is the same.
+            let result = unsafe { seat.carry_out_short(table, &statement, &round) };
+            seat.pass_turn(ticket);
+            return result.map_err(|error| seat.share(error, statement));
         }
+        // SAFETY: the contract is the same.
+        unsafe { seat.block_on(ticket, statement) }
     }
 
     /// # Safety
     /// As for [`Self::start_raw`]. The task keeps `buffers` until it is over.
     pub(super) unsafe fn start_request<B: Send + Sync + 'static>(
         &self,
-        request: Request,
+        mut request: Request,
         buffers: Arc<B>,
     ) -> Pending<B> {
         let (seat, kept, name) = (self.0.clone(), buffers.clone(), request.call.name);
@@ -213,7 +264,7 @@ impl Team {
         let future = Box::pin(async move {
             let _kept = kept;
             // SAFETY: the contract is the same.
-            unsafe { seat.carry_out(ticket, &request) }.await
+            unsafe { seat.carry_out(ticket, request.check(seat.index, seat.size())) }.await
         });
         let lane = match lanes.iter().rposition(|lane| Arc::ptr_eq(&lane.seat, &self.0)) {
             Some(at) => &mut lanes[at],

@@ -8,9 +8,10 @@ use std::future::poll_fn;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 
-use weft_proto::collective::{MAX_ROUND, Mode, Signature};
+use weft_proto::collective::{MAX_ROUND, Mode};
 
 use super::Seat;
+use super::call::Statement;
 use super::far::Flight;
 use crate::Result;
 
@@ -60,7 +61,7 @@ impl Round {
 /// A member's way through one call, during which it has its team's turn.
 pub(super) struct Run<'a> {
     pub seat: &'a Seat,
-    pub signature: Signature,
+    pub statement: Statement<'a>,
     /// The rounds that the daemon has, oldest first.
     pub flights: VecDeque<Flight<'a>>,
     /// Whether the call has had a round.
@@ -81,7 +82,7 @@ impl Run<'_> {
             // SAFETY: the piece lies inside the whole.
             unsafe {
                 match &self.seat.table {
-                    Some(table) => table.meet(self.seat, &self.signature, round).await?,
+                    Some(table) => table.meet(self.seat, &self.statement, round).await?,
                     None => self.submit(round).await?,
                 }
             }

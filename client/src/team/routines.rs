@@ -8,8 +8,8 @@ use weft_proto::collective::{MAX_INLINE, MAX_ROUND, Mode};
 use weft_proto::record::Spot;
 
 use super::call::{Call, Op, Request, Routine};
-use super::copy;
 use super::round::{Round, Run, until};
+use super::{Seat, copy};
 use crate::{Completion, Error, Result, Tracker};
 
 /// The most that an exchange copies into scratch memory at once, unless the team is very large.
@@ -39,30 +39,15 @@ struct Exchange {
     from: std::ops::Range<usize>,
 }
 
-impl Run<'_> {
-    /// Enters every round of a call. [`Self::settle`] waits for the last ones.
-    ///
-    /// # Safety
-    /// The call's memory must be valid until the run has settled or the job has ended.
-    #[inline]
-    pub(super) async unsafe fn perform(&mut self, request: &Request) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe {
-            match self.single_step(&request.call) {
-                Some(round) => self.enter(round).await,
-                None => Box::pin(self.perform_in_steps(request)).await,
-            }
-        }
-    }
-
+impl Seat {
     /// The round that is all of a call, if there is one.
-    #[inline]
-    fn single_step(&self, call: &Call) -> Option<Round> {
-        let Call { ref routine, datatype, source, dest, count, .. } = *call;
-        let (index, block) = (self.seat.index, count.wrapping_mul(datatype.size()));
+    #[inline(always)]
+    pub(super) fn only_round(&self, request: &Request) -> Option<Round> {
+        let Call { ref routine, datatype, source, dest, count, .. } = request.call;
+        let (index, block) = (self.index, count.wrapping_mul(datatype.size()));
         let whole = Round { len: block, part: source, part_len: block, dest, ..Round::BARRIER };
         let round = match routine {
-            _ if self.signature.terms.flawed != 0 => return Some(Round::BARRIER),
+            _ if request.flaw.is_some() => return Some(Round::BARRIER),
             Routine::Barrier => return Some(Round::BARRIER),
             Routine::Broadcast { root } => self.spreading(*root, source, dest, block),
             Routine::AllReduce { op: Op::User(_) } | Routine::Reduce { op: Op::User(_), .. } => {
@@ -83,21 +68,39 @@ impl Run<'_> {
 
     #[inline]
     fn spreading(&self, holder: usize, part: *const u8, dest: *mut u8, len: usize) -> Round {
-        let part_len = if holder == self.seat.index { len } else { 0 };
+        let part_len = if holder == self.index { len } else { 0 };
         Round { mode: Mode::Spread, holder, len, part, part_at: 0, part_len, dest }
     }
 
     #[inline]
     fn joining(&self, part: *const u8, dest: *mut u8, block: usize) -> Round {
-        let (len, part_at) = (block * self.seat.size(), block * self.seat.index);
+        let (len, part_at) = (block * self.size(), block * self.index);
         Round { mode: Mode::Join, holder: 0, len, part, part_at, part_len: block, dest }
+    }
+}
+
+impl Run<'_> {
+    /// Enters every round of a call. [`Self::settle`] waits for the last ones.
+    ///
+    /// # Safety
+    /// The call's memory must be valid until the run has settled or the job has ended.
+    #[inline]
+    pub(super) async unsafe fn perform(&mut self) -> Result<()> {
+        let request = self.statement.request;
+        // SAFETY: the contract is the same.
+        unsafe {
+            match self.seat.only_round(request) {
+                Some(round) => self.enter(round).await,
+                None => Box::pin(self.perform_in_steps(request)).await,
+            }
+        }
     }
 
     /// Gives every member's `value`.
     async fn tell_all<T: Pod>(&mut self, value: T) -> Result<Vec<T>> {
         let mut all = vec![value; self.seat.size()];
         let round =
-            self.joining((&raw const value).cast(), all.as_mut_ptr().cast(), size_of::<T>());
+            self.seat.joining((&raw const value).cast(), all.as_mut_ptr().cast(), size_of::<T>());
         // SAFETY: both buffers outlive the round.
         unsafe { self.complete(round) }.await.map(|()| all)
     }
@@ -125,7 +128,7 @@ impl Run<'_> {
                 }
                 _ => {}
             }
-            if let Some(round) = self.single_step(&call) {
+            if let Some(round) = self.seat.only_round(&call.clone().into()) {
                 return self.complete(round).await;
             }
             let (source, dest) = (call.source, call.dest);
@@ -257,8 +260,8 @@ impl Run<'_> {
     /// The round that tells everybody the `len` bytes of `giver`, or of every member.
     fn offering(&self, giver: Option<usize>, part: *const u8, dest: *mut u8, len: usize) -> Round {
         match giver {
-            Some(giver) => self.spreading(giver, part, dest, len),
-            None => self.joining(part, dest, len),
+            Some(giver) => self.seat.spreading(giver, part, dest, len),
+            None => self.seat.joining(part, dest, len),
         }
     }
 
@@ -349,7 +352,7 @@ impl Run<'_> {
             };
             if count <= 1 || count * element * size <= MAX_GATHERED {
                 let (block, all) = (count * element, hub.block(count * element * size)?);
-                self.complete(self.joining(source, all.as_ptr(), block)).await?;
+                self.complete(self.seat.joining(source, all.as_ptr(), block)).await?;
                 if wanted {
                     scan(all.as_ptr(), block, terms, count);
                     copy(all.as_ptr().add((terms - 1) * block), dest, block);
@@ -377,8 +380,12 @@ impl Run<'_> {
                         self.exchange(deal(if exclusive { inner.as_ptr() } else { slices }, outer))
                             .await?;
                     } else {
-                        self.complete(self.joining(slices.add((size - 1) * block), outer, block))
-                            .await?;
+                        self.complete(self.seat.joining(
+                            slices.add((size - 1) * block),
+                            outer,
+                            block,
+                        ))
+                        .await?;
                     }
                     if wanted {
                         copy(outer, dest.add(at * element), now * element);

@@ -34,9 +34,9 @@ impl Team {
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Symmetric<T>> {
         // This checks the length and the type, before anybody spends memory.
         let call = Call { datatype: Datatype::of::<T>(), count: len, ..Call::barrier("allocate") };
-        let request = Request { purpose: Some(RoutineKind::Allocate), ..call.into() };
+        let mut request = Request { purpose: Some(RoutineKind::Allocate), ..call.into() };
         // SAFETY: a barrier touches no memory.
-        unsafe { self.run_request(&request) }?;
+        unsafe { self.run_request(&mut request) }?;
 
         let (own, failed) = (self.0.hub.context.segment(len), GlobalPtr::new(Address::zeroed()));
         let all = self.tell_all(

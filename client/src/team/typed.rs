@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, zeroed_vec};
 use weft_proto::collective::RoutineKind;
 
-use super::call::Request;
+use super::call::{Flaw, Request};
 use super::{Call, Datatype, Op, Pending, Routine, Symmetric, Team};
 use crate::{Result, Segment};
 
@@ -156,7 +156,12 @@ impl Team {
     ) -> Result<()> {
         // SAFETY: the request fits the buffers, which are borrowed throughout.
         unsafe {
-            self.run_request(&self.request(name, routine, source.elements(), dest.elements_mut()))
+            self.run_request(&mut self.request(
+                name,
+                routine,
+                source.elements(),
+                dest.elements_mut(),
+            ))
         }
     }
 
@@ -168,7 +173,7 @@ impl Team {
     ) -> Result<()> {
         let data = data.elements_mut();
         // SAFETY: the request fits the buffer, which is borrowed throughout.
-        unsafe { self.run_request(&self.request(name, routine, data, data)) }
+        unsafe { self.run_request(&mut self.request(name, routine, data, data)) }
     }
 
     /// A request that keeps inside the buffers, or else is flawed.
@@ -187,7 +192,7 @@ impl Team {
                 (reads, writes) =
                     (reads.saturating_mul(from as usize), writes.saturating_mul(to as usize));
             }
-            Routine::AllToAllStrided { .. } => flaw = Some("a stride below 1".into()),
+            Routine::AllToAllStrided { .. } => flaw = Some(Flaw::Stride),
             _ => {}
         }
         let count = source.len().checked_div(reads).or(dest.len().checked_div(writes)).unwrap_or(0);
@@ -196,7 +201,7 @@ impl Team {
         {
             let needed = blocks.saturating_mul(count);
             if blocks > 0 && len != needed {
-                flaw.get_or_insert_with(|| format!("a {what} of {len} elements, not {needed}"));
+                flaw.get_or_insert(Flaw::Length(what, len, needed));
             }
         }
         let (datatype, capacity) = (Datatype::of::<T>(), dest.len());
@@ -215,7 +220,8 @@ impl Team {
         let (value, mut all) = ([value], zeroed_vec(self.size()));
         let request = self.request(name, Routine::AllGather, &value[..], &mut all[..]);
         // SAFETY: the request fits the buffers, which outlive it.
-        unsafe { self.run_request(&Request { purpose: Some(purpose), ..request }) }.map(|()| all)
+        unsafe { self.run_request(&mut Request { purpose: Some(purpose), ..request }) }
+            .map(|()| all)
     }
 }
 

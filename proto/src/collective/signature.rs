@@ -17,7 +17,7 @@ coded_enum! {
     }
 }
 
-/// Up to `N` bytes of text, padded with zeros.
+/// Up to `N` bytes of text, ended by a zero if shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Text<const N: usize>([u8; N]);
@@ -26,9 +26,17 @@ impl<const N: usize> Text<N> {
     /// As much of `text` as fits.
     #[inline]
     pub fn new(text: &str) -> Self {
-        let (mut bytes, len) = ([0; N], text.len().min(N));
-        bytes[..len].copy_from_slice(&text.as_bytes()[..len]);
-        Self(bytes)
+        let mut new = Self([0; N]);
+        new.set(text);
+        new
+    }
+
+    /// Replaces the text, and writes no more bytes than it must.
+    #[inline]
+    pub fn set(&mut self, text: &str) {
+        let len = text.len().min(N);
+        self.0[..len].copy_from_slice(&text.as_bytes()[..len]);
+        self.0.get_mut(len).into_iter().for_each(|end| *end = 0);
     }
 
     /// Whether there is no text.
@@ -147,10 +155,11 @@ impl fmt::Display for Dispute {
         ];
         let differing = aspects.iter().find(|(_, value)| value(one) != value(other));
         let (aspect, value) = differing.unwrap_or(&aspects[4]);
+        let names_differ = one.signature.name.to_string() != other.signature.name.to_string();
         let side = |claim: &Claim| {
             let Claim { rank, signature: Signature { name, .. }, .. } = claim;
             match *aspect {
-                "routine" if one.signature.name != other.signature.name => {
+                "routine" if names_differ => {
                     format!("rank {rank} called {name}")
                 }
                 _ => format!("rank {rank} called {name} with {}", value(claim)),

@@ -5,6 +5,7 @@ use weft::{Complex32, Complex64, Pod, Team};
 
 use super::team::TeamHandle;
 use super::{Call, setup};
+use crate::long_double;
 use crate::runtime::OrFail;
 
 /// C's `long double`, which Rust can only carry.
@@ -42,16 +43,8 @@ impl Reducible for LongDouble {
     const NUMBER: Option<Number> = None;
 }
 
-unsafe extern "C" {
-    fn weft_long_double_sum(left: *const u8, right: *mut u8, count: usize);
-    fn weft_long_double_product(left: *const u8, right: *mut u8, count: usize);
-    fn weft_long_double_min(left: *const u8, right: *mut u8, count: usize);
-    fn weft_long_double_max(left: *const u8, right: *mut u8, count: usize);
-}
-
 impl Operator {
     fn on(self, number: Option<Number>) -> (Op, Datatype) {
-        let Some(number) = number else { return self.on_long_double() };
         let op = match self {
             Self::And => Op::And,
             Self::Or => Op::Or,
@@ -61,22 +54,10 @@ impl Operator {
             Self::Sum => Op::Sum,
             Self::Prod => Op::Product,
         };
-        (op, Datatype::number(number))
-    }
-
-    fn on_long_double(self) -> (Op, Datatype) {
-        let kernel = match self {
-            Self::Max => weft_long_double_max,
-            Self::Min => weft_long_double_min,
-            Self::Sum => weft_long_double_sum,
-            Self::Prod => weft_long_double_product,
-            Self::And | Self::Or | Self::Xor => unreachable!("no routine has that pair"),
-        };
-        let size = size_of::<LongDouble>();
-        // SAFETY: the kernel touches `count` aligned elements on either side, and nothing else.
-        let op =
-            unsafe { Op::user_raw(size, move |left, right, count| kernel(left, right, count)) };
-        (op, Datatype::opaque(size).named("long double"))
+        match number {
+            Some(number) => (op, Datatype::number(number)),
+            None => (long_double::operator(long_double::REAL, op), long_double::REAL),
+        }
     }
 }
 

@@ -68,8 +68,10 @@ pub fn finalize(call: Call) {
     let is_last = DEPTH.load(Ordering::Relaxed) == 1;
     if is_last {
         context::destroy_if(|_| true);
+        job(call).conclude(call).or_fail(call);
+    } else {
+        collective::barrier_all(call);
     }
-    collective::barrier_all(call);
     DEPTH.fetch_sub(1, Ordering::Release);
     if is_last {
         team::destroy_all();
