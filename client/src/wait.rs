@@ -1,7 +1,8 @@
 //! The one loop in which a client waits, and the progress that it makes meanwhile.
 
+use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use weft_proto::bell::Interest;
 use weft_proto::pacer::Pacer;
@@ -9,9 +10,12 @@ use weft_proto::pacer::Pacer;
 use crate::attachment::Attachment;
 use crate::{Context, Result};
 
-/// Plain stores and RDMA writes wake nobody, so a wait for memory sleeps in naps, which grow.
+/// Plain stores and RDMA writes wake nobody, and a neighbour's message can miss a thread that is
+/// just falling asleep. So a wait for either sleeps in naps, which grow.
 pub(crate) const FIRST_NAP: Duration = Duration::from_micros(50);
 pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// A program that polls again within this time does nothing else.
+const SPIN_GAP: Duration = Duration::from_micros(1);
 const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
 
 /// Locks a mutex whose contents a panic cannot leave half changed.
@@ -33,8 +37,14 @@ impl Context {
     /// As [`Self::poll`], for a program that polls in a loop of its own: if there was nothing to do
     /// and cores are scarce, it lets another process run.
     pub fn relax(&self) -> Result<()> {
-        if !self.poll()? {
-            Pacer::new(self.attachment.welcome.spare_cores).keep_polling();
+        thread_local!(static LAST_RETURN: Cell<Option<Instant>> = const { Cell::new(None) });
+        if !self.poll()? && !Pacer::new(self.attachment.welcome.spare_cores).keep_polling() {
+            // The pacer would have us block, which we may not. A caller that only spins must yield
+            // all the same, or it is the neighbour that makes everybody else's yields slow.
+            if LAST_RETURN.get().is_some_and(|last| last.elapsed() < SPIN_GAP) {
+                std::thread::yield_now();
+            }
+            LAST_RETURN.set(Some(Instant::now()));
         }
         Ok(())
     }
@@ -105,7 +115,9 @@ impl Attachment {
             if matches!(last, Step::Idle) && !pacer.keep_polling() {
                 let chore = self.chore.get();
                 chore.filter(|_| nap > FIRST_NAP).inspect(|chore| chore());
-                let naps = chore.is_some() || interest.meets(Interest::MEMORY);
+                let naps = chore.is_some()
+                    || interest.meets(Interest::MEMORY)
+                    || self.messages.has_handlers();
                 let limit = if naps { nap } else { UNTIL_WOKEN };
                 self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, || {
                     last = step();

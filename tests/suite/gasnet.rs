@@ -5,6 +5,10 @@ use std::fs;
 use anyhow::Result;
 use weft_tests::{Bed, Route, Suite, built, repository};
 
+/// How the last rank ends the job, and the status. The handler of `SIGQUIT` exits with 4.
+const ENDINGS: [(&str, i32); 5] =
+    [("exit", 7), ("exit-zero", 0), ("exit-in-handler", 9), ("signal", 4), ("return", 0)];
+
 /// What the last rank does wrong, and what the message must say.
 const MISUSES: [(&str, &str); 6] = [
     ("unregistered", "handler 200 of endpoint 0, which is not registered"),
@@ -24,7 +28,7 @@ pub fn cases(suite: &mut Suite) {
         let case = suite.job(&format!("families_on_{ranks}_ranks"), &program);
         case.ranks(ranks).routes(routes).prints("every family passed");
     }
-    for (how, status) in [("exit", 7), ("exit-zero", 0), ("exit-in-handler", 9), ("return", 0)] {
+    for (how, status) in ENDINGS {
         let case = suite.job(&format!("ending_{how}"), &program).args(&[how]).routes(&off_verbs);
         case.status(status).prints("rank 0 was here").prints("rank 1 was here");
         if how != "return" {

@@ -69,7 +69,8 @@ impl Credits {
 
     /// The credit to send to `rank`.
     pub fn take_owed(&self, rank: Rank) -> u32 {
-        self.account(rank).owed.swap(0, Relaxed)
+        let owed = &self.account(rank).owed;
+        if owed.load(Relaxed) == 0 { 0 } else { owed.swap(0, Relaxed) }
     }
 }
 

@@ -1,14 +1,13 @@
 //! Receiving active messages, and running their handlers.
 
 use std::cell::Cell;
-use std::sync::Mutex;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 
 use bytemuck::{try_cast_slice, try_pod_read_unaligned};
 use weft_proto::bell::Interest;
-use weft_proto::queue::{Reader, Ring};
 use weft_proto::record::{self, Malformed, Record};
 
+use super::channel::Receiver;
 use super::outgoing::{Kind, LongPayload};
 use super::{Message, Peer};
 use crate::{Context, Error, GlobalPtr, Result};
@@ -137,38 +136,38 @@ impl Context {
     /// Runs the handlers of messages that have come, and returns whether there were any.
     #[inline]
     pub(crate) fn take_messages(&self) -> Result<bool> {
-        if in_handler() {
-            return Ok(false);
-        }
         let (attachment, mut any) = (&self.attachment, false);
-        for (position, reader, ring) in attachment.messages.neighbours.filled() {
-            any |= self.drain(reader, ring)?;
-            let sender = attachment.neighbour(position).map_err(|error| self.fatal(error))?;
-            sender.control().bell.0.nudge(Interest::MEMORY);
-        }
-        let queue = attachment.queue.view();
-        if !queue.inbox().is_drained() {
-            any |= self.drain(&attachment.messages.inbox, queue.inbox())?;
-            if queue.control().inbox_doorbell.0.claim() {
-                attachment.wake_daemon();
-            }
-        }
-        if any {
-            self.announce_deliveries();
-        }
-        Ok(any)
+        attachment.messages.neighbours.for_each_filled(|position, channel| {
+            self.drain_channel(position, channel).map(|drained| any |= drained)
+        })?;
+        Ok(any | (!attachment.queue.view().inbox().is_drained() && self.drain_inbox()?))
     }
 
-    /// Another thread may sleep for what a handler did, or for messages beyond the batch.
+    /// Another thread may sleep for what a handler did, or for messages beyond the batch. It naps,
+    /// as every thread of a rank with handlers does.
     #[inline]
     pub(super) fn announce_deliveries(&self) {
         let deliveries = &self.attachment.messages.deliveries;
         deliveries.store(deliveries.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
-        self.attachment.queue.control().bell.0.ring(Interest::EVENT);
+        self.attachment.queue.control().bell.0.nudge(Interest::EVENT);
     }
 
-    fn drain(&self, reader: &Mutex<Reader>, ring: Ring) -> Result<bool> {
-        let Ok(mut reader) = reader.try_lock() else { return Ok(false) };
+    fn drain_channel(&self, position: usize, channel: &Receiver) -> Result<bool> {
+        if in_handler() || !channel.receive(BATCH, |record| self.deliver(record))? {
+            return Ok(false);
+        }
+        let sender = self.attachment.neighbour(position).map_err(|error| self.fatal(error))?;
+        sender.control().bell.0.nudge(Interest::ROOM);
+        self.announce_deliveries();
+        Ok(true)
+    }
+
+    fn drain_inbox(&self) -> Result<bool> {
+        let (queue, reader) = (self.attachment.queue.view(), &self.attachment.messages.inbox);
+        let Some(Ok(mut reader)) = (!in_handler()).then(|| reader.try_lock()) else {
+            return Ok(false);
+        };
+        let ring = queue.inbox();
         let mut taken = 0;
         while taken < BATCH {
             let Some(next) = reader.peek(ring).map_err(|cause| self.attachment.fail(&cause))?
@@ -182,11 +181,15 @@ impl Context {
         }
         reader.release(ring);
         drop(reader);
+        // The claim fences, for the sake of the two looks after it too.
+        if queue.control().inbox_doorbell.0.claim() {
+            self.attachment.wake_daemon();
+        }
+        if taken > 0 {
+            self.announce_deliveries();
+        }
         // A message may have come while we kept out the thread that it woke.
-        Ok(taken > 0 || {
-            fence(Ordering::SeqCst);
-            !ring.is_drained()
-        })
+        Ok(taken > 0 || !ring.is_drained())
     }
 
     /// Runs a message's handler. Any error ends the job.

@@ -4,6 +4,7 @@
 //! A request waits for room, and runs this rank's handlers meanwhile. A reply never waits for
 //! another rank, so handlers cannot deadlock.
 
+mod channel;
 mod credit;
 mod endpoint;
 mod incoming;

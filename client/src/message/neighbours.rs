@@ -1,63 +1,92 @@
-//! The rings between the ranks of one node: one for each ordered pair, in the node's commons.
+//! The channels between the ranks of one node: one for each ordered pair, in the node's commons.
 //!
-//! A receiver's positions lie side by side, so that polling touches few pages, and a ring that is
-//! never used takes no memory.
+//! A sender sets a bit of the receiver's before its first message. Only those channels are polled,
+//! so one that is never used takes neither time nor memory.
 
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use weft_proto::mapping::Mapping;
-use weft_proto::queue::{Reader, Ring, Writer};
-use weft_proto::ring::Positions;
+use weft_proto::mapping::{Mapping, Shared};
 
-const CAPACITY: usize = 64 << 10;
-const FOOTPRINT: usize = Ring::footprint(CAPACITY);
+use super::channel::{FOOTPRINT, Receiver, Sender};
 
-/// The bytes that the rings of `count` ranks take at the end of the commons.
+/// The bytes that the channels of `count` ranks take at the end of the commons.
 pub(crate) fn commons_len(count: usize) -> usize {
-    count * count * (size_of::<Positions>() + FOOTPRINT)
+    count * (bits_len(count) + count * FOOTPRINT)
+}
+
+fn bits_len(count: usize) -> usize {
+    count.div_ceil(8).next_multiple_of(128)
 }
 
 pub(super) struct Neighbours {
     commons: Arc<Mapping>,
     /// This rank's position on the node.
     position: usize,
-    writers: Box<[Mutex<Writer>]>,
-    readers: Box<[Mutex<Reader>]>,
+    /// The bits of those who have sent to this rank. They point into `commons`.
+    heard: &'static [AtomicU64],
+    senders: Box<[OnceLock<Sender>]>,
+    receivers: Box<[Receiver]>,
+}
+
+/// The part of the commons that belongs to the receiver at `to`: its bits, and its channel `from`.
+fn parts(commons: &Mapping, count: usize, from: usize, to: usize) -> (&[AtomicU64], Shared<'_>) {
+    let (bytes, each) = (commons.bytes(), commons_len(count) / count);
+    let own = bytes.part(bytes.len() - commons_len(count) + to * each, each);
+    // SAFETY: the words are mapped and aligned, and any bits are valid atomics.
+    let bits = unsafe { std::slice::from_raw_parts(own.as_ptr().cast(), count.div_ceil(64)) };
+    (bits, own.part(bits_len(count) + from * FOOTPRINT, FOOTPRINT))
 }
 
 impl Neighbours {
     pub fn new(commons: Arc<Mapping>, count: usize, position: usize) -> Self {
+        // SAFETY: the commons last as long as what points into them, and a channel has one receiver.
+        let (heard, receivers) = unsafe {
+            let receiver = |from| Receiver::new(parts(&commons, count, from, position).1);
+            (
+                &*std::ptr::from_ref(parts(&commons, count, 0, position).0),
+                (0..count).map(receiver).collect(),
+            )
+        };
         Self {
             commons,
             position,
-            writers: (0..count).map(|_| Writer::new(CAPACITY).into()).collect(),
-            readers: (0..count).map(|_| Reader::new(CAPACITY).into()).collect(),
+            heard,
+            receivers,
+            senders: (0..count).map(|_| OnceLock::new()).collect(),
         }
     }
 
     /// The way to the neighbour at `position`.
     #[inline]
-    pub fn to(&self, position: usize) -> (&Mutex<Writer>, Ring<'_>) {
-        (&self.writers[position], self.ring(self.position, position))
+    pub fn to(&self, position: usize) -> &Sender {
+        self.senders[position].get_or_init(|| {
+            let (heard, channel) =
+                parts(&self.commons, self.senders.len(), self.position, position);
+            heard[self.position / 64].fetch_or(1 << (self.position % 64), Ordering::Relaxed);
+            // SAFETY: the commons last as long as `self`, and a channel has one sender.
+            unsafe { Sender::new(channel) }
+        })
     }
 
-    /// The ways from those neighbours that have sent something, with their positions.
+    /// Calls `each` with the position and the channel of every neighbour whose message waits.
     #[inline]
-    pub fn filled(&self) -> impl Iterator<Item = (usize, &Mutex<Reader>, Ring<'_>)> {
-        let ways = self.readers.iter().enumerate();
-        ways.map(|(from, reader)| (from, reader, self.ring(from, self.position)))
-            .filter(|(.., ring)| !ring.is_drained())
-    }
-
-    #[inline]
-    fn ring(&self, from: usize, to: usize) -> Ring<'_> {
-        const POSITIONS: usize = size_of::<Positions>();
-        let (count, commons) = (self.readers.len(), self.commons.bytes());
-        let commons = commons.part(commons.len() - commons_len(count), commons_len(count));
-        let index = to * count + from;
-        let positions = commons.part(index * POSITIONS, POSITIONS).as_ptr();
-        // SAFETY: the bytes are mapped and aligned, and any bits are valid atomics.
-        let positions = unsafe { &*positions.cast::<Positions>() };
-        Ring::new(positions, commons.part(count * count * POSITIONS + index * FOOTPRINT, FOOTPRINT))
+    pub fn for_each_filled<E>(
+        &self,
+        mut each: impl FnMut(usize, &Receiver) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for (word, bits) in self.heard.iter().enumerate() {
+            let mut bits = bits.load(Ordering::Relaxed);
+            while bits != 0 {
+                let from = 64 * word + bits.trailing_zeros() as usize;
+                bits &= bits - 1;
+                if let Some(receiver) =
+                    self.receivers.get(from).filter(|receiver| receiver.has_message())
+                {
+                    each(from, receiver)?;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,6 @@ use weft_proto::{Address, Rank};
 
 use super::Peer;
 use super::incoming::in_handler;
-use crate::wait::lock;
 use crate::{Context, Error, GlobalPtr, Place, Result};
 
 /// An active message to be sent: short, unless it is given a payload.
@@ -86,8 +85,12 @@ impl Encoded<'_> {
     #[inline]
     fn fill(&self, tail: &mut [u8]) {
         let (arguments, payload) = tail.split_at_mut(tail.len() - self.payload.len());
-        arguments[..self.arguments.len()].copy_from_slice(self.arguments);
-        payload.copy_from_slice(self.payload);
+        // Most messages lack one or the other, and a call of `memcpy` shows in their cost.
+        for (room, bytes) in [(arguments, self.arguments), (payload, self.payload)] {
+            if !bytes.is_empty() {
+                room[..bytes.len()].copy_from_slice(bytes);
+            }
+        }
     }
 }
 
@@ -100,10 +103,7 @@ impl Context {
         let (messages, header) =
             (&self.attachment.messages, Header::new::<record::Message>(rank, tail));
         match self.roster().position_on(self.node(), rank) {
-            Some(position) => {
-                let (writer, ring) = messages.neighbours.to(position);
-                lock(writer).has_room(ring, header.stride())
-            }
+            Some(position) => messages.neighbours.to(position).has_room(header),
             None => {
                 rank.index() < self.size()
                     && messages.credits.can_spend(header)
@@ -183,18 +183,18 @@ impl Context {
         Ok(())
     }
 
+    #[inline]
     fn send_to_neighbour(&self, position: usize, message: &Encoded, kind: Kind) -> Result<bool> {
         let target = self.attachment.neighbour(position)?;
-        let (writer, ring) = self.attachment.messages.neighbours.to(position);
-        // SAFETY: the mutex makes this the only writer, and neighbours keep to the protocol.
-        let write = || unsafe {
-            lock(writer).build(ring, message.header, &message.body, |tail| message.fill(tail))
-        };
+        let channel = self.attachment.messages.neighbours.to(position);
+        let write = || channel.send(message.header, &message.body, |tail| message.fill(tail));
         if !write() {
             match kind {
                 Kind::RequestIfRoom => return Ok(false),
                 // The receiver only nudges, so this waits as for memory.
-                Kind::Request => self.wait_for(write)?,
+                Kind::Request => {
+                    self.wait_on(Interest::ROOM.and(Interest::MEMORY), || write().then_some(()))?
+                }
                 Kind::Reply => {
                     let port = self.attachment.admit(message.header, None)?;
                     port.send(&message.body, |tail| message.fill(tail));
@@ -202,7 +202,8 @@ impl Context {
                 }
             }
         }
-        target.control().bell.0.ring(Interest::EVENT);
+        // A rank with handlers naps, so this needs no fence.
+        target.control().bell.0.nudge(Interest::EVENT);
         Ok(true)
     }
 

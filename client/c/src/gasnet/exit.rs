@@ -1,7 +1,8 @@
 //! `gasnet_exit`, and `exit`, which means the same.
 //!
 //! Either ends the whole job. Ranks usually all call it at about the same time, so the first waits
-//! a little for the others, and they leave in good order. Those that do not come get `SIGQUIT`.
+//! a little for the others, and they leave in good order. Those that do not come get `SIGQUIT`,
+//! as does a rank that a signal asks to terminate.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -17,6 +18,7 @@ use super::tools;
 use crate::runtime::{self, OrFail};
 
 const CALL: &str = "gasnet_exit";
+const CLEAN_UP_SECONDS: u32 = 30;
 const DEFAULT_PATIENCE_SECONDS: f64 = 2.0;
 
 /// The team on which exiting ranks meet, and how long they wait there.
@@ -32,8 +34,15 @@ pub fn prepare(team: Team) {
     let patience = Duration::try_from_secs_f64(seconds).or_fail("GASNET_EXITTIMEOUT");
     MEETING.get_or_init(|| (team, patience));
     runtime::before_end(offer_sigquit);
-    // SAFETY: the handler is a plain function, and the library is never unloaded.
-    unsafe { runtime::on_exit(exit_handler, std::ptr::null_mut()) };
+    // SAFETY: the handlers are plain functions, and the library is never unloaded.
+    unsafe {
+        runtime::on_exit(exit_handler, std::ptr::null_mut());
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            if handler_of(signal) == libc::SIG_DFL {
+                libc::signal(signal, terminate as extern "C" fn(c_int) as libc::sighandler_t);
+            }
+        }
+    }
 }
 
 /// Whether the process has begun to exit, so that its handlers may find their data gone.
@@ -75,17 +84,37 @@ extern "C" fn gasnet_exit(status: c_int) -> ! {
     unsafe { libc::exit(status) }
 }
 
-/// Lets a program that has a handler for `SIGQUIT` clean up, when the job ends around it.
-fn offer_sigquit() {
+fn handler_of(signal: c_int) -> libc::sighandler_t {
     // SAFETY: zeros are a valid `sigaction`, and a null new action only reads the present one.
-    let handler = unsafe {
+    unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGQUIT, std::ptr::null(), &mut action);
+        libc::sigaction(signal, std::ptr::null(), &mut action);
         action.sa_sigaction
-    };
-    if handler != libc::SIG_DFL && !is_exiting() {
+    }
+}
+
+/// Lets a program that has a handler for `SIGQUIT` clean up before it ends, once.
+fn offer_sigquit() {
+    static OFFERED: AtomicBool = AtomicBool::new(false);
+    if handler_of(libc::SIGQUIT) != libc::SIG_DFL
+        && !is_exiting()
+        && !OFFERED.swap(true, Ordering::Relaxed)
+    {
+        // The handler may need a lock that the code it has interrupted holds.
+        nix::unistd::alarm::set(CLEAN_UP_SECONDS);
         // The process ends next, whether or not the signal could be raised.
         let _ =
             SigSet::from(Signal::SIGQUIT).thread_unblock().and_then(|()| raise(Signal::SIGQUIT));
+    }
+}
+
+extern "C" fn terminate(signal: c_int) {
+    if runtime::attached().is_some() {
+        offer_sigquit();
+    }
+    // SAFETY: both calls are safe in a signal handler. The signal arrives when this one returns.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
     }
 }
