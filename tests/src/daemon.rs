@@ -54,7 +54,10 @@ impl Bed {
         let mut command = self.command(built("weftd"));
         command.arg("--private").arg("--socket").arg(&socket).stdin(Stdio::piped());
         if self.route != Route::Node {
-            command.args(["--listen", "127.0.0.1:0", "--fabric", self.route.fabric()]);
+            if !arguments.contains(&"--listen") {
+                command.args(["--listen", "127.0.0.1:0"]);
+            }
+            command.args(["--fabric", self.route.fabric()]);
             command.arg("--key-file").arg(self.key_file()?);
         }
         if self.route == Route::Verbs {

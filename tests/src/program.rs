@@ -19,6 +19,7 @@ pub struct Program(Arc<Kind>);
 enum Kind {
     Source { source: String, flags: Vec<String>, outcome: OnceLock<Result<(), String>> },
     Function { name: String },
+    Built { name: &'static str },
 }
 
 impl Program {
@@ -31,9 +32,15 @@ impl Program {
         Self(Arc::new(Kind::Function { name }))
     }
 
+    /// An executable of the workspace.
+    pub fn built(name: &'static str) -> Self {
+        Self(Arc::new(Kind::Built { name }))
+    }
+
     /// The words that start it.
     pub fn words(&self) -> Result<Vec<OsString>> {
         match &*self.0 {
+            Kind::Built { name } => Ok(vec![built(name).into()]),
             Kind::Function { name } => {
                 Ok(vec![std::env::current_exe()?.into(), FUNCTION_FLAG.into(), name.into()])
             }

@@ -101,7 +101,7 @@ pub fn examine_machine(needs_verbs: bool) -> Vec<Finding> {
             "not available, so engines use epoll; check the sysctl kernel.io_uring_disabled, and a \
              container's seccomp profile",
         ),
-        _ => finding("io_uring", Health::Good, "available"),
+        Driver::IoUring => finding("io_uring", Health::Good, "available"),
     });
     findings
 }

@@ -2,7 +2,7 @@
 
 mod costs;
 mod failures;
-mod rig;
+pub mod rig;
 mod transfers;
 
 use weft_tests::{Route, Suite};

@@ -256,15 +256,13 @@ impl Link {
     }
 
     pub fn failed(&self, failure: &Failure) -> Fault {
-        match failure.is_silence() {
-            true => self.fault(format_args!(
-                "its RDMA port does not answer, so the network is down or a GID is wrong: {}",
-                self.terms.ends
-            )),
-            false => {
-                self.fault(format_args!("its queue pair went into the error state ({failure})"))
-            }
-        }
+        let ends = &self.terms.ends;
+        self.fault(match failure.is_silence() {
+            true => format!(
+                "its RDMA port does not answer, so the network is down or a GID is wrong: {ends}"
+            ),
+            false => format!("its queue pair went into the error state ({failure}): {ends}"),
+        })
     }
 
     pub fn fault(&self, cause: impl Display) -> Fault {

@@ -1,0 +1,263 @@
+//! A job of three ranks on two nodes, joined in memory. Whatever its ranks and peers do, it does
+//! not panic, comes to rest, and writes nothing outside its segments.
+
+use std::sync::Arc;
+
+use bytemuck::{Zeroable, bytes_of, cast_slice, pod_collect_to_vec};
+use weft_proto::collective::{Enrol, Enter, MAX_INLINE, Mode};
+use weft_proto::mapping::{self, Mapping};
+use weft_proto::queue::{self, Queue, Reader, Writer};
+use weft_proto::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
+use weft_proto::team::{Run, TeamId};
+use weft_proto::{Node, Rank, Roster, SegmentId};
+use weftd::job::{Fault, Job, Segment, Transfer};
+use weftd::memory::Memory;
+
+const NODE_OF: [usize; 3] = [0, 1, 0];
+const DATA: SegmentId = SegmentId(1);
+/// The bytes of a data segment that the job may use. A page of guard bytes follows them.
+const USABLE: usize = 20 << 10;
+const GUARD: [u8; 4096] = [0xa5; 4096];
+/// The part of a queue segment that holds its state.
+const CONTROL: usize = size_of::<queue::Control>();
+const MOST_STEPS: usize = 100_000;
+
+thread_local! {
+    /// Each rank's queue and data. Mapping them for each input would take most of the time.
+    static MEMORY: [[Arc<Memory>; 2]; 3] = [(); 3].map(|()| {
+        [queue::LEN, USABLE + GUARD.len()].map(|len| {
+            let file = mapping::sealed_memfd(c"fuzz").unwrap();
+            mapping::grow(&file, len).unwrap();
+            Arc::new(Memory::unregistered(Mapping::new(file).unwrap()))
+        })
+    });
+}
+
+struct Process {
+    queue: Arc<Memory>,
+    data: Arc<Memory>,
+    commands: Writer,
+    readers: [Reader; 2],
+    has_data: bool,
+}
+
+struct Bed {
+    jobs: [Job; 2],
+    ranks: [Process; 3],
+}
+
+impl Bed {
+    fn run(reads_directly: bool, script: impl FnOnce(&mut Self) -> Result<(), Fault>) {
+        let ranks = MEMORY.with(Clone::clone).map(|[queue, data]| {
+            queue.bytes().write(0, &[0; CONTROL]);
+            data.bytes().write(0, &[0; USABLE]);
+            data.bytes().write(USABLE, &GUARD);
+            let readers = [queue::ANSWERS, queue::INBOX].map(Reader::new);
+            Process {
+                queue,
+                data,
+                commands: Writer::new(queue::COMMANDS),
+                readers,
+                has_data: false,
+            }
+        });
+        let roster = Arc::new(Roster::new(NODE_OF.map(|node| Node(node as u32))).unwrap());
+        let jobs = [Node(0), Node(1)].map(|node| {
+            let queues = roster.ranks_on(node).iter().map(|it| ranks[it.index()].queue.clone());
+            Job::new(roster.clone(), node, queues.collect(), reads_directly).unwrap()
+        });
+        let mut bed = Self { jobs, ranks };
+        (0..3).try_for_each(|rank| bed.toggle_data(rank)).unwrap();
+        let outcome = script(&mut bed).and_then(|()| bed.settle());
+        for job in &mut bed.jobs {
+            drop(job.team_statuses());
+            job.end(1, &outcome.as_ref().err().map(Fault::to_string).unwrap_or_default());
+        }
+        for Process { data, .. } in &bed.ranks {
+            let mut guard = [0; GUARD.len()];
+            data.bytes().read(USABLE, &mut guard);
+            assert!(guard == GUARD, "a write has left its segment");
+        }
+    }
+
+    fn toggle_data(&mut self, rank: usize) -> Result<(), Fault> {
+        let (job, Process { data, has_data, .. }) =
+            (&mut self.jobs[NODE_OF[rank]], &mut self.ranks[rank]);
+        let extent = Extent { owner_address: 0, len: USABLE as u64 };
+        *has_data = !*has_data;
+        match has_data {
+            true => {
+                job.add_segment(Rank(rank as u32), DATA, Segment { memory: data.clone(), extent })
+            }
+            false => job.withdraw_segment(Rank(rank as u32), DATA),
+        }
+    }
+
+    fn submit(&mut self, rank: usize, Record { header, contents }: Record) {
+        let Process { queue, commands, .. } = &mut self.ranks[rank];
+        commands.copy_in(Queue::new(queue.bytes()).unwrap().commands(), header, &[contents]);
+    }
+
+    /// Submits a record in which `input` may change some fields, or not submit it at all.
+    fn submit_spoiled<B: Body>(&mut self, rank: u32, body: B, tail: &[u8], input: &mut Input) {
+        let (mut contents, changes) = ([bytes_of(&body), tail].concat(), input.byte() % 8);
+        for _ in 3..changes {
+            let at = usize::from(input.byte()) % (contents.len() / 4) * 4;
+            contents[at..at + 4].copy_from_slice(&input.field().to_le_bytes());
+        }
+        if changes != 3 {
+            let header = Header::new::<B>(Rank(rank), tail.len());
+            self.submit(rank as usize, Record { header, contents: &contents });
+        }
+    }
+
+    fn empty_rings(&mut self, rank: usize) {
+        let Process { queue, readers, .. } = &mut self.ranks[rank];
+        let queue = Queue::new(queue.bytes()).unwrap();
+        for (reader, ring) in readers.iter_mut().zip([queue.answers(), queue.inbox()]) {
+            for _ in 0..1000 {
+                let Ok(Some(next)) = reader.peek(ring) else { break };
+                reader.skip(next);
+            }
+            reader.release(ring);
+        }
+    }
+
+    /// Carries one transfer from node `from` to the other, if there is one.
+    fn carry(&mut self, from: usize) -> Result<bool, Fault> {
+        let [near, far] = self.jobs.get_disjoint_mut([from, 1 - from]).unwrap();
+        while near.pop_need().is_some() || near.pop_filled().is_some() {}
+        match near.pop_transfer(far.node()) {
+            None => return Ok(false),
+            Some(Transfer::Frame(frame)) => far.receive(near.node(), frame.records())?,
+            Some(Transfer::Write(direct) | Transfer::Read(direct)) => {
+                far.locate(direct.far, direct.near.bytes().len())?;
+                near.transferred(far.node(), direct)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn settle(&mut self) -> Result<(), Fault> {
+        for _ in 0..MOST_STEPS {
+            let turned = self.jobs[0].turn()? | self.jobs[1].turn()?;
+            if !(turned | self.carry(0)? | self.carry(1)?) {
+                return Ok(());
+            }
+        }
+        panic!("the job never comes to rest");
+    }
+}
+
+/// A rank's command records, as they lie in its queue.
+pub fn commands(mut input: &[u8]) {
+    Bed::run(input.len() % 2 == 1, |bed| {
+        while let Ok(record) = Record::take(&mut input) {
+            bed.submit(0, record);
+            bed.settle()?;
+        }
+        Ok(())
+    });
+}
+
+/// A frame from a peer.
+pub fn frames(input: &[u8]) {
+    let aligned: Vec<u64> = pod_collect_to_vec(input);
+    Bed::run(input.len() % 2 == 1, |bed| bed.jobs[0].receive(Node(1), cast_slice(&aligned)));
+}
+
+/// A sequence of all that can happen to a job, in a code in which most records make some sense.
+pub fn engine(input: &[u8]) {
+    let mut input = Input(input);
+    Bed::run(input.byte() % 2 == 1, |bed| {
+        while !input.0.is_empty() {
+            let code = usize::from(input.byte());
+            let (rank, node) = (code / 16 % 3, code / 16 % 2);
+            match code % 16 {
+                0..=3 => bed.submit(rank, Record::take(&mut cast_slice(&input.record()))?),
+                4 => enrol_all(bed, &mut input),
+                5 => enter_all(bed, &mut input),
+                6 | 7 => {
+                    bed.jobs[node].receive(Node(1 - node as u32), cast_slice(&input.record()))?
+                }
+                8 => drop(bed.jobs[node].turn()?),
+                9 => drop(bed.jobs[node].arm()?),
+                10 => drop(bed.carry(node)?),
+                11 | 12 => bed.settle()?,
+                13 => bed.empty_rings(rank),
+                14 => bed.toggle_data(rank)?,
+                // The rings' positions, the locks and the rest each start a cache line.
+                _ => {
+                    let offset = usize::from(input.byte()) * 64 % CONTROL;
+                    bed.ranks[rank].queue.bytes().write(offset, &input.field().to_le_bytes());
+                }
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Has every rank take its seat in a team of all, unless the input spoils that.
+fn enrol_all(bed: &mut Bed, input: &mut Input) {
+    let team = TeamId(u64::from(input.byte() % 2));
+    let all = Run { start: Rank(0), stride: 1, len: 3, endpoint: 0 };
+    for rank in 0..3 {
+        let reply = ReplyTo { rank: Rank(rank), token: 0 };
+        let enrol = Enrol { team, index: rank.into(), first_run: 0, runs: 1, reply };
+        bed.submit_spoiled(rank, enrol, bytes_of(&all), input);
+    }
+}
+
+/// Has every rank enter the same round, unless the input spoils that.
+fn enter_all(bed: &mut Bed, input: &mut Input) {
+    let mut enter = Enter::zeroed();
+    (enter.team, enter.mode) = (TeamId(u64::from(input.byte() % 2)), u16::from(input.byte() % 3));
+    enter.continues = u16::from(input.byte() == 1);
+    (enter.holder, enter.len) = (Rank(u32::from(input.byte() % 3)), input.field() % (1 << 15));
+    let terms = &mut enter.signature.terms;
+    [terms.routine, terms.number, terms.operator] = [(); 3].map(|()| input.byte() % 16);
+    [enter.source.segment, enter.dest.segment, enter.outcome.segment] = [DATA; 3];
+    for rank in 0..3 {
+        enter.index = rank;
+        (enter.part_at, enter.part_len) = match Mode::from_code(enter.mode.into()) {
+            Some(Mode::Join) => (enter.len / 3 * rank, enter.len / 3),
+            Some(Mode::Spread) if enter.holder.0 != rank => (0, 0),
+            _ => (0, enter.len),
+        };
+        let inline = if enter.len as usize > MAX_INLINE { 0 } else { enter.part_len as usize };
+        bed.submit_spoiled(rank, enter, &[1; MAX_INLINE][..inline], input);
+    }
+}
+
+struct Input<'a>(&'a [u8]);
+
+impl Input<'_> {
+    fn byte(&mut self) -> u8 {
+        self.0.split_off_first().copied().unwrap_or(0)
+    }
+
+    fn field(&mut self) -> u32 {
+        match u32::from(self.byte()) {
+            ..48 => 0,
+            48..64 => 1,
+            small @ 64..128 => small - 64,
+            power @ 128..160 => 1 << (power - 128),
+            mask @ 160..192 => u32::MAX >> (mask - 160),
+            back @ 192..208 => (USABLE as u32).wrapping_add(back).wrapping_sub(200),
+            down @ 208..224 => (8 * (down - 208)).wrapping_neg(),
+            224..240 => u32::from_le_bytes([self.byte(), self.byte(), 0, 0]),
+            _ => u32::from_le_bytes([(); 4].map(|()| self.byte())),
+        }
+    }
+
+    /// A whole record: a kind, a rank, some fields, and zeros up to its length.
+    fn record(&mut self) -> Vec<u64> {
+        let (kind, rank) = (u16::from(self.byte() % 64), Rank(u32::from(self.byte() % 4)));
+        let fields: Vec<u32> = (0..self.byte() % 64).map(|_| self.field()).collect();
+        let len = (Header::LEN + 4 * fields.len() + self.field() as usize % MAX_LEN).min(MAX_LEN);
+        let mut words = vec![0; len.div_ceil(8)];
+        words[0] = bytemuck::cast(Header { kind, len: len as u16, rank });
+        bytemuck::cast_slice_mut(&mut words[1..])[..fields.len()].copy_from_slice(&fields);
+        words
+    }
+}
