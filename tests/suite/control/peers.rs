@@ -1,0 +1,103 @@
+//! Who may talk to a daemon as a peer.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use prost::Message;
+use weft_proto::peer::{Envelope, OpenLink, Say};
+use weft_proto::ticket::Ticket;
+use weft_tests::{Bed, Context, Daemon, Result, Route, Suite, bail, ensure};
+use weftd::control::Handshake;
+use weftd::settings::ClusterKey;
+
+use super::raw::{self, Raw};
+
+pub fn cases(suite: &mut Suite) {
+    suite.test("wrong_key", wrong_key).routes(&[Route::TcpMio]);
+    suite.test("handshake", handshake).routes(&[Route::TcpMio]);
+    suite.test("silent_peer", silent_peer).routes(&[Route::TcpMio]);
+    suite.test("allowed_networks", allowed_networks).routes(&[Route::TcpMio]);
+}
+
+struct Peer(TcpStream);
+
+impl Peer {
+    fn dial(daemon: &Daemon) -> Result<Self> {
+        let home: Option<SocketAddr> = daemon.ticket()?.parse::<Ticket>()?.home;
+        let socket = TcpStream::connect(home.context("the daemon listens")?)?;
+        socket.set_read_timeout(Some(Duration::from_secs(100)))?;
+        Ok(Self(socket))
+    }
+
+    fn say(&mut self, say: &Say) -> Result<()> {
+        let frame = Envelope { say: Some(say.clone()) }.encode_to_vec();
+        Ok(self.0.write_all(&[&(frame.len() as u32).to_le_bytes(), &frame[..]].concat())?)
+    }
+
+    fn hear(&mut self) -> Result<Say> {
+        let mut len = [0; 4];
+        self.0.read_exact(&mut len)?;
+        let mut frame = vec![0; u32::from_le_bytes(len) as usize];
+        self.0.read_exact(&mut frame)?;
+        Envelope::decode(&frame[..])?.say.context("a known message")
+    }
+
+    fn is_dropped(mut self) -> Result<()> {
+        match self.0.read(&mut [0]).map_err(|error| error.kind()) {
+            Ok(0) | Err(ErrorKind::ConnectionReset) => Ok(()),
+            other => bail!("expected the daemon to hang up, not {other:?}"),
+        }
+    }
+}
+
+fn wrong_key(bed: &Bed) -> Result<()> {
+    let home = bed.daemon(0, &[])?;
+    std::fs::write(bed.key_file()?, "quite another cluster's key")?;
+    let stranger = bed.daemon(1, &[])?;
+    Raw::attach(&stranger, &home.ticket()?, 0, 1)?.ended("a different cluster key")?;
+
+    std::fs::set_permissions(bed.key_file()?, PermissionsExt::from_mode(0o644))?;
+    let refusal = bed.daemon(2, &[]).err().context("a readable key is refused")?;
+    raw::contains(&format!("{refusal:#}"), "mode 644 opens it to others")
+}
+
+fn handshake(bed: &Bed) -> Result<()> {
+    let daemon = bed.daemon(0, &[])?;
+    let request = Say::OpenLink(OpenLink::default());
+    let (mut ours, hello) = Handshake::dial()?;
+    let mut honest = Peer::dial(&daemon)?;
+    honest.say(&hello)?;
+    let proof = ours.hear(&ClusterKey::load(&bed.key_file()?)?, honest.hear()?)?;
+    let proof = proof.context("the dialer answers")?;
+    honest.say(&proof)?;
+    honest.say(&request)?;
+    ensure!(matches!(honest.hear()?, Say::End(_)), "a proved peer gets an answer");
+
+    for reflect in [false, true] {
+        let mut forger = Peer::dial(&daemon)?;
+        forger.say(&hello)?;
+        let Say::Hello(challenge) = forger.hear()? else { bail!("no challenge") };
+        forger.say(&if reflect { Say::Proof(challenge.proof) } else { proof.clone() })?;
+        forger.is_dropped()?;
+    }
+    let mut hasty = Peer::dial(&daemon)?;
+    hasty.say(&request)?;
+    hasty.is_dropped()?;
+    let mut greedy = Peer::dial(&daemon)?;
+    greedy.0.write_all(&1000u32.to_le_bytes())?;
+    greedy.is_dropped()
+}
+
+fn silent_peer(bed: &Bed) -> Result<()> {
+    let daemon = bed.daemon(0, &["--link-timeout", "1s", "--log-level", "warn"])?;
+    Peer::dial(&daemon)?.is_dropped()?;
+    daemon.process.await_output("no proof of the key: it did not answer in time").map(drop)
+}
+
+fn allowed_networks(bed: &Bed) -> Result<()> {
+    let (open, closed) = (bed.daemon(0, &[])?, bed.daemon(1, &["--allow", "127.9.0.0/16"])?);
+    Raw::attach(&closed, &open.ticket()?, 0, 1)?.refusal("outside its allowed networks")?;
+    Raw::attach(&open, &closed.ticket()?, 0, 1)?.ended("cannot reach the job's home").map(drop)
+}
