@@ -102,6 +102,7 @@ impl Attachment {
     ) -> Result<T> {
         let mut pacer = Pacer::new(self.welcome.spare_cores);
         let mut nap = FIRST_NAP;
+        let mut asleep = None;
         let mut step = || match outcome() {
             Some(value) => Step::Over(Ok(value)),
             None => match self.check().and_then(|()| progress()) {
@@ -113,6 +114,7 @@ impl Attachment {
         loop {
             let mut last = step();
             if matches!(last, Step::Idle) && !pacer.keep_polling() {
+                asleep.get_or_insert_with(|| self.queue.control().sleepers.0.begin(interest));
                 let chore = self.chore.get();
                 chore.filter(|_| nap > FIRST_NAP).inspect(|chore| chore());
                 let naps = chore.is_some()

@@ -1,6 +1,7 @@
 //! The daemon's log, on standard error.
 
 use std::io::Write;
+use std::time::Instant;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
@@ -43,4 +44,24 @@ impl Log for Logger {
     }
 
     fn flush(&self) {}
+}
+
+/// Bounds the lines that others can make the daemon write.
+#[derive(Default)]
+pub struct Throttle {
+    second: Option<Instant>,
+    lines: u32,
+}
+
+impl Throttle {
+    const LINES_PER_SECOND: u32 = 50;
+
+    /// Whether one more line may be written now.
+    pub fn admit(&mut self) -> bool {
+        if self.second.is_none_or(|began| began.elapsed().as_secs() > 0) {
+            *self = Self { second: Some(Instant::now()), lines: 0 };
+        }
+        self.lines = self.lines.saturating_add(1);
+        self.lines <= Self::LINES_PER_SECOND
+    }
 }

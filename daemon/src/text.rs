@@ -24,7 +24,7 @@ pub fn printable(text: &str, limit: usize) -> String {
 }
 
 /// Joins rising `numbers` into runs.
-pub fn runs(numbers: impl IntoIterator<Item = u32>) -> Vec<RangeInclusive<u32>> {
+fn runs(numbers: impl IntoIterator<Item = u32>) -> Vec<RangeInclusive<u32>> {
     let mut runs = Vec::<RangeInclusive<u32>>::new();
     for number in numbers {
         match runs.last_mut() {
@@ -37,9 +37,14 @@ pub fn runs(numbers: impl IntoIterator<Item = u32>) -> Vec<RangeInclusive<u32>> 
 
 /// Names rising ranks: "rank 2", or "ranks 0, 1, 4-9".
 pub fn ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+    let listed = numbers(ranks);
+    format!("{} {listed}", if listed.contains([',', '-']) { "ranks" } else { "rank" })
+}
+
+/// Lists rising numbers: "0, 1, 4-9".
+pub fn numbers(numbers: impl IntoIterator<Item = u32>) -> String {
     const SHOWN: usize = 16;
-    let runs = runs(ranks);
-    let one = matches!(&runs[..], [run] if run.start() == run.end());
+    let runs = runs(numbers);
     let name = |run: &RangeInclusive<u32>| match run.end() - run.start() {
         0 => run.start().to_string(),
         1 => format!("{}, {}", run.start(), run.end()),
@@ -50,7 +55,7 @@ pub fn ranks(ranks: impl IntoIterator<Item = u32>) -> String {
         0usize => String::new(),
         more => format!(" and {more} more"),
     };
-    format!("{} {}{more}", if one { "rank" } else { "ranks" }, shown.join(", "))
+    shown.join(", ") + &more
 }
 
 #[cfg(test)]

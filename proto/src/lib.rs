@@ -7,6 +7,8 @@
 mod coded_enum;
 
 pub mod accumulate;
+#[cfg(feature = "admin")]
+pub mod admin;
 pub mod atomic;
 pub mod attach;
 pub mod bell;
@@ -19,6 +21,7 @@ pub mod record;
 pub mod reduce;
 pub mod ring;
 pub mod shape;
+pub mod sleepers;
 pub mod team;
 pub mod ticket;
 

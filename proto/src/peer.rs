@@ -28,7 +28,7 @@ pub const MAX_FRAME: usize = 64 << 20;
 #[derive(Clone, PartialEq, Message)]
 pub struct Envelope {
     /// Absent if the sender is newer and says something unknown, which is ignored.
-    #[prost(oneof = "Say", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
+    #[prost(oneof = "Say", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     pub say: Option<Say>,
 }
 
@@ -80,6 +80,12 @@ pub enum Say {
     /// Asks for a link to test, or agrees to one.
     #[prost(message, tag = "15")]
     Probe(Probe),
+    /// To and from the home: an administrator asks what the job's ranks wait for.
+    #[prost(message, tag = "16")]
+    Survey(Survey),
+    /// To and from the home: one node's answer to that.
+    #[prost(message, tag = "17")]
+    Findings(Findings),
 }
 
 /// One end of a link that belongs to no job.
@@ -182,4 +188,32 @@ pub struct OpenLink {
     /// The node that the dialer means to reach.
     #[prost(uint32, tag = "3")]
     pub to: u32,
+}
+
+/// A question to every node of a job.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Survey {
+    /// Tells the asker's surveys apart.
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// The node that asks; absent for the home.
+    #[prost(uint32, optional, tag = "2")]
+    pub origin: Option<u32>,
+}
+
+/// What one node knows of a job.
+#[derive(Clone, PartialEq, Message)]
+pub struct Findings {
+    /// The question.
+    #[prost(message, required, tag = "1")]
+    pub survey: Survey,
+    /// The node that answers.
+    #[prost(uint32, tag = "2")]
+    pub node: u32,
+    /// Its ranks and teams, as an encoded `weft.admin.v1.JobDetail`.
+    #[prost(bytes, tag = "3")]
+    pub detail: Vec<u8>,
+    /// The [`Run`](crate::team::Run)s of each of those teams that is awaited.
+    #[prost(bytes, repeated, tag = "4")]
+    pub maps: Vec<Vec<u8>>,
 }

@@ -14,6 +14,7 @@ use crate::collective::Activity;
 use crate::mapping::Shared;
 use crate::record::{self, Body, Header, Malformed, Record};
 use crate::ring::{Consumer, Padded, Positions, Producer};
+use crate::sleepers::Sleepers;
 
 /// The capacity of the ring of commands, from client to daemon.
 pub const COMMANDS: usize = 256 << 10;
@@ -51,6 +52,8 @@ pub struct Control {
     pub locks: Locks,
     /// The collective that the rank waits in.
     pub activity: Padded<Activity>,
+    /// What its sleeping threads wait for.
+    pub sleepers: Padded<Sleepers>,
 }
 
 /// The daemon's word that a job is over.

@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use weftd::settings::{Flags, Settings};
+use weftd::settings::{self, Settings};
 
 fn main() -> ExitCode {
-    match run(Flags::parse()) {
+    match run(&settings::command().get_matches()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("weftd: {error}");
@@ -15,8 +14,11 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(flags: Flags) -> std::io::Result<()> {
+fn run(flags: &clap::ArgMatches) -> std::io::Result<()> {
     let settings = Settings::resolve(flags)?;
+    if flags.get_flag("check") {
+        return Ok(());
+    }
     weftd::logger::start(settings.log_level);
     weftd::control::serve(settings)
 }

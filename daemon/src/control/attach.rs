@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::OwnedFd;
+use std::time::SystemTime;
 
+use weft_proto::admin::node::State;
 use weft_proto::attach::{Answer, Attach, NewTicket};
 use weft_proto::peer::{Arrive, JobName, Say};
 use weft_proto::record::Extent;
@@ -12,10 +14,11 @@ use weft_proto::{Rank, Roster, SegmentId, queue};
 use super::clients::{Client, Handled, Role};
 use super::events::Timer;
 use super::peers::Purpose;
-use super::quota::{Charge, Resource};
+use super::quota::Charge;
 use super::registry::{Entry, Home, Meeting, Member, Phase};
 use super::table::Key;
 use super::{Control, MAX_PROGRAM};
+use crate::settings::Resource;
 use crate::text::printable;
 
 impl Control {
@@ -107,7 +110,7 @@ impl Control {
     }
 
     fn admit_job(&mut self, uid: u32) -> Result<Charge, String> {
-        if self.draining {
+        if self.state != State::Serving {
             return Err(format!("the daemon on {} is draining, and takes no new jobs", self.host));
         }
         self.ledger.charge(uid, Resource::Jobs, 1)
@@ -117,6 +120,7 @@ impl Control {
         let job = self.jobs.insert(Entry {
             name: name.clone(),
             program: String::new(),
+            created: SystemTime::now(),
             size: 0,
             phase: Phase::Gathering,
             meeting,

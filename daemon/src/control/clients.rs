@@ -7,15 +7,17 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::libc;
 use nix::sys::socket::{self, Shutdown, SockFlag, getsockopt, setsockopt, sockopt};
+use weft_proto::admin::event::Kind;
 use weft_proto::attach::{self, Abort, Answer, Ask, Request, Response};
 use weft_proto::mapping::sealed_len;
 use weft_proto::{Rank, VERSION};
 
 use super::events::Source;
-use super::quota::{Charge, Resource};
+use super::quota::Charge;
 use super::registry::failure;
 use super::table::Key;
 use super::{BATCH, Control, MAX_REASON};
+use crate::settings::Resource;
 use crate::text::printable;
 
 /// Room for a few answers, which bounds the descriptors that a client can leave in flight.
@@ -52,6 +54,7 @@ impl Control {
         let charge = match self.ledger.charge(uid, Resource::Connections, 1) {
             Ok(charge) => charge,
             Err(reason) => {
+                self.record_refusal(uid, pid, &reason);
                 self.hang_up(uid, socket, Some(Answer::Refused(reason)));
                 return Ok(());
             }
@@ -136,10 +139,17 @@ impl Control {
     }
 
     pub(super) fn refuse(&mut self, key: Key, reason: String) {
-        if let Some(Client { pid, uid, .. }) = self.clients.get(key) {
-            log::info!("refused process {pid} of user {uid}: {reason}");
+        if let Some(&Client { pid, uid, .. }) = self.clients.get(key) {
+            self.record_refusal(uid, pid, &reason);
         }
         self.answer(key, Some(Answer::Refused(reason)), &[]);
+    }
+
+    fn record_refusal(&mut self, uid: u32, pid: i32, reason: &str) {
+        if self.refusals.admit() {
+            let message = format!("refused process {pid} of user {uid}: {reason}");
+            self.record(Kind::Refused, None, Some(uid), message);
+        }
     }
 
     pub(super) fn answer(&self, key: Key, answer: Option<Answer>, descriptors: &[BorrowedFd]) {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use weft_proto::admin::event::Kind;
 use weft_proto::attach::{Abort, Answer};
 use weft_proto::peer::{Failure, JobName, Say};
 
@@ -115,12 +116,21 @@ impl Control {
     fn remove(&mut self, job: Key) {
         let Some(entry) = self.jobs.remove(job) else { return };
         self.by_name.remove(&entry.name);
-        let (number, program) = (job.serial(), &entry.program);
+        let (title, uid) = (entry.title(job), Some(entry.name.uid));
+        let (kind, outcome) = match &entry.phase {
+            Phase::Ending(Some(Abort { status, reason, .. })) => match (status, reason.as_str()) {
+                (0, "") => (Kind::JobFinished, "exited".into()),
+                (_, "") => (Kind::JobFailed, format!("exited with status {status}")),
+                _ => (Kind::JobFailed, format!("failed: {reason}")),
+            },
+            _ => (Kind::JobFinished, "finished".into()),
+        };
+        // A ticket that no rank used never became a job.
+        if entry.size > 0 {
+            self.history.count(kind, entry.counters());
+            self.record(kind, Some(job), uid, format!("{title} {outcome}"));
+        }
         if let Phase::Ending(Some(verdict)) = &entry.phase {
-            match (verdict.status, verdict.reason.as_str()) {
-                (status, "") => log::info!("job {number} ({program}) exited with status {status}"),
-                (_, reason) => log::warn!("job {number} ({program}) failed: {reason}"),
-            }
             for client in entry.members.values().filter_map(|member| member.client) {
                 self.dismiss(client, Some(Answer::Ended(verdict.clone())));
             }
@@ -129,8 +139,6 @@ impl Control {
                 self.verdicts.truncate(REMEMBERED - 1);
                 self.verdicts.push_front((entry.name.clone(), verdict.clone()));
             }
-        } else {
-            log::info!("job {number} ({program}) finished");
         }
         // The user's quota is free at once, though the worker may take a while.
         let Entry { members, running, .. } = entry;

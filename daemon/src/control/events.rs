@@ -20,6 +20,8 @@ pub enum Source {
     Signals,
     ClientListener,
     PeerListener,
+    /// Until the admin thread starts.
+    AdminListener,
     Client(Key),
     /// The process behind a client.
     Process(Key),
@@ -33,6 +35,7 @@ impl Source {
             Self::Signals => (0, Key(1)),
             Self::ClientListener => (0, Key(2)),
             Self::PeerListener => (0, Key(3)),
+            Self::AdminListener => (0, Key(4)),
             Self::Client(key) => (1, key),
             Self::Process(key) => (2, key),
             Self::Peer(key) => (3, key),
@@ -45,7 +48,8 @@ impl Source {
             (0, Key(0)) => Self::Mailbox,
             (0, Key(1)) => Self::Signals,
             (0, Key(2)) => Self::ClientListener,
-            (0, _) => Self::PeerListener,
+            (0, Key(3)) => Self::PeerListener,
+            (0, _) => Self::AdminListener,
             (1, key) => Self::Client(key),
             (2, key) => Self::Process(key),
             (_, key) => Self::Peer(key),
@@ -68,6 +72,7 @@ pub enum Timer {
     Job(Key),
     Peer(Key),
     Drain,
+    Watchdog,
 }
 
 /// Something to do on the control thread.

@@ -3,7 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
+use weft_proto::admin::{self, Device};
+
 use super::events::Mailbox;
+use super::placement;
 use super::table::Key;
 use crate::doctor::Doctor;
 use crate::engine::{Assignment, Driver, Engine, JobId};
@@ -17,14 +20,19 @@ pub struct Lane {
     engine: Engine,
     /// None on a daemon that serves its own machine alone.
     pub fabric: Option<Arc<dyn Fabric>>,
-    pub jobs: usize,
+    cores: Vec<usize>,
+    jobs: usize,
 }
 
 /// Lane `n` uses device `n` modulo the number of devices.
 pub struct Lanes {
     pub all: Vec<Lane>,
-    devices: usize,
+    pub devices: Vec<Device>,
+    /// The number of devices, or 1 if there is none.
+    rails: usize,
     driver: Driver,
+    /// Held by each engine that has not yet seen the latest roll call.
+    roll_call: Arc<()>,
 }
 
 impl Lanes {
@@ -34,20 +42,53 @@ impl Lanes {
             DriverChoice::IoUring => Driver::IoUring,
             DriverChoice::Mio => Driver::Mio,
         };
-        let fabrics = open_fabrics(settings, driver)?;
-        let devices = fabrics.len().max(1);
-        let lane = |number: usize| {
+        let (fabrics, devices): (Vec<_>, Vec<_>) =
+            open_fabrics(settings, driver)?.into_iter().unzip();
+        let rails = fabrics.len().max(1);
+        let count = settings.engines.unwrap_or(settings.engine_cores.len().max(rails));
+        if count < rails {
+            return Err(io::Error::other(format!("{rails} devices need as many `engines`")));
+        }
+        let near =
+            |lane: usize| devices.get(lane % rails).map(|it| placement::cores_near(&it.name));
+        let near: Vec<_> = (0..count).map(|lane| near(lane).unwrap_or_default()).collect();
+        let places = placement::place(&near, &settings.engine_cores, &placement::allowed_cores()?);
+        let lane = |(number, cores): (usize, Vec<usize>)| {
             let mailbox = mailbox.clone();
-            let engine = Engine::spawn(driver, move |JobId(job), report| {
+            let report = move |JobId(job), report| {
                 mailbox.post(move |control| control.engine_reported(Key(job), report));
-            })?;
-            Ok(Lane { engine, fabric: fabrics.get(number % devices).cloned(), jobs: 0 })
+            };
+            let engine = placement::on_cores(&cores, || Engine::spawn(driver, report))?;
+            Ok(Lane { engine, fabric: fabrics.get(number % rails).cloned(), cores, jobs: 0 })
         };
-        Ok(Self { all: (0..devices).map(lane).collect::<io::Result<_>>()?, devices, driver })
+        let all = places.into_iter().enumerate().map(lane).collect::<io::Result<_>>()?;
+        Ok(Self { all, devices, rails, driver, roll_call: Arc::default() })
+    }
+
+    pub fn view(&self) -> Vec<admin::Engine> {
+        let view = |(number, lane): (usize, &Lane)| admin::Engine {
+            device: lane.fabric.as_ref().map(|_| (number % self.rails) as u32),
+            cores: lane.cores.iter().map(|&core| core as u32).collect(),
+            jobs: lane.jobs as u32,
+        };
+        self.all.iter().enumerate().map(view).collect()
+    }
+
+    /// Whether every engine has taken its orders since the last call. An order for no job is dropped.
+    pub fn answer_roll_call(&self) -> bool {
+        let answered = Arc::strong_count(&self.roll_call) == 1;
+        for lane in self.all.iter().filter(|_| answered) {
+            let held = self.roll_call.clone();
+            lane.engine.apply(JobId(0), move |_| {
+                drop(held);
+                Ok(())
+            });
+        }
+        answered
     }
 
     pub fn doctor(&self, cluster: Option<Cluster>) -> Doctor {
-        let fabrics = self.all[..self.devices].iter().flat_map(|lane| lane.fabric.clone());
+        let fabrics = self.all[..self.rails].iter().flat_map(|lane| lane.fabric.clone());
         Doctor { cluster, fabrics: fabrics.collect(), driver: self.driver }
     }
 
@@ -56,15 +97,14 @@ impl Lanes {
     }
 
     pub fn describe(&self) -> String {
-        let fabrics = self.all[..self.devices].iter().flat_map(|lane| &lane.fabric);
-        let described: Vec<_> = fabrics.map(|fabric| fabric.describe()).collect();
+        let described: Vec<_> = self.devices.iter().map(|it| it.description.as_str()).collect();
         if described.is_empty() { "this machine alone".into() } else { described.join("; ") }
     }
 
     /// The lane with the fewest jobs among those of the device for `rail`.
     pub fn choose(&self, rail: u32) -> usize {
-        let first = rail as usize % self.devices;
-        let lanes = (first..self.all.len()).step_by(self.devices);
+        let first = rail as usize % self.rails;
+        let lanes = (first..self.all.len()).step_by(self.rails);
         lanes.min_by_key(|&lane| self.all[lane].jobs).unwrap_or(first)
     }
 
@@ -88,11 +128,16 @@ impl Lanes {
     }
 }
 
-fn open_fabrics(settings: &Settings, driver: Driver) -> io::Result<Vec<Arc<dyn Fabric>>> {
-    let verbs = |device: Option<&str>| -> io::Result<Arc<dyn Fabric>> {
-        Ok(Arc::new(Verbs::open(device)?.with_link_timeout(settings.link_timeout)))
+fn open_fabrics(settings: &Settings, driver: Driver) -> io::Result<Vec<(Arc<dyn Fabric>, Device)>> {
+    let with_view = |name: String, fabric: Arc<dyn Fabric>| {
+        let (description, numa_node) = (fabric.describe(), placement::numa_node(&name));
+        (fabric, Device { name, description, numa_node })
     };
-    let tcp = || Ok(vec![Arc::new(Tcp::new(driver)) as Arc<dyn Fabric>]);
+    let verbs = |device: Option<&str>| {
+        let verbs = Verbs::open(device)?.with_link_timeout(settings.link_timeout);
+        io::Result::Ok(with_view(verbs.device().into(), Arc::new(verbs)))
+    };
+    let tcp = || Ok(vec![with_view("tcp".into(), Arc::new(Tcp::new(driver)))]);
     match (settings.fabric, &settings.devices[..]) {
         (FabricChoice::Verbs, []) => Ok(vec![verbs(None)?]),
         (FabricChoice::Verbs | FabricChoice::Auto, devices @ [_, ..]) => {

@@ -1,7 +1,8 @@
-//! Unix sockets in the file system.
+//! Listening sockets.
 
 use std::fs::{self, Permissions};
 use std::io;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -49,4 +50,16 @@ fn bind(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, SocketFi
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     socket::listen(&listener, Backlog::MAXALLOWABLE)?;
     Ok((listener, file))
+}
+
+/// Listens at `address` for what `purpose` names.
+pub fn listen_on(address: SocketAddr, purpose: &str) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address).map_err(|error| {
+        io::Error::other(format!("cannot listen for {purpose} on {address}: {error}"))
+    })?;
+    // Every node of a large job dials its home at once.
+    socket::listen(&listener, Backlog::MAXALLOWABLE)?;
+    listener.set_nonblocking(true)?;
+    log::info!("listening for {purpose} on {}", listener.local_addr()?);
+    Ok(listener)
 }

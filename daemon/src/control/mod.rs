@@ -3,8 +3,10 @@
 //! It never waits for a client, a peer or a slow call. Other threads reach it by posting errands,
 //! and whatever an errand names may be gone by then, so every key is looked up afresh.
 
+mod admin;
 mod attach;
 mod clients;
+mod drain;
 mod ending;
 mod events;
 mod handshake;
@@ -13,13 +15,17 @@ mod links;
 mod listener;
 mod meeting;
 mod peers;
+mod placement;
 mod probes;
 mod quota;
 mod registry;
 mod segments;
 mod service;
 mod start;
+mod survey;
+mod systemd;
 mod table;
+mod views;
 mod wire;
 mod worker;
 
@@ -28,10 +34,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use mio::net::TcpListener;
 use nix::sys::signalfd::SignalFd;
+use weft_proto::admin::node::State;
 use weft_proto::attach::Abort;
 use weft_proto::peer::JobName;
 
@@ -41,6 +48,7 @@ pub(crate) use wire::Wire;
 
 use crate::doctor::Doctor;
 use crate::job::{Fault, Job};
+use crate::logger::Throttle;
 use crate::settings::Settings;
 use events::{Events, Source, Timer};
 use table::{Key, Table};
@@ -58,10 +66,13 @@ struct Control {
     settings: Settings,
     /// This daemon's name in messages.
     host: String,
+    machine: String,
     events: Events,
     signals: SignalFd,
     client_listener: OwnedFd,
     peer_listener: Option<TcpListener>,
+    /// Until the admin thread takes them.
+    admin_listeners: Option<admin::Listeners>,
     worker: worker::Worker,
     lanes: lanes::Lanes,
     doctor: Arc<Doctor>,
@@ -70,20 +81,22 @@ struct Control {
     peers: Table<peers::Peer>,
     /// The accepted peers that have not said what they want.
     strangers: BTreeSet<Key>,
-    /// When a refused peer was last logged.
-    complained: Option<Instant>,
+    /// On the log of refused peers, and of refused clients.
+    complaints: Throttle,
+    refusals: Throttle,
     jobs: Table<registry::Entry>,
     by_name: HashMap<JobName, Key>,
     /// The latest failures of jobs whose home this was.
     verdicts: VecDeque<(JobName, Abort)>,
-    draining: bool,
-    /// Whether the daemon exits once it has no jobs.
-    stopping: bool,
+    history: views::History,
+    surveys: survey::Surveys,
+    state: State,
+    drain_deadline: Option<(Instant, SystemTime)>,
 }
 
 impl Control {
     fn run(&mut self) -> io::Result<()> {
-        while !self.stopping || self.jobs.len() > 0 {
+        while self.state != State::Stopping || self.jobs.len() > 0 {
             for source in self.events.wait()? {
                 self.serve(source);
             }
@@ -93,7 +106,8 @@ impl Control {
                     Timer::Resume(source) => self.serve(source),
                     Timer::Job(job) => self.job_timed_out(job),
                     Timer::Peer(peer) => self.lose_peer(peer, "it did not answer in time"),
-                    Timer::Drain => self.end_all("was drained, and the job outlasted the deadline"),
+                    Timer::Drain => self.check_drain(),
+                    Timer::Watchdog => self.feed_watchdog(),
                 }
             }
         }
@@ -106,6 +120,7 @@ impl Control {
             Source::Signals => self.take_signals(),
             Source::ClientListener => self.accept(source, Self::accept_client),
             Source::PeerListener => self.accept(source, Self::accept_peer),
+            Source::AdminListener => self.start_admin(),
             Source::Client(client) => self.read_client(client),
             Source::Process(client) => self.process_ended(client),
             Source::Peer(peer) => self.serve_peer(peer),

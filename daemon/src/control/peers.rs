@@ -20,6 +20,7 @@ use super::{BATCH, Control};
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 /// Beyond this many such connections, the oldest is dropped.
 const MAX_STRANGERS: usize = 2048;
+const MAX_UNSENT: usize = 16 << 20;
 
 pub struct Peer {
     pub wire: Wire,
@@ -114,6 +115,13 @@ impl Control {
         }
     }
 
+    /// Says something that can be lost, unless the peer is far behind with its reading.
+    pub(super) fn mention(&mut self, key: Key, say: Say) {
+        if self.peers.get(key).is_some_and(|peer| peer.wire.unsent() < MAX_UNSENT) {
+            self.say(key, say);
+        }
+    }
+
     /// Ends a connection after its `last` message.
     pub(super) fn part(&mut self, key: Key, last: Option<Say>) {
         if self.peers.get(key).is_none() {
@@ -161,6 +169,12 @@ impl Control {
             (Purpose::Stranger, Say::OpenLink(open)) => self.accept_link(key, open),
             (Purpose::Stranger, Say::Probe(probe)) => self.accept_probe(key, probe),
             (Purpose::Stranger, _) => return Err(io::Error::other("it spoke out of turn")),
+            (&(Purpose::ToHome(job) | Purpose::FromSite(job)), Say::Survey(survey)) => {
+                self.heard_survey(job, survey);
+            }
+            (&(Purpose::ToHome(job) | Purpose::FromSite(job)), Say::Findings(findings)) => {
+                self.heard_findings(job, findings);
+            }
             (&Purpose::ToHome(job), say) => self.heard_from_home(job, say),
             (&Purpose::FromSite(job), say) => self.heard_at_home(job, Site::Peer(key), say),
             (Purpose::Link(..), say) => return self.advance_link(key, say),
@@ -200,13 +214,9 @@ impl Control {
         }
     }
 
-    /// Logs a refused connection, but never so often that strangers could flood the log.
     fn complain(&mut self, address: SocketAddr, cause: &str) {
-        let quiet = self.complained.is_some_and(|at| at.elapsed() < Duration::from_secs(1));
-        let level = if quiet { log::Level::Debug } else { log::Level::Warn };
-        log::log!(level, "refused a connection from {address}: {cause}");
-        if !quiet {
-            self.complained = Some(std::time::Instant::now());
+        if self.complaints.admit() {
+            log::warn!("refused a connection from {address}: {cause}");
         }
     }
 }

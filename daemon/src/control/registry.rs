@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use weft_proto::attach::Abort;
 use weft_proto::peer::JobName;
@@ -13,12 +14,14 @@ use weft_proto::{Node, Rank, Roster, SegmentId};
 use super::quota::Charge;
 use super::table::Key;
 use crate::fabric::Domain;
+use crate::job::Counters;
 use crate::memory::Memory;
 
 /// One job.
 pub struct Entry {
     pub name: JobName,
     pub program: String,
+    pub created: SystemTime,
     /// The number of ranks; 0 until one has attached.
     pub size: u32,
     pub phase: Phase,
@@ -117,6 +120,7 @@ pub struct Running {
     /// What comes with each rank's welcome; empty afterwards.
     pub descriptors: Vec<OwnedFd>,
     pub links: BTreeMap<Node, Link>,
+    pub counters: Counters,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,12 +12,12 @@ use weft_proto::{Rank, SegmentId};
 
 use super::Control;
 use super::clients::{Handled, Role};
-use super::quota::Resource;
 use super::registry::{Entry, Member, Offered};
 use super::table::Key;
 use crate::fabric::Domain;
 use crate::job::Segment;
 use crate::memory::Memory;
+use crate::settings::Resource;
 
 impl Control {
     pub(super) fn serve_rank(

@@ -1,19 +1,27 @@
-//! The daemon's own life: starting, draining and stopping.
+//! The daemon's own life: starting, and keeping its service manager informed.
 
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use mio::net::TcpListener;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::socket::{self, Backlog, SockType};
+use nix::sys::socket::SockType;
+use sd_notify::NotifyState;
+use weft_proto::admin::node::State;
+use weft_proto::admin::socket_beside;
 
-use super::Control;
+use super::admin::Listeners;
 use super::events::{Events, Source, Timer};
 use super::lanes::Lanes;
 use super::listener::{self, SocketFile};
+use super::quota::Ledger;
+use super::views::History;
 use super::worker::Worker;
+use super::{Control, systemd};
 use crate::settings::{Cluster, Settings};
 
 /// Runs the daemon until it is told to stop. Call it before any other thread exists.
@@ -38,6 +46,7 @@ pub fn serve(settings: Settings) -> io::Result<()> {
 
 impl Control {
     fn open(mut settings: Settings) -> io::Result<(Self, Vec<SocketFile>)> {
+        let activated = systemd::Activated::take()?;
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let stops = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
@@ -47,45 +56,63 @@ impl Control {
         events.watch(&signals, Source::Signals)?;
         let lanes = Lanes::open(&settings, &events.mailbox)?;
 
-        let mut host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        let machine = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        let mut host = machine.clone();
         let peer_listener = settings.cluster.as_mut().map(listen_for_peers).transpose()?;
         if let (Some(listener), Some(cluster)) = (&peer_listener, &settings.cluster) {
             events.watch(listener, Source::PeerListener)?;
             host = format!("{host}/{}", cluster.advertise);
         }
         let mode = if settings.private { 0o600 } else { 0o666 };
-        let (client_listener, file) =
-            listener::listen(&settings.socket, SockType::SeqPacket, mode)?;
+        let mut files = Vec::new();
+        let mut listen = |activated: Option<OwnedFd>, path: &Path, kind| match activated {
+            Some(socket) => Ok(socket),
+            None => listener::listen(path, kind, mode).map(|(socket, file)| {
+                files.push(file);
+                socket
+            }),
+        };
+        let client_listener = listen(activated.clients, &settings.socket, SockType::SeqPacket)?;
         events.watch(&client_listener, Source::ClientListener)?;
+        let admin = listen(activated.admin, &socket_beside(&settings.socket), SockType::Stream)?;
+        events.watch(&admin, Source::AdminListener)?;
 
         let control = Self {
             worker: Worker::spawn(events.mailbox.clone())?,
             doctor: Arc::new(lanes.doctor(settings.cluster.clone())),
+            admin_listeners: Some(Listeners::open(admin, &settings)?),
+            ledger: Ledger::new(settings.quotas.clone()),
             settings,
             host,
+            machine,
             events,
             signals,
             client_listener,
             peer_listener,
             lanes,
-            ledger: Default::default(),
             clients: Default::default(),
             peers: Default::default(),
             strangers: Default::default(),
-            complained: None,
+            complaints: Default::default(),
+            refusals: Default::default(),
             jobs: Default::default(),
             by_name: Default::default(),
             verdicts: Default::default(),
-            draining: false,
-            stopping: false,
+            history: History::new(),
+            surveys: Default::default(),
+            state: State::Serving,
+            drain_deadline: None,
         };
-        Ok((control, vec![file]))
+        Ok((control, files))
     }
 
     fn announce_readiness(&mut self) -> io::Result<()> {
         let (fabric, description) = (self.lanes.fabric_name(), self.lanes.describe());
         let socket = self.settings.socket.display();
         log::info!("serving {socket} as {}; fabric {fabric}: {description}", self.host);
+        if self.admin_listeners.as_ref().is_some_and(Listeners::are_public) {
+            self.start_admin();
+        }
         if self.settings.private {
             let mailbox = self.events.mailbox.clone();
             std::thread::Builder::new().name("stdin".into()).spawn(move || {
@@ -94,36 +121,35 @@ impl Control {
                 mailbox.post(|control| control.stop_now("was stopped, as its launcher ended"));
             })?;
             writeln!(io::stdout(), "ready {fabric} {description}")?;
+        } else {
+            systemd::notify(&[NotifyState::Ready, NotifyState::Status("serving")]);
+            self.feed_watchdog();
         }
         Ok(())
     }
 
-    /// The first signal lets running jobs finish, and the second does not.
-    pub(super) fn take_signals(&mut self) {
-        while let Ok(Some(_)) = self.signals.read_signal() {
-            if self.stopping {
-                return self.stop_now("was stopped");
-            }
-            log::info!("stopping once {} jobs have finished", self.jobs.len());
-            (self.draining, self.stopping) = (true, true);
-            self.events.set(Timer::Drain, self.settings.drain_timeout);
+    pub(super) fn start_admin(&mut self) {
+        let Some(listeners) = self.admin_listeners.take() else { return };
+        let unwatched = self.events.unwatch(&listeners.unix);
+        if let Err(error) = unwatched.and_then(|()| listeners.serve(self.events.mailbox.clone())) {
+            log::error!("cannot start the admin interface: {error}");
         }
     }
 
-    fn stop_now(&mut self, reason: &str) {
-        (self.draining, self.stopping) = (true, true);
-        self.end_all(reason);
+    /// Tells the service manager that this thread and every engine still turn.
+    pub(super) fn feed_watchdog(&mut self) {
+        let Some(patience) = sd_notify::watchdog_enabled() else { return };
+        if self.lanes.answer_roll_call() {
+            systemd::notify(&[NotifyState::Watchdog]);
+        }
+        self.events.set(Timer::Watchdog, patience / 4);
     }
 }
 
 fn listen_for_peers(cluster: &mut Cluster) -> io::Result<TcpListener> {
-    let listener = TcpListener::bind(cluster.listen).map_err(|error| {
-        io::Error::other(format!("cannot listen on {}: {error}", cluster.listen))
-    })?;
-    // Every node of a large job dials its home at once.
-    socket::listen(&listener, Backlog::MAXALLOWABLE)?;
+    let listener = listener::listen_on(cluster.listen, "other daemons")?;
     if cluster.advertise.port() == 0 {
         cluster.advertise.set_port(listener.local_addr()?.port());
     }
-    Ok(listener)
+    Ok(TcpListener::from_std(listener))
 }

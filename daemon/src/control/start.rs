@@ -9,6 +9,7 @@ use std::sync::Arc;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::Pid;
+use weft_proto::admin::event::Kind;
 use weft_proto::attach::{Answer, Welcome};
 use weft_proto::mapping::sealed_memfd;
 use weft_proto::peer::{Placement, Say};
@@ -23,6 +24,7 @@ use crate::engine::Assignment;
 use crate::fabric::{Domain, Fabric};
 use crate::job::Job;
 use crate::memory::Memory;
+use crate::settings::Resource;
 
 /// What the worker needs to make a job's share of this node.
 struct Plan {
@@ -79,12 +81,16 @@ impl Control {
 
     fn launch(&mut self, job: Key, lane: usize, prepared: Prepared) {
         let Some(entry) = self.jobs.get_mut(job) else { return self.worker.discard(prepared) };
-        let Prepared { assignment, domain, queues, descriptors } = prepared;
+        let Prepared { mut assignment, domain, queues, descriptors } = prepared;
+        assignment
+            .job
+            .limit_teams(self.ledger.quotas.limit(entry.name.uid, Resource::Teams) as usize);
+        let counters = assignment.job.counters();
         for (member, queue) in entry.members.values_mut().zip(queues) {
             member.queue = Some(queue);
         }
         let (spare_cores, links) = (assignment.spare_core, BTreeMap::new());
-        entry.running = Some(Running { lane, domain, spare_cores, descriptors, links });
+        entry.running = Some(Running { lane, domain, spare_cores, descriptors, links, counters });
         self.lanes.start(lane, job, assignment);
         self.tell_home(job, Say::Prepared(()));
     }
@@ -93,14 +99,11 @@ impl Control {
     pub(super) fn start(&mut self, job: Key) {
         let Some(entry) = self.jobs.get_mut(job) else { return };
         entry.phase = Phase::Running;
-        log::info!(
-            "job {} ({}) of user {} started with {} of its {} ranks here",
-            job.serial(),
-            entry.program,
-            entry.name.uid,
-            entry.members.len(),
-            entry.size
-        );
+        let (title, uid, size) = (entry.title(job), entry.name.uid, entry.size);
+        let started =
+            format!("{title} started: {} of its {size} ranks are here", entry.members.len());
+        self.record(Kind::JobStarted, Some(job), Some(uid), started);
+        let Some(entry) = self.jobs.get_mut(job) else { return };
         let Some(running) = &mut entry.running else { return };
         let fabric = if running.domain.is_some() { self.lanes.fabric_name() } else { "" };
         let welcome = Welcome { spare_cores: running.spare_cores, fabric: fabric.into() };

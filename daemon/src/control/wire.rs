@@ -2,6 +2,7 @@
 //!
 //! Nothing is read beyond the current frame, so the socket can be handed to a fabric after any.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ const PREFIX: usize = size_of::<u32>();
 pub struct Wire {
     pub socket: TcpStream,
     input: Vec<u8>,
-    output: Vec<u8>,
+    output: VecDeque<u8>,
     /// A failed write, which is reported only after all that the peer said has been read.
     broken: Option<io::Error>,
 }
@@ -30,7 +31,7 @@ impl Wire {
         setsockopt(&socket, sockopt::TcpKeepInterval, &probe_seconds)?;
         let millis = patience.as_millis().min(i32::MAX as u128) as u32;
         setsockopt(&socket, sockopt::TcpUserTimeout, &millis)?;
-        Ok(Self { socket, input: Vec::new(), output: Vec::new(), broken: None })
+        Ok(Self { socket, input: Vec::new(), output: VecDeque::new(), broken: None })
     }
 
     pub fn send(&mut self, say: Say) {
@@ -43,13 +44,21 @@ impl Wire {
     /// Writes what the socket takes, and returns whether that was all.
     pub fn flush(&mut self) -> bool {
         while !self.output.is_empty() && self.broken.is_none() {
-            match self.socket.write(&self.output) {
-                Ok(written) => self.output = self.output.split_off(written),
+            match self.socket.write(self.output.as_slices().0) {
+                Ok(written) => drop(self.output.drain(..written)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) => self.broken = Some(error),
             }
         }
+        if self.output.is_empty() {
+            self.output.shrink_to_fit();
+        }
         self.output.is_empty()
+    }
+
+    /// The bytes that the socket has not taken yet.
+    pub fn unsent(&self) -> usize {
+        self.output.len()
     }
 
     /// The next frame of at most `limit` bytes, or [`io::ErrorKind::WouldBlock`].

@@ -55,6 +55,7 @@ impl Job {
             if node != self.node && !self.links.admits(node, header) {
                 break;
             }
+            self.counters[node.index()].operations.add(1);
             // Laying a team out takes time in proportion to its size.
             drained += if header.kind == Enrol::KIND { TURN_BYTES } else { header.stride() };
             if node != self.node && passes_through(header.kind, self.reads_directly) {

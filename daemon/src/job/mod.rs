@@ -5,6 +5,7 @@
 //! consumed at once, so no rank can hold up a link. Every error ends this job and nothing else.
 
 mod commands;
+mod counters;
 mod execute;
 mod fault;
 mod frame;
@@ -22,6 +23,7 @@ use weft_proto::bell::Interest;
 use weft_proto::record::{Extent, Record};
 use weft_proto::{Address, Node, Rank, Roster};
 
+pub use counters::{Counters, LinkCounters};
 pub use fault::Fault;
 pub use frame::Frame;
 pub use links::{Direct, FarKey, Transfer};
@@ -64,6 +66,7 @@ pub struct Job {
     reads_directly: bool,
     residents: Residents,
     links: Links,
+    counters: Counters,
     parked: Parked,
     teams: teams::Teams,
     withdrawals: Vec<segments::Withdrawal>,
@@ -85,6 +88,7 @@ impl Job {
         Ok(Self {
             residents: Residents::new(roster.clone(), node, queues)?,
             links: Links::new(roster.clone()),
+            counters: (0..roster.nodes()).map(|_| LinkCounters::default()).collect(),
             teams: teams::Teams::new(roster.ranks_on(node).len()),
             roster,
             node,
@@ -105,6 +109,11 @@ impl Job {
     /// This node.
     pub fn node(&self) -> Node {
         self.node
+    }
+
+    /// The job's traffic with each node, which any thread may read.
+    pub fn counters(&self) -> Counters {
+        self.counters.clone()
     }
 
     /// Does a bounded amount of the ranks' work, and returns whether there was any.
@@ -156,7 +165,9 @@ impl Job {
     /// Takes what is next to be sent to `node`. Transfers must reach it in this order. The last
     /// frame keeps filling until it is taken, so a fabric takes only what it can send now.
     pub fn pop_transfer(&mut self, node: Node) -> Option<Transfer> {
-        self.links.pop(node)
+        let transfer = self.links.pop(node)?;
+        self.counters[node.index()].count(&transfer);
+        Some(transfer)
     }
 
     /// Gives back a frame that has been sent.
@@ -177,11 +188,18 @@ impl Job {
 
     /// Runs whole `records` from `node`, which lie 8-byte aligned in the daemon's own memory.
     pub fn receive(&mut self, node: Node, mut records: &[u8]) -> Result<(), Fault> {
+        self.count_received(node, records.len());
         while !records.is_empty() {
             self.execute(node, Record::take(&mut records)?)?;
         }
         self.residents.ring_bells();
         self.check_held()
+    }
+
+    /// Counts bytes from `node`. A fabric does so for the writes that it receives itself.
+    #[inline]
+    pub fn count_received(&self, node: Node, bytes: usize) {
+        self.counters[node.index()].bytes_received.add(bytes);
     }
 
     fn check_held(&self) -> Result<(), Fault> {

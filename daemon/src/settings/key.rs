@@ -31,28 +31,13 @@ impl ClusterKey {
 
     /// Reads a key file, unless others could read it too.
     pub fn load(path: &Path) -> io::Result<Self> {
-        Self::read(path).map_err(|error| {
+        read_secret(path).and_then(|text| Self::new(&text)).map_err(|error| {
             let advice = match error.kind() {
                 io::ErrorKind::NotFound => "; make one with `weft keygen`",
                 _ => "",
             };
             io::Error::new(error.kind(), format!("key file {}: {error}{advice}", path.display()))
         })
-    }
-
-    fn read(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        // Root may share its file with the daemon's group.
-        let forbidden = if metadata.uid() == 0 { 0o027 } else { 0o077 };
-        if metadata.mode() & forbidden != 0 {
-            let mode = metadata.mode() & 0o777;
-            let cause = format!("its mode {mode:03o} opens it to others; run `chmod 600` on it");
-            return Err(io::Error::other(cause));
-        }
-        let mut text = Vec::new();
-        file.take(2 * *LENGTHS.end() as u64).read_to_end(&mut text)?;
-        Self::new(&text)
     }
 
     /// Writes a random key to a new file that only its owner can read.
@@ -67,4 +52,21 @@ impl ClusterKey {
     pub fn mac(&self) -> Hmac<Sha256> {
         self.0.clone()
     }
+}
+
+/// Reads a file that others cannot.
+pub(super) fn read_secret(path: &Path) -> io::Result<Vec<u8>> {
+    const LONGEST: u64 = 1 << 20;
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    // Root may share its file with the daemon's group.
+    let forbidden = if metadata.uid() == 0 { 0o027 } else { 0o077 };
+    if metadata.mode() & forbidden != 0 {
+        let mode = metadata.mode() & 0o777;
+        let cause = format!("its mode {mode:03o} opens it to others; run `chmod 600` on it");
+        return Err(io::Error::other(cause));
+    }
+    let mut text = Vec::new();
+    file.take(LONGEST).read_to_end(&mut text)?;
+    Ok(text)
 }

@@ -1,81 +1,56 @@
-//! The daemon's settings.
+//! The daemon's settings. Flags override the environment, which overrides the file.
 
+mod file;
 mod key;
+mod quotas;
+mod table;
+#[cfg(test)]
+mod tests;
+pub mod values;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Parser, ValueEnum};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use ipnet::IpNet;
 use log::LevelFilter;
-use weft_proto::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE};
+use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
 pub use key::ClusterKey;
+pub use quotas::{Quotas, Resource};
 
-/// The Weft daemon. With no settings, it serves this machine alone.
-#[derive(Parser)]
-#[command(name = "weftd", version)]
-pub struct Flags {
-    /// The socket to which applications attach
-    #[arg(long, env = SOCKET_VARIABLE, default_value = DEFAULT_SOCKET)]
-    socket: PathBuf,
-    /// Where other nodes' daemons connect
-    #[arg(long, value_name = "ADDRESS:PORT")]
-    listen: Option<SocketAddr>,
-    /// The address that other daemons dial
-    #[arg(long, value_name = "ADDRESS")]
-    advertise: Option<IpAddr>,
-    /// The cluster key
-    #[arg(long, default_value = ClusterKey::DEFAULT_FILE)]
-    key_file: PathBuf,
-    /// The networks of other daemons
-    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
-    allow: Vec<IpNet>,
-    /// What carries data between nodes
-    #[arg(long, default_value = "auto", ignore_case = true)]
-    fabric: FabricChoice,
-    /// The RDMA devices to use
-    #[arg(long = "device", value_delimiter = ',')]
-    devices: Vec<String>,
-    /// The kernel interface for sockets
-    #[arg(long, env = "WEFT_TCP_DRIVER", default_value = "auto", ignore_case = true)]
-    tcp_driver: DriverChoice,
-    /// How long a job waits for its ranks
-    #[arg(long, default_value = "2min", value_parser = humantime::parse_duration)]
-    attach_timeout: Duration,
-    /// How long a peer may be unreachable
-    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
-    link_timeout: Duration,
-    /// How much to log
-    #[arg(long, env = "WEFT_LOG", value_parser = |text: &str| text.parse::<LevelFilter>().map_err(|error| error.to_string()))]
-    log_level: Option<LevelFilter>,
-    /// Serve one launcher: print a line when ready, and exit when standard input ends
-    #[arg(long)]
-    private: bool,
-}
+use crate::text::printable;
+use table::{SETTINGS, Setting, VARIABLES};
+use values::Parsed;
+
+/// The configuration file that is read if it exists.
+pub const DEFAULT_FILE: &str = "/etc/weft/weftd.toml";
+/// Where daemons meet. The admin interface and the metrics take the next two ports.
+pub const DEFAULT_PORT: u16 = 7383;
 
 /// Which fabric to use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FabricChoice {
-    /// Verbs if there is a device, else TCP
+    /// Verbs if there is a device, else TCP.
+    #[default]
     Auto,
-    /// RDMA
+    /// RDMA.
     Verbs,
-    /// Sockets
+    /// Sockets.
     Tcp,
 }
 
 /// Which kernel interface engines use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DriverChoice {
-    /// io_uring if the kernel allows it, else mio
+    /// io_uring if the kernel allows it, else mio.
+    #[default]
     Auto,
-    /// Completions, through io_uring
-    #[value(alias = "io_uring", alias = "uring")]
+    /// Completions, through io_uring.
     IoUring,
-    /// Readiness, through epoll
+    /// Readiness, through epoll.
     Mio,
 }
 
@@ -92,7 +67,7 @@ pub struct Cluster {
     pub allow: Vec<IpNet>,
 }
 
-/// Checked settings.
+/// Checked settings. `weftd --help` explains them.
 #[allow(missing_docs)]
 pub struct Settings {
     pub socket: PathBuf,
@@ -100,40 +75,147 @@ pub struct Settings {
     pub fabric: FabricChoice,
     pub devices: Vec<String>,
     pub tcp_driver: DriverChoice,
+    pub engines: Option<usize>,
+    pub engine_cores: Vec<usize>,
     pub attach_timeout: Duration,
     pub link_timeout: Duration,
     pub drain_timeout: Duration,
     pub log_level: LevelFilter,
+    pub metrics: Option<SocketAddr>,
+    pub admin_group: Option<u32>,
+    pub admin_tls: Option<(SocketAddr, ServerTlsConfig)>,
+    pub quotas: Quotas,
     pub private: bool,
 }
 
+/// Settings that have not been checked against each other.
+struct Draft {
+    settings: Settings,
+    /// What relative paths start from.
+    folder: PathBuf,
+    listen: Option<SocketAddr>,
+    advertise: Option<SocketAddr>,
+    allow: Vec<IpNet>,
+    key_file: PathBuf,
+    admin_listen: Option<SocketAddr>,
+    admin_certificate: Option<PathBuf>,
+    admin_key: Option<PathBuf>,
+    admin_client_ca: Option<PathBuf>,
+}
+
+/// The command line of `weftd`.
+pub fn command() -> Command {
+    let flag = |setting: &Setting| {
+        let help = match setting.default {
+            "" => setting.help.into(),
+            default => format!("{} [default: {default}]", setting.help),
+        };
+        let variable = VARIABLES.iter().find(|(name, _)| *name == setting.name);
+        let flag = Arg::new(setting.name).long(setting.name).value_name(setting.value).help(help);
+        let is_list = setting.value.ends_with("...");
+        flag.env(variable.map(|&(_, variable)| variable))
+            .alias((setting.name == "devices").then_some("device"))
+            .action(if is_list { ArgAction::Append } else { ArgAction::Set })
+    };
+    let switch = |name, help| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
+    let config = Arg::new("config").long("config").value_name("PATH");
+    let config = config.help(format!("The configuration file [default: {DEFAULT_FILE}]"));
+    Command::new("weftd")
+        .about("The Weft daemon. With no settings, it serves this machine alone")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args_override_self(true)
+        .arg(config.value_parser(clap::value_parser!(PathBuf)))
+        .arg(switch("check", "Check the settings and the key, and exit"))
+        .arg(switch("private", "Serve one launcher: say when ready, and exit when input ends"))
+        .args(SETTINGS.iter().map(flag))
+}
+
 impl Settings {
-    /// Checks the flags against each other, and reads the key.
-    pub fn resolve(flags: Flags) -> io::Result<Self> {
-        let quiet = if flags.private { LevelFilter::Error } else { LevelFilter::Info };
-        Ok(Self {
-            cluster: flags.listen.map(|listen| Cluster::resolve(listen, &flags)).transpose()?,
-            socket: flags.socket,
-            fabric: flags.fabric,
-            devices: flags.devices,
-            tcp_driver: flags.tcp_driver,
-            attach_timeout: flags.attach_timeout,
-            link_timeout: flags.link_timeout,
-            drain_timeout: Duration::from_secs(60),
-            log_level: flags.log_level.unwrap_or(quiet),
-            private: flags.private,
-        })
+    /// Reads the file and the keys, and applies `flags`, which come from [`command`].
+    pub fn resolve(flags: &ArgMatches) -> io::Result<Self> {
+        let mut draft = Draft::new(flags.get_flag("private"))?;
+        let system = Some(Path::new(DEFAULT_FILE))
+            .filter(|path| !draft.settings.private && path.try_exists().unwrap_or(true));
+        if let Some(path) = flags.get_one::<PathBuf>("config").map(PathBuf::as_path).or(system) {
+            draft.folder = path.parent().unwrap_or(path).into();
+            let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
+            text.and_then(|text| file::apply(&mut draft, &text))
+                .map_err(|cause| io::Error::other(format!("{}: {cause}", path.display())))?;
+            draft.folder.clear();
+        }
+        draft.apply_flags(flags).map_err(io::Error::other)?;
+        draft.finish()
     }
 }
 
-impl Cluster {
-    fn resolve(listen: SocketAddr, flags: &Flags) -> io::Result<Self> {
-        let advertise = SocketAddr::new(flags.advertise.unwrap_or(listen.ip()), 0);
-        if advertise.ip().is_unspecified() {
-            let cause = format!("other nodes cannot dial {}: set `advertise`", advertise.ip());
-            return Err(io::Error::other(cause));
+impl Draft {
+    fn new(private: bool) -> io::Result<Self> {
+        let settings = Settings {
+            socket: PathBuf::new(),
+            cluster: None,
+            fabric: FabricChoice::default(),
+            devices: Vec::new(),
+            tcp_driver: DriverChoice::default(),
+            engines: None,
+            engine_cores: Vec::new(),
+            attach_timeout: Duration::ZERO,
+            link_timeout: Duration::ZERO,
+            drain_timeout: Duration::ZERO,
+            log_level: LevelFilter::Off,
+            metrics: None,
+            admin_group: None,
+            admin_tls: None,
+            quotas: Quotas::default(),
+            private,
+        };
+        let mut draft = Self {
+            settings,
+            folder: PathBuf::new(),
+            listen: None,
+            advertise: None,
+            allow: Vec::new(),
+            key_file: PathBuf::new(),
+            admin_listen: None,
+            admin_certificate: None,
+            admin_key: None,
+            admin_client_ca: None,
+        };
+        for setting in SETTINGS.iter().filter(|setting| !setting.default.is_empty()) {
+            (setting.set)(&mut draft, setting.default).map_err(io::Error::other)?;
         }
-        let allow = match &flags.allow[..] {
+        draft.settings.quotas.defaults.bytes = Some(4 * nix::sys::sysinfo::sysinfo()?.ram_total());
+        if private {
+            // Its launcher reports why a job failed.
+            draft.settings.log_level = LevelFilter::Error;
+        }
+        Ok(draft)
+    }
+
+    fn apply_flags(&mut self, flags: &ArgMatches) -> Parsed<()> {
+        for &Setting { name, set, .. } in SETTINGS {
+            let Some(given) = flags.get_many::<String>(name) else { continue };
+            let text = given.map(|text| text.trim()).collect::<Vec<_>>().join(",");
+            let from_environment =
+                flags.value_source(name) == Some(clap::parser::ValueSource::EnvVariable);
+            let source = match VARIABLES.iter().find(|it| from_environment && it.0 == name) {
+                Some(_) if text.is_empty() => continue,
+                Some((_, variable)) => format!("{variable}="),
+                None => format!("--{name} "),
+            };
+            set(self, &text)
+                .map_err(|cause| format!("{source}{}: {cause}", printable(&text, 120)))?;
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> io::Result<Settings> {
+        let cluster = self.listen.map(|listen| self.cluster(listen)).transpose()?;
+        let admin_tls = self.admin_listen.map(|at| self.tls().map(|tls| (at, tls))).transpose()?;
+        Ok(Settings { cluster, admin_tls, ..self.settings })
+    }
+
+    fn cluster(&self, listen: SocketAddr) -> io::Result<Cluster> {
+        let allow = match &self.allow[..] {
             [] if listen.ip().is_loopback() => {
                 ["127.0.0.0/8", "::1/128"].iter().flat_map(|network| network.parse()).collect()
             }
@@ -142,11 +224,54 @@ impl Cluster {
             }
             networks => networks.to_vec(),
         };
-        Ok(Self { listen, advertise, key: ClusterKey::load(&flags.key_file)?, allow })
+        let mut cluster =
+            Cluster { listen, advertise: listen, key: ClusterKey::load(&self.key_file)?, allow };
+        cluster.advertise = self.advertise.unwrap_or(SocketAddr::new(listen.ip(), 0));
+        if cluster.advertise.ip().is_unspecified() {
+            cluster.advertise.set_ip(cluster.own_address()?);
+        }
+        Ok(cluster)
     }
 
+    fn tls(&self) -> io::Result<ServerTlsConfig> {
+        let (Some(certificate), Some(key), Some(authority)) =
+            (&self.admin_certificate, &self.admin_key, &self.admin_client_ca)
+        else {
+            let needed = "`admin-certificate`, `admin-key` and `admin-client-ca`";
+            return Err(io::Error::other(format!("`admin-listen` needs {needed}")));
+        };
+        let named = |path: &Path, read: io::Result<Vec<u8>>| {
+            read.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+        };
+        let public = |path: &Path| named(path, std::fs::read(path));
+        let identity = Identity::from_pem(public(certificate)?, named(key, key::read_secret(key))?);
+        let authority = Certificate::from_pem(public(authority)?);
+        Ok(ServerTlsConfig::new().identity(identity).client_ca_root(authority))
+    }
+}
+
+impl Cluster {
     /// Whether a daemon may be at `address`.
     pub fn allows(&self, address: IpAddr) -> bool {
         self.allow.iter().any(|network| network.contains(&address.to_canonical()))
+    }
+
+    /// This machine's one address in the allowed networks, so that all nodes can share a file.
+    fn own_address(&self) -> io::Result<IpAddr> {
+        let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+            let address = interface.address?;
+            let v6 = address.as_sockaddr_in6().filter(|_| self.listen.is_ipv6());
+            let v4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
+            v4.or(v6.map(|address| address.ip().into()))
+        });
+        let mut own: Vec<_> = addresses.filter(|&address| self.allows(address)).collect();
+        if own.len() > 1 {
+            own.retain(|address| !address.is_loopback());
+        }
+        match own[..] {
+            [address] => Ok(address),
+            [] => Err(io::Error::other("this machine has no address in `allow`: set `advertise`")),
+            _ => Err(io::Error::other(format!("set `advertise` to one of {own:?}"))),
+        }
     }
 }

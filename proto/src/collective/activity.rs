@@ -29,7 +29,7 @@ pub struct Waiting {
 }
 
 /// The coarse clock takes a few nanoseconds to read.
-fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     let time = clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE);
     time.map_or(1, |time| (time.tv_sec() * 1000 + time.tv_nsec() / 1_000_000 + 1) as u64)
 }

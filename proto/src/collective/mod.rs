@@ -9,6 +9,7 @@ mod signature;
 
 use bytemuck::{Pod, Zeroable};
 
+pub(crate) use activity::now as coarse_millis;
 pub use activity::{Activity, Waiting};
 pub use signature::{Claim, Desertion, Dispute, RoutineKind, Signature, Terms, Text};
 

@@ -1,9 +1,12 @@
 //! The daemon's control plane, driven over its sockets with no client library.
 
+mod admin;
 mod attach;
 mod ending;
 mod peers;
+mod quotas;
 pub mod raw;
+mod service;
 
 use weft_tests::Suite;
 
@@ -11,4 +14,7 @@ pub fn cases(suite: &mut Suite) {
     attach::cases(suite);
     ending::cases(suite);
     peers::cases(suite);
+    quotas::cases(suite);
+    service::cases(suite);
+    admin::cases(suite);
 }

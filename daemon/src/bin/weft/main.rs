@@ -1,8 +1,10 @@
 //! The `weft` command. Each subcommand has a module.
 
+mod admin;
 mod armci;
 mod bench;
 mod compile;
+mod keygen;
 mod manuals;
 mod run;
 
@@ -30,6 +32,18 @@ enum Command {
     Bench(bench::Options),
     /// Make ARMCI's headers and library for an MPI library, as Global Arrays needs them
     Armci(armci::Options),
+    /// Show the daemon, its devices and engines, and quotas
+    Status(admin::Common),
+    /// List jobs, or show what the ranks of one wait for
+    Jobs(admin::jobs::Options),
+    /// Show the rates of each job and link
+    Top(admin::top::Options),
+    /// End jobs on all their nodes
+    Kill(admin::kill::Options),
+    /// Let running jobs finish, and take no new ones
+    Drain(admin::drain::Options),
+    /// Make a cluster key
+    Keygen(keygen::Options),
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals(manuals::Options),
@@ -42,6 +56,12 @@ fn main() -> ExitCode {
         Command::Cxx(options) => compile::main(Language::Cxx, options),
         Command::Bench(options) => bench::main(&options),
         Command::Armci(options) => armci::main(&options),
+        Command::Status(options) => admin::run(admin::status::main(options)),
+        Command::Jobs(options) => admin::run(admin::jobs::main(options)),
+        Command::Top(options) => admin::run(admin::top::main(options)),
+        Command::Kill(options) => admin::run(admin::kill::main(options)),
+        Command::Drain(options) => admin::run(admin::drain::main(options)),
+        Command::Keygen(options) => keygen::main(options),
         Command::Manuals(options) => manuals::main(Command::command(), options),
     };
     outcome.unwrap_or_else(|error| {

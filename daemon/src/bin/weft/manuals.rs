@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
@@ -38,7 +38,7 @@ pub fn main(mut weft: Command, Options { share }: Options) -> Result<ExitCode> {
     weft.build();
     let commands = weft.get_subcommands().filter(|command| !command.is_hide_set()).chain([&weft]);
     let pages = commands.map(|command| (command.clone(), 1));
-    for (command, section) in pages.chain([(weftd::settings::Flags::command(), 8)]) {
+    for (command, section) in pages.chain([(weftd::settings::command(), 8)]) {
         let page = Man::new(command).section(section.to_string()).source("Weft");
         let mut text = Vec::new();
         page.render(&mut text)?;

@@ -105,6 +105,7 @@ impl Inbound {
                 let address: Address = pod_read_unaligned(&bytes[PREFIX_LEN..ADDRESS_END]);
                 let (region, done) = (job.locate(address, len)?, len.min(data.len()));
                 region.bytes().write(0, &data[..done]);
+                job.count_received(self.peer, len);
                 if done == len {
                     job.landed(address.rank)?;
                 } else {

@@ -105,6 +105,11 @@ impl Verbs {
         Self { patience, ..self }
     }
 
+    /// The device's name.
+    pub fn device(&self) -> &str {
+        &self.choice.device
+    }
+
     /// The costs of all jobs so far.
     pub fn costs(&self) -> Costs {
         *self.costs.lock().unwrap_or_else(PoisonError::into_inner)

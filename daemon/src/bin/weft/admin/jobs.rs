@@ -1,0 +1,119 @@
+//! `weft jobs`: the list of jobs, or what the ranks of one are waiting for.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use weft_proto::admin::{self, GetJobRequest, Job, JobDetail, ListJobsRequest, Rank, rank};
+use weftd::text;
+
+use super::format::{self, Users, bytes, count, section, table};
+use super::{Common, connect};
+
+/// The most teams in the table. JSON has them all.
+const SHOWN_TEAMS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A job's number or tag
+    job: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn main(Options { job, common }: Options) -> Result<ExitCode> {
+    let mut client = connect().await?;
+    if let Some(job) = job {
+        let detail = client.get_job(GetJobRequest { job }).await?.into_inner();
+        common.print(&detail, || {
+            format!("{}\n{}{}", list(detail.job.as_slice()), waits(&detail), tables(&detail))
+        })?;
+    } else {
+        let jobs = client.list_jobs(ListJobsRequest {}).await?.into_inner();
+        common.print(&jobs, || list(&jobs.jobs))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(jobs: &[Job]) -> String {
+    let mut users = Users::default();
+    let rows = jobs.iter().map(|job| {
+        let Job { id, tag, size, local_ranks, nodes, program, .. } = job;
+        let (user, state) = (users.name(job.uid), admin::name::<admin::job::State>(job.state));
+        let (memory, age) = (bytes(job.bytes), format::since(job.created_at));
+        format!("{id}\t{tag}\t{user}\t{state}\t{size}\t{local_ranks}\t{nodes}\t{memory}\t{age}\t{program}")
+    });
+    let heading = "JOB\tTAG\tUSER\tSTATE\tRANKS\tHERE\tNODES\tMEMORY\tAGE\tPROGRAM";
+    table([heading.into()].into_iter().chain(rows))
+}
+
+/// A line for each thing that some ranks do.
+fn waits(detail: &JobDetail) -> String {
+    let mut groups = BTreeMap::<String, Vec<&Rank>>::new();
+    for rank in &detail.ranks {
+        groups.entry(activity(rank)).or_default().push(rank);
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, ranks)| (ranks[0].team.is_none(), ranks[0].rank));
+    let absence = |ranks: &[u32], what| {
+        let verb = if ranks.len() == 1 { "has" } else { "have" };
+        format!("{} {verb} not {what}", text::ranks(ranks.iter().copied()))
+    };
+    let mut lines = String::new();
+    for (activity, ranks) in groups {
+        lines += &format!("{} {activity}", text::ranks(ranks.iter().map(|rank| rank.rank)));
+        if ranks[0].state() == rank::State::Waiting {
+            let longest = ranks.iter().map(|rank| rank.waited_ms).max().unwrap_or_default();
+            lines += &format!(" for {}", format::time(Duration::from_millis(longest)));
+        }
+        let team = detail.teams.iter().find(|team| Some(&team.id) == ranks[0].team.as_ref());
+        if let Some(team) = team.filter(|team| !team.absent_ranks.is_empty()) {
+            lines += &format!("; {}", absence(&team.absent_ranks, "entered"));
+        }
+        lines += "\n";
+    }
+    if !detail.missing_ranks.is_empty() {
+        lines += &format!("{}\n", absence(&detail.missing_ranks, "attached"));
+    }
+    if !detail.silent_nodes.is_empty() {
+        let nodes = text::numbers(detail.silent_nodes.iter().copied());
+        lines += &format!("no answer from node {nodes}\n");
+    }
+    lines
+}
+
+fn activity(rank: &Rank) -> String {
+    match (rank.state(), &rank.team) {
+        (rank::State::Waiting, Some(team)) => format!("in {} on team {team}", rank.waits_for),
+        (rank::State::Waiting, None) => format!("waiting for {}", rank.waits_for),
+        _ => admin::name::<rank::State>(rank.state),
+    }
+}
+
+fn tables(detail: &JobDetail) -> String {
+    let ranks = detail.ranks.iter().map(|it| {
+        let waited = Some(it.waited_ms).filter(|_| it.state() == rank::State::Waiting);
+        let waited =
+            waited.map_or("-".into(), |millis| format::time(Duration::from_millis(millis)));
+        format!("{}\t{}\t{}\t{}\t{waited}\t{}", it.rank, it.node, it.host, it.pid, activity(it))
+    });
+    let links = detail.job.iter().flat_map(|job| &job.links).map(|link| {
+        let (state, counters) =
+            (if link.up { "up" } else { "opening" }, link.counters.unwrap_or_default());
+        let (sent, received) = (bytes(counters.bytes_sent), bytes(counters.bytes_received));
+        let operations = count(counters.operations);
+        format!("{}\t{}\t{state}\t{operations}\t{sent}\t{received}", link.node, link.address)
+    });
+    let mut teams: Vec<_> = detail.teams.iter().collect();
+    teams.sort_by_key(|team| !team.awaited);
+    let hidden = teams.len().checked_sub(SHOWN_TEAMS).filter(|&hidden| hidden > 0);
+    let teams = teams.iter().take(SHOWN_TEAMS);
+    let teams = teams.map(|team| format!("{}\t{}\t{}", team.id, team.size, team.members));
+    section("RANK\tNODE\tHOST\tPID\tWAITED\tSTATE", ranks)
+        + &section("LINK TO\tADDRESS\tSTATE\tOPERATIONS\tSENT\tRECEIVED", links)
+        + &section(
+            "TEAM\tSIZE\tMEMBERS",
+            teams.chain(hidden.map(|more| format!("and {more} more"))),
+        )
+}

@@ -1,0 +1,73 @@
+//! The commands that administer a daemon over gRPC. Each has a module.
+
+pub mod drain;
+mod format;
+pub mod jobs;
+pub mod kill;
+pub mod status;
+pub mod top;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Serialize;
+use tonic::transport::{Channel, Endpoint};
+use weft_proto::admin::admin_client::AdminClient;
+use weft_proto::admin::socket_beside;
+use weft_proto::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE, socket_from_environment};
+
+/// How long the daemon has to answer a call.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub type Client = AdminClient<Channel>;
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Common {
+    /// Prints `value` as one line of JSON, or else its `text`.
+    fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        let text = if self.json { serde_json::to_string(value)? + "\n" } else { text() };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
+/// Connects to the daemon that `WEFT_SOCKET` names.
+pub async fn connect() -> Result<Client> {
+    let socket = socket_beside(&socket_from_environment().unwrap_or(DEFAULT_SOCKET.into()));
+    let path = socket.to_str().with_context(|| format!("{SOCKET_VARIABLE} is not UTF-8"))?;
+    match Endpoint::from_shared(format!("unix:{path}"))?.timeout(PATIENCE).connect().await {
+        Ok(channel) => Ok(AdminClient::new(channel).max_decoding_message_size(usize::MAX)),
+        Err(error) => bail!(
+            "no daemon answers at {path} ({}): start one with `systemctl start weftd` or \
+             `weftd`, or set {SOCKET_VARIABLE}",
+            anyhow!(error).root_cause()
+        ),
+    }
+}
+
+/// Runs a command, and words a refusal as the daemon did.
+pub fn run(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(command).or_else(|error| {
+        match (error.downcast_ref::<tonic::Status>(), error.downcast_ref::<io::Error>()) {
+            (Some(status), _) => Err(anyhow!(explain(status))),
+            // Whoever read the output has seen enough.
+            (_, Some(io)) if io.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
+            _ => Err(error),
+        }
+    })
+}
+
+fn explain(status: &tonic::Status) -> String {
+    match std::error::Error::source(status) {
+        Some(_) => format!("the daemon did not answer: {}", status.message()),
+        None => status.message().into(),
+    }
+}

@@ -1,0 +1,85 @@
+//! `weft status`: the daemon at a glance.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use weft_proto::admin::{
+    self, Amounts, GetNodeRequest, ListQuotasRequest, ListQuotasResponse, Node,
+};
+use weftd::settings::Resource;
+use weftd::text;
+
+use super::format::{self, Users, bytes, section, table};
+use super::{Common, connect};
+
+pub async fn main(options: Common) -> Result<ExitCode> {
+    let mut client = connect().await?;
+    let node = client.get_node(GetNodeRequest {}).await?.into_inner();
+    let quotas = client.list_quotas(ListQuotasRequest {}).await?.into_inner();
+    let both = serde_json::json!({ "node": node, "quotas": quotas });
+    options.print(&both, || summary(&node) + &engines(&node) + &usage(&quotas))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Whether the daemon takes jobs, and if not how long the running ones have.
+pub fn state(node: &Node) -> String {
+    let state = admin::name::<admin::node::State>(node.state);
+    match node.drain_deadline.filter(|_| node.jobs > 0) {
+        Some(deadline) => format!("{state}; jobs that remain end in {}", format::until(deadline)),
+        None => state,
+    }
+}
+
+fn summary(node: &Node) -> String {
+    let Node { host, version, pid, jobs, ranks, jobs_finished, jobs_failed, .. } = node;
+    let traffic = node.counters.unwrap_or_default();
+    let address = if node.address.is_empty() { "none: this machine alone" } else { &node.address };
+    table([
+        format!("host\t{host}"),
+        format!("daemon\tweftd {version}, process {pid}, up {}", format::since(node.started_at)),
+        format!("state\t{}", state(node)),
+        format!("address\t{address}"),
+        format!("fabric\t{}", node.fabric),
+        format!(
+            "jobs\t{jobs} with {ranks} ranks here; {jobs_finished} finished, {jobs_failed} failed"
+        ),
+        format!(
+            "traffic\t{} sent, {} received",
+            bytes(traffic.bytes_sent),
+            bytes(traffic.bytes_received)
+        ),
+        format!("log level\t{}", node.log_level),
+    ])
+}
+
+fn engines(node: &Node) -> String {
+    let rows = node.engines.iter().enumerate().map(|(number, engine)| {
+        let device = engine.device.and_then(|device| node.devices.get(device as usize));
+        let device = device.map_or("-".into(), |device| match device.numa_node {
+            Some(numa) => format!("{}, NUMA node {numa}", device.description),
+            None => device.description.clone(),
+        });
+        let cores = text::numbers(engine.cores.iter().copied());
+        format!("{number}\t{cores}\t{}\t{device}", engine.jobs)
+    });
+    section("ENGINE\tCORES\tJOBS\tDEVICE", rows)
+}
+
+fn usage(quotas: &ListQuotasResponse) -> String {
+    let row = |name: &str, used: Option<Amounts>, limits: Option<Amounts>| {
+        let cells = Resource::ALL.map(|resource| {
+            let show = |amount: u64| match (amount, resource) {
+                (u64::MAX, _) => "unlimited".into(),
+                (_, Resource::Bytes) => bytes(amount),
+                _ => amount.to_string(),
+            };
+            let amounts = [used, limits].into_iter().filter_map(|amounts| resource.of(amounts?));
+            amounts.map(show).collect::<Vec<_>>().join(" of ")
+        });
+        format!("{name}\t{}", cells.join("\t"))
+    };
+    let mut users = Users::default();
+    let rows = quotas.users.iter().map(|user| row(users.name(user.uid), user.used, user.limits));
+    let rows = [row("(default)", None, quotas.defaults)].into_iter().chain(rows);
+    section("QUOTA\tJOBS\tBYTES\tSEGMENTS\tTEAMS\tCONNECTIONS", rows)
+}

@@ -1,0 +1,121 @@
+//! `weft top`: live rates for each job and link.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use weft_proto::admin::{Counters, Sample, WatchCountersRequest};
+use weftd::settings::values;
+
+use super::format::{Users, bytes, count, table};
+use super::{Common, connect};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The time between two reports
+    #[arg(short, long, default_value = "1s", value_name = "TIME", value_parser = values::duration)]
+    interval: Duration,
+    /// Stop after this many reports
+    #[arg(short = 'n', long)]
+    count: Option<u64>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Serialize)]
+struct Report {
+    interval_ms: u64,
+    per_second: Counters,
+    jobs: Vec<JobRates>,
+}
+
+#[derive(Serialize)]
+struct JobRates {
+    id: u64,
+    uid: u32,
+    program: String,
+    per_second: Counters,
+    links: Vec<LinkRates>,
+}
+
+#[derive(Serialize)]
+struct LinkRates {
+    node: u32,
+    address: String,
+    per_second: Counters,
+}
+
+pub async fn main(Options { interval, count, common }: Options) -> Result<ExitCode> {
+    let interval_ms = interval.as_millis().clamp(1, u32::MAX.into()) as u32;
+    let request = WatchCountersRequest { interval_ms };
+    let mut samples = connect().await?.watch_counters(request).await?.into_inner();
+    let mut next = async || samples.message().await?.context("the daemon has stopped");
+    let clear = if std::io::stdout().is_terminal() && count.is_none() { CLEAR_SCREEN } else { "" };
+    let (mut before, mut users) = (next().await?, Users::default());
+    for _ in 0..count.unwrap_or(u64::MAX) {
+        let now = next().await?;
+        let report = Report::between(&before, &now);
+        common.print(&report, || format!("{clear}{}\n", report.table(&mut users)))?;
+        before = now;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Report {
+    fn between(before: &Sample, now: &Sample) -> Self {
+        let interval_ms = now.uptime_ms.saturating_sub(before.uptime_ms).max(1);
+        let rates = |before: Option<Counters>, now: Option<Counters>| {
+            let (before, now) = (before.unwrap_or_default(), now.unwrap_or_default());
+            let rate =
+                |before, now: u64| now.saturating_sub(before).saturating_mul(1000) / interval_ms;
+            Counters {
+                operations: rate(before.operations, now.operations),
+                frames_sent: rate(before.frames_sent, now.frames_sent),
+                bytes_sent: rate(before.bytes_sent, now.bytes_sent),
+                bytes_received: rate(before.bytes_received, now.bytes_received),
+            }
+        };
+        let earlier: HashMap<_, _> = (before.jobs.iter())
+            .flat_map(|job| job.links.iter().map(|link| ((job.id, link.node), link.counters)))
+            .collect();
+        let jobs = now.jobs.iter().map(|job| {
+            let links = job.links.iter().map(|link| LinkRates {
+                node: link.node,
+                address: link.address.clone(),
+                per_second: rates(
+                    earlier.get(&(job.id, link.node)).copied().flatten(),
+                    link.counters,
+                ),
+            });
+            let links: Vec<_> = links.collect();
+            let per_second = links.iter().map(|link| link.per_second).sum();
+            JobRates { id: job.id, uid: job.uid, program: job.program.clone(), per_second, links }
+        });
+        let mut jobs: Vec<_> = jobs.collect();
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.per_second.bytes_sent));
+        Self { interval_ms, per_second: rates(before.counters, now.counters), jobs }
+    }
+
+    fn table(&self, users: &mut Users) -> String {
+        let cells = |rates: Counters| {
+            let (sent, received) = (bytes(rates.bytes_sent), bytes(rates.bytes_received));
+            format!("{}\t{}\t{sent}\t{received}", count(rates.operations), count(rates.frames_sent))
+        };
+        let mut lines = vec![
+            "JOB\tUSER\tOPERATIONS/S\tFRAMES/S\tSENT/S\tRECEIVED/S\tPROGRAM OR LINK".into(),
+            format!("all\t\t{}\t", cells(self.per_second)),
+        ];
+        for JobRates { id, uid, program, per_second, links } in &self.jobs {
+            lines.push(format!("{id}\t{}\t{}\t{program}", users.name(*uid), cells(*per_second)));
+            lines.extend(links.iter().map(|LinkRates { node, address, per_second }| {
+                format!("\t\t{}\t  node {node} ({address})", cells(*per_second))
+            }));
+        }
+        table(lines)
+    }
+}

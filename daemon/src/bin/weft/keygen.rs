@@ -1,0 +1,42 @@
+//! `weft keygen`: makes the key that a cluster's daemons share.
+
+use std::fs::{self, Permissions};
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::{Group, geteuid};
+use weftd::settings::ClusterKey;
+
+/// The group of the system's daemon.
+const GROUP: &str = "weft";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to write the key. An existing file is never replaced
+    #[arg(default_value = ClusterKey::DEFAULT_FILE)]
+    file: PathBuf,
+}
+
+pub fn main(Options { file }: Options) -> Result<ExitCode> {
+    write(&file).with_context(|| format!("cannot write {}", file.display()))?;
+    println!("Wrote {}. Copy it to every node, with its owner and mode.", file.display());
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write(file: &Path) -> Result<()> {
+    fs::create_dir_all(file.parent().unwrap_or(file))?;
+    match ClusterKey::generate(file) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!("it exists; to replace the key, remove it first")
+        }
+        written => written?,
+    }
+    if let Some(group) = Group::from_name(GROUP)?.filter(|_| geteuid().is_root()) {
+        std::os::unix::fs::chown(file, None, Some(group.gid.as_raw()))?;
+        fs::set_permissions(file, Permissions::from_mode(0o640))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! The admin thread: gRPC on a Unix socket and over mutual TLS, and Prometheus metrics.
+//!
+//! It starts when it is first needed, so a private daemon pays for no more than a socket. It holds
+//! no state of jobs: each call is an errand for the control thread.
+
+mod connections;
+mod metrics;
+mod service;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::{BoxFuture, Service, http};
+use tonic::transport::Server;
+use weft_proto::admin::DESCRIPTORS;
+use weft_proto::admin::admin_server::{AdminServer, SERVICE_NAME};
+
+use super::events::Mailbox;
+use super::listener::listen_on;
+use crate::settings::Settings;
+use service::Calls;
+
+const MAX_STREAMS: u32 = 16;
+const MAX_REQUEST: usize = 64 << 10;
+const TLS_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The admin thread's sockets, before it starts.
+pub struct Listeners {
+    pub unix: UnixListener,
+    tls: Option<(TcpListener, Server)>,
+    metrics: Option<TcpListener>,
+    group: Option<u32>,
+}
+
+impl Listeners {
+    pub fn open(unix: OwnedFd, settings: &Settings) -> io::Result<Self> {
+        let tls = settings.admin_tls.clone().map(|(address, tls)| {
+            let server = server().tls_config(tls.timeout(TLS_PATIENCE)).map_err(|error| {
+                let error = anyhow::Error::new(error);
+                io::Error::other(format!(
+                    "cannot use the certificates of `admin-listen`: {error:#}"
+                ))
+            })?;
+            io::Result::Ok((listen_on(address, "the admin interface")?, server))
+        });
+        let metrics = settings.metrics.map(|address| listen_on(address, "metrics"));
+        let (unix, group) = (unix.into(), settings.admin_group);
+        Ok(Self { unix, tls: tls.transpose()?, metrics: metrics.transpose()?, group })
+    }
+
+    /// Whether there is more to serve than the Unix socket.
+    pub fn are_public(&self) -> bool {
+        self.tls.is_some() || self.metrics.is_some()
+    }
+
+    pub fn serve(self, mailbox: Mailbox) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let serve = move || {
+            if let Err(error) = runtime.block_on(self.run(Calls::new(mailbox))) {
+                log::error!("the admin interface has failed: {error:#}");
+            }
+        };
+        std::thread::Builder::new().name("admin".into()).spawn(serve).map(drop)
+    }
+
+    async fn run(self, calls: Calls) -> anyhow::Result<()> {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        tokio::spawn(calls.clone().report_health(health));
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let admin = AdminServer::new(calls.clone()).max_decoding_message_size(MAX_REQUEST);
+        let router = Router(std::sync::Arc::new([
+            route(SERVICE_NAME, admin),
+            route("grpc.health.v1.Health", health_service),
+            route("grpc.reflection.v1.ServerReflection", reflection().build_v1()?),
+            route("grpc.reflection.v1alpha.ServerReflection", reflection().build_v1alpha()?),
+        ]));
+        if let Some(listener) = self.metrics {
+            tokio::spawn(metrics::serve(connections::tcp(listener)?, calls));
+        }
+        if let Some((listener, server)) = self.tls {
+            tokio::spawn(server.serve_with_incoming(router.clone(), connections::tcp(listener)?));
+        }
+        Ok(server().serve_with_incoming(router, connections::unix(self.unix, self.group)?).await?)
+    }
+}
+
+fn server() -> Server {
+    Server::builder().max_concurrent_streams(MAX_STREAMS)
+}
+
+type Reply = BoxFuture<http::Response<Body>, Infallible>;
+type Route = (&'static str, Box<dyn Fn(http::Request<Body>) -> Reply + Send + Sync>);
+
+fn route<S>(name: &'static str, service: S) -> Route
+where
+    S: Service<http::Request<Body>, Future = Reply> + Clone + Send + Sync + 'static,
+{
+    (name, Box::new(move |request| service.clone().call(request)))
+}
+
+/// Picks a service by name. tonic's own router would bring a whole web framework into the build.
+#[derive(Clone)]
+struct Router(std::sync::Arc<[Route]>);
+
+impl Service<http::Request<Body>> for Router {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Reply;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Reply {
+        let wanted = request.uri().path().split('/').nth(1);
+        match self.0.iter().find(|(name, _)| Some(*name) == wanted) {
+            Some((_, service)) => service(request),
+            None => Box::pin(async { Ok(Status::unimplemented("no such service").into_http()) }),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What the daemon and a service manager pass each other. Without one, all this does nothing.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
+use sd_notify::NotifyState;
+
+/// The sockets of a socket unit, told apart by their types.
+#[derive(Default)]
+pub struct Activated {
+    pub clients: Option<OwnedFd>,
+    pub admin: Option<OwnedFd>,
+}
+
+impl Activated {
+    /// Takes the sockets. Call it once.
+    pub fn take() -> io::Result<Self> {
+        let mut activated = Self::default();
+        for fd in sd_notify::listen_fds()? {
+            // SAFETY: the service manager passed this descriptor for this process to own.
+            let socket = unsafe { OwnedFd::from_raw_fd(fd) };
+            let is_unix = getsockname::<UnixAddr>(socket.as_raw_fd()).is_ok();
+            let place = match getsockopt(&socket, sockopt::SockType) {
+                Ok(SockType::SeqPacket) if is_unix => &mut activated.clients,
+                Ok(SockType::Stream) if is_unix => &mut activated.admin,
+                _ => return Err(io::Error::other("the socket unit may pass Unix sockets only")),
+            };
+            fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            *place = Some(socket);
+        }
+        Ok(activated)
+    }
+}
+
+pub fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        log::warn!("cannot notify the service manager: {error}");
+    }
+}
+
+/// Asks not to be killed for `time` and a little more. One request holds for 71 minutes at most.
+pub fn extend_timeout(time: Duration) {
+    let micros = (time + Duration::from_secs(10)).as_micros().try_into().unwrap_or(u32::MAX);
+    notify(&[NotifyState::ExtendTimeoutUsec(micros)]);
+}

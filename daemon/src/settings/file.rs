@@ -1,0 +1,97 @@
+//! The configuration file. The key `jobs` in the table `[quota]` is the setting `quota-jobs`.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use toml::de::{DeTable, DeValue};
+
+use super::table::SETTINGS;
+use super::values::{self, Parsed};
+use super::{Draft, Resource};
+use crate::text::printable;
+
+/// Where in the file something is wrong, and what.
+type Mistake = (Range<usize>, String);
+
+/// Applies the file's `text`, or says which line is wrong.
+pub(super) fn apply(draft: &mut Draft, text: &str) -> Parsed<()> {
+    let mut reader = Reader { draft, seen: HashSet::new() };
+    let parsed = DeTable::parse(text)
+        .map_err(|error| (error.span().unwrap_or_default(), error.message().to_owned()));
+    parsed.and_then(|table| reader.table(&[], table.get_ref())).map_err(|(span, cause)| {
+        let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        let line = printable(text.lines().nth(number).unwrap_or_default().trim(), 120);
+        format!("line {}: {line}: {}", number + 1, printable(&cause, 600))
+    })
+}
+
+struct Reader<'a> {
+    draft: &'a mut Draft,
+    /// TOML's own check for repeated keys misses those that are spelled differently.
+    seen: HashSet<String>,
+}
+
+impl Reader<'_> {
+    fn table(&mut self, path: &[&str], table: &DeTable) -> Result<(), Mistake> {
+        for (key, value) in table {
+            let path = [path, &[key.get_ref().trim()]].concat();
+            match (value.get_ref(), &path[..]) {
+                (DeValue::Table(inner), _) => self.table(&path, inner)?,
+                (value, path) => self.entry(path, value).map_err(|cause| (key.span(), cause))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, path: &[&str], value: &DeValue) -> Parsed<()> {
+        let text = text_of(value)?;
+        let name = match path {
+            [table, user, key] if table.eq_ignore_ascii_case("user") => {
+                let uid = values::user(user).map_err(|cause| format!("[user.{user}]: {cause}"))?;
+                let names = Resource::ALL.map(Resource::name);
+                let resource = values::choice(key, &Resource::ALL.map(|it| (it.name(), it)))
+                    .map_err(|_| format!("a user's quotas are {}", names.join(", ")))?;
+                resource.set(self.draft.settings.quotas.users.entry(uid).or_default(), &text)?;
+                format!("user.{uid}.{}", resource.name())
+            }
+            _ => {
+                let name = path.join("-").to_lowercase().replace('_', "-");
+                let setting = SETTINGS.iter().find(|setting| setting.name == name);
+                (setting.ok_or_else(|| unknown(path))?.set)(self.draft, &text)?;
+                name
+            }
+        };
+        if self.seen.insert(name.clone()) { Ok(()) } else { Err(format!("`{name}` is set twice")) }
+    }
+}
+
+fn text_of(value: &DeValue) -> Parsed<String> {
+    Ok(match value {
+        DeValue::String(text) => text.trim().into(),
+        DeValue::Integer(number) => {
+            let number = i128::from_str_radix(number.as_str(), number.radix());
+            number.map_err(|error| error.to_string())?.to_string()
+        }
+        DeValue::Float(number) => number.as_str().into(),
+        DeValue::Array(items) => {
+            items.iter().map(|item| text_of(item.get_ref())).collect::<Parsed<Vec<_>>>()?.join(",")
+        }
+        other => return Err(format!("expected a string or a number, not a {}", other.type_str())),
+    })
+}
+
+fn unknown(path: &[&str]) -> String {
+    let (key, tables) = path.split_last().unwrap_or((&"", &[]));
+    let key = key.to_lowercase().replace('_', "-");
+    let nearest = SETTINGS.iter().map(|setting| setting.name);
+    let wanted = [tables.join("-").to_lowercase(), key.clone()].join("-");
+    let distance = |name: &&str| strsim::levenshtein(name, wanted.trim_start_matches('-'));
+    let advice = match nearest.clone().find(|&name| name == key) {
+        Some(_) => format!("it belongs above [{}], outside any table", tables.join(".")),
+        None => match nearest.min_by_key(distance).filter(|name| distance(name) <= 3) {
+            Some(name) => format!("is `{name}` meant?"),
+            None => "`weftd --help` lists them".into(),
+        },
+    };
+    format!("there is no setting `{}`; {advice}", path.join("."))
+}

@@ -1,0 +1,78 @@
+//! How much each user may hold.
+
+use std::collections::BTreeMap;
+
+use weft_proto::admin::Amounts;
+use weft_proto::team::MAX_TEAMS;
+
+use super::values::{self, Parsed};
+
+/// Something of which a user has a quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Resource {
+    Jobs,
+    Bytes,
+    Segments,
+    Teams,
+    Connections,
+}
+
+impl Resource {
+    /// Every resource.
+    pub const ALL: [Self; 5] =
+        [Self::Jobs, Self::Bytes, Self::Segments, Self::Teams, Self::Connections];
+
+    /// Its name in settings and messages.
+    pub fn name(self) -> &'static str {
+        ["jobs", "bytes", "segments", "teams", "connections"][self as usize]
+    }
+
+    /// Its field among `amounts`.
+    pub fn field(self, amounts: &mut Amounts) -> &mut Option<u64> {
+        match self {
+            Self::Jobs => &mut amounts.jobs,
+            Self::Bytes => &mut amounts.bytes,
+            Self::Segments => &mut amounts.segments,
+            Self::Teams => &mut amounts.teams,
+            Self::Connections => &mut amounts.connections,
+        }
+    }
+
+    /// How much of it `amounts` has.
+    pub fn of(self, mut amounts: Amounts) -> Option<u64> {
+        *self.field(&mut amounts)
+    }
+
+    /// Reads a quota of it into `limits`.
+    pub(super) fn set(self, limits: &mut Amounts, text: &str) -> Parsed<()> {
+        *self.field(limits) = Some(self.check(values::amount(text, self == Self::Bytes)?)?);
+        Ok(())
+    }
+
+    /// Refuses a quota under which no job could tell what went wrong.
+    pub fn check(self, limit: u64) -> Parsed<u64> {
+        match self {
+            Self::Teams if limit < 2 => Err("every rank is in 2 teams from its start".into()),
+            Self::Teams => Ok(limit.min(MAX_TEAMS as u64)),
+            _ => Ok(limit),
+        }
+    }
+}
+
+/// The quotas of all users.
+#[derive(Clone, Debug, Default)]
+pub struct Quotas {
+    /// For every user.
+    pub defaults: Amounts,
+    /// What differs for some.
+    pub users: BTreeMap<u32, Amounts>,
+}
+
+impl Quotas {
+    /// How much of `resource` the user `uid` may hold.
+    pub fn limit(&self, uid: u32, resource: Resource) -> u64 {
+        let own = self.users.get(&uid).and_then(|&own| resource.of(own));
+        own.or(resource.of(self.defaults)).unwrap_or(u64::MAX)
+    }
+}

@@ -1,0 +1,62 @@
+use super::*;
+
+const SHIPPED: &str = include_str!("../../../systemd/weftd.toml");
+
+fn read(text: &str) -> Parsed<Draft> {
+    let mut draft = Draft::new(false).map_err(|error| error.to_string())?;
+    file::apply(&mut draft, text).map(|()| draft)
+}
+
+#[test]
+fn values_may_be_spelled_as_people_do() {
+    let draft = read(
+        "\u{feff}Fabric = ' TCP '\r\nlink_timeout = 90\r\nattach-timeout = '1H 30 min'\r\n\
+         allow = ['10.1.0.0/16', '::1']\r\nlisten = '[::1]'\r\nengine-cores = [0, '2 - 4']\r\n\
+         [Quota]\r\nbytes = '1.5 gb'\r\njobs = 1_000\r\n[user.root]\r\nbytes = '1G'\r\n",
+    );
+    let Draft { settings, allow, listen, .. } = draft.unwrap();
+    assert_eq!(settings.fabric, FabricChoice::Tcp);
+    assert_eq!((settings.link_timeout.as_secs(), settings.attach_timeout.as_secs()), (90, 5400));
+    assert_eq!(format!("{allow:?} {listen:?}"), "[10.1.0.0/16, ::1/128] Some([::1]:7383)");
+    assert_eq!(settings.engine_cores, [0, 2, 3, 4]);
+    let limit = |uid, resource| settings.quotas.limit(uid, resource);
+    assert_eq!((limit(1, Resource::Bytes), limit(0, Resource::Bytes)), (3 << 29, 1 << 30));
+    assert_eq!(limit(0, Resource::Jobs), 1000);
+}
+
+#[test]
+fn mistakes_are_named_by_line_and_key() {
+    for (text, expected) in [
+        ("\nfabric = 'ib'", "line 2: fabric = 'ib': expected one of auto, verbs, tcp"),
+        ("fabric = tcp", "line 1: fabric = tcp: string values must be quoted"),
+        ("lisen = '::1'", "no setting `lisen`; is `listen` meant?"),
+        ("[quota]\n\nfabric = 'tcp'", "line 3: fabric = 'tcp': there is no setting `quota.fabric`"),
+        ("[quota]\nbytes = '1 potato'", "line 2: bytes = '1 potato': expected a size"),
+        ("[quota]\njobs = -1", "expected a count"),
+        ("[user.no-such-user]\njobs = 1", "[user.no-such-user]: there is no such user"),
+        ("link-timeout = 0", "at least 1ms"),
+        ("link-timeout = 1\nlink_timeout = 2", "`link-timeout` is set twice"),
+        ("engines = true", "not a boolean"),
+        ("engine-cores = '3-1'", "expected cores"),
+    ] {
+        let error = read(text).err().unwrap_or_default();
+        assert!(error.contains(expected), "{text:?} gave {error:?}");
+    }
+}
+
+#[test]
+fn the_shipped_file_and_the_manual_show_every_setting() {
+    let manual = include_str!("../../../docs/daemon.md");
+    for Setting { name, default, .. } in SETTINGS {
+        let key = name.trim_start_matches("quota-").trim_start_matches("admin-");
+        let shown = |line: &&str| line.starts_with(&format!("#{key} = ")) && line.contains(default);
+        assert!(SHIPPED.lines().any(|line| shown(&line)), "weftd.toml lacks {name}");
+        let row = manual.lines().find(|line| line.starts_with(&format!("| `{name}` |")));
+        assert!(row.is_some_and(|row| row.contains(default)), "the manual lacks {name}");
+    }
+    read(SHIPPED).unwrap();
+    let uncomment =
+        |line: &'static str| Some(line.trim_start_matches('#')).filter(|it| !it.starts_with(' '));
+    let all: Vec<_> = SHIPPED.lines().filter_map(uncomment).collect();
+    read(&all.join("\n").replace("weft-admin", "root").replace("alice", "root")).unwrap();
+}

@@ -1,0 +1,109 @@
+//! Values as people type them. Each error says what was expected.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use log::LevelFilter;
+use nix::sched::CpuSet;
+use nix::unistd::{Group, User};
+
+/// A value, or why the text is none.
+pub type Parsed<T> = Result<T, String>;
+
+/// A time such as `30s`, `5min` or `1h 30min`. A bare number counts seconds.
+pub fn duration(text: &str) -> Parsed<Duration> {
+    const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+    let text = text.trim().to_lowercase();
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    time.filter(|&time| time <= LONGEST)
+        .ok_or_else(|| "expected a time of up to a year, such as 30s or 5min".into())
+}
+
+/// A level of the log.
+pub fn log_level(text: &str) -> Parsed<LevelFilter> {
+    use LevelFilter::*;
+    let levels = [("off", Off), ("error", Error), ("warn", Warn), ("info", Info)];
+    let more = [("debug", Debug), ("trace", Trace)];
+    choice(&text.to_lowercase().replace("warning", "warn"), &[&levels[..], &more].concat())
+}
+
+/// Cores as the kernel lists them: `0-3,8`.
+pub fn cores(text: &str) -> Parsed<Vec<usize>> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+        (first <= last && last < CpuSet::count()).then_some(first..=last)
+    };
+    let ranges = text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(range);
+    let ranges: Option<Vec<_>> = ranges.collect();
+    Ok(ranges.ok_or("expected cores such as 0-3,8")?.into_iter().flatten().collect())
+}
+
+pub(super) fn timeout(text: &str) -> Parsed<Duration> {
+    let time = duration(text)?;
+    if time < Duration::from_millis(1) { Err("expected at least 1ms".into()) } else { Ok(time) }
+}
+
+pub(super) fn number(text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
+}
+
+/// A count, or with `binary` a size, whose units are powers of 1024.
+pub(super) fn amount(text: &str, binary: bool) -> Parsed<u64> {
+    if text.eq_ignore_ascii_case("unlimited") {
+        return Ok(u64::MAX);
+    }
+    match binary {
+        true => parse_size::Config::new().with_binary().parse_size(text).ok(),
+        false => text.parse().ok(),
+    }
+    .ok_or_else(|| {
+        format!(
+            "expected {}, or unlimited",
+            if binary { "a size such as 64GiB" } else { "a count" }
+        )
+    })
+}
+
+pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let text = text.trim().replace('_', "-");
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
+    chosen.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("expected one of {}", names.join(", "))
+    })
+}
+
+pub(super) fn list<T>(text: &str, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
+    text.split([',', ' ']).filter(|text| !text.is_empty()).map(item).collect()
+}
+
+pub(super) fn network(text: &str) -> Parsed<IpNet> {
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| "expected networks such as 10.1.0.0/16".into())
+}
+
+/// An address or a host's name, with `default_port` if it has none.
+pub(super) fn address(text: &str, default_port: u16) -> Parsed<SocketAddr> {
+    let bare = text.trim_start_matches('[').trim_end_matches(']');
+    let found = match text.contains(':') && bare.parse::<IpAddr>().is_err() {
+        true => text.to_socket_addrs(),
+        false => (bare, default_port).to_socket_addrs(),
+    };
+    let first = found.map_err(|error| format!("expected ADDRESS[:PORT] ({error})"))?.next();
+    first.ok_or_else(|| "the name has no address".into())
+}
+
+pub(super) fn user(text: &str) -> Parsed<u32> {
+    let named = || Some(User::from_name(text).ok()??.uid.as_raw());
+    text.parse().ok().or_else(named).ok_or_else(|| "there is no such user".into())
+}
+
+pub(super) fn group(text: &str) -> Parsed<u32> {
+    let named = || Some(Group::from_name(text).ok()??.gid.as_raw());
+    text.parse().ok().or_else(named).ok_or_else(|| "there is no such group".into())
+}
