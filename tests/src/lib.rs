@@ -13,6 +13,7 @@
 mod bed;
 mod daemon;
 mod guest;
+mod mpi;
 mod process;
 mod program;
 mod route;
@@ -24,6 +25,7 @@ pub use nix::sys::signal::Signal;
 
 pub use bed::{Bed, built, repository};
 pub use daemon::Daemon;
+pub use mpi::Mpi;
 pub use process::{Finished, Process};
 pub use program::Program;
 pub use route::Route;

@@ -1,0 +1,92 @@
+//! ARMCI, alone and under Global Arrays.
+
+use std::path::PathBuf;
+
+use weft_tests::{Bed, Finished, Mpi, Result, Route, Suite, repository};
+
+const ONE_AND_TWO_NODES: &[Route] = &[Route::Node, Route::TcpUring];
+
+/// A mistake that misuse.c makes, and what the job then says.
+const MISTAKES: [(&str, &str); 19] = [
+    ("uninitialized", "ARMCI_Barrier: the library is not initialized"),
+    ("error_of_zero", "rank 0: ARMCI_Error: out of luck (code 256)"),
+    ("rank", "ARMCI_Put: there is no rank 2 among 2"),
+    ("address", "ARMCI_Put: ARMCI_Malloc gave no address"),
+    ("null", "ARMCI_Get: ARMCI_Malloc gave no address 0x0 for rank 0"),
+    ("overrun", "ARMCI_Get: get of 1073741824 bytes"),
+    ("count", "ARMCI_PutS: a count is -1"),
+    ("type", "ARMCI_Acc: 37 is no ARMCI_ACC_ type"),
+    ("split_element", "does not hold whole elements of 4 bytes"),
+    ("misaligned", "is not aligned to 4 bytes"),
+    ("free", "is not this rank's address of an array"),
+    ("mutex", "ARMCI_Lock: there is no mutex 1 among 1"),
+    ("relock", "ARMCI_Lock: this thread holds the mutex already"),
+    ("unlock", "ARMCI_Unlock: this rank does not hold the mutex"),
+    ("freed_group", "armci_msg_group_barrier: the group has been freed"),
+    ("member_twice", "ARMCI_Group_create: "),
+    ("operator", "armci_msg_igop: there is no operator \"mean\""),
+    ("mismatch", "armci_msg_igop"),
+    ("truncation", "armci_msg_rcv: rank 0 sent 8 bytes with tag 3 to a buffer of 4"),
+];
+
+pub fn cases(suite: &mut Suite) {
+    suite.c("transfers", "armci/transfers.c").timeout(300);
+    // Rank 0 owns the memory, rank 1 is on its node and rank 2 is on another.
+    suite.c("contention", "armci/contention.c").ranks(3).timeout(300);
+    suite.c("groups", "armci/groups.c").ranks(5).routes(Route::HOST);
+    suite.c("groups_of_three", "armci/groups.c").ranks(3).routes(&[Route::Verbs]);
+    suite.c("thousands_of_arrays", "armci/memory.c").ranks(4).args(&["3000"]).routes(Route::HOST);
+    suite.c("arrays", "armci/memory.c").args(&["40"]).routes(&[Route::Verbs]);
+    suite.c("huge", "armci/huge.c").routes(ONE_AND_TWO_NODES).timeout(300);
+
+    suite.c("error", "armci/misuse.c").args(&["error"]).routes(ONE_AND_TWO_NODES).status(42);
+    for (mistake, message) in MISTAKES {
+        let case = suite.c(&format!("misuse_{mistake}"), "armci/misuse.c");
+        case.args(&[mistake]).routes(&[Route::TcpUring]).fails_with(message);
+    }
+
+    for mpi in Mpi::ALL {
+        let name = |case: &str| format!("{case}_on_{}", mpi.name);
+        suite
+            .test(&name("global_arrays"), move |bed| multiplies_matrices(bed, mpi))
+            .routes(ONE_AND_TWO_NODES);
+        let communicators =
+            move |bed: &Bed| run(bed, mpi, &build(bed, mpi, "communicators", &[])?).map(drop);
+        suite.test(&name("communicators"), communicators).routes(&[Route::TcpUring]);
+    }
+    suite.test("names_a_missing_mpicc", |bed| {
+        let mut make = bed.weft();
+        make.args(["armci", "--mpicc", "/no/mpicc"]).arg(bed.path("armci"));
+        bed.run(&mut make)?.failed()?.has("cannot run /no/mpicc").map(drop)
+    });
+}
+
+/// Builds a program as a user of Global Arrays does, with `libraries` before `-larmci`.
+fn build(bed: &Bed, mpi: Mpi, name: &str, libraries: &[&str]) -> Result<PathBuf> {
+    bed.run(bed.weft().args(["armci", "--mpicc", mpi.compiler]).arg(bed.path("")))?.succeeded()?;
+    let mut compile = bed.command(mpi.compiler);
+    compile.current_dir(bed.path("")).args(["-O1", "-Wall", "-Werror", "-Iinclude", "-Llib", "-I"]);
+    compile.args([repository("tests/c"), repository(&format!("tests/c/armci/{name}.c"))]);
+    compile.args(libraries).args(["-larmci", "-lm", "-Wl,-rpath,$ORIGIN/lib", "-o", name]);
+    bed.run(&mut compile)?.succeeded().and(Ok(bed.path(name)))
+}
+
+/// Runs four ranks on the route's daemons.
+fn run(bed: &Bed, mpi: Mpi, program: &std::path::Path) -> Result<Finished> {
+    let daemons = bed.cluster(2)?;
+    let sockets: Vec<_> = daemons.iter().cycle().take(2).map(|it| it.socket.clone()).collect();
+    mpi.run(bed, &sockets, program, "")?.succeeded()
+}
+
+fn multiplies_matrices(bed: &Bed, mpi: Mpi) -> Result<()> {
+    let libraries = [
+        &format!("-lga-{}", mpi.name),
+        &format!("-lscalapack-{}", mpi.name),
+        "-llapack",
+        "-lblas",
+        "-lgfortran",
+    ];
+    let program = build(bed, mpi, "matrix_product", &libraries)?;
+    let nodes = if bed.route == Route::Node { 1 } else { 2 };
+    run(bed, mpi, &program)?.has(&format!("correct: 125 tasks on {nodes} nodes")).map(drop)
+}
