@@ -3,15 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use weft_tests::{Bed, Daemon, Finished, Program, Result, Route, Suite, repository};
-
-/// A launcher's command line up to the number of ranks, on loopback alone.
-const HYDRA: &str = "mpiexec.mpich -iface lo -genv UCX_TLS sm,self";
-const OPEN_MPI: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none \
-                        --mca oob_tcp_if_include lo --mca pml ob1 --mca btl self,vader";
-/// Each launcher, and the compiler of its MPI.
-const LAUNCHERS: [(&str, &str, &str); 2] =
-    [("mpich", HYDRA, "mpicc.mpich"), ("open_mpi", OPEN_MPI, "mpicc.openmpi")];
+use weft_tests::{Bed, Daemon, Finished, Mpi, Program, Result, Route, Suite, repository};
 
 pub fn cases(suite: &mut Suite) {
     let ring = suite.c_program("launch/ring.c", &[]);
@@ -19,35 +11,13 @@ pub fn cases(suite: &mut Suite) {
         let program = ring.clone();
         suite.test(name, move |bed| script(bed, &program)).routes(&[Route::TcpUring]);
     };
-    for (name, launcher, compiler) in LAUNCHERS {
-        test(name, Box::new(move |bed, ring| under_mpiexec(bed, launcher, ring)));
-        test(
-            &format!("beside_{name}"),
-            Box::new(move |bed, _| beside_mpi(bed, launcher, compiler)),
-        );
+    for mpi in Mpi::ALL {
+        test(mpi.name, Box::new(move |bed, ring| under_mpiexec(bed, mpi, ring)));
+        test(&format!("beside_{}", mpi.name), Box::new(move |bed, _| beside_mpi(bed, mpi)));
     }
     test("slurm", Box::new(under_slurm));
     test("own_ticket", Box::new(from_its_own_ticket));
     test("bad_environment", Box::new(in_a_bad_environment));
-}
-
-/// Two ranks on each daemon.
-fn mpiexec(
-    bed: &Bed,
-    launcher: &str,
-    sockets: &[PathBuf],
-    program: &Path,
-    steps: &str,
-) -> Result<Finished> {
-    let mut words = launcher.split_whitespace();
-    let mut command = bed.command(words.next().expect("it names a command"));
-    command.args(words);
-    for (node, socket) in sockets.iter().enumerate() {
-        command.args((node > 0).then_some(":")).args(["-n", "2", "env"]);
-        command.arg(format!("WEFT_SOCKET={}", socket.display()));
-        command.arg(program).args(steps.split_whitespace());
-    }
-    bed.run(&mut command)
 }
 
 fn sockets(daemons: &[Daemon]) -> Vec<PathBuf> {
@@ -63,15 +33,15 @@ fn is_one_job(job: Finished, size: usize) -> Result<()> {
     (0..size).try_fold(job.succeeded()?, each).map(drop)
 }
 
-fn under_mpiexec(bed: &Bed, launcher: &str, ring: &Program) -> Result<()> {
+fn under_mpiexec(bed: &Bed, mpi: Mpi, ring: &Program) -> Result<()> {
     let (daemons, ring) = (bed.cluster(2)?, path(ring)?);
     let sockets = sockets(&daemons);
-    is_one_job(mpiexec(bed, launcher, &sockets, &ring, "")?, 4)?;
-    mpiexec(bed, launcher, &sockets, &ring, "init rank-1-exits")?.exited(3)?;
+    is_one_job(mpi.run(bed, &sockets, &ring, "")?, 4)?;
+    mpi.run(bed, &sockets, &ring, "init rank-1-exits")?.exited(3)?;
     for dead in 0..2 {
         let mut sockets = sockets.clone();
         sockets[dead] = bed.path("nobody.sock");
-        mpiexec(bed, launcher, &sockets, &ring, "")?.failed()?.has("systemctl start weftd")?;
+        mpi.run(bed, &sockets, &ring, "")?.failed()?.has("systemctl start weftd")?;
     }
     Ok(())
 }
@@ -83,14 +53,14 @@ fn build_with_mpi(bed: &Bed, compiler: &str) -> Result<PathBuf> {
     bed.run(&mut build)?.succeeded().and(Ok(program))
 }
 
-fn beside_mpi(bed: &Bed, launcher: &str, compiler: &str) -> Result<()> {
-    let (daemons, program) = (bed.cluster(2)?, build_with_mpi(bed, compiler)?);
+fn beside_mpi(bed: &Bed, mpi: Mpi) -> Result<()> {
+    let (daemons, program) = (bed.cluster(2)?, build_with_mpi(bed, mpi.compiler)?);
     for steps in [
         "mpi-init init ring compare finalize mpi-finalize",
         "init mpi-init ring compare mpi-finalize finalize",
         "init ring finalize",
     ] {
-        is_one_job(mpiexec(bed, launcher, &sockets(&daemons), &program, steps)?, 4)?;
+        is_one_job(mpi.run(bed, &sockets(&daemons), &program, steps)?, 4)?;
     }
     Ok(())
 }
