@@ -5,9 +5,11 @@ use std::process::Command;
 
 use weft_tests::{Bed, Daemon, Finished, Mpi, Program, Result, Route, Suite, repository};
 
+type Script = Box<dyn Fn(&Bed, &Program) -> Result<()> + Send + Sync>;
+
 pub fn cases(suite: &mut Suite) {
     let ring = suite.c_program("launch/ring.c", &[]);
-    let mut test = |name: &str, script: Box<dyn Fn(&Bed, &Program) -> Result<()> + Send + Sync>| {
+    let mut test = |name: &str, script: Script| {
         let program = ring.clone();
         suite.test(name, move |bed| script(bed, &program)).routes(&[Route::TcpUring]);
     };

@@ -91,7 +91,7 @@ fn lifecycle(suite: &mut Suite) {
             ensure!(job.status == 0 && job.stderr.is_empty(), "{job}");
             Ok(())
         });
-        test.uses(&program).routes(if name.starts_with("serves") { &Route::ALL } else { HOST });
+        test.uses(&program).routes(if name.starts_with("serves") { Route::ALL } else { HOST });
     }
     for status in [0, 1, 200] {
         let case = suite.job(&format!("exits_globally_with_{status}"), &program).routes(HOST);

@@ -40,7 +40,11 @@ fn every_type(job: &Job) -> Result<()> {
 }
 
 /// Each step is an operation, its operand and its result. They run fetching, and then not.
-fn steps<W: Word + From<u8> + Send + Debug>(job: &Job, at: weft::Place<W>, steps: &[(Op, u8, u8)]) -> Result<()> {
+fn steps<W: Word + From<u8> + Send + Debug>(
+    job: &Job,
+    at: weft::Place<W>,
+    steps: &[(Op, u8, u8)],
+) -> Result<()> {
     job.atomic(at, Op::Store, 0.into())?.wait()?;
     let mut last = W::from(0);
     for &(op, operand, result) in steps {

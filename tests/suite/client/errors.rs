@@ -26,7 +26,9 @@ fn bad_arguments_are_named(job: &Job) -> Result<()> {
     for_each_target(job, |rank| {
         let there = memory.on(rank);
         let segment = there.at(0).ptr().address().segment;
-        let leaves = format!("put of 64 bytes at offset 4088 leaves segment {segment} of rank {rank} (4096 bytes)");
+        let leaves = format!(
+            "put of 64 bytes at offset 4088 leaves segment {segment} of rank {rank} (4096 bytes)"
+        );
         refused(job.put(there.at(511), &[1; 8]), &leaves)?;
         refused(job.load(there.at(usize::MAX)), "get of 8 bytes")?;
         refused(job.start_get(there.at(0), usize::MAX), "leaves segment")?;
@@ -47,7 +49,10 @@ fn bad_arguments_are_named(job: &Job) -> Result<()> {
         refused(endpoint.request(rank, Message::new(0, &[0; 17])), "arguments is 17")?;
         let large = [0; Message::MAX_MEDIUM + 1];
         refused(endpoint.request(rank, Message::new(0, &[]).medium(&large)), "the limit is 15360")?;
-        refused(endpoint.request(rank, Message::new(0, &[]).long(there.at(512), &[1])), "leaves segment")
+        refused(
+            endpoint.request(rank, Message::new(0, &[]).long(there.at(512), &[1])),
+            "leaves segment",
+        )
     })?;
     ensure!(memory.own.to_vec() == [0; 512], "a refused operation wrote something");
     Ok(())
@@ -75,7 +80,9 @@ fn send_and_wait(job: &Job, rank: Rank, handler: u16) -> Result<()> {
 }
 
 pub fn endings(suite: &mut Suite) {
-    suite.rust("a_rank_dies", ending(|_| std::process::abort())).fails_with("rank 0 learnt: rank 1");
+    suite
+        .rust("a_rank_dies", ending(|_| std::process::abort()))
+        .fails_with("rank 0 learnt: rank 1");
     suite
         .rust("a_rank_aborts", ending(|job| Err(job.abort(5, "no input").into())))
         .status(5)

@@ -38,7 +38,9 @@ fn every_kind_is_echoed(job: &Job) -> Result<()> {
     let payload_of = |memory: &Everywhere<u8>, message: &Incoming| match message.payload() {
         Payload::None => Vec::new(),
         Payload::Medium(bytes) => bytes.to_vec(),
-        Payload::Long { at, len } => memory.own.to_vec()[at.address().offset as usize..][..len].to_vec(),
+        Payload::Long { at, len } => {
+            memory.own.to_vec()[at.address().offset as usize..][..len].to_vec()
+        }
     };
     let (theirs, ours) = (memory.clone(), memory.clone());
     counted(job, (0, 0), move |request| {
@@ -48,14 +50,18 @@ fn every_kind_is_echoed(job: &Job) -> Result<()> {
             Payload::Medium(_) => reply.medium(&data),
             Payload::Long { .. } => reply.long(theirs.on(request.source().rank).at(LONG), &data),
         })?;
-        assert!(matches!(request.reply(reply), Err(Error::Invalid(text)) if text.contains("second")));
+        assert!(
+            matches!(request.reply(reply), Err(Error::Invalid(text)) if text.contains("second"))
+        );
         Ok(())
     })?;
     let (echoed, echoes) = std::sync::mpsc::channel();
     let replies = counted(job, (0, 1), move |reply| {
         assert!(!reply.is_request() && reply.reply(Message::new(1, &[])).is_err());
         assert!(reply.context().endpoint(0)?.request(Rank(0), Message::new(0, &[])).is_err());
-        echoed.send((reply.source().rank, reply.arguments().to_vec(), payload_of(&ours, reply))).unwrap();
+        echoed
+            .send((reply.source().rank, reply.arguments().to_vec(), payload_of(&ours, reply)))
+            .unwrap();
         Ok(())
     })?;
     job.barrier()?;
@@ -66,7 +72,10 @@ fn every_kind_is_echoed(job: &Job) -> Result<()> {
         let mut expect = |arguments: &[u32], data: &[u8]| {
             sent += 1;
             job.wait_for(|| replies.load(SeqCst) == sent)?;
-            ensure!(echoes.try_recv()? == (target, arguments.to_vec(), data.to_vec()), "echo {sent}");
+            ensure!(
+                echoes.try_recv()? == (target, arguments.to_vec(), data.to_vec()),
+                "echo {sent}"
+            );
             Ok(())
         };
         for (count, len) in [(0, 0), (1, 1), (2, 1001), (15, 8), (16, Message::MAX_MEDIUM)] {
@@ -80,7 +89,8 @@ fn every_kind_is_echoed(job: &Job) -> Result<()> {
             draft.commit(0, arguments, len)?;
             expect(arguments, &data)?;
             let data = pattern(count, if count == 16 { LONG } else { len });
-            endpoint.request(target, Message::new(0, arguments).long(memory.on(target).at(0), &data))?;
+            endpoint
+                .request(target, Message::new(0, arguments).long(memory.on(target).at(0), &data))?;
             expect(arguments, &data)?;
         }
         Ok(())
@@ -150,7 +160,9 @@ fn large_replies_to_a_flood(job: &Job) -> Result<()> {
     })?;
     job.barrier()?;
     let flood = |distance| {
-        (0..EACH).try_for_each(|_| job.endpoint(0)?.request(ahead(job, distance), Message::new(30, &[])))?;
+        (0..EACH).try_for_each(|_| {
+            job.endpoint(0)?.request(ahead(job, distance), Message::new(30, &[]))
+        })?;
         job.wait_for(|| replies.load(SeqCst) == 3 * EACH)
     };
     thread::scope(|scope| {

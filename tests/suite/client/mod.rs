@@ -47,7 +47,8 @@ impl<T: Pod> Everywhere<T> {
     fn new(job: &Job, count: usize) -> Result<Self> {
         let own = job.segment(count)?;
         let pointers = job.world().all_gather_value(own.ptr())?;
-        let all = pointers.into_iter().map(|pointer| job.open(pointer)).collect::<Result<_, _>>()?;
+        let all =
+            pointers.into_iter().map(|pointer| job.open(pointer)).collect::<Result<_, _>>()?;
         job.barrier()?;
         Ok(Self { own, all })
     }
@@ -73,5 +74,7 @@ fn ahead(context: &Context, distance: usize) -> Rank {
 
 /// Bytes that differ with `seed`, and have no short period.
 fn pattern(seed: usize, len: usize) -> Vec<u8> {
-    (0..len).map(|index| ((index + seed * 7919).wrapping_mul(0x9e37_79b9) >> 16) as u8 | 1).collect()
+    (0..len)
+        .map(|index| ((index + seed * 7919).wrapping_mul(0x9e37_79b9) >> 16) as u8 | 1)
+        .collect()
 }

@@ -13,13 +13,16 @@ const SPAN: usize = 2 * LEN + 100;
 
 fn offsets(shape: Shape) -> Vec<isize> {
     match shape {
-        Shape::Pieces(pieces) => {
-            pieces.iter().flat_map(|piece| piece.offset..piece.offset + piece.len as isize).collect()
+        Shape::Pieces(pieces) => pieces
+            .iter()
+            .flat_map(|piece| piece.offset..piece.offset + piece.len as isize)
+            .collect(),
+        Shape::Strided { block, dims } => {
+            dims.iter().fold((0..block as isize).collect(), |inner, dim| {
+                let shifted = |step| inner.iter().map(move |offset| offset + step * dim.stride);
+                (0..dim.count as isize).flat_map(shifted).collect()
+            })
         }
-        Shape::Strided { block, dims } => dims.iter().fold((0..block as isize).collect(), |inner, dim| {
-            let shifted = |step| inner.iter().map(move |offset| offset + step * dim.stride);
-            (0..dim.count as isize).flat_map(shifted).collect()
-        }),
     }
 }
 
@@ -30,7 +33,8 @@ fn pairs_of_shapes(job: &Job) -> Result<()> {
     let vector = [piece(50_000, 30_000), piece(0, 0), piece(8, 4), piece(100, 17_996)];
     let contiguous = Shape::contiguous(LEN);
     let words = Shape::Strided { block: 4, dims: &[dim(12_000, 8)] };
-    let cube = Shape::Strided { block: 40, dims: &[dim(10, 48), dim(1, 5), dim(12, 500), dim(10, 9000)] };
+    let cube =
+        Shape::Strided { block: 40, dims: &[dim(10, 48), dim(1, 5), dim(12, 500), dim(10, 9000)] };
     let halves = Shape::Strided { block: 24_000, dims: &[dim(2, 30_000)] };
     let backwards = Shape::Strided { block: 16, dims: &[dim(3000, -32)] };
     // The far shape, its base, and the near shape.
@@ -65,10 +69,14 @@ fn pairs_of_shapes(job: &Job) -> Result<()> {
             job.get_shaped(there.cast(), far, &mut back, near)?;
             ensure!(back == picked, "get {number}");
 
-            let [addends, spread] = [&data, &spread].map(|bytes| bytemuck::pod_collect_to_vec::<u8, u32>(bytes));
+            let [addends, spread] =
+                [&data, &spread].map(|bytes| bytemuck::pod_collect_to_vec::<u8, u32>(bytes));
             job.accumulate_shaped(there, far, 2, &addends, near)?.wait()?;
             let sums = job.start_get(start, SPAN / 4)?.wait()?;
-            ensure!(sums.into_iter().eq(spread.iter().map(|word| word.wrapping_mul(3))), "sum {number}");
+            ensure!(
+                sums.into_iter().eq(spread.iter().map(|word| word.wrapping_mul(3))),
+                "sum {number}"
+            );
         }
         Ok(())
     })

@@ -19,7 +19,8 @@ pub const CHECKS: &[Check] = &[
 ];
 
 /// Around a word, the most in a record, and a chunk of the staging area.
-const SIZES: [usize; 10] = [0, 1, 2, 7, 8, 1000, 15 << 10, (15 << 10) + 1, 64 << 10, (64 << 10) + 3];
+const SIZES: [usize; 10] =
+    [0, 1, 2, 7, 8, 1000, 15 << 10, (15 << 10) + 1, 64 << 10, (64 << 10) + 3];
 
 fn private_memory(job: &Job) -> Result<()> {
     let beyond_staging = (1 << 20) + 70_001;

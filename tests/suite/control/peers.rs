@@ -44,7 +44,7 @@ impl Peer {
         Envelope::decode(&frame[..])?.say.context("a known message")
     }
 
-    fn is_dropped(mut self) -> Result<()> {
+    fn await_drop(mut self) -> Result<()> {
         match self.0.read(&mut [0]).map_err(|error| error.kind()) {
             Ok(0) | Err(ErrorKind::ConnectionReset) => Ok(()),
             other => bail!("expected the daemon to hang up, not {other:?}"),
@@ -80,19 +80,19 @@ fn handshake(bed: &Bed) -> Result<()> {
         forger.say(&hello)?;
         let Say::Hello(challenge) = forger.hear()? else { bail!("no challenge") };
         forger.say(&if reflect { Say::Proof(challenge.proof) } else { proof.clone() })?;
-        forger.is_dropped()?;
+        forger.await_drop()?;
     }
     let mut hasty = Peer::dial(&daemon)?;
     hasty.say(&request)?;
-    hasty.is_dropped()?;
+    hasty.await_drop()?;
     let mut greedy = Peer::dial(&daemon)?;
     greedy.0.write_all(&1000u32.to_le_bytes())?;
-    greedy.is_dropped()
+    greedy.await_drop()
 }
 
 fn silent_peer(bed: &Bed) -> Result<()> {
     let daemon = bed.daemon(0, &["--link-timeout", "1s", "--log-level", "warn"])?;
-    Peer::dial(&daemon)?.is_dropped()?;
+    Peer::dial(&daemon)?.await_drop()?;
     daemon.process.await_output("no proof of the key: it did not answer in time").map(drop)
 }
 

@@ -56,7 +56,10 @@ pub fn cases(suite: &mut Suite) {
     suite.c("values", "teams/values.c").ranks(3);
     suite.c("values_cpp", "teams/values.cpp").routes(&[Route::Node]);
     for (misuse, message) in [
-        ("root", "rank 0 called bupc_allv_broadcast with 0, but rank 1 called bupc_allv_broadcast with 1"),
+        (
+            "root",
+            "rank 0 called bupc_allv_broadcast with 0, but rank 1 called bupc_allv_broadcast with 1",
+        ),
         ("bad-root", "called bupc_allv_scatter with root -2, in a team of 2"),
         ("null", "rank 1 called bupc_allv_gather with a null destination"),
         ("bad-operator", "bupc_allv_reduce_all: 666 is not a UPC operator"),

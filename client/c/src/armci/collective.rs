@@ -60,9 +60,9 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(i32, i64 => |number| number.wrapping_abs(), number.into());
+numbers!(i32, i64 => |number| number.wrapping_abs(), number as _);
 numbers!(f32, f64 => |number| number.abs(), {
-    let magnitude = f64::from(number).abs().to_bits().cast_signed();
+    let magnitude = (number as f64).abs().to_bits().cast_signed();
     if number < 0.0 { -magnitude } else { magnitude }
 });
 

@@ -112,8 +112,8 @@ impl Handle {
     /// As for [`Self::is_complete`].
     unsafe fn retire(&mut self, call: &str) {
         let handle = std::mem::replace(self, Self::DONE);
-        // SAFETY: a root is a box, which the program no longer has.
         if handle.tag() == 0
+            // SAFETY: a root is a box, which the program no longer has.
             && let Operation::Collective(pending) = unsafe { Box::from_raw(handle.0) }.operation
         {
             pending.wait().or_fail(call);

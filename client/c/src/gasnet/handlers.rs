@@ -107,8 +107,8 @@ impl Entry {
     #[cold]
     fn mismatch(&self, incoming: &Incoming, kind: Flags) -> Error {
         let describe = |flags| if flags & AM_SHORT != 0 { "no payload" } else { "a payload" };
-        // SAFETY: a name is a C string that the program keeps.
         let name =
+            // SAFETY: a name is a C string that the program keeps.
             if self.name.is_null() { c"unnamed" } else { unsafe { CStr::from_ptr(self.name) } };
         Error::Invalid(format!(
             "rank {} sent {} arguments and {} to handler {} ({name:?}), which takes {} arguments and {}",
