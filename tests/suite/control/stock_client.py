@@ -81,7 +81,11 @@ call(local, ADMIN, "Drain")
 assert any(update.status == NOT_SERVING for update in health)
 assert "draining" in next(events).message
 
-for channel in [over_tls(None), over_tls("stranger"), grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)])]:
+for channel in [
+    over_tls(None),
+    over_tls("stranger"),
+    grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)]),
+]:
     assert refusal(channel, ADMIN, "GetNode") == grpc.StatusCode.UNAVAILABLE
 call(over_tls("admin"), ADMIN, "KillJob", job="1")
 failed = next(events)
