@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("Node.state", "node::State"),
         ("Job.state", "job::State"),
         ("Rank.state", "rank::State"),
+        ("Finding.health", "finding::Health"),
         ("Event.kind", "event::Kind"),
     ] {
         let attribute = format!("#[serde(serialize_with = \"by_name::<{name}, _>\")]");

@@ -4,8 +4,11 @@
 mod probe;
 mod stand;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
+
+use weft_proto::admin::Finding;
+use weft_proto::admin::finding::Health;
 
 pub use stand::Stand;
 
@@ -13,31 +16,9 @@ use crate::engine::Driver;
 use crate::fabric::{Fabric, verbs};
 use crate::settings::Cluster;
 
-/// How a check came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Health {
-    /// Nothing to do.
-    Good,
-    /// Jobs run, but could run better.
-    Warning,
-    /// Some jobs will fail.
-    Failure,
-}
-
-/// The result of one check.
-#[derive(Clone, Debug)]
-pub struct Finding {
-    /// What was checked, in a word or two.
-    pub check: String,
-    /// How it came out.
-    pub health: Health,
-    /// What was found, and what to do.
-    pub detail: String,
-}
-
 /// A finding of `check`.
 pub fn finding(check: &str, health: Health, detail: impl ToString) -> Finding {
-    Finding { check: check.into(), health, detail: detail.to_string() }
+    Finding { check: check.into(), health: health.into(), detail: detail.to_string() }
 }
 
 /// What the checks need to know of a daemon.
@@ -51,22 +32,24 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    /// Runs every check, which may take many seconds. The round trip goes to `peer`, at this
-    /// daemon's own port unless it has one; or else to this daemon itself.
-    pub fn examine(&self, peer: Option<(IpAddr, Option<u16>)>) -> Vec<Finding> {
+    /// Runs every check, which may take many seconds. The round trip goes to one of the addresses
+    /// of `peer`, where port 0 stands for this daemon's own; or with none to this daemon itself.
+    pub fn examine(&self, peer: &[SocketAddr]) -> Vec<Finding> {
         let uses_verbs = self.fabrics.iter().any(|fabric| fabric.name() == "verbs");
         let mut findings = examine_machine(uses_verbs);
         let Some(cluster) = &self.cluster else {
-            let health = if peer.is_some() { Health::Failure } else { Health::Good };
+            let health = if peer.is_empty() { Health::Good } else { Health::Failure };
             let detail = "this daemon serves its own machine alone; to reach others, set `listen` \
                           and `allow`, and make a key with `weft keygen`";
             findings.push(finding("cluster", health, detail));
             return findings;
         };
         findings.push(finding("key", Health::Good, "loaded, and closed to other users"));
-        let own = cluster.advertise;
-        let address =
-            peer.map_or(own, |(ip, port)| SocketAddr::new(ip, port.unwrap_or(own.port())));
+        let allowed = peer.iter().find(|address| cluster.allows(address.ip()));
+        let mut address = *allowed.or(peer.first()).unwrap_or(&cluster.advertise);
+        if address.port() == 0 {
+            address.set_port(cluster.advertise.port());
+        }
         for (rail, fabric) in (0..).zip(&self.fabrics) {
             let chosen = format!("{}: {}", fabric.name(), fabric.describe());
             findings.push(finding("fabric", Health::Good, chosen));

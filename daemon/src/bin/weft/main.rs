@@ -42,6 +42,8 @@ enum Command {
     Kill(admin::kill::Options),
     /// Let running jobs finish, and take no new ones
     Drain(admin::drain::Options),
+    /// Check this node, and its way to another, and say how to mend what is wrong
+    Doctor(admin::doctor::Options),
     /// Make a cluster key
     Keygen(keygen::Options),
     /// Write the man pages and shell completions
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         Command::Top(options) => admin::run(admin::top::main(options)),
         Command::Kill(options) => admin::run(admin::kill::main(options)),
         Command::Drain(options) => admin::run(admin::drain::main(options)),
+        Command::Doctor(options) => admin::run(admin::doctor::main(options)),
         Command::Keygen(options) => keygen::main(options),
         Command::Manuals(options) => manuals::main(Command::command(), options),
     };

@@ -39,11 +39,13 @@ pub struct Calls {
     mailbox: Mailbox,
     /// When each caller's next errand may go.
     turns: Arc<Mutex<HashMap<Caller, Instant>>>,
+    /// Held while the doctor is at work, which takes a thread and a link.
+    diagnosing: Arc<Mutex<()>>,
 }
 
 impl Calls {
     pub fn new(mailbox: Mailbox) -> Self {
-        Self { mailbox, turns: Arc::default() }
+        Self { mailbox, turns: Arc::default(), diagnosing: Arc::default() }
     }
 
     /// Runs `errand` on the control thread, in the caller's turn.
@@ -120,6 +122,20 @@ impl Admin for Calls {
 
     async fn get_node(&self, request: Request<GetNodeRequest>) -> Reply<Node> {
         self.ask(caller(&request)?, |control| Ok(control.view_node())).await.map(Response::new)
+    }
+
+    async fn diagnose(&self, request: Request<DiagnoseRequest>) -> Reply<Diagnosis> {
+        let peer = request.get_ref().peer_addresses.iter().map(|address| address.parse());
+        let peer = peer.collect::<Result<Vec<_>, _>>();
+        let peer = peer.map_err(|_| Status::invalid_argument("a peer's address is not IP:PORT"))?;
+        let turn = self.diagnosing.clone().lock_owned().await;
+        let doctor = self.ask(caller(&request)?, |control| Ok(control.doctor.clone())).await?;
+        let (answer, answered) = oneshot::channel();
+        std::thread::Builder::new().name("doctor".into()).spawn(move || {
+            let _ = answer.send(Diagnosis { findings: doctor.examine(&peer) });
+            drop(turn);
+        })?;
+        answered.await.map(Response::new).map_err(|_| Status::internal("the doctor has failed"))
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {

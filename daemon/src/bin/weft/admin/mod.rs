@@ -1,5 +1,6 @@
 //! The commands that administer a daemon over gRPC. Each has a module.
 
+pub mod doctor;
 pub mod drain;
 mod format;
 pub mod jobs;

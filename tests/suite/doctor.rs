@@ -1,0 +1,83 @@
+//! `weft doctor`.
+
+use std::fs;
+use std::process::Stdio;
+
+use weft_proto::attach::SOCKET_VARIABLE;
+use weft_proto::ticket::Ticket;
+use weft_tests::{Bed, Context, Daemon, Finished, Program, Result, Route, Suite, built, ensure};
+
+pub fn cases(suite: &mut Suite) {
+    suite.test("makes_a_round_trip", makes_a_round_trip).routes(Route::NETWORK);
+    suite.test("works_alone_and_without_a_daemon", works_alone_and_without_a_daemon);
+    suite.test("says_why_a_peer_is_out_of_reach", says_why_a_peer_is_out_of_reach).routes(&[Route::TcpMio]);
+    suite.test("names_a_memlock_limit_and_wrong_gids", names_a_memlock_limit_and_wrong_gids).routes(&[Route::Verbs]);
+}
+
+fn address(daemon: &Daemon) -> Result<String> {
+    Ok(daemon.ticket()?.parse::<Ticket>()?.home.context("it listens")?.to_string())
+}
+
+fn doctor(bed: &Bed, daemon: &Daemon, arguments: &[&str]) -> Result<Finished> {
+    bed.run(bed.weft().env(SOCKET_VARIABLE, &daemon.socket).arg("doctor").args(arguments))
+}
+
+fn makes_a_round_trip(bed: &Bed) -> Result<()> {
+    let daemons = bed.cluster(2)?;
+    let (own, peer) = (address(&daemons[0])?, address(&daemons[1])?);
+    let report = doctor(bed, &daemons[0], &[&peer.replace("127.0.0.1", "localhost")])?.succeeded()?;
+    report.has(&format!("{peer} over {}: round trip", bed.route.fabric()))?;
+
+    let report = doctor(bed, &daemons[0], &["--json"])?.succeeded()?;
+    let report: serde_json::Value = serde_json::from_str(&report.stdout)?;
+    let last = report["findings"].as_array().and_then(|all| all.last()).context("no findings")?;
+    ensure!(last["health"] == "good" && last["detail"].to_string().contains(&own), "{report}");
+    Ok(())
+}
+
+fn works_alone_and_without_a_daemon(bed: &Bed) -> Result<()> {
+    bed.run(bed.weft().arg("doctor"))?.exited(1)?.has("systemctl start weftd")?.has("io_uring")?;
+    let daemon = bed.daemon(0, &[])?;
+    doctor(bed, &daemon, &[])?.succeeded()?.has("runs a job")?.has("its own machine alone")?;
+    doctor(bed, &daemon, &["127.0.0.1"])?.exited(1)?.has("set `listen`")?;
+    doctor(bed, &daemon, &["127.0.0.1:port"])?.exited(1)?.has("cannot find the peer").map(drop)
+}
+
+fn says_why_a_peer_is_out_of_reach(bed: &Bed) -> Result<()> {
+    let (daemon, closed) = (bed.daemon(0, &[])?, bed.daemon(1, &["--allow", "127.9.0.0/16"])?);
+    fs::write(bed.key_file()?, "quite another cluster's key")?;
+    let stranger = bed.daemon(2, &[])?;
+    for (from, to, advice) in [
+        (&daemon, address(&stranger)?, "copy one key file to every node"),
+        (&daemon, address(&closed)?, "its `allow` includes this node"),
+        (&closed, address(&daemon)?, "add it to `allow`"),
+        // The daemon's own port, on an address at which it does not listen.
+        (&daemon, "127.0.0.9".into(), "check that weftd runs there"),
+    ] {
+        doctor(bed, from, &[&to])?.exited(1)?.has(advice)?;
+    }
+    Ok(())
+}
+
+fn names_a_memlock_limit_and_wrong_gids(bed: &Bed) -> Result<()> {
+    const LIMIT: &str = "memlock limit is 64 KiB; set LimitMEMLOCK=infinity";
+    let healthy = bed.daemon(0, &[])?;
+    let start = |name: &str, wrapper: &[&str], device: &str| -> Result<Daemon> {
+        let (mut weftd, socket) = (bed.command(wrapper[0]), bed.path(name));
+        weftd.args(&wrapper[1..]).arg(built("weftd")).arg("--socket").arg(&socket);
+        weftd.args(["--private", "--listen", "127.0.0.1:0", "--device", device, "--key-file"]);
+        let process = bed.spawn(weftd.arg(bed.key_file()?).stdin(Stdio::piped()))?;
+        process.await_output("ready")?;
+        Ok(Daemon { process, socket })
+    };
+    let link_local = start("link-local.sock", &["env"], "rxe1:1:0")?;
+    doctor(bed, &healthy, &[&address(&link_local)?])?.exited(1)?.has(":192.0.2.1")?.has("GID fe80:")?;
+
+    let wrapper = ["prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"];
+    let limited = start("limited.sock", &wrapper, "rxe1")?;
+    doctor(bed, &limited, &[])?.exited(1)?.has(LIMIT)?.lacks("allocate memory")?;
+    doctor(bed, &healthy, &[&address(&limited)?])?.exited(1)?.has(LIMIT)?;
+    let daemons = [healthy, limited];
+    let ranks = bed.launch(&daemons, &Program::built("weft-soak"), 2)?;
+    ranks.into_iter().try_for_each(|rank| rank.wait()?.failed()?.has(LIMIT).map(drop))
+}
