@@ -21,8 +21,10 @@ pub fn header(families: &[Family]) -> String {
     });
     format!(
         "#if defined(__cplusplus)\nextern \"C++\" {{\n{}}}\n\
-         #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L\n{}#endif\n",
+         #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 199901L\n{}\
+         #if __STDC_VERSION__ >= 201112L\n{}#endif\n#endif\n",
         overloads.collect::<String>(),
+        argument_pickers(),
         generic().map(macros).collect::<String>()
     )
 }
@@ -74,7 +76,7 @@ fn selection(name: &str, family: &Family, takes_context: bool) -> String {
 }
 
 /// Macros that yield the argument after the first N, for every N that a family needs.
-pub fn argument_pickers() -> String {
+fn argument_pickers() -> String {
     let picker = |count: usize| {
         let skipped: String = (0..count).map(|index| format!("a{index}, ")).collect();
         format!("#define WEFT_AFTER_{count}({skipped}picked, ...) picked\n")

@@ -20,7 +20,7 @@ pub fn generate(output: &mut Output) {
     part("shmem_routines.h", "shmem.h", declarations(&standard, ""));
     part("pshmem_routines.h", "pshmem.h", declarations(&standard, "p"));
     part("shmemx_routines.h", "shmemx.h", declarations(&extensions, ""));
-    part("shmem_generic.h", "shmem.h", generic::argument_pickers() + &generic::header(&standard));
+    part("shmem_generic.h", "shmem.h", generic::header(&standard));
     roc::generate(output, &[&standard[..], &extensions].concat());
 
     // A profiling name is a function of its own: an alias or a jump would reach the tool's wrapper.

@@ -12,6 +12,7 @@ const RMA: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE];
 const STRIDED: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, SIZES];
 const CONTIGUOUS: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, SIZES, MEM];
 const EXCHANGED: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, MEM];
+const WATCHED: &[&str] = &[AMO, "short ushort"];
 const ARITHMETIC: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, COMPLEX];
 
 /// The families of `<shmem.h>`.
@@ -23,7 +24,7 @@ pub fn standard() -> Vec<Family> {
 pub fn extensions() -> Vec<Family> {
     const UNWATCHED: &str = "char schar uchar float double";
     let mut families = single_waits(&[UNWATCHED]);
-    families.extend(multiple_waits(&[UNWATCHED, "short ushort"]));
+    families.extend(multiple_waits(&[UNWATCHED]));
     families.push(typed(
         &format!("void broadcast*(T *dest, const T *source, size_t nelems, int PE_root, {SET})"),
         &[MEM],
@@ -167,7 +168,7 @@ fn waits() -> Vec<Family> {
             "wait::signal_wait_until",
         ),
     ];
-    [single_waits(&[AMO, "short ushort"]), multiple_waits(&[AMO]), signals].concat()
+    [single_waits(WATCHED), multiple_waits(WATCHED), signals].concat()
 }
 
 fn single_waits(types: &[&'static str]) -> Vec<Family> {
@@ -262,21 +263,20 @@ fn deprecated() -> Vec<Family> {
 
         untyped("void wait(long *ivar, long cmp_value)", "wait::wait"),
         untyped("void wait_until(long *ivar, int cmp, long cmp_value)", "wait::wait_until"),
-        typed("void wait(T *ivar, T cmp_value)", &[AMO, "short ushort"], "wait::wait")
-            .without_generic(),
+        typed("void wait(T *ivar, T cmp_value)", WATCHED, "wait::wait").without_generic(),
         untyped(&format!("void barrier({SET})"), "active_set::barrier"),
         untyped(&format!("void sync({SET})"), "active_set::sync"),
     ];
     families.extend([
-        typed("T fetch(const T *source, int pe)", &[OLD_AMO, FLOATS], "atomic::fetch"),
-        typed("void set(T *dest, T value, int pe)", &[OLD_AMO, FLOATS], "atomic::set"),
-        typed("T swap(T *dest, T value, int pe)", &[OLD_AMO, FLOATS], "atomic::swap"),
+        typed("T fetch(const T *source, int pe)", &[AMO, FLOATS], "atomic::fetch"),
+        typed("void set(T *dest, T value, int pe)", &[AMO, FLOATS], "atomic::set"),
+        typed("T swap(T *dest, T value, int pe)", &[AMO, FLOATS], "atomic::swap"),
         untyped("long swap(long *dest, long value, int pe)", "atomic::swap"),
-        typed("T cswap(T *dest, T cond, T value, int pe)", &[OLD_AMO], "atomic::compare_swap"),
-        typed("T finc(T *dest, int pe)", &[OLD_AMO], "atomic::fetch_inc"),
-        typed("void inc(T *dest, int pe)", &[OLD_AMO], "atomic::inc"),
-        typed("T fadd(T *dest, T value, int pe)", &[OLD_AMO], "atomic::fetch_add"),
-        typed("void add(T *dest, T value, int pe)", &[OLD_AMO], "atomic::add"),
+        typed("T cswap(T *dest, T cond, T value, int pe)", &[AMO], "atomic::compare_swap"),
+        typed("T finc(T *dest, int pe)", &[AMO], "atomic::fetch_inc"),
+        typed("void inc(T *dest, int pe)", &[AMO], "atomic::inc"),
+        typed("T fadd(T *dest, T value, int pe)", &[AMO], "atomic::fetch_add"),
+        typed("void add(T *dest, T value, int pe)", &[AMO], "atomic::add"),
     ].map(Family::on_default_context));
     for (name, rest) in EXCHANGES {
         let signature = format!("void {name}*(T *dest, const T *source, {rest}, {SET})");

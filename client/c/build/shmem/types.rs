@@ -67,7 +67,6 @@ pub const SMALL: &str = "char schar short uchar ushort int8 int16 uint8 uint16";
 pub const AMO: &str =
     "int long longlong uint ulong ulonglong int32 int64 uint32 uint64 size ptrdiff";
 pub const BITWISE_AMO: &str = "uint ulong ulonglong int32 int64 uint32 uint64";
-pub const OLD_AMO: &str = "int long longlong";
 pub const FLOATS: &str = "float double";
 pub const LONG_DOUBLE: &str = "longdouble";
 pub const COMPLEX: &str = "complexf complexd";
