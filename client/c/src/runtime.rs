@@ -228,8 +228,11 @@ static LEAVE_AT_EXIT: extern "C" fn() = leave_at_exit;
 extern "C" fn leave_at_exit() {
     let Some(job) = attached().filter(|_| !is_over()) else { return };
     // A rank that fails in mid-job waits for nobody. Its closed connection ends the job.
-    if USERS.load(Ordering::Relaxed) == 0 || EXIT_STATUS.load(Ordering::Relaxed) == 0 {
+    let users = USERS.load(Ordering::Relaxed);
+    if users == 0 || EXIT_STATUS.load(Ordering::Relaxed) == 0 {
         flush();
+        // These meet the ranks that do finalize.
+        (0..users).for_each(|_| job.conclude("exit").or_fail("exit"));
         job.finish().or_fail("exit");
     }
 }

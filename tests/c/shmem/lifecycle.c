@@ -75,10 +75,9 @@ static void initializes_again(void) {
     CHECK(!strcmp(name, SHMEM_VENDOR_STRING));
 }
 
-static void skips_exit_handlers_after_finalize(void) {
-    start();
-    shmem_finalize();
-    _exit(0);
+static void finalizes_on_one_pe(void) {
+    start_pes(0);
+    if (shmem_my_pe() == 0) shmem_finalize();
 }
 
 static void *count_while_init_runs(void *count) {
@@ -157,7 +156,7 @@ int main(int argc, char **argv) {
     MODE(finalizes_with_puts_pending);
     MODE(finalizes_in_an_exit_handler);
     MODE(initializes_again);
-    MODE(skips_exit_handlers_after_finalize);
+    MODE(finalizes_on_one_pe);
     MODE(starts_a_thread_first);
     MODE(serves_while_blocked_in_read);
     MODE(exits_globally);

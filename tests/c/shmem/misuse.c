@@ -38,6 +38,7 @@ int main(int argc, char **argv) {
         MISUSE("signal", shmem_putmem_signal(block, other, 8, (uint64_t *)&word, 1, 77, 1));
         MISUSE("outside_set", shmem_barrier(1, 0, 1, sync_array));
         MISUSE("set_too_large", shmem_barrier(0, 1, npes, sync_array));
+        MISUSE("deserted", shmem_barrier(0, 0, npes, sync_array));
         MISUSE("lock_not_set", shmem_clear_lock(&word));
     }
     shmem_finalize();
