@@ -98,10 +98,10 @@ static void locks_are_fair(void) {
     shmem_barrier_all();
     const unsigned *link = (const unsigned *)&lock + 1;
     if (me == holder) {
-        while (npes > 1 && !shmem_atomic_fetch(link, 1)) usleep(100);
+        while (npes > 1 && shmem_atomic_fetch(link, 1) <= 1) usleep(100);
     } else {
         CHECK(shmem_test_lock(&lock) == 1);
-        while (me + 2 < npes && !shmem_atomic_fetch(link, me + 2)) usleep(100);
+        while (me + 2 < npes && shmem_atomic_fetch(link, me + 2) <= 1) usleep(100);
         shmem_set_lock(&lock);
     }
     CHECK(shmem_atomic_fetch_inc(&turn, 0) == holder - me);

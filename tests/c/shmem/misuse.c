@@ -1,7 +1,7 @@
 /* Wrong calls by PE 0, each of which must end the job with a message. The argument names one. */
 #include "common.h"
 
-static long word, sync_array[SHMEM_SYNC_SIZE];
+static long word, lock, dirty = 77, sync_array[SHMEM_SYNC_SIZE];
 static const long constant = 1;
 
 int main(int argc, char **argv) {
@@ -10,6 +10,7 @@ int main(int argc, char **argv) {
     MISUSE("before_init", shmem_long_p(&word, 1, 0));
     shmem_init();
     find_neighbours();
+    if (me == 1) shmem_set_lock(&lock);
     long *block = shmem_malloc(64), *other = shmem_malloc(64), private;
     shmem_ctx_t stale, fresh;
     shmem_team_t team;
@@ -39,7 +40,9 @@ int main(int argc, char **argv) {
         MISUSE("outside_set", shmem_barrier(1, 0, 1, sync_array));
         MISUSE("set_too_large", shmem_barrier(0, 1, npes, sync_array));
         MISUSE("deserted", shmem_barrier(0, 0, npes, sync_array));
-        MISUSE("lock_not_set", shmem_clear_lock(&word));
+        MISUSE("lock_of_another", shmem_clear_lock(&lock));
+        MISUSE("lock_twice", (shmem_set_lock(&word), shmem_set_lock(&word)));
+        MISUSE("lock_not_zero", shmem_set_lock(&dirty));
     }
     shmem_finalize();
     MISUSE("after_finalize", shmem_long_p(&word, 1, 0));

@@ -9,8 +9,8 @@ use super::{Call, atomic, setup, wait};
 use crate::runtime::OrFail;
 
 const CTX: ContextHandle = ContextHandle::DEFAULT;
-/// In a link: the PE before has released the lock. The bits above name the PE behind.
-const GRANTED: u32 = 1;
+/// In a link: its PE holds the lock. The bits above name the PE behind.
+const HELD: u32 = 1;
 const NOBODY: u32 = 0;
 
 struct Lock {
@@ -37,45 +37,59 @@ impl Lock {
         Self { last: word.cast(), home, link: word.cast::<u32>().wrapping_add(1), me }
     }
 
-    fn await_link(&self, wanted: impl Fn(u32) -> bool, call: Call) {
+    fn read_link(&self) -> u32 {
         // SAFETY: the link is in symmetric memory.
-        setup::job(call).wait_for(|| wanted(unsafe { wait::load(self.link) })).or_fail(call);
+        unsafe { wait::load(self.link) }
+    }
+
+    fn await_link(&self, bits: u32, call: Call) {
+        setup::job(call).wait_for(|| self.read_link() & bits != 0).or_fail(call);
+    }
+
+    fn grant_to(&self, pe: i32, call: Call) {
+        atomic::or(self.link, HELD, pe, CTX, call);
     }
 }
 
 pub fn set(word: *mut i64, call: Call) {
     let lock = Lock::at(word, call);
-    let before = atomic::swap(lock.last, name_of(lock.me), lock.home, CTX, call);
-    if before == name_of(lock.me) {
+    if lock.read_link() & HELD != 0 {
         Remote::new(word, lock.me).fail("this PE holds the lock already", call);
     }
-    if before != NOBODY {
-        atomic::or(lock.link, name_of(lock.me) << 1, pe_of(before), CTX, call);
-        lock.await_link(|link| link & GRANTED != 0, call);
+    match atomic::swap(lock.last, name_of(lock.me), lock.home, CTX, call) {
+        NOBODY => lock.grant_to(lock.me, call),
+        before if before == name_of(lock.me) || before > setup::n_pes(call) as u32 => {
+            let cause = "the lock did not start as 0, or two threads of this PE set it";
+            Remote::new(word, lock.me).fail(cause, call)
+        }
+        before => {
+            atomic::or(lock.link, name_of(lock.me) << 1, pe_of(before), CTX, call);
+            lock.await_link(HELD, call);
+        }
     }
 }
 
 pub fn test(word: *mut i64, call: Call) -> i32 {
     let lock = Lock::at(word, call);
     let holder = atomic::compare_swap(lock.last, NOBODY, name_of(lock.me), lock.home, CTX, call);
-    if holder != NOBODY {
-        setup::job(call).relax().or_fail(call);
+    match holder {
+        NOBODY => lock.grant_to(lock.me, call),
+        _ => setup::job(call).relax().or_fail(call),
     }
     (holder != NOBODY).into()
 }
 
 pub fn clear(word: *mut i64, call: Call) {
-    let lock = Lock::at(word, call);
+    let (lock, name) = (Lock::at(word, call), name_of(setup::my_pe(call)));
     context::quiet(CTX, call);
-    if atomic::fetch(lock.link, lock.me, CTX, call) >> 1 == NOBODY {
-        match atomic::compare_swap(lock.last, name_of(lock.me), NOBODY, lock.home, CTX, call) {
-            NOBODY => Remote::new(word, lock.me).fail("the lock is not set", call),
-            last if last == name_of(lock.me) => {}
-            _ => lock.await_link(|link| link >> 1 != NOBODY, call),
-        }
+    let link = atomic::fetch_and(lock.link, !HELD, lock.me, CTX, call);
+    if link & HELD == 0 {
+        Remote::new(word, lock.me).fail("this PE does not hold the lock", call);
     }
+    if link == HELD && atomic::compare_swap(lock.last, name, NOBODY, lock.home, CTX, call) == name {
+        return;
+    }
+    lock.await_link(!HELD, call);
     let behind = atomic::swap(lock.link, 0, lock.me, CTX, call) >> 1;
-    if behind != NOBODY {
-        atomic::or(lock.link, GRANTED, pe_of(behind), CTX, call);
-    }
+    lock.grant_to(pe_of(behind), call);
 }
