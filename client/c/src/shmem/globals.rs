@@ -18,8 +18,11 @@ use super::symmetric::Region;
 use super::{Call, collective};
 use crate::runtime::{OrFail, fail, lock};
 
-/// One for each of [`Executable::variables`].
-static SHARED: OnceLock<weft::Result<Vec<Arc<Pages>>>> = OnceLock::new();
+/// The pages of each of [`Executable::variables`].
+type Shared = weft::Result<Vec<Arc<Pages>>>;
+
+/// With the process that shared them: in a child of `fork` the variables are private again.
+static SHARED: Mutex<Option<(u32, &Shared)>> = Mutex::new(None);
 static REGISTERED: OnceLock<Vec<Registration>> = OnceLock::new();
 static PUBLISHED: Mutex<Vec<Region>> = Mutex::new(Vec::new());
 
@@ -42,7 +45,11 @@ pub fn share_if_alone() {
 }
 
 pub fn are_shared() -> bool {
-    SHARED.get().is_some()
+    shared().is_some()
+}
+
+fn shared() -> Option<&'static Shared> {
+    lock(&SHARED).filter(|(process, _)| *process == std::process::id()).map(|(_, shared)| shared)
 }
 
 fn share() {
@@ -52,13 +59,14 @@ fn share() {
         // SAFETY: the executable stays mapped, and none of its threads or handlers runs.
         unsafe { Pages::in_place(start, range.len()) }.map(Arc::new)
     };
-    SHARED.get_or_init(|| Executable::find().variables().map(replace).collect());
+    let shared = Box::leak(Box::new(Executable::find().variables().map(replace).collect()));
+    *lock(&SHARED) = Some((std::process::id(), shared));
     mask.thread_set_mask().expect("the set is valid");
 }
 
 /// Collectively makes the variables and constants symmetric.
 pub fn publish(job: &Job, call: Call) {
-    let own = REGISTERED.get_or_init(|| match SHARED.get() {
+    let own = REGISTERED.get_or_init(|| match shared() {
         None => Vec::new(),
         Some(Ok(shared)) => {
             let register = |pages: &Arc<Pages>| job.register_pages(pages.clone());
