@@ -9,10 +9,27 @@
 #include <string.h>
 
 #include "../shmemx.h"
+#include "../weft.h"
 
 namespace rocshmem {
 
 enum ROCSHMEM_STATUS { ROCSHMEM_SUCCESS, ROCSHMEM_ERROR };
+
+enum ROCSHMEM_OP {
+    ROCSHMEM_SUM,
+    ROCSHMEM_MAX,
+    ROCSHMEM_MIN,
+    ROCSHMEM_PROD,
+    ROCSHMEM_AND,
+    ROCSHMEM_OR,
+    ROCSHMEM_XOR,
+    ROCSHMEM_REPLACE
+};
+
+enum ROCSHMEM_SIGNAL_OPS {
+    ROCSHMEM_SIGNAL_SET = SHMEM_SIGNAL_SET,
+    ROCSHMEM_SIGNAL_ADD = SHMEM_SIGNAL_ADD
+};
 
 enum rocshmem_cmps {
     ROCSHMEM_CMP_EQ = SHMEM_CMP_EQ,
@@ -57,6 +74,7 @@ const size_t ROCSHMEM_REDUCE_SYNC_SIZE = SHMEM_SYNC_SIZE;
 const size_t ROCSHMEM_ALLTOALL_SYNC_SIZE = SHMEM_SYNC_SIZE;
 const size_t ROCSHMEM_FCOLLECT_SYNC_SIZE = SHMEM_SYNC_SIZE;
 const size_t ROCSHMEM_REDUCE_MIN_WRKDATA_SIZE = SHMEM_REDUCE_MIN_WRKDATA_SIZE;
+const size_t ROCSHMEM_ATA_MAX_WRKDATA_SIZE = 4 << 20;
 
 inline void rocshmem_query_thread(int *provided) { *provided = ROCSHMEM_THREAD_MULTIPLE; }
 
@@ -64,6 +82,27 @@ inline void rocshmem_init_thread(int /* requested */, int *provided) {
     shmem_init();
     rocshmem_query_thread(provided);
 }
+
+/* For a program that has included <mpi.h>. The PEs are the communicator's ranks. */
+#ifdef MPI_VERSION
+inline void rocshmem_init(MPI_Comm comm) {
+    if (comm != MPI_COMM_WORLD) {
+        char ticket[WEFT_TICKET_SIZE];
+        int rank, size;
+        MPI_Comm_rank(comm, &rank);
+        MPI_Comm_size(comm, &size);
+        if (rank == 0 && weft_new_ticket(ticket) != 0) MPI_Abort(comm, 1);
+        MPI_Bcast(ticket, WEFT_TICKET_SIZE, MPI_CHAR, 0, comm);
+        if (weft_join(ticket, rank, size) != 0) MPI_Abort(comm, 1);
+    }
+    shmem_init();
+}
+
+inline void rocshmem_init_thread(int /* requested */, int *provided, MPI_Comm comm) {
+    rocshmem_init(comm);
+    rocshmem_query_thread(provided);
+}
+#endif
 
 /* These belong to profiling builds of rocSHMEM. Weft's counters are in `weft top`. */
 inline void rocshmem_dump_stats() {}
