@@ -1,9 +1,10 @@
 //! OpenSHMEM and rocSHMEM.
 
-use weft_tests::{Bed, Program, Result, Route, Suite, ensure};
+use weft_tests::{Bed, Program, Result, Route, Suite, ensure, repository};
 
 const NODE: &[Route] = &[Route::Node];
 const HOST: &[Route] = &[Route::Node, Route::TcpUring];
+const EACH_FABRIC: &[Route] = &[Route::Node, Route::TcpUring, Route::Verbs];
 
 pub fn cases(suite: &mut Suite) {
     suite.c("families", "shmem/families.c").ranks(3);
@@ -11,9 +12,20 @@ pub fn cases(suite: &mut Suite) {
     suite.c("families_alone", "shmem/families.c").ranks(1).routes(NODE);
     suite.c("cxx_and_rocshmem", "shmem/cxx.cpp");
     suite.c("profiling", "shmem/profiling.c").routes(NODE);
+    suite.test("rocshmem_on_a_communicator", on_a_communicator).routes(&[Route::TcpUring]);
     memory(suite);
     lifecycle(suite);
     misuse(suite);
+}
+
+fn on_a_communicator(bed: &Bed) -> Result<()> {
+    let (_daemon, program) = (bed.daemon(0, &[])?, bed.path("program"));
+    let mut build = bed.weft();
+    build.env("WEFT_CXX", "mpicxx.mpich").args(["c++", "-DMPICH_SKIP_MPICXX", "-o"]).arg(&program);
+    bed.run(build.arg(repository("tests/c/shmem/communicator.cpp")))?.succeeded()?;
+    let mut job = bed.command("mpiexec.mpich");
+    job.args(["-iface", "lo", "-genv", "UCX_TLS", "sm,self", "-n", "4"]).arg(program);
+    bed.run(&mut job)?.succeeded().map(drop)
 }
 
 fn memory(suite: &mut Suite) {
@@ -75,15 +87,16 @@ fn fills_its_cgroup(bed: &Bed, program: &Program) -> Result<()> {
 fn lifecycle(suite: &mut Suite) {
     let program = suite.c_program("shmem/lifecycle.c", &[]);
     let quiet_endings = [
-        "returns_after_start_pes",
-        "finalizes_with_puts_pending",
-        "finalizes_in_an_exit_handler",
-        "finalizes_on_one_pe",
-        "initializes_again",
-        "starts_a_thread_first",
-        "serves_while_blocked_in_read",
+        ("returns_after_start_pes", EACH_FABRIC),
+        ("finalizes_with_puts_pending", EACH_FABRIC),
+        ("finalizes_in_an_exit_handler", HOST),
+        ("finalizes_on_one_pe", HOST),
+        ("initializes_again", EACH_FABRIC),
+        ("starts_a_thread_first", HOST),
+        ("forks_first", HOST),
+        ("serves_while_blocked_in_read", Route::ALL),
     ];
-    for name in quiet_endings {
+    for (name, routes) in quiet_endings {
         let words = program.clone();
         let test = suite.test(name, move |bed| {
             let fifo = bed.path("fifo");
@@ -92,15 +105,22 @@ fn lifecycle(suite: &mut Suite) {
             ensure!(job.status == 0 && job.stderr.is_empty(), "{job}");
             Ok(())
         });
-        test.uses(&program).routes(if name.starts_with("serves") { Route::ALL } else { HOST });
+        test.uses(&program).routes(routes);
     }
-    for status in [0, 1, 200] {
-        let case = suite.job(&format!("exits_globally_with_{status}"), &program).routes(HOST);
-        case.args(&["exits_globally", &status.to_string()]).ranks(6).status(status);
+    for (status, routes) in [(0, HOST), (1, HOST), (200, EACH_FABRIC), (-1, NODE), (256, NODE)] {
+        let case = suite.job(&format!("exits_globally_with_{status}"), &program).routes(routes);
+        case.args(&["exits_globally", &status.to_string()]).ranks(6).status(status & 0xff);
         (0..6).fold(case.prints("exit handler of PE 0"), |case, pe| {
             case.prints(&format!("unflushed output of PE {pe}"))
         });
     }
+    let words = program.clone();
+    let test = suite.test("all_exit_globally", move |bed| {
+        let job = bed.run(bed.weft_run(4, 2).args(words.words()?).arg("all_exit_globally"))?;
+        ensure!((10..14).contains(&job.status) && job.stderr.is_empty(), "{job}");
+        Ok(())
+    });
+    test.routes(HOST);
     suite.job("one_pe_fails", &program).args(&["one_pe_fails"]).status(5).routes(HOST);
 }
 

@@ -86,17 +86,20 @@ static void exchange(int on_team) {
     CHECK(dest[0] == 77);
 }
 
-static void exchange_nothing(void) {
+static void exchange_nothing(long *dest, const long *source) {
     shmem_team_t team = SHMEM_TEAM_WORLD;
-    CHECK(shmem_broadcastmem(team, NULL, NULL, 0, 0) == 0);
-    CHECK(shmem_collectmem(team, NULL, NULL, 0) == 0 &&
-          shmem_fcollectmem(team, NULL, NULL, 0) == 0);
-    CHECK(shmem_alltoallmem(team, NULL, NULL, 0) == 0);
-    CHECK(shmem_alltoallsmem(team, NULL, NULL, 1, 1, 0) == 0);
-    CHECK(shmem_long_sum_reduce(team, NULL, NULL, 0) == 0);
+    CHECK(shmem_broadcastmem(team, dest, source, 0, 0) == 0);
+    CHECK(shmem_collectmem(team, dest, source, 0) == 0);
+    CHECK(shmem_fcollectmem(team, dest, source, 0) == 0);
+    CHECK(shmem_alltoallmem(team, dest, source, 0) == 0);
+    CHECK(shmem_alltoallsmem(team, dest, source, 1, 1, 0) == 0);
+    CHECK(shmem_long_sum_reduce(team, dest, source, 0) == 0);
+    CHECK(shmem_long_sum_exscan(team, dest, source, 0) == 0);
     CHECK(shmem_longdouble_sum_exscan(team, NULL, NULL, 0) == 0);
-    shmem_broadcast32(NULL, NULL, 0, 0, 0, 0, npes, sync_array);
-    shmem_int_sum_to_all(NULL, NULL, 0, 0, 0, npes, NULL, sync_array);
+    shmem_broadcast32(dest, source, 0, 0, 0, 0, npes, sync_array);
+    shmem_collect64(dest, source, 0, 0, 0, npes, sync_array);
+    shmem_alltoall64(dest, source, 0, 0, 0, npes, sync_array);
+    shmem_long_sum_to_all(dest, source, 0, 0, 0, npes, NULL, sync_array);
 }
 
 static void test_collectives(void) {
@@ -109,6 +112,6 @@ static void test_collectives(void) {
     exchange(1);
     shmem_sync_all();
     exchange(0);
-    exchange_nothing();
+    check_moves_nothing(exchange_nothing);
     for (int i = 0; i < SHMEM_SYNC_SIZE; i++) CHECK(sync_array[i] == SHMEM_SYNC_VALUE);
 }

@@ -23,6 +23,14 @@ static inline void find_neighbours(void) {
     previous = (me + npes - 1) % npes;
 }
 
+/* Calls `routines` with NULL for both buffers, and then with buffers that must not change. */
+static inline void check_moves_nothing(void (*routines)(long *dest, const long *source)) {
+    static long dest = 1, source = 2;
+    routines(NULL, NULL);
+    routines(&dest, &source);
+    CHECK(dest == 1 && source == 2);
+}
+
 /* Runs the function that `name` selects. */
 #define MODE(function)                                                                             \
     if (!strcmp(name, #function)) return function(), 0

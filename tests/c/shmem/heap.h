@@ -23,7 +23,7 @@ static void calloc_on_a_dirty_heap(void) {
 
 static void alignments(void) {
     char *in_the_way = shmem_malloc_with_hints(1, SHMEM_MALLOC_ATOMICS_REMOTE);
-    for (size_t alignment = 8; alignment <= 8 * MIB; alignment *= alignment < MIB ? 8 : 4) {
+    for (size_t alignment = 8; alignment <= 4 * MIB; alignment *= 2) {
         char *block = shmem_align(alignment, 100);
         CHECK((uintptr_t)block % alignment == 0);
         check_symmetric(block, 100);

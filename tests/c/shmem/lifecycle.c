@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <mpp/shmem.h>
 #include <pthread.h>
+#include <sys/wait.h>
 
 enum { WORDS = 20000 };
 static long table[WORDS], flag;
@@ -95,6 +96,13 @@ static void starts_a_thread_first(void) {
     shmem_finalize();
 }
 
+/* The child is the PE, as under a test framework or a wrapper that restarts it. */
+static void forks_first(void) {
+    int status;
+    if (fork() == 0) return finalizes_with_puts_pending();
+    CHECK(wait(&status) > 0 && status == 0 && table[0] == 0);
+}
+
 /* `argument` is a FIFO. */
 static void serves_while_blocked_in_read(void) {
     char byte;
@@ -143,6 +151,11 @@ static void exits_globally(void) {
     abort();
 }
 
+static void all_exit_globally(void) {
+    start();
+    shmem_global_exit(10 + me);
+}
+
 static void one_pe_fails(void) {
     start();
     if (me == 1) exit(5);
@@ -158,8 +171,10 @@ int main(int argc, char **argv) {
     MODE(initializes_again);
     MODE(finalizes_on_one_pe);
     MODE(starts_a_thread_first);
+    MODE(forks_first);
     MODE(serves_while_blocked_in_read);
     MODE(exits_globally);
+    MODE(all_exit_globally);
     MODE(one_pe_fails);
     return 2;
 }

@@ -74,18 +74,19 @@ static void signal_after_large_puts(void) {
     free(sources[1]);
 }
 
-static void transfer_nothing(void) {
-    static uint64_t signal;
-    shmem_putmem(NULL, NULL, 0, next);
-    shmem_getmem(NULL, NULL, 0, next);
-    shmem_long_put_nbi(NULL, NULL, 0, next);
-    shmem_long_get_nbi(NULL, NULL, 0, next);
-    shmem_long_iput(NULL, NULL, 1, 1, 0, next);
-    shmem_long_ibget(NULL, NULL, 1, 1, 0, 5, next);
+static void transfer_nothing(long *dest, const long *source) {
+    uint64_t *signal = shmem_calloc(1, sizeof *signal);
+    shmem_putmem(dest, source, 0, next);
+    shmem_getmem(dest, source, 0, next);
+    shmem_long_put_nbi(dest, source, 0, next);
+    shmem_long_get_nbi(dest, source, 0, next);
+    shmem_long_iput(dest, source, 1, 1, 0, next);
+    shmem_long_ibget(dest, source, 1, 1, 0, 5, next);
     shmem_pe_quiet(NULL, 0);
-    shmem_putmem_signal(NULL, NULL, 0, &signal, 1, SHMEM_SIGNAL_ADD, next);
-    shmem_putmem_signal_nbi(NULL, NULL, 0, &signal, 2, SHMEM_SIGNAL_ADD, next);
-    shmem_signal_wait_until(&signal, SHMEM_CMP_EQ, 3);
+    shmem_putmem_signal(dest, source, 0, signal, 1, SHMEM_SIGNAL_ADD, next);
+    shmem_putmem_signal_nbi(dest, source, 0, signal, 2, SHMEM_SIGNAL_ADD, next);
+    shmem_signal_wait_until(signal, SHMEM_CMP_EQ, 3);
+    shmem_free(signal);
 }
 
 long initialized[2] = {11, 12};
@@ -123,6 +124,6 @@ static void test_transfers(void) {
     shmem_ctx_destroy(ctx);
     transfer_by_size();
     signal_after_large_puts();
-    transfer_nothing();
+    check_moves_nothing(transfer_nothing);
     what_is_symmetric();
 }
