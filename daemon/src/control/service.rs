@@ -26,12 +26,7 @@ use crate::settings::{Cluster, Settings};
 
 /// Runs the daemon until it is told to stop. Call it before any other thread exists.
 pub fn serve(settings: Settings) -> io::Result<()> {
-    // A panic on one thread would leave the others, and every job, waiting for it.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
+    crate::engine::abort_on_other_panics();
     let directory = settings.socket.parent().filter(|_| settings.private).map(ToOwned::to_owned);
     let served = Control::open(settings).and_then(|(mut control, _socket_files)| {
         control.announce_readiness()?;

@@ -2,6 +2,7 @@
 //!
 //! A job that stays idle is armed and no longer polled, so idle jobs cost busy ones nothing.
 
+mod panics;
 mod reactor;
 mod run;
 
@@ -12,6 +13,7 @@ use std::thread::JoinHandle;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+pub use panics::abort_on_other_panics;
 pub(crate) use reactor::{Completion, Socket, Spans, Way};
 pub use reactor::{Driver, Port};
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use nix::sys::eventfd::EventFd;
 use slab::Slab;
 use weft_proto::pacer::Pacer;
 
+use super::panics::contain;
 use super::reactor::{Driver, Reactor};
 use super::{Assignment, JobId, Order, Port, Report};
 use crate::job::{Fault, Rest};
@@ -176,14 +176,6 @@ impl Drop for Loop {
             self.reactor.clear(key);
         }
     }
-}
-
-/// Turns a panic into the end of one job. Its state is used no further, except to tell its ranks.
-fn contain<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        Err(Fault::Panic(text.or(panic.downcast_ref().copied()).unwrap_or("a panic").into()))
-    })
 }
 
 fn turn(assignment: &mut Assignment, port: &mut Port, arm: bool) -> Result<Rest, Fault> {
