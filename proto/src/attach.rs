@@ -10,7 +10,9 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
-use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags};
+use bytemuck::pod_read_unaligned;
+use nix::libc::{SCM_RIGHTS, ucred};
+use nix::sys::socket::{self, ControlMessage, MsgFlags, sockopt};
 use prost::{Message, Oneof};
 
 /// The variable that names the daemon's socket.
@@ -223,26 +225,59 @@ pub fn send(to: impl AsFd, message: &impl Message, descriptors: &[BorrowedFd]) -
 
 /// Receives one packet. A closed connection is [`io::ErrorKind::UnexpectedEof`].
 pub fn receive<M: Message + Default>(from: impl AsFd) -> io::Result<(M, Vec<OwnedFd>)> {
-    let mut packet = [0; MAX_PACKET];
-    let mut rights = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
-    let (fd, flags) = (from.as_fd().as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
     let mut descriptors = Vec::new();
-    let len = loop {
-        let mut data = [IoSliceMut::new(&mut packet)];
-        let received = match socket::recvmsg::<()>(fd, &mut data, Some(&mut rights), flags) {
-            Err(nix::Error::EINTR) => continue,
-            result => result?,
-        };
-        for message in received.cmsgs()? {
-            if let ControlMessageOwned::ScmRights(fds) = message {
-                // SAFETY: the kernel has just installed these descriptors for us.
-                descriptors.extend(fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
-            }
-        }
-        break received.bytes;
-    };
-    if len == 0 {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+    receive_into(from, &mut descriptors).map(|message| (message, descriptors))
+}
+
+/// As [`receive`], but closes no descriptor even if the packet is bad, since closing can block.
+pub fn receive_into<M: Message + Default>(
+    from: impl AsFd,
+    descriptors: &mut Vec<OwnedFd>,
+) -> io::Result<M> {
+    let mut packet = [0; MAX_PACKET];
+    match take_packet(from.as_fd(), &mut packet, descriptors)? {
+        (0, _) => Err(io::ErrorKind::UnexpectedEof.into()),
+        (len, _) => Ok(M::decode_length_delimited(&packet[..len])?),
     }
-    Ok((M::decode_length_delimited(&packet[..len])?, descriptors))
+}
+
+/// Empties a connection that has been shut down, and returns the descriptors that waited in it.
+pub fn discard_unread(from: impl AsFd) -> Vec<OwnedFd> {
+    let mut descriptors = Vec::new();
+    // With credentials beside it, an empty packet differs from the end of the connection.
+    let _ = socket::setsockopt(&from, sockopt::PassCred, &true);
+    while let Ok((_, true)) = take_packet(from.as_fd(), &mut [], &mut descriptors) {}
+    descriptors
+}
+
+/// Returns the bytes that were received, and whether any control message came with them.
+fn take_packet(
+    from: BorrowedFd,
+    packet: &mut [u8],
+    descriptors: &mut Vec<OwnedFd>,
+) -> io::Result<(usize, bool)> {
+    /// A control message's length, level and type.
+    const HEADER: usize = 16;
+    let mut control = nix::cmsg_space!(ucred, [RawFd; MAX_DESCRIPTORS]);
+    let (fd, flags) = (from.as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
+    let len = loop {
+        let mut data = [IoSliceMut::new(packet)];
+        match socket::recvmsg::<()>(fd, &mut data, Some(&mut control), flags) {
+            Err(nix::Error::EINTR) => continue,
+            result => break result?.bytes,
+        }
+    };
+    // nix hides, and so leaks, the descriptors that fitted before this process ran out of them.
+    let mut at = 0;
+    while let Some(header) = control.get(at..at + HEADER)
+        && let end @ HEADER.. = pod_read_unaligned::<usize>(&header[..8])
+    {
+        if pod_read_unaligned::<i32>(&header[12..]) == SCM_RIGHTS {
+            let fds = control[at..][HEADER..end].chunks_exact(4).map(pod_read_unaligned);
+            // SAFETY: the kernel has just installed these descriptors for us.
+            descriptors.extend(fds.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+        }
+        at += end.next_multiple_of(8);
+    }
+    Ok((len, at > 0))
 }

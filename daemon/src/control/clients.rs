@@ -91,8 +91,13 @@ impl Control {
         for _ in 0..BATCH {
             let Some(client) = self.clients.get(key) else { return };
             let uid = client.uid;
-            let (request, mut descriptors) = match attach::receive::<Request>(&client.socket) {
-                Ok(packet) => packet,
+            let mut descriptors = Vec::new();
+            let received = attach::receive_into::<Request>(&client.socket, &mut descriptors);
+            let handled = received.map(|request| self.handle(key, request, &mut descriptors));
+            let within_quota = self.dispose(uid, descriptors);
+            match handled {
+                Ok(Ok(())) => {}
+                Ok(Err(reason)) => self.refuse(key, reason),
                 Err(error) => {
                     return match error.kind() {
                         io::ErrorKind::WouldBlock => (),
@@ -102,11 +107,8 @@ impl Control {
                         _ => self.lose_client(key, &format!("sent a bad request ({error})")),
                     };
                 }
-            };
-            if let Err(reason) = self.handle(key, request, &mut descriptors) {
-                self.refuse(key, reason);
             }
-            if !self.dispose(uid, descriptors) {
+            if !within_quota {
                 return self.lose_client(key, "passed too many descriptors that are not memfds");
             }
         }
@@ -194,11 +196,7 @@ impl Control {
         let _ = attach::send(&socket, &Response { answer: last }, &[]);
         let _ = socket::shutdown(socket.as_raw_fd(), Shutdown::Both);
         // Closing over unread requests would reset the connection, and hide the last answer.
-        let mut passed = Vec::new();
-        while let Ok((_, descriptors)) = attach::receive::<()>(&socket) {
-            passed.extend(descriptors);
-        }
-        self.dispose(uid, passed);
+        self.dispose(uid, attach::discard_unread(&socket));
     }
 
     /// Closes descriptors that a client passed. Returns false if the user has overdone that.

@@ -12,7 +12,7 @@ use weft_proto::{Rank, SegmentId};
 
 use super::Control;
 use super::clients::{Handled, Role};
-use super::registry::{Entry, Member, Offered};
+use super::registry::{Entry, Member, Offered, failure};
 use super::table::Key;
 use crate::fabric::Domain;
 use crate::job::Segment;
@@ -67,10 +67,7 @@ impl Control {
         extent: Extent,
         descriptors: &mut Vec<OwnedFd>,
     ) -> Result<Offered, String> {
-        let [memfd] = &descriptors[..] else {
-            return Err(format!("the request needs one descriptor, not {}", descriptors.len()));
-        };
-        let bytes = sealed_len(memfd).map_err(|error| error.to_string())?;
+        let bytes = only_memfd_len(descriptors)?;
         if bytes == 0 || extent.len > bytes as u64 {
             return Err(format!("a memfd of {bytes} bytes cannot be a segment of {}", extent.len));
         }
@@ -93,6 +90,11 @@ impl Control {
         let id = SegmentId(ask.segment);
         if let Some(held) = entry.members.get(&rank).and_then(|it| it.segments.get(&id.slot())) {
             return Err(format!("the slot of segment {id} still holds segment {}", held.id));
+        }
+        // The library never passes such a descriptor, so this rank cannot be relied on.
+        if let Err(cause) = only_memfd_len(descriptors) {
+            self.fail(job, failure(format!("rank {rank} offered a bad segment: {cause}")));
+            return Ok(());
         }
         let domain = entry.running.as_ref().and_then(|running| running.domain.clone());
         let extent = Extent { owner_address: ask.owner_address, len: ask.len };
@@ -169,6 +171,13 @@ impl Entry {
         let offered = owner.segments.get(&id.slot()).filter(|offered| offered.id == id);
         offered.ok_or_else(|| format!("segment {id} of rank {rank} was freed or never made"))
     }
+}
+
+fn only_memfd_len(descriptors: &[OwnedFd]) -> Result<usize, String> {
+    let [memfd] = descriptors else {
+        return Err(format!("the request needs one descriptor, not {}", descriptors.len()));
+    };
+    sealed_len(memfd).map_err(|error| error.to_string())
 }
 
 /// Maps a memfd that was charged as `bytes`, and makes it reachable for the job's links.
