@@ -228,6 +228,22 @@ impl Attachment {
     pub fn fail(&self, cause: &dyn std::fmt::Display) -> Error {
         self.abort(1, &format!("rank {}: {cause}", self.rank))
     }
+
+    /// Calls the program's own code from within a wait. A panic there ends the job, since it unwinds
+    /// through calls whose buffers are still in use.
+    #[inline]
+    pub fn call_back<T>(&self, what: &'static str, call: impl FnOnce() -> T) -> T {
+        struct Unwinding<'a>(&'a Attachment, &'static str);
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                self.0.fail(&format_args!("{} panicked", self.1));
+            }
+        }
+        let unwinding = Unwinding(self, what);
+        let result = call();
+        std::mem::forget(unwinding);
+        result
+    }
 }
 
 fn new_queue() -> Result<(OwnedFd, Arc<QueueSegment>)> {

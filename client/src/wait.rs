@@ -116,7 +116,7 @@ impl Attachment {
             if matches!(last, Step::Idle) && !pacer.keep_polling() {
                 asleep.get_or_insert_with(|| self.queue.control().sleepers.0.begin(interest));
                 let chore = self.chore.get();
-                chore.filter(|_| nap > FIRST_NAP).inspect(|chore| chore());
+                chore.filter(|_| nap > FIRST_NAP).inspect(|chore| self.call_back("a chore", chore));
                 let naps = chore.is_some()
                     || interest.meets(Interest::MEMORY)
                     || self.messages.has_handlers();

@@ -114,21 +114,15 @@ impl<'a> Incoming<'a> {
     }
 }
 
-/// Marks this thread as running a handler. A panic there ends the job, since it unwinds through a
-/// wait whose buffers are still in use.
-struct Running<'a> {
-    context: &'a Context,
+/// Marks this thread as running a handler.
+struct Running {
     nested: bool,
-    returned: bool,
 }
 
-impl Drop for Running<'_> {
+impl Drop for Running {
     #[inline]
     fn drop(&mut self) {
         IN_HANDLER.set(self.nested);
-        if !self.returned {
-            self.context.attachment.fail(&"a handler panicked");
-        }
     }
 }
 
@@ -214,10 +208,8 @@ impl Context {
                      which is not registered"
                 ))
             })?;
-            let mut running =
-                Running { context: self, nested: IN_HANDLER.replace(true), returned: false };
-            let result = run(&mut incoming);
-            running.returned = true;
+            let _running = Running { nested: IN_HANDLER.replace(true) };
+            let result = self.attachment.call_back("a handler", || run(&mut incoming));
             result.map_err(|error| self.fatal(error))?;
         }
         if is_far && messages.credits.is_overdue(source) {

@@ -347,7 +347,9 @@ impl Run<'_> {
         unsafe {
             let scan = |blocks: *mut u8, block: usize, terms: usize, count: usize| {
                 for at in (1..terms).filter(|_| count > 0) {
-                    op.apply(datatype, blocks.add((at - 1) * block), blocks.add(at * block), count);
+                    let (left, right) = (blocks.add((at - 1) * block), blocks.add(at * block));
+                    let apply = || op.apply(datatype, left, right, count);
+                    hub.context.attachment.call_back("a user operator", apply);
                 }
             };
             if count <= 1 || count * element * size <= MAX_GATHERED {
