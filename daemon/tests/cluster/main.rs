@@ -169,7 +169,9 @@ fn a_death_or_a_cut_at_any_step_leaves_no_rank_waiting_or_with_a_wrong_result() 
         Round::barrier(RoutineKind::Barrier, 6),
         Round::sum(6, 2),
         Round::sum(6, 3000),
+        Round::broadcast(&ranks, 1, 2),
         Round::broadcast(&ranks, 1, 3000),
+        Round::all_gather(6, 2),
         Round::all_gather(6, 500),
     ];
     let mut faults = 0;

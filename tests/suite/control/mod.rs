@@ -3,7 +3,7 @@
 mod admin;
 mod attach;
 mod ending;
-mod peers;
+pub mod peers;
 mod quotas;
 pub mod raw;
 mod service;

@@ -16,27 +16,26 @@ use super::raw::{self, Raw};
 
 pub fn cases(suite: &mut Suite) {
     suite.test("wrong_key", wrong_key).routes(&[Route::TcpMio]);
-    suite.test("handshake", handshake).routes(&[Route::TcpMio]);
     suite.test("silent_peer", silent_peer).routes(&[Route::TcpMio]);
     suite.test("allowed_networks", allowed_networks).routes(&[Route::TcpMio]);
 }
 
-struct Peer(TcpStream);
+pub struct Peer(pub TcpStream);
 
 impl Peer {
-    fn dial(daemon: &Daemon) -> Result<Self> {
+    pub fn dial(daemon: &Daemon) -> Result<Self> {
         let home: Option<SocketAddr> = daemon.ticket()?.parse::<Ticket>()?.home;
         let socket = TcpStream::connect(home.context("the daemon listens")?)?;
         socket.set_read_timeout(Some(Duration::from_secs(100)))?;
         Ok(Self(socket))
     }
 
-    fn say(&mut self, say: &Say) -> Result<()> {
+    pub fn say(&mut self, say: &Say) -> Result<()> {
         let frame = Envelope { say: Some(say.clone()) }.encode_to_vec();
         Ok(self.0.write_all(&[&(frame.len() as u32).to_le_bytes(), &frame[..]].concat())?)
     }
 
-    fn hear(&mut self) -> Result<Say> {
+    pub fn hear(&mut self) -> Result<Say> {
         let mut len = [0; 4];
         self.0.read_exact(&mut len)?;
         let mut frame = vec![0; u32::from_le_bytes(len) as usize];
@@ -63,11 +62,11 @@ fn wrong_key(bed: &Bed) -> Result<()> {
     raw::contains(&format!("{refusal:#}"), "mode 644 opens it to others")
 }
 
-fn handshake(bed: &Bed) -> Result<()> {
-    let daemon = bed.daemon(0, &[])?;
+/// Replays, reflects and skips the proof of the key.
+pub fn forge_handshakes(bed: &Bed, daemon: &Daemon) -> Result<()> {
     let request = Say::OpenLink(OpenLink::default());
     let (mut ours, hello) = Handshake::dial()?;
-    let mut honest = Peer::dial(&daemon)?;
+    let mut honest = Peer::dial(daemon)?;
     honest.say(&hello)?;
     let proof = ours.hear(&ClusterKey::load(&bed.key_file()?)?, honest.hear()?)?;
     let proof = proof.context("the dialer answers")?;
@@ -76,16 +75,16 @@ fn handshake(bed: &Bed) -> Result<()> {
     ensure!(matches!(honest.hear()?, Say::End(_)), "a proved peer gets an answer");
 
     for reflect in [false, true] {
-        let mut forger = Peer::dial(&daemon)?;
+        let mut forger = Peer::dial(daemon)?;
         forger.say(&hello)?;
         let Say::Hello(challenge) = forger.hear()? else { bail!("no challenge") };
         forger.say(&if reflect { Say::Proof(challenge.proof) } else { proof.clone() })?;
         forger.await_drop()?;
     }
-    let mut hasty = Peer::dial(&daemon)?;
+    let mut hasty = Peer::dial(daemon)?;
     hasty.say(&request)?;
     hasty.await_drop()?;
-    let mut greedy = Peer::dial(&daemon)?;
+    let mut greedy = Peer::dial(daemon)?;
     greedy.0.write_all(&1000u32.to_le_bytes())?;
     greedy.await_drop()
 }

@@ -42,6 +42,16 @@ pub fn main() -> Result<()> {
                 job.world().all_reduce_value(1, weft::team::Op::Sum)?;
             }
         }
+        ("brief", _) => {
+            job.copy(segment.at(0), other.at(WORDS / 2), WORDS / 2)?.wait()?;
+            ensure!(job.fetch(other.at(0), Op::Add, 1)? == 0);
+        }
+        ("teams", _) => {
+            let mut teams = Vec::new();
+            loop {
+                teams.push(job.world().duplicate().map_err(|error| job.abort(1, &error.to_string()))?);
+            }
+        }
         ("exit", 1) => std::process::exit(0),
         ("exit" | "wait", _) => {
             println!("{READY}");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use weft_tests::{Bed, Daemon, Process, Program, Result};
+use weft_tests::{Bed, Context, Daemon, Process, Program, Result, Route};
 
 /// Daemons' settings under which no timeout can stand in for noticing a fault.
 pub const PATIENT: &[&str] = &["--link-timeout", "10min", "--log-level", "warn"];
@@ -28,10 +28,15 @@ pub struct Witness {
 impl Witness {
     /// Returns once its traffic flows.
     pub fn start(bed: &Bed, daemons: &[Daemon]) -> Result<Self> {
+        Self::start_with(bed, daemons, &[])
+    }
+
+    /// As [`Self::start`], with more `options` for `weft-soak`.
+    pub fn start_with(bed: &Bed, daemons: &[Daemon], options: &[&str]) -> Result<Self> {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let stop = bed.path(&format!("stop-{}", STARTED.fetch_add(1, Ordering::Relaxed)));
         let until = format!("--until={}", stop.display());
-        let arguments = [&until, "--seconds=3600", "--threads=1", "--pause=10"];
+        let arguments = [&[&until, "--seconds=3600", "--threads=1", "--pause=10"], options].concat();
         let ranks = launch(bed, daemons, (&Program::built("weft-soak"), 2), &arguments)?;
         ranks.iter().try_for_each(|rank| rank.await_output("soaking").map(drop))?;
         Ok(Self { ranks, stop })
@@ -45,10 +50,20 @@ impl Witness {
     }
 }
 
-/// Two nodes, or one where the route has no more, with a witness on them.
+/// Two patient nodes with more `settings`, or one where the route has no more.
+pub fn cluster(bed: &Bed, settings: &[&str]) -> Result<Vec<Daemon>> {
+    let nodes = if bed.route == Route::Node { 1 } else { 2 };
+    (0..nodes).map(|node| bed.daemon(node, &[PATIENT, settings].concat())).collect()
+}
+
 pub fn watched_cluster(bed: &Bed) -> Result<(Vec<Daemon>, Witness)> {
-    let nodes = if bed.route == weft_tests::Route::Node { 1 } else { 2 };
-    let daemons = (0..nodes).map(|node| bed.daemon(node, PATIENT)).collect::<Result<Vec<_>>>()?;
-    let witness = Witness::start(bed, &daemons)?;
-    Ok((daemons, witness))
+    let daemons = cluster(bed, &[])?;
+    Witness::start(bed, &daemons).map(|witness| (daemons, witness))
+}
+
+/// A number from the daemon's `/proc/PID/status`.
+pub fn status(daemon: &Daemon, field: &str) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.process.pid()))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    Ok(value.context("no such field")?.parse()?)
 }

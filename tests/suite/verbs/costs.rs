@@ -5,11 +5,11 @@ use std::cell::Cell;
 use std::sync::mpsc;
 
 use weft_proto::record::{Read, Write};
-use weft_tests::{Bed, Result};
+use weft_tests::{Bed, Result, Signal};
 use weftd::doctor::Stand;
 use weftd::fabric::verbs::{Costs, Verbs};
 
-use super::rig::{devices, eventually, pair, put};
+use super::rig::{devices, eventually, hold, pair, put};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -64,6 +64,7 @@ pub fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_comple
     assert!(b.read(0, 8 * PUTS as usize).into_iter().eq((0..PUTS).flat_map(u64::to_le_bytes)));
     let costs = [spent(&a, &fabrics[0])?.1, spent(&b, &fabrics[1])?.1];
     assert!(costs[0].copied_bytes >= 32 * PUTS, "the costs are complete");
+    println!("{PUTS} small puts: {costs:?}");
     assert!(16 * (costs[0].doorbells + costs[1].doorbells) <= PUTS, "{costs:?}");
     assert!(16 * (costs[0].completions + costs[1].completions) <= PUTS, "{costs:?}");
     Ok(())
@@ -75,14 +76,7 @@ pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target(_: &
     let fabrics = devices()?;
     let [mut a, b] = pair(&fabrics, 2, 2 * LEN)?;
     let mut burst = || -> Result<_> {
-        // The engine finds all of them at once, and so stays busy.
-        let (release, held) = mpsc::sync_channel::<()>(0);
-        a.apply(move |_| {
-            while held.try_recv() == Err(mpsc::TryRecvError::Empty) {
-                std::thread::yield_now();
-            }
-            Ok(())
-        });
+        let release = hold(&a);
         for _ in 0..PAIRS {
             a.submit(Write { bulk: a.bulk(0, 0, LEN, false) }, &[])?;
             a.submit(Read { bulk: a.bulk(LEN, LEN, LEN, false) }, &[])?;
@@ -93,11 +87,43 @@ pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target(_: &
     };
     let ((allocations_before, before), target_before) = burst()?;
     let ((allocations, after), target) = burst()?;
+    println!("{} bulk operations: from {before:?} to {after:?}", 2 * PAIRS);
     assert_eq!(allocations, allocations_before);
     assert_eq!(after.copied_bytes, before.copied_bytes);
     assert_eq!(after.requests - before.requests, 2 * PAIRS as u64);
     assert!(after.doorbells - before.doorbells <= PAIRS as u64 / 2, "requests are chained");
     assert!(after.looks - before.looks <= PAIRS as u64, "system calls are made only at rest");
     assert_eq!(target.completions, target_before.completions);
+    Ok(())
+}
+
+/// The kernel's view of an engine that has a send queue's worth of work.
+pub fn a_busy_engines_only_system_calls_are_soft_roces_doorbells(bed: &Bed) -> Result<()> {
+    const LEN: usize = 4096;
+    const PAIRS: usize = 64;
+    const CHAIN: usize = 32;
+    let fabrics = devices()?;
+    let [mut a, _b] = pair(&fabrics, 2, 2 * LEN)?;
+    let (tell, told) = mpsc::channel();
+    a.apply(move |_| Ok(tell.send(nix::unistd::gettid()).unwrap()));
+    let engine = told.recv()?.to_string();
+    let release = hold(&a);
+    // Where the kernel's clock has no vDSO, the pacer's look at it would hide the yield after it.
+    let strace = bed.spawn(bed.command("strace").args(["-e", "trace=!/clock", "-y", "-p", &engine]))?;
+    strace.await_output("attached")?;
+    for _ in 0..PAIRS {
+        a.submit(Write { bulk: a.bulk(0, 0, LEN, false) }, &[])?;
+        a.submit(Read { bulk: a.bulk(LEN, LEN, LEN, false) }, &[])?;
+    }
+    drop(release);
+    a.await_answers(2 * PAIRS)?;
+    strace.signal(Signal::SIGINT)?;
+    let trace = strace.wait()?.stderr;
+
+    let is_doorbell = |call: &&str| call.starts_with("write(") && call.contains("uverbs");
+    let calls = trace.lines().skip_while(|call| !is_doorbell(call));
+    let doorbells = calls.take_while(is_doorbell).count();
+    assert!(doorbells >= 2 * PAIRS / CHAIN, "another call came between the doorbells: {trace}");
+    println!("{trace}");
     Ok(())
 }

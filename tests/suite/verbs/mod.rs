@@ -2,6 +2,7 @@
 
 mod costs;
 mod failures;
+mod instructions;
 pub mod rig;
 mod transfers;
 
@@ -13,7 +14,11 @@ pub fn cases(suite: &mut Suite) {
             suite.test(stringify!($case), $module::$case).routes(&[Route::Verbs]);
         )*};
     }
+    let loads = suite.rust_program("loads", instructions::run_loads);
+    let case = suite.test("an_operation_costs_few_instructions", move |bed| instructions::are_few(bed, &loads));
+    case.routes(&[Route::Verbs]).timeout(300);
     in_the_guest! {
+        costs::a_busy_engines_only_system_calls_are_soft_roces_doorbells,
         costs::sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion,
         costs::bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target,
         failures::the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained,

@@ -1,6 +1,7 @@
 //! Stands on the guest's two devices, linked without daemons.
 
 use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use weft_proto::Node;
@@ -12,6 +13,8 @@ use weftd::fabric::NewLink;
 use weftd::fabric::verbs::Verbs;
 
 const PATIENCE: Duration = Duration::from_secs(100);
+/// A variable that keeps the engines off io_uring.
+pub const ON_MIO: &str = "TEST_ON_MIO";
 
 pub fn devices() -> Result<[Verbs; 2]> {
     Ok([Verbs::open(Some("rxe0"))?, Verbs::open(Some("rxe1"))?])
@@ -23,7 +26,8 @@ pub fn sockets() -> Result<[TcpStream; 2]> {
 }
 
 pub fn stand(fabric: &Verbs, node: u32, nodes: u32, len: usize) -> Result<Stand> {
-    let mut stand = Stand::new(fabric, Driver::detect(), (Node(node), nodes), len)?;
+    let driver = if std::env::var_os(ON_MIO).is_some() { Driver::Mio } else { Driver::detect() };
+    let mut stand = Stand::new(fabric, driver, (Node(node), nodes), len)?;
     stand.patience = PATIENCE;
     Ok(stand)
 }
@@ -51,6 +55,19 @@ pub fn put(stand: &mut Stand, offset: usize, data: &[u8]) -> Result<()> {
 
 pub fn fault(stand: &Stand) -> Result<String> {
     Ok(stand.await_fault().context("the job does not fail")?.to_string())
+}
+
+/// Keeps an engine from its work until the result is dropped, so that it finds all of it at once.
+pub fn hold(stand: &Stand) -> mpsc::SyncSender<()> {
+    let (release, held) = mpsc::sync_channel(0);
+    stand.apply(move |_| {
+        // Blocking on the channel would allocate.
+        while held.try_recv() == Err(mpsc::TryRecvError::Empty) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    });
+    release
 }
 
 /// Waits until `condition` holds.

@@ -29,6 +29,9 @@ struct Options {
     /// The milliseconds for which a thread rests after each operation
     #[arg(long, default_value_t = 0)]
     pause: u64,
+    /// Make and free no segment once the traffic flows
+    #[arg(long)]
+    keep_segments: bool,
     /// What the choice of operations depends on
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -45,9 +48,10 @@ fn main() -> Result<()> {
     let targets = pointers.into_iter().map(|it| job.open(it)).collect::<Result<Vec<_>, _>>()?;
 
     let stop = AtomicBool::new(false);
-    let work = |thread| -> Result<Tally> {
-        let number = job.rank().index() * options.threads + thread;
-        let mut worker = Worker::new(&job, &targets, number, options.seed)?;
+    let first = job.rank().index() * options.threads;
+    let worker = |thread| Worker::new(&job, &targets, first + thread, &options);
+    let workers = (0..options.threads).map(worker).collect::<Result<Vec<_>>>()?;
+    let work = |mut worker: Worker| -> Result<Tally> {
         loop {
             worker.step()?;
             if stop.load(Relaxed) {
@@ -59,8 +63,8 @@ fn main() -> Result<()> {
     // A thread that fails ends the job, so that no other waits for it.
     let or_abort = |error: anyhow::Error| job.abort(1, &format!("rank {}: {error:#}", job.rank()));
     let tallies = std::thread::scope(|scope| {
-        let spawn = |thread| scope.spawn(move || work(thread).map_err(or_abort));
-        let threads: Vec<_> = (0..options.threads).map(spawn).collect();
+        let spawn = |worker| scope.spawn(move || work(worker).map_err(or_abort));
+        let threads: Vec<_> = workers.into_iter().map(spawn).collect();
         let rounds = run_rounds(&job, &options).map_err(or_abort);
         stop.store(true, Relaxed);
         // The other ranks' threads may still wait for echoes.

@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use weft::{Context, Dim, Job, Message, Op, Payload, Rank, Remote, Segment, Shape};
 
+use crate::Options;
+
 /// The word of each segment to which every thread adds.
 pub const SHARED_COUNTER: usize = 0;
 /// The words in a plot: enough for transfers that no single record carries.
@@ -61,12 +63,18 @@ pub struct Worker<'a> {
     models: Vec<Vec<u64>>,
     /// The near side of copies between segments.
     own: Segment<u64>,
+    keeps_own: bool,
     random: Rng,
     tally: Tally,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(job: &Job, targets: &'a [Remote<u64>], number: usize, seed: u64) -> Result<Self> {
+    pub fn new(
+        job: &Job,
+        targets: &'a [Remote<u64>],
+        number: usize,
+        options: &Options,
+    ) -> Result<Self> {
         let ordered = number % 2 == 1;
         Ok(Self {
             context: if ordered { job.new_ordered_context() } else { job.new_context() },
@@ -75,7 +83,8 @@ impl<'a> Worker<'a> {
             start: words(number),
             models: vec![vec![0; PLOT]; targets.len()],
             own: job.segment(PLOT)?,
-            random: Rng::with_seed(seed << 32 | number as u64),
+            keeps_own: options.keep_segments,
+            random: Rng::with_seed(options.seed << 32 | number as u64),
             tally: Tally::default(),
         })
     }
@@ -143,7 +152,7 @@ impl<'a> Worker<'a> {
                     .request(Rank(target as u32), Message::new(ECHO, &sum).medium(bytes))?;
             }
             9 => {
-                if self.random.u32(..64) == 0 {
+                if !self.keeps_own && self.random.u32(..64) == 0 {
                     self.own = context.segment(PLOT)?;
                 }
                 context.copy(at, self.own.at(0), len)?.wait()?;
