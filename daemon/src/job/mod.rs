@@ -176,12 +176,12 @@ impl Job {
     }
 
     /// Reports that the source of a write is free again, or that a read has arrived. A fabric does
-    /// so for each link's writes and reads in the order in which it took them.
+    /// so for each link's writes and reads in the order in which it took them. A rank that sleeps
+    /// is woken in the next turn, once for them all.
     pub fn transferred(&mut self, node: Node, direct: Direct) -> Result<(), Fault> {
         self.links.transferred(node)?;
         if let Some(reply) = direct.reply {
             self.residents.answer(reply.rank, reply.token.into(), &[])?;
-            self.residents.ring_bells();
         }
         Ok(())
     }
