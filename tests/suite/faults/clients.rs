@@ -59,7 +59,7 @@ fn rewrites_its_queue(daemons: &[Daemon], seed: u64) -> Result<()> {
         });
         scope.spawn(|| {
             let to = Spot { segment: SegmentId::QUEUE, detail: 0, offset: queue::STAGING_AT as u64 };
-            while !over.load(Relaxed) && rogue.submit(Put { to }, &[7; 64]).is_ok() {}
+            while !over.load(Relaxed) && rogue.submit(Put { to }, &[7; 64]).is_ok() { std::hint::spin_loop(); }
         });
         let verdict = other.ended("");
         over.store(true, Relaxed);

@@ -105,18 +105,18 @@ pub fn a_busy_engines_only_system_calls_are_soft_roces_doorbells(bed: &Bed) -> R
     let fabrics = devices()?;
     let [mut a, _b] = pair(&fabrics, 2, 2 * LEN)?;
     let (tell, told) = mpsc::channel();
-    a.apply(move |_| Ok(tell.send(nix::unistd::gettid()).unwrap()));
+    a.apply(move |_| { tell.send(nix::unistd::gettid()).unwrap(); Ok(()) });
     let engine = told.recv()?.to_string();
     let release = hold(&a);
-    // Where the kernel's clock has no vDSO, the pacer's look at it would hide the yield after it.
-    let strace = bed.spawn(bed.command("strace").args(["-e", "trace=!/clock", "-y", "-p", &engine]))?;
+    let strace = bed.spawn(bed.command("strace").args(["-y", "-p", &engine]))?;
     strace.await_output("attached")?;
     for _ in 0..PAIRS {
         a.submit(Write { bulk: a.bulk(0, 0, LEN, false) }, &[])?;
         a.submit(Read { bulk: a.bulk(LEN, LEN, LEN, false) }, &[])?;
     }
     drop(release);
-    a.await_answers(2 * PAIRS)?;
+    // A rank that slept for its answers would have to be woken.
+    eventually(|| fabrics[0].costs().requests >= 2 * PAIRS as u64)?;
     strace.signal(Signal::SIGINT)?;
     let trace = strace.wait()?.stderr;
 
@@ -124,6 +124,5 @@ pub fn a_busy_engines_only_system_calls_are_soft_roces_doorbells(bed: &Bed) -> R
     let calls = trace.lines().skip_while(|call| !is_doorbell(call));
     let doorbells = calls.take_while(is_doorbell).count();
     assert!(doorbells >= 2 * PAIRS / CHAIN, "another call came between the doorbells: {trace}");
-    println!("{trace}");
-    Ok(())
+    Ok(a.await_answers(2 * PAIRS)?)
 }

@@ -20,21 +20,21 @@ struct Load {
 const BULK: usize = 64;
 
 const LOADS: [Load; 4] = [
-    Load { name: "8-byte put", submit: |it| put(it, 0, &[1; 8]), count: 8000, answered: false, bounds: [9000, 9000] },
-    Load { name: "fetch-add", submit: fetch_add, count: 4000, answered: true, bounds: [9000, 9000] },
+    Load { name: "8-byte put", submit: |it| put(it, 0, &[1; 8]), count: 8000, answered: false, bounds: [900, 300] },
+    Load { name: "fetch-add", submit: fetch_add, count: 4000, answered: true, bounds: [1500, 900] },
     Load {
         name: "bulk put",
         submit: |it| Ok(it.submit(Write { bulk: it.bulk(0, 0, BULK, false) }, &[])?),
         count: 1000,
         answered: true,
-        bounds: [9000, 9000],
+        bounds: [4000, 300],
     },
     Load {
         name: "bulk get",
         submit: |it| Ok(it.submit(Read { bulk: it.bulk(0, 0, BULK, false) }, &[])?),
         count: 1000,
         answered: true,
-        bounds: [9000, 9000],
+        bounds: [4000, 300],
     },
 ];
 
