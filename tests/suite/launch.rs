@@ -1,6 +1,6 @@
 //! One binary under each of the launchers that clusters have.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use weft_tests::{Bed, Daemon, Finished, Mpi, Program, Result, Route, Suite, repository};
@@ -64,21 +64,18 @@ fn beside_mpi(bed: &Bed, mpi: Mpi) -> Result<()> {
     ] {
         is_one_job(mpi.run(bed, &sockets(&daemons), &program, steps)?, 4)?;
     }
-    Ok(())
+    let sockets = [daemons[0].socket.clone(), bed.path("nobody.sock")];
+    let stranded = mpi.run(bed, &sockets, &program, "mpi-init init")?;
+    stranded.failed()?.has("systemctl start weftd").map(drop)
 }
 
 fn under_slurm(bed: &Bed, ring: &Program) -> Result<()> {
     // The ranks reach it from Slurm's namespaces through the file system.
     let _daemon = bed.daemon(0, &[])?;
-    let srun = |options: &str, program: &Path, steps: &str| {
-        let mut command = bed.command(repository("tests/beds/isolated"));
-        command.arg(repository("tests/beds/slurm")).args(["srun", "-n", "3", options]);
-        bed.run(command.arg(program).args(steps.split_whitespace()))
-    };
     let ring = path(ring)?;
-    is_one_job(srun("--mpi=pmi2", &ring, "")?, 3)?;
-    is_one_job(srun("--mpi=pmix", &ring, "")?, 3)?;
-    srun("--mpi=none", &ring, "")?.failed()?.has("--mpi=pmix or --mpi=pmi2").map(drop)
+    let mut script = bed.command(repository("tests/beds/isolated"));
+    script.args([repository("tests/beds/slurm"), repository("tests/install/slurm"), ring]);
+    bed.run(script.env("REPOSITORY", repository("")))?.succeeded().map(drop)
 }
 
 /// Rank 0 prints a ticket, and this test carries it to rank 1.

@@ -51,7 +51,12 @@ pub fn init_with(call: &str, join: impl FnOnce() -> weft::Result<Job>) -> &'stat
     IS_SHARED.store(attached().is_some(), Ordering::Relaxed);
     if attached().is_none() && !IS_CHILD.load(Ordering::Relaxed) {
         std::panic::set_hook(Box::new(|panic| fail("internal error", panic)));
-        let job = Box::leak(Box::new(join().or_fail(call)));
+        let job = Box::leak(Box::new(join().unwrap_or_else(|cause| {
+            say(format_args!("{call}: {cause}"));
+            flush();
+            // An exit handler has the launcher end the other ranks.
+            exit_job(1)
+        })));
         JOB.store(job, Ordering::Release);
         job.on_end(|ending| end(ending));
         // SAFETY: the handlers are plain functions, and the library is never unloaded.

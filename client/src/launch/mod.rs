@@ -7,15 +7,20 @@ mod mpi;
 mod pmi;
 mod pmix;
 
+use std::ffi::c_int;
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
+use nix::libc::{FIONREAD, STDERR_FILENO, ioctl};
 use weft_proto::Rank;
 use weft_proto::attach::{RANK_VARIABLE, SIZE_VARIABLE, TICKET_VARIABLE};
 use weft_proto::ticket::Ticket;
 
 use crate::attachment::Attachment;
 use crate::connection::Connection;
+use crate::wait::lock;
 use crate::{Error, Result};
 
 use mpi::Mpi;
@@ -37,7 +42,7 @@ pub(crate) struct Launch {
 }
 
 /// A connection to a launcher that knows nothing of Weft.
-trait Launcher {
+trait Launcher: Send {
     /// This process's rank, and the number of ranks.
     fn place(&self) -> (Rank, usize);
 
@@ -46,6 +51,9 @@ trait Launcher {
 
     /// Takes leave, once the job has started. Without this, a launcher counts the exit as a failure.
     fn release(self: Box<Self>) -> Result<()>;
+
+    /// Asks it to end every rank, with status 1.
+    fn abort(&self);
 }
 
 /// Attaches to the job that this process was started in.
@@ -56,11 +64,47 @@ pub(crate) fn attach() -> Result<Attachment> {
             rank: Rank(variable(RANK_VARIABLE)?),
             size: variable(SIZE_VARIABLE)?,
         };
-        return Attachment::new(Connection::open()?, launch);
+        return attach_to(Some(launch));
     }
     let Some(mut launcher) = find_launcher()? else { return attach_alone() };
-    let attachment = attach_under(launcher.place(), |word| launcher.broadcast(word))?;
-    launcher.release().map(|()| attachment)
+    let launch = share_ticket(launcher.place(), |word| launcher.broadcast(word))?;
+    match attach_to(launch) {
+        Ok(attachment) => launcher.release().map(|()| attachment),
+        Err(error) => {
+            abort_at_exit(launcher);
+            Err(error)
+        }
+    }
+}
+
+/// No daemon knows of a rank that could not attach, and Slurm and mpiexec let the other ranks run
+/// on, which would wait for it until `attach-timeout`. The program first gets to report the error.
+fn abort_at_exit(launcher: Box<dyn Launcher>) {
+    static LAUNCHER: Mutex<Option<Box<dyn Launcher>>> = Mutex::new(None);
+    extern "C" fn abort() {
+        // A program that went on with MPI alone has taken its leave.
+        if !Mpi::loaded().is_some_and(|mpi| mpi.has_finished())
+            && let Some(launcher) = lock(&LAUNCHER).take()
+        {
+            await_reader_of_errors();
+            launcher.abort();
+        }
+    }
+    *lock(&LAUNCHER) = Some(launcher);
+    at_exit(abort);
+}
+
+/// A launcher that aborts drops the output that is still in the pipe.
+fn await_reader_of_errors() {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    let mut unread: c_int = 0;
+    // SAFETY: FIONREAD writes one int.
+    while unsafe { ioctl(STDERR_FILENO, FIONREAD, &mut unread) } == 0
+        && unread > 0
+        && Instant::now() < deadline
+    {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 fn find_launcher() -> Result<Option<Box<dyn Launcher>>> {
@@ -97,7 +141,12 @@ pub(crate) fn attach_through(
     place: (Rank, usize),
     broadcast: impl FnOnce(&mut [u8]),
 ) -> Result<Attachment> {
-    attach_under(place, |word| Ok(as_bytes(word, broadcast).0))
+    let launch = share_ticket(place, |word| Ok(as_bytes(word, broadcast).0))?;
+    attach_to(launch).inspect_err(|_| {
+        if let Some(world) = Mpi::loaded().and_then(Mpi::world) {
+            abort_at_exit(Box::new(world));
+        }
+    })
 }
 
 /// The word that `exchange` leaves in a buffer of a fixed length, and its result.
@@ -107,22 +156,30 @@ fn as_bytes<T>(word: Option<&str>, exchange: impl FnOnce(&mut [u8]) -> T) -> (St
     (String::from_utf8_lossy(&padded).trim_end().into(), result)
 }
 
-fn attach_under(
+/// Gets a ticket on rank 0 and passes it on; if that fails, it does on every rank. A job of one rank
+/// needs none.
+fn share_ticket(
     (rank, size): (Rank, usize),
     broadcast: impl FnOnce(Option<&str>) -> Result<String>,
-) -> Result<Attachment> {
+) -> Result<Option<Launch>> {
     if size == 1 {
-        return attach_alone();
+        return Ok(None);
     }
     let issued = (rank == Rank(0)).then(|| Connection::open()?.new_ticket());
     let word =
         issued.as_ref().map(|issued| issued.as_ref().map_or(NO_TICKET.into(), Ticket::to_string));
     let word = broadcast(word.as_deref())?;
     issued.transpose()?;
-    let connection = Connection::open()?;
-    let ticket =
-        word.parse().map_err(|_| Error::Launch("rank 0 got no ticket from its daemon".into()))?;
-    Attachment::new(connection, Launch { ticket, rank, size })
+    let Ok(ticket) = word.parse() else {
+        // The launcher may end rank 0 before it has said why, and the cause is often the same here.
+        Connection::open()?;
+        return Err(Error::Launch("rank 0 got no ticket from its daemon".into()));
+    };
+    Ok(Some(Launch { ticket, rank, size }))
+}
+
+fn attach_to(launch: Option<Launch>) -> Result<Attachment> {
+    launch.map_or_else(attach_alone, |launch| Attachment::new(Connection::open()?, launch))
 }
 
 fn is_set(name: &str) -> bool {
@@ -134,7 +191,7 @@ fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<T> {
     std::env::var(name).map_err(|cause| bad(&cause))?.trim().parse().map_err(|cause| bad(&cause))
 }
 
-/// Runs `farewell` when the process exits, for a launcher that MPI may yet want to talk to.
+/// Runs `farewell` when the process exits.
 fn at_exit(farewell: extern "C" fn()) {
     // SAFETY: it takes any function. If it fails, the launcher reports an exit without leave.
     unsafe { nix::libc::atexit(farewell) };

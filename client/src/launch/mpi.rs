@@ -28,6 +28,7 @@ pub(super) struct Mpi {
     rank: Query,
     size: Query,
     broadcast: unsafe extern "C" fn(*mut u8, c_int, Handle, c_int, Handle) -> c_int,
+    abort: unsafe extern "C" fn(Handle, c_int) -> c_int,
     _library: Library,
 }
 
@@ -58,6 +59,7 @@ impl Mpi {
                 rank: *library.get(b"PMPI_Comm_rank").ok()?,
                 size: *library.get(b"PMPI_Comm_size").ok()?,
                 broadcast: *library.get(b"PMPI_Bcast").ok()?,
+                abort: *library.get(b"PMPI_Abort").ok()?,
                 _library: library,
             })
         }
@@ -68,8 +70,13 @@ impl Mpi {
         holds(self.initialized)
     }
 
+    /// Whether it has called `MPI_Finalize`.
+    pub fn has_finished(&self) -> bool {
+        holds(self.finalized)
+    }
+
     pub fn world(self) -> Option<World> {
-        (self.has_started() && !holds(self.finalized)).then_some(World(self))
+        (self.has_started() && !self.has_finished()).then_some(World(self))
     }
 }
 
@@ -106,5 +113,10 @@ impl Launcher for World {
 
     fn release(self: Box<Self>) -> Result<()> {
         Ok(())
+    }
+
+    fn abort(&self) {
+        // SAFETY: MPI is running.
+        unsafe { (self.0.abort)(self.0.world, 1) };
     }
 }

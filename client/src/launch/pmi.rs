@@ -68,6 +68,11 @@ impl Launcher for Pmi {
         }
         Ok(())
     }
+
+    fn abort(&self) {
+        // It has no answer, and nobody is left to tell of a failure.
+        let _ = self.wire.tell("cmd=abort exitcode=1");
+    }
 }
 
 impl Wire {
@@ -82,12 +87,17 @@ impl Wire {
             .ok_or_else(|| failure(format!("no {name} in `{answer}`")))
     }
 
-    fn ask(&self, request: &str) -> Result<String> {
+    fn tell(&self, request: &str) -> Result<()> {
         let line = format!("{request}\n");
         let mut unsent = line.as_bytes();
         while !unsent.is_empty() {
             unsent = &unsent[retry(|| send(self.0, unsent, MsgFlags::MSG_NOSIGNAL))?..];
         }
+        Ok(())
+    }
+
+    fn ask(&self, request: &str) -> Result<String> {
+        self.tell(request)?;
         // The launcher only speaks when asked, so this reads nothing ahead.
         let (mut answer, mut len) = ([0; MAX_LINE], 0);
         while !answer[..len].ends_with(b"\n") {

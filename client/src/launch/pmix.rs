@@ -48,6 +48,7 @@ struct Info {
 struct Calls {
     init: unsafe extern "C" fn(*mut Process, *const Info, usize) -> c_int,
     finalize: unsafe extern "C" fn(*const Info, usize) -> c_int,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *const Process, usize) -> c_int,
     put: unsafe extern "C" fn(u8, *const c_char, *const Value) -> c_int,
     commit: unsafe extern "C" fn() -> c_int,
     fence: unsafe extern "C" fn(*const Process, usize, *const Info, usize) -> c_int,
@@ -80,6 +81,7 @@ impl Calls {
             Ok(Self {
                 init: *library.get(b"PMIx_Init")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
+                abort: *library.get(b"PMIx_Abort")?,
                 put: *library.get(b"PMIx_Put")?,
                 commit: *library.get(b"PMIx_Commit")?,
                 fence: *library.get(b"PMIx_Fence")?,
@@ -177,5 +179,10 @@ impl Launcher for Pmix {
             None => self.calls.finalize()?,
         }
         Ok(())
+    }
+
+    fn abort(&self) {
+        // SAFETY: no list stands for all of the job's processes.
+        unsafe { (self.calls.abort)(1, c"a rank could not attach".as_ptr(), ptr::null(), 0) };
     }
 }
