@@ -1,5 +1,6 @@
 //! The Weft daemon.
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use weftd::settings::{self, Settings};
@@ -14,10 +15,11 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(flags: &clap::ArgMatches) -> std::io::Result<()> {
+fn run(flags: &clap::ArgMatches) -> io::Result<()> {
     let settings = Settings::resolve(flags)?;
     if flags.get_flag("check") {
-        return Ok(());
+        let summary = weftd::control::check(&settings)?;
+        return writeln!(io::stdout(), "The settings are good: {summary}");
     }
     weftd::logger::start(settings.log_level);
     weftd::control::serve(settings)

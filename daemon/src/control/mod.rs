@@ -43,7 +43,7 @@ use weft_proto::attach::Abort;
 use weft_proto::peer::JobName;
 
 pub use handshake::Handshake;
-pub use service::serve;
+pub use service::{check, serve};
 pub(crate) use wire::Wire;
 
 use crate::doctor::Doctor;

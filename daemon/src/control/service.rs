@@ -39,6 +39,16 @@ pub fn serve(settings: Settings) -> io::Result<()> {
     served
 }
 
+/// Tries the devices and cores that `settings` name, and says what a daemon would use. It takes no
+/// socket, so it can run beside one.
+pub fn check(settings: &Settings) -> io::Result<String> {
+    let events = Events::new()?;
+    let lanes = Lanes::open(settings, &events.mailbox)?;
+    let cluster = settings.cluster.as_ref();
+    let address = cluster.map(|it| format!("address {}; ", it.advertise.ip())).unwrap_or_default();
+    Ok(format!("{address}fabric {}: {}", lanes.fabric_name(), lanes.describe()))
+}
+
 impl Control {
     fn open(mut settings: Settings) -> io::Result<(Self, Vec<SocketFile>)> {
         let activated = systemd::Activated::take()?;

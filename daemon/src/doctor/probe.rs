@@ -51,7 +51,7 @@ impl Doctor {
         };
         let time = median_round_trip(&mut stand).map_err(explain(
             "the link was made, but carries nothing; check that the two addresses reach each other \
-             (on RoCE: UDP port 4791), or choose others with `device = \"NAME:PORT:GID_INDEX\"`",
+             (on RoCE: UDP port 4791), or choose others with `devices = \"NAME:PORT:GID_INDEX\"`",
         ))?;
         copy_there_and_back(&mut stand).map_err(explain(
             "small packets arrive, but full ones do not; give both ends and every switch between \

@@ -1,7 +1,6 @@
 //! The configuration file. The key `jobs` in the table `[quota]` is the setting `quota-jobs`.
 
 use std::collections::HashSet;
-use std::ops::Range;
 
 use toml::de::{DeTable, DeValue};
 
@@ -10,17 +9,15 @@ use super::values::{self, Parsed};
 use super::{Draft, Resource};
 use crate::text::printable;
 
-/// Where in the file something is wrong, and what.
-type Mistake = (Range<usize>, String);
+/// At which byte of the file something is wrong, and what.
+type Mistake = (usize, String);
 
-/// Applies the file's `text`, or says which line is wrong.
-pub(super) fn apply(draft: &mut Draft, text: &str) -> Parsed<()> {
-    let mut reader = Reader { draft, seen: HashSet::new() };
-    let parsed = DeTable::parse(text)
-        .map_err(|error| (error.span().unwrap_or_default(), error.message().to_owned()));
-    parsed.and_then(|table| reader.table(&[], table.get_ref())).map_err(|(span, cause)| {
-        let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        let line = printable(text.lines().nth(number).unwrap_or_default().trim(), 120);
+/// Applies the file's contents, or says which line is wrong.
+pub(super) fn apply(draft: &mut Draft, contents: &[u8]) -> Parsed<()> {
+    Reader { draft, seen: HashSet::new() }.file(contents).map_err(|(at, cause)| {
+        let number = contents.iter().take(at).filter(|&&byte| byte == b'\n').count();
+        let line = contents.split(|&byte| byte == b'\n').nth(number).unwrap_or_default();
+        let line = printable(String::from_utf8_lossy(line).trim(), 120);
         format!("line {}: {line}: {}", number + 1, printable(&cause, 600))
     })
 }
@@ -32,12 +29,22 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn file(&mut self, contents: &[u8]) -> Result<(), Mistake> {
+        let text = str::from_utf8(contents)
+            .map_err(|error| (error.valid_up_to(), "save the file as UTF-8".into()))?;
+        let table = DeTable::parse(text)
+            .map_err(|error| (error.span().unwrap_or_default().start, error.message().into()))?;
+        self.table(&[], table.get_ref())
+    }
+
     fn table(&mut self, path: &[&str], table: &DeTable) -> Result<(), Mistake> {
         for (key, value) in table {
             let path = [path, &[key.get_ref().trim()]].concat();
             match (value.get_ref(), &path[..]) {
                 (DeValue::Table(inner), _) => self.table(&path, inner)?,
-                (value, path) => self.entry(path, value).map_err(|cause| (key.span(), cause))?,
+                (value, path) => {
+                    self.entry(path, value).map_err(|cause| (key.span().start, cause))?
+                }
             }
         }
         Ok(())

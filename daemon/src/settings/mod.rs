@@ -16,7 +16,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use ipnet::IpNet;
 use log::LevelFilter;
-use tonic::transport::{Certificate, Identity, ServerTlsConfig};
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 pub use key::ClusterKey;
 pub use quotas::{Quotas, Resource};
@@ -29,6 +29,8 @@ use values::Parsed;
 pub const DEFAULT_FILE: &str = "/etc/weft/weftd.toml";
 /// Where daemons meet. The admin interface and the metrics take the next two ports.
 pub const DEFAULT_PORT: u16 = 7383;
+/// How long an admin client has for its TLS handshake.
+const TLS_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Which fabric to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,7 +85,7 @@ pub struct Settings {
     pub log_level: LevelFilter,
     pub metrics: Option<SocketAddr>,
     pub admin_group: Option<u32>,
-    pub admin_tls: Option<(SocketAddr, ServerTlsConfig)>,
+    pub admin_tls: Option<(SocketAddr, Server)>,
     pub quotas: Quotas,
     pub private: bool,
 }
@@ -125,7 +127,7 @@ pub fn command() -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .args_override_self(true)
         .arg(config.value_parser(clap::value_parser!(PathBuf)))
-        .arg(switch("check", "Check the settings and the key, and exit"))
+        .arg(switch("check", "Check the settings, keys and devices, and exit"))
         .arg(switch("private", "Serve one launcher: say when ready, and exit when input ends"))
         .args(SETTINGS.iter().map(flag))
 }
@@ -138,8 +140,9 @@ impl Settings {
             .filter(|path| !draft.settings.private && path.try_exists().unwrap_or(true));
         if let Some(path) = flags.get_one::<PathBuf>("config").map(PathBuf::as_path).or(system) {
             draft.folder = path.parent().unwrap_or(path).into();
-            let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
-            text.and_then(|text| file::apply(&mut draft, &text))
+            std::fs::read(path)
+                .map_err(|error| error.to_string())
+                .and_then(|contents| file::apply(&mut draft, &contents))
                 .map_err(|cause| io::Error::other(format!("{}: {cause}", path.display())))?;
             draft.folder.clear();
         }
@@ -233,12 +236,12 @@ impl Draft {
         Ok(cluster)
     }
 
-    fn tls(&self) -> io::Result<ServerTlsConfig> {
+    fn tls(&self) -> io::Result<Server> {
+        const FILES: &str = "`admin-certificate`, `admin-key` and `admin-client-ca`";
         let (Some(certificate), Some(key), Some(authority)) =
             (&self.admin_certificate, &self.admin_key, &self.admin_client_ca)
         else {
-            let needed = "`admin-certificate`, `admin-key` and `admin-client-ca`";
-            return Err(io::Error::other(format!("`admin-listen` needs {needed}")));
+            return Err(io::Error::other(format!("`admin-listen` needs {FILES}")));
         };
         let named = |path: &Path, read: io::Result<Vec<u8>>| {
             read.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
@@ -246,7 +249,11 @@ impl Draft {
         let public = |path: &Path| named(path, std::fs::read(path));
         let identity = Identity::from_pem(public(certificate)?, named(key, key::read_secret(key))?);
         let authority = Certificate::from_pem(public(authority)?);
-        Ok(ServerTlsConfig::new().identity(identity).client_ca_root(authority))
+        let tls = ServerTlsConfig::new().identity(identity).client_ca_root(authority);
+        Server::builder().tls_config(tls.timeout(TLS_PATIENCE)).map_err(|error| {
+            let cause = anyhow::Error::new(error).root_cause().to_string();
+            io::Error::other(format!("cannot use {FILES} together: {cause}"))
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use weft_proto::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 
 use super::values::{self, Parsed, address, choice, list, timeout};
 use super::{ClusterKey, DEFAULT_PORT, Draft, DriverChoice, FabricChoice, Resource};
+use crate::fabric::verbs;
 
 pub(super) struct Setting {
     pub name: &'static str,
@@ -51,7 +52,7 @@ settings! { it, text;
     "fabric" "auto|verbs|tcp" "auto", "What carries data between nodes",
         it.settings.fabric = choice(text, FABRICS)?;
     "devices" "NAME[:PORT[:GID]],..." "", "The RDMA devices to use, instead of the fastest",
-        it.settings.devices = list(text, |name| Ok(name.into()))?;
+        it.settings.devices = list(text, device)?;
     "tcp-driver" "auto|io-uring|mio" "auto", "The kernel interface for sockets",
         it.settings.tcp_driver = choice(text, DRIVERS)?;
     "engines" "COUNT" "", "The threads that move data; one for each core or else device if unset",
@@ -98,6 +99,10 @@ const DRIVERS: &[(&str, DriverChoice)] = &[
     ("uring", DriverChoice::IoUring),
     ("mio", DriverChoice::Mio),
 ];
+
+fn device(text: &str) -> Parsed<String> {
+    verbs::Wish::parse(text).map(|_| text.into()).map_err(|error| error.to_string())
+}
 
 impl Draft {
     fn path(&self, text: &str) -> Parsed<PathBuf> {

@@ -1,10 +1,12 @@
+use hmac::Mac;
+
 use super::*;
 
 const SHIPPED: &str = include_str!("../../../systemd/weftd.toml");
 
 fn read(text: &str) -> Parsed<Draft> {
     let mut draft = Draft::new(false).map_err(|error| error.to_string())?;
-    file::apply(&mut draft, text).map(|()| draft)
+    file::apply(&mut draft, text.as_bytes()).map(|()| draft)
 }
 
 #[test]
@@ -38,10 +40,16 @@ fn mistakes_are_named_by_line_and_key() {
         ("link-timeout = 1\nlink_timeout = 2", "`link-timeout` is set twice"),
         ("engines = true", "not a boolean"),
         ("engine-cores = '3-1'", "expected cores"),
+        ("listen = 7383", "line 1: listen = 7383: expected ADDRESS[:PORT]"),
+        ("listen = ':7383'", "expected ADDRESS[:PORT]"),
+        ("advertise = '10.1.0.010:7383'", "expected ADDRESS[:PORT]"),
+        ("\ndevices = ['mlx5_0:one']", "line 2: devices = ['mlx5_0:one']: the device"),
     ] {
         let error = read(text).err().unwrap_or_default();
         assert!(error.contains(expected), "{text:?} gave {error:?}");
     }
+    let latin = file::apply(&mut Draft::new(false).unwrap(), b"\n# caf\xe9");
+    assert_eq!(latin.unwrap_err(), "line 2: # caf\u{fffd}: save the file as UTF-8");
 }
 
 #[test]
@@ -59,4 +67,41 @@ fn the_shipped_file_and_the_manual_show_every_setting() {
         |line: &'static str| Some(line.trim_start_matches('#')).filter(|it| !it.starts_with(' '));
     let all: Vec<_> = SHIPPED.lines().filter_map(uncomment).collect();
     read(&all.join("\n").replace("weft-admin", "root").replace("alice", "root")).unwrap();
+}
+
+#[test]
+fn the_file_of_release_0_1_keeps_its_meaning() {
+    let draft = read(include_str!("../../../tests/released/0.1/weftd.toml")).unwrap();
+    let it = &draft.settings;
+    let shown = [
+        format!("{:?}", (&it.socket, draft.listen, &draft.allow, draft.advertise)),
+        format!("{:?}", (&draft.key_file, it.fabric, &it.devices, it.tcp_driver)),
+        format!("{:?}", (it.engines, &it.engine_cores, it.log_level)),
+        format!("{:?}", [it.attach_timeout, it.link_timeout, it.drain_timeout]),
+        format!("{:?}", (it.metrics, it.admin_group, draft.admin_listen)),
+        format!("{:?}", [draft.admin_certificate, draft.admin_key, draft.admin_client_ca]),
+    ];
+    let expected = [
+        r#"("/run/weft/other.sock", Some(0.0.0.0:7000), [10.1.0.0/16, fd00::/8], Some(10.1.0.1:0))"#,
+        r#"("cluster.key", Verbs, ["mlx5_0", "mlx5_1:1:3"], Mio)"#,
+        "(Some(4), [0, 1, 32], Debug)",
+        "[5400s, 45s, 500ms]",
+        "(Some(127.0.0.1:7385), Some(0), Some([::]:7384))",
+        r#"[Some("admin.crt"), Some("admin.key"), Some("/etc/ssl/admins.crt")]"#,
+    ];
+    assert_eq!(shown, expected);
+    let limits = |uid| Resource::ALL.map(|resource| it.quotas.limit(uid, resource));
+    assert_eq!(limits(1000), [10, 256 << 30, u64::MAX, 40, 50]);
+    assert_eq!(limits(1001), [10, 1 << 40, u64::MAX, 40, 50]);
+}
+
+#[test]
+fn the_key_of_release_0_1_stays_the_same_key_whatever_editor_saved_it() {
+    // From Python's hmac, of the file's 64 digits and the message "weft".
+    const EXPECTED: &str = "3fd4602b984059e51cd169632b20e5daa6b4239dcbea8d5aa55a5fc37edf4b61";
+    let text = include_str!("../../../tests/released/0.1/cluster.key");
+    for text in [text, text.trim(), &format!("\u{feff}{}\r\n\r\n", text.trim())] {
+        let mac = ClusterKey::new(text.as_bytes()).unwrap().mac().chain_update("weft");
+        assert_eq!(hex::encode(mac.finalize().into_bytes()), EXPECTED);
+    }
 }

@@ -89,13 +89,31 @@ pub(super) fn network(text: &str) -> Parsed<IpNet> {
 
 /// An address or a host's name, with `default_port` if it has none.
 pub(super) fn address(text: &str, default_port: u16) -> Parsed<SocketAddr> {
-    let bare = text.trim_start_matches('[').trim_end_matches(']');
-    let found = match text.contains(':') && bare.parse::<IpAddr>().is_err() {
-        true => text.to_socket_addrs(),
-        false => (bare, default_port).to_socket_addrs(),
+    let found = addresses(text, default_port)?;
+    found.first().copied().ok_or_else(|| "the name has no address".into())
+}
+
+/// All the addresses of `HOST[:PORT]`.
+pub fn addresses(text: &str, default_port: u16) -> Parsed<Vec<SocketAddr>> {
+    const EXPECTED: &str = "expected ADDRESS[:PORT], such as 10.1.0.1 or 0.0.0.0:7383";
+    let text = text.trim();
+    if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return Ok(vec![(address, default_port).into()]);
+    }
+    if let Ok(address) = text.parse() {
+        return Ok(vec![address]);
+    }
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) => (host.trim(), port.trim().parse().map_err(|_| EXPECTED)?),
+        None => (text, default_port),
     };
-    let first = found.map_err(|error| format!("expected ADDRESS[:PORT] ({error})"))?.next();
-    first.ok_or_else(|| "the name has no address".into())
+    // The resolver would take a lone port, 7383, for the address 0.0.28.215, and 010 for 8.
+    let is_numeric = host.chars().all(|it| it.is_ascii_digit() || it == '.');
+    if is_numeric && host.parse::<IpAddr>().is_err() {
+        return Err(EXPECTED.into());
+    }
+    let found = (host, port).to_socket_addrs();
+    Ok(found.map_err(|error| format!("{EXPECTED} ({error})"))?.collect())
 }
 
 pub(super) fn user(text: &str) -> Parsed<u32> {

@@ -1,17 +1,12 @@
 //! `weft keygen`: makes the key that a cluster's daemons share.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use nix::unistd::{Group, geteuid};
 use weftd::settings::ClusterKey;
-
-/// The group of the system's daemon.
-const GROUP: &str = "weft";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,11 +27,6 @@ fn write(file: &Path) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("it exists; to replace the key, remove it first")
         }
-        written => written?,
+        written => Ok(written?),
     }
-    if let Some(group) = Group::from_name(GROUP)?.filter(|_| geteuid().is_root()) {
-        std::os::unix::fs::chown(file, None, Some(group.gid.as_raw()))?;
-        fs::set_permissions(file, Permissions::from_mode(0o640))?;
-    }
-    Ok(())
 }

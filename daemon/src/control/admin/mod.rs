@@ -13,7 +13,6 @@ use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tonic::Status;
 use tonic::body::Body;
@@ -29,7 +28,6 @@ use service::Calls;
 
 const MAX_STREAMS: u32 = 16;
 const MAX_REQUEST: usize = 64 << 10;
-const TLS_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The admin thread's sockets, before it starts.
 pub struct Listeners {
@@ -41,14 +39,8 @@ pub struct Listeners {
 
 impl Listeners {
     pub fn open(unix: OwnedFd, settings: &Settings) -> io::Result<Self> {
-        let tls = settings.admin_tls.clone().map(|(address, tls)| {
-            let server = server().tls_config(tls.timeout(TLS_PATIENCE)).map_err(|error| {
-                let error = anyhow::Error::new(error);
-                io::Error::other(format!(
-                    "cannot use the certificates of `admin-listen`: {error:#}"
-                ))
-            })?;
-            io::Result::Ok((listen_on(address, "the admin interface")?, server))
+        let tls = settings.admin_tls.clone().map(|(address, server)| {
+            listen_on(address, "the admin interface").map(|listener| (listener, server))
         });
         let metrics = settings.metrics.map(|address| listen_on(address, "metrics"));
         let (unix, group) = (unix.into(), settings.admin_group);
@@ -89,14 +81,16 @@ impl Listeners {
             tokio::spawn(metrics::serve(connections::tcp(listener)?, calls));
         }
         if let Some((listener, server)) = self.tls {
-            tokio::spawn(server.serve_with_incoming(router.clone(), connections::tcp(listener)?));
+            let incoming = connections::tcp(listener)?;
+            tokio::spawn(bounded(server).serve_with_incoming(router.clone(), incoming));
         }
-        Ok(server().serve_with_incoming(router, connections::unix(self.unix, self.group)?).await?)
+        let incoming = connections::unix(self.unix, self.group)?;
+        Ok(bounded(Server::builder()).serve_with_incoming(router, incoming).await?)
     }
 }
 
-fn server() -> Server {
-    Server::builder().max_concurrent_streams(MAX_STREAMS)
+fn bounded(server: Server) -> Server {
+    server.max_concurrent_streams(MAX_STREAMS)
 }
 
 type Reply = BoxFuture<http::Response<Body>, Infallible>;

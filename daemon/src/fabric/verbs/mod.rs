@@ -24,7 +24,8 @@ pub use ibv::memlock_advice;
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::memory::Memory;
 use budget::Budget;
-use choice::{Choice, Wish};
+use choice::Choice;
+pub(crate) use choice::Wish;
 use ibv::{Context, Protection, Queues};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(7);

@@ -1,14 +1,13 @@
 //! `weft doctor`: has the daemon check itself and its way to a peer, and runs a job on it.
 
-use std::net::{IpAddr, ToSocketAddrs};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use weft::{Job, Rank};
 use weft_proto::admin::finding::Health;
 use weft_proto::admin::{DiagnoseRequest, Diagnosis, Finding, name};
 use weftd::doctor::{examine_machine, finding};
-use weftd::settings::{self, Settings};
+use weftd::settings::{self, Settings, values};
 
 use super::format::table;
 use super::{Common, connect};
@@ -46,14 +45,9 @@ pub async fn main(Options { peer, common }: Options) -> Result<ExitCode> {
 
 /// Looks the name up here, so that the daemon never waits for a name server.
 fn resolve(peer: &str) -> Result<DiagnoseRequest> {
-    let peer = peer.trim();
-    let host = peer.trim_matches(['[', ']']);
-    let found = match host.parse::<IpAddr>().is_ok() || !peer.contains(':') {
-        true => (host, 0).to_socket_addrs(),
-        false => peer.to_socket_addrs(),
-    };
-    let found = found.with_context(|| format!("cannot find the peer {peer:?}"))?;
-    Ok(DiagnoseRequest { peer_addresses: found.map(|address| address.to_string()).collect() })
+    let found = values::addresses(peer, 0)
+        .map_err(|cause| anyhow!("cannot find the peer {peer:?}: {cause}"))?;
+    Ok(DiagnoseRequest { peer_addresses: found.iter().map(ToString::to_string).collect() })
 }
 
 fn examine_job() -> Finding {
