@@ -1,6 +1,6 @@
 //! The daemon's control plane, driven over its sockets with no client library.
 
-mod admin;
+pub mod admin;
 mod attach;
 mod ending;
 pub mod peers;

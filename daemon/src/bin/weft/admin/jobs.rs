@@ -11,8 +11,8 @@ use weftd::text;
 use super::format::{self, Users, bytes, count, section, table};
 use super::{Common, connect};
 
-/// The most teams in the table. JSON has them all.
-const SHOWN_TEAMS: usize = 20;
+/// The most rows in a table of one job, so that its waits stay in sight. JSON has them all.
+const SHOWN: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -107,13 +107,16 @@ fn tables(detail: &JobDetail) -> String {
     });
     let mut teams: Vec<_> = detail.teams.iter().collect();
     teams.sort_by_key(|team| !team.awaited);
-    let hidden = teams.len().checked_sub(SHOWN_TEAMS).filter(|&hidden| hidden > 0);
-    let teams = teams.iter().take(SHOWN_TEAMS);
-    let teams = teams.map(|team| format!("{}\t{}\t{}", team.id, team.size, team.members));
-    section("RANK\tNODE\tHOST\tPID\tWAITED\tSTATE", ranks)
-        + &section("LINK TO\tADDRESS\tSTATE\tOPERATIONS\tSENT\tRECEIVED", links)
-        + &section(
-            "TEAM\tSIZE\tMEMBERS",
-            teams.chain(hidden.map(|more| format!("and {more} more"))),
-        )
+    let teams = teams.iter().map(|team| format!("{}\t{}\t{}", team.id, team.size, team.members));
+    shortened("RANK\tNODE\tHOST\tPID\tWAITED\tSTATE", ranks)
+        + &shortened("LINK TO\tADDRESS\tSTATE\tOPERATIONS\tSENT\tRECEIVED", links)
+        + &shortened("TEAM\tSIZE\tMEMBERS", teams)
+}
+
+fn shortened(heading: &str, mut rows: impl Iterator<Item = String>) -> String {
+    let shown = section(heading, rows.by_ref().take(SHOWN));
+    match rows.count() {
+        0 => shown,
+        more => format!("{shown}and {more} more, which --json lists\n"),
+    }
 }
