@@ -9,10 +9,11 @@ use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
+/// Where each shell looks for the completions of the command NAME.
 const COMPLETIONS: [(Shell, &str); 3] = [
-    (Shell::Bash, "bash-completion/completions/weft"),
-    (Shell::Fish, "fish/vendor_completions.d/weft.fish"),
-    (Shell::Zsh, "zsh/site-functions/_weft"),
+    (Shell::Bash, "bash-completion/completions/NAME"),
+    (Shell::Fish, "fish/vendor_completions.d/NAME.fish"),
+    (Shell::Zsh, "zsh/site-functions/_NAME"),
 ];
 
 #[derive(clap::Args)]
@@ -28,17 +29,20 @@ pub fn main(mut weft: Command, Options { share }: Options) -> Result<ExitCode> {
             fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, text));
         written.with_context(|| format!("cannot write {}", path.display()))
     };
-    for (shell, name) in COMPLETIONS {
-        let mut script = Vec::new();
-        clap_complete::generate(shell, &mut weft.clone(), "weft", &mut script);
-        write(name, script)?;
+    let weftd = weftd::settings::command();
+    for (shell, path) in COMPLETIONS {
+        for command in [&weft, &weftd] {
+            let (name, mut script) = (command.get_name(), Vec::new());
+            clap_complete::generate(shell, &mut command.clone(), name, &mut script);
+            write(&path.replace("NAME", name), script)?;
+        }
     }
 
     weft = weft.disable_help_subcommand(true);
     weft.build();
     let commands = weft.get_subcommands().filter(|command| !command.is_hide_set()).chain([&weft]);
     let pages = commands.map(|command| (command.clone(), 1));
-    for (command, section) in pages.chain([(weftd::settings::command(), 8)]) {
+    for (command, section) in pages.chain([(weftd, 8)]) {
         let page = Man::new(command).section(section.to_string()).source("Weft");
         let mut text = Vec::new();
         page.render(&mut text)?;

@@ -1,0 +1,19 @@
+//! Weft away from its checkout, as an administrator and a user meet it. Each case is a script in
+//! tests/install.
+
+use weft_tests::{Bed, Result, Route, Suite, built, repository};
+
+pub fn cases(suite: &mut Suite) {
+    suite.test("moved_prefix", |bed| script(bed, "moved-prefix", true));
+    suite.test("package", |bed| script(bed, "package", true));
+    suite.test("three_hosts", |bed| script(bed, "three-hosts", true));
+    suite.test("systemd", |bed| script(bed, "systemd", false)).routes(&[Route::Verbs]).timeout(300);
+}
+
+fn script(bed: &Bed, name: &str, isolated: bool) -> Result<()> {
+    let mut command =
+        bed.command(if isolated { repository("tests/beds/isolated") } else { "env".into() });
+    command.arg(repository("tests/install").join(name)).current_dir(bed.path(""));
+    command.env_remove("WEFT_SOCKET").env("BUILT", built("")).env("REPOSITORY", repository(""));
+    bed.run(&mut command)?.succeeded().map(drop)
+}
