@@ -10,8 +10,13 @@ use weft_tests::{Bed, Context, Daemon, Finished, Program, Result, Route, Suite, 
 pub fn cases(suite: &mut Suite) {
     suite.test("makes_a_round_trip", makes_a_round_trip).routes(Route::NETWORK);
     suite.test("works_alone_and_without_a_daemon", works_alone_and_without_a_daemon);
-    suite.test("says_why_a_peer_is_out_of_reach", says_why_a_peer_is_out_of_reach).routes(&[Route::TcpMio]);
-    suite.test("names_a_memlock_limit_and_wrong_gids", names_a_memlock_limit_and_wrong_gids).routes(&[Route::Verbs]);
+    suite
+        .test("says_why_a_peer_is_out_of_reach", says_why_a_peer_is_out_of_reach)
+        .routes(&[Route::TcpMio]);
+    suite
+        .test("names_a_memlock_limit_and_wrong_gids", names_a_memlock_limit_and_wrong_gids)
+        .routes(&[Route::Verbs]);
+    suite.test("names_faults_of_the_network", names_faults_of_the_network).routes(&[Route::Verbs]);
 }
 
 fn address(daemon: &Daemon) -> Result<String> {
@@ -25,7 +30,8 @@ fn doctor(bed: &Bed, daemon: &Daemon, arguments: &[&str]) -> Result<Finished> {
 fn makes_a_round_trip(bed: &Bed) -> Result<()> {
     let daemons = bed.cluster(2)?;
     let (own, peer) = (address(&daemons[0])?, address(&daemons[1])?);
-    let report = doctor(bed, &daemons[0], &[&peer.replace("127.0.0.1", "localhost")])?.succeeded()?;
+    let report =
+        doctor(bed, &daemons[0], &[&peer.replace("127.0.0.1", "localhost")])?.succeeded()?;
     report.has(&format!("{peer} over {}: round trip", bed.route.fabric()))?;
 
     let report = doctor(bed, &daemons[0], &["--json"])?.succeeded()?;
@@ -71,7 +77,10 @@ fn names_a_memlock_limit_and_wrong_gids(bed: &Bed) -> Result<()> {
         Ok(Daemon { process, socket })
     };
     let link_local = start("link-local.sock", &["env"], "rxe1:1:0")?;
-    doctor(bed, &healthy, &[&address(&link_local)?])?.exited(1)?.has(":192.0.2.1")?.has("GID fe80:")?;
+    doctor(bed, &healthy, &[&address(&link_local)?])?
+        .exited(1)?
+        .has(":192.0.2.1")?
+        .has("GID fe80:")?;
 
     let wrapper = ["prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"];
     let limited = start("limited.sock", &wrapper, "rxe1")?;
@@ -80,4 +89,27 @@ fn names_a_memlock_limit_and_wrong_gids(bed: &Bed) -> Result<()> {
     let daemons = [healthy, limited];
     let ranks = bed.launch(&daemons, &Program::built("weft-soak"), 2)?;
     ranks.into_iter().try_for_each(|rank| rank.wait()?.failed()?.has(LIMIT).map(drop))
+}
+
+fn names_faults_of_the_network(bed: &Bed) -> Result<()> {
+    let daemons = bed.cluster(2)?;
+    let peer = address(&daemons[1])?;
+    let during = |harm: &str, cure: &str| {
+        let script = format!("trap '{cure}' EXIT; {harm}; \"$0\" doctor {peer}");
+        let report = bed.run(bed.command("sh").args(["-ec", &script]).arg(built("weft")))?;
+        bed.until("the cure", || Ok(doctor(bed, &daemons[0], &[&peer])?.status == 0))?;
+        anyhow::Ok(report)
+    };
+    let report = during("ip link set veth1 mtu 1500", "ip link set veth1 mtu 4200")?;
+    report.succeeded()?.has("MTU 1024; an MTU of 4200 or more")?;
+    let report = during("ip link set veth1 down", "ip link set veth1 up")?;
+    report.exited(1)?.has("port 1 is down; check its cable")?;
+
+    // Both ends are on this machine, so without `accept_local` it discards what they send.
+    let accept =
+        |value| format!("echo {value} | tee /proc/sys/net/ipv4/conf/*/accept_local >/dev/null");
+    let report = during(&accept(0), &accept(1))?.exited(1)?;
+    let last = report.stdout.lines().last().unwrap_or_default();
+    ensure!(["failure", ":192.0.2.1", ":192.0.2.2"].iter().all(|it| last.contains(it)), "{report}");
+    Ok(())
 }

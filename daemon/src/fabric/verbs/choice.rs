@@ -78,7 +78,10 @@ impl Choice {
 }
 
 fn ports_of(device: &str, wish: Wish) -> io::Result<Vec<io::Result<Choice>>> {
-    let context = Context::open(device)?;
+    let context = Context::open(device).map_err(|error| {
+        let advice = "let weftd read and write /dev/infiniband/uverbs*";
+        io::Error::new(error.kind(), format!("{error}; {advice}"))
+    })?;
     let limits = context.limits()?;
     if limits.receives == 0 {
         return Err(io::Error::other("it has no shared receive queues"));
