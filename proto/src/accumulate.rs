@@ -9,7 +9,7 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use num_complex::{Complex32, Complex64};
 
 use crate::ring::Padded;
-use crate::shape::{Shape, Walk};
+use crate::shape::{Row, Shape, Walk};
 
 /// The bytes of a segment that one lock covers in a row.
 const STRIPE: usize = 64 << 10;
@@ -133,28 +133,37 @@ pub unsafe fn try_accumulate(
     let mut held: Option<(usize, Held)> = None;
     let mut done = 0;
     while done < len {
-        let (read, written) = (source.peek(len - done), target.walk.peek(len - done));
-        let offset = target.offset.wrapping_add_signed(written.offset);
+        let next = target.walk.peek(len - done);
+        let offset = target.offset.wrapping_add_signed(next.offset);
         if held.as_ref().is_none_or(|(stripe, _)| *stripe != offset / STRIPE) {
             drop(held.take());
             let Some(lock) = target.locks.try_lock(offset) else { break };
             held = Some((offset / STRIPE, lock));
         }
-        // An element belongs to the stripe in which it starts.
-        let in_stripe = (STRIPE - offset % STRIPE).next_multiple_of(scale.element.size());
-        let run = read.block.min(written.block).min(in_stripe);
-        // SAFETY: the run lies inside one block of each shape, for which the caller vouches.
+        let (read, written) = source.pair(target.walk, in_stripe(next, offset, scale.element));
+        // SAFETY: each row is part of its shape, for which the caller vouches.
         unsafe {
-            kernel(&scale.bytes, from.wrapping_offset(read.offset), target.segment.add(offset), run)
+            let (from, to) = (from.wrapping_offset(read.offset), target.segment.add(offset));
+            kernel(&scale.bytes, from, read.stride, to, written)
         };
-        source.advance(run);
-        target.walk.advance(run);
-        done += run;
+        done += written.block * written.count;
     }
     done
 }
 
-type Kernel = unsafe fn(scale: &[u8; 16], from: *const u8, to: *mut u8, len: usize);
+/// How many bytes of `row`, which starts at `offset` of a segment, come before it leaves that stripe.
+#[inline]
+fn in_stripe(Row { block, count, stride, .. }: Row, offset: usize, element: Element) -> usize {
+    let (behind, ahead) = (offset % STRIPE, STRIPE - offset % STRIPE);
+    if count == 1 || block > ahead {
+        // An element belongs to the stripe in which it starts.
+        return block.min(ahead.next_multiple_of(element.size()));
+    }
+    let room = if stride < 0 { behind } else { ahead - block };
+    block * room.checked_div(stride.unsigned_abs()).map_or(count, |steps| count.min(steps + 1))
+}
+
+type Kernel = unsafe fn(scale: &[u8; 16], from: *const u8, step: isize, to: *mut u8, row: Row);
 
 fn kernel(element: Element) -> Kernel {
     match element {
@@ -171,26 +180,42 @@ fn best_kernel<T: Addend>() -> Kernel {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
-        unsafe fn wide<T: Addend>(scale: &[u8; 16], from: *const u8, to: *mut u8, len: usize) {
+        unsafe fn wide<T: Addend>(
+            scale: &[u8; 16],
+            from: *const u8,
+            step: isize,
+            to: *mut u8,
+            row: Row,
+        ) {
             // SAFETY: the contract is the same.
-            unsafe { add_run::<T>(scale, from, to, len) }
+            unsafe { add_row::<T>(scale, from, step, to, row) }
         }
         return wide::<T>;
     }
-    add_run::<T>
+    add_row::<T>
 }
 
+/// Adds blocks that lie `step` bytes apart to those of `row`, whose first is at `to`.
+///
 /// # Safety
-/// Both runs must be valid for `len` bytes. They need not be aligned.
+/// The blocks on both sides must be valid. They need not be aligned.
 #[inline(always)]
-unsafe fn add_run<T: Addend>(scale: &[u8; 16], from: *const u8, to: *mut u8, len: usize) {
+unsafe fn add_row<T: Addend>(
+    scale: &[u8; 16],
+    mut from: *const u8,
+    step: isize,
+    mut to: *mut u8,
+    row: Row,
+) {
     let scale: T = pod_read_unaligned(&scale[..size_of::<T>()]);
-    let (from, to) = (from.cast::<T>(), to.cast::<T>());
-    for index in 0..len / size_of::<T>() {
-        // SAFETY: the element lies inside both runs.
-        unsafe {
-            let sum = to.add(index).read_unaligned();
-            to.add(index).write_unaligned(sum.add_scaled(scale, from.add(index).read_unaligned()));
+    for _ in 0..row.count {
+        for index in 0..row.block / size_of::<T>() {
+            // SAFETY: the element lies inside both blocks.
+            unsafe {
+                let (value, sum) = (from.cast::<T>().add(index), to.cast::<T>().add(index));
+                sum.write_unaligned(sum.read_unaligned().add_scaled(scale, value.read_unaligned()));
+            }
         }
+        (from, to) = (from.wrapping_offset(step), to.wrapping_offset(row.stride));
     }
 }
