@@ -14,8 +14,9 @@ use crate::job::{Fault, Frame, Job};
 use crate::memory::Region;
 
 const BUFFER: usize = 128 << 10;
-/// How far a receive reads into the unknown. Copying this much costs about one more receive.
-const READ_AHEAD: usize = 16 << 10;
+/// How far a receive reads into the unknown. If that is a write, copying it costs less than it would
+/// to take a burst of frames in two receives, and to answer each half apart.
+const READ_AHEAD: usize = 64 << 10;
 /// The same behind a write: enough for a few records and the prefix of the next write.
 const READ_BEHIND_WRITE: usize = 256;
 const _: () = assert!(PREFIX_LEN + Frame::CAPACITY + READ_AHEAD <= BUFFER);
