@@ -1,17 +1,20 @@
 //! The directory, which finds the segment that holds an address of any rank.
 //!
 //! It lists the chunks of each rank's heap, of which there are few. A collective allocation enters
-//! the members' chunks before it returns.
+//! the members' chunks before it returns. Every operation reads it, so reading takes no lock: each
+//! rank's entries form a chain, and one that is unlinked stays allocated, for readers on their way.
 
+use std::cell::UnsafeCell;
 use std::ops::Range;
-use std::sync::{Once, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use weft::pages::{self, Mirror};
 use weft::{Context, Place, Rank, SegmentId, Window};
 
 use super::Armci;
-use crate::runtime::{OrFail, fail, say};
+use crate::runtime::{OrFail, fail, lock, say};
 
 /// A segment of some rank's heap, as that rank sees it.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -24,24 +27,39 @@ pub struct Chunk {
 
 struct Entry {
     chunk: Chunk,
+    older: Link,
+    /// Only a thread that has found its address in `chunk` may look at this.
+    access: UnsafeCell<Access>,
+}
+
+// SAFETY: `access` is replaced only once the chunk holds no array, so that no thread looks at it.
+unsafe impl Sync for Entry {}
+
+#[derive(Default)]
+struct Access {
     /// A chunk on another node is opened when it is first used.
     window: OnceLock<Window>,
     _mirror: Option<Mirror>,
 }
 
+/// Null, or an entry of the directory's store.
+#[derive(Default)]
+struct Link(AtomicPtr<Entry>);
+
 pub struct Directory {
-    /// For each rank, entries in the order of their addresses.
-    ranks: Box<[RwLock<Vec<Entry>>]>,
+    /// For each rank, its newest entry.
+    ranks: Box<[Link]>,
+    /// Every entry that there has been. Whoever changes a link holds this lock.
+    store: Mutex<Vec<Arc<Entry>>>,
     /// A rank may also name its own private memory as the remote side.
     private: Window,
 }
 
-/// The memory of one rank, for the time of a call.
+/// The memory of one rank.
 pub struct Target<'a> {
     call: &'a str,
     armci: &'a Armci,
     rank: Rank,
-    entries: RwLockReadGuard<'a, Vec<Entry>>,
 }
 
 impl Chunk {
@@ -62,53 +80,76 @@ impl Chunk {
     }
 }
 
+impl Link {
+    #[inline]
+    fn follow(&self) -> Option<&Entry> {
+        // SAFETY: the store keeps every entry for as long as there are links.
+        unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    }
+
+    fn point_at(&self, entry: Option<&Entry>) {
+        let entry = entry.map_or(std::ptr::null(), std::ptr::from_ref);
+        self.0.store(entry.cast_mut(), Ordering::Release)
+    }
+
+    #[inline]
+    fn chain(&self) -> impl Iterator<Item = &Entry> {
+        std::iter::successors(self.follow(), |entry| entry.older.follow())
+    }
+
+    /// Unlinks and closes the chunks that their owner has given up. The caller holds the store's lock.
+    fn prune(&self, is_gone: impl Fn(Chunk) -> bool) {
+        let mut link = self;
+        while let Some(entry) = link.follow() {
+            if is_gone(entry.chunk) {
+                link.point_at(entry.older.follow());
+                // SAFETY: the chunk holds no array, so no operation names an address in it.
+                unsafe { *entry.access.get() = Access::default() };
+            } else {
+                link = &entry.older;
+            }
+        }
+    }
+}
+
 impl Directory {
     pub fn new(context: &Context) -> Self {
+        let ranks = context.ranks().map(|_| Link::default()).collect();
         // SAFETY: the program vouches for the addresses that it passes.
-        let private = unsafe { context.private_window() };
-        Self { ranks: context.ranks().map(|_| RwLock::default()).collect(), private }
-    }
-
-    fn entries(&self, rank: Rank) -> RwLockReadGuard<'_, Vec<Entry>> {
-        self.ranks[rank.index()].read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn entries_mut(&self, rank: Rank) -> RwLockWriteGuard<'_, Vec<Entry>> {
-        self.ranks[rank.index()].write().unwrap_or_else(PoisonError::into_inner)
+        Self { ranks, store: Mutex::default(), private: unsafe { context.private_window() } }
     }
 
     /// Drops the entry of a chunk that its owner gives up.
     pub fn forget(&self, rank: Rank, chunk: Chunk) {
-        self.entries_mut(rank).retain(|entry| entry.chunk != chunk);
+        let _store = lock(&self.store);
+        self.ranks[rank.index()].prune(|known| known == chunk);
     }
 }
 
 impl Armci {
     /// Enters a chunk of `rank`, in place of any older ones at its addresses.
     pub fn learn(&self, call: &str, rank: Rank, chunk: Chunk) {
-        let is_known = |entries: &[Entry]| entries.iter().any(|entry| entry.chunk == chunk);
-        if is_known(&self.directory.entries(rank)) {
-            return;
-        }
-        let mut entries = self.directory.entries_mut(rank);
-        if is_known(&entries) {
+        let (mut store, newest) =
+            (lock(&self.directory.store), &self.directory.ranks[rank.index()]);
+        if newest.chain().any(|entry| entry.chunk == chunk) {
             return;
         }
         let Range { start, end } = chunk.addresses();
-        let first = entries.partition_point(|entry| entry.chunk.addresses().end <= start);
-        let last = entries.partition_point(|entry| entry.chunk.start < end);
-        entries.drain(first..last);
-        let mut entry = Entry { chunk, window: OnceLock::new(), _mirror: None };
+        newest.prune(|known| known.start < end && start < known.addresses().end);
+        let mut access = Access::default();
         if self.is_near(rank) && rank != self.context.rank() {
-            let window = entry.window.get_or_init(|| chunk.open(call, &self.context, rank));
-            entry._mirror = window.mirror().inspect_err(|cause| warn_once(rank, cause)).ok();
+            let window = access.window.get_or_init(|| chunk.open(call, &self.context, rank));
+            access._mirror = window.mirror().inspect_err(|cause| warn_once(rank, cause)).ok();
         }
-        entries.insert(first, entry);
+        let entry = Arc::new(Entry { chunk, older: Link::default(), access: access.into() });
+        entry.older.point_at(newest.follow());
+        newest.point_at(Some(&entry));
+        store.push(entry);
     }
 
     #[inline]
     pub fn target<'a>(&'a self, call: &'a str, rank: Rank) -> Target<'a> {
-        Target { call, armci: self, rank, entries: self.directory.entries(rank) }
+        Target { call, armci: self, rank }
     }
 }
 
@@ -123,12 +164,14 @@ impl Target<'_> {
     /// The window that holds `address`.
     #[inline]
     pub fn window(&self, address: *mut u8) -> &Window {
-        let after = self.entries.partition_point(|entry| entry.chunk.start <= address.addr());
-        match self.entries[..after].last() {
-            Some(Entry { chunk, window, .. }) if chunk.addresses().contains(&address.addr()) => {
+        let mut entries = self.armci.directory.ranks[self.rank.index()].chain();
+        match entries.find(|entry| entry.chunk.addresses().contains(&address.addr())) {
+            Some(Entry { chunk, access, .. }) => {
+                // SAFETY: the program vouches that its array is still there, so the chunk stays.
+                let window = unsafe { &(*access.get()).window };
                 window.get_or_init(|| chunk.open(self.call, &self.armci.context, self.rank))
             }
-            _ => self.private_window(address),
+            None => self.private_window(address),
         }
     }
 
