@@ -63,9 +63,11 @@ static void neighbours_share_addresses(void) {
     CHECK(ARMCI_Free_memdev(array.on[me]) == 0);
 }
 
-static int is_mapped(char *address) {
-    unsigned char resident;
-    return mincore((void *)((size_t)address & -getpagesize()), 1, &resident) == 0;
+enum { UNMAPPED = -1, ABSENT, RESIDENT };
+
+static int page_at(char *address) {
+    unsigned char state;
+    return mincore((void *)((size_t)address & -getpagesize()), 1, &state) ? UNMAPPED : state & 1;
 }
 
 /* An empty segment that is too small for the next array goes back to the system. */
@@ -73,9 +75,19 @@ static void outgrown_memory_is_returned(void) {
     Array old = zeroed(me == 0 ? 9 << 20 : 0);
     release(old);
     Array larger = zeroed(me == 0 ? 12 << 20 : 0);
-    CHECK(!is_mapped(old.on[0]) && is_mapped(larger.on[0]) == ARMCI_Same_node(0));
+    CHECK(page_at(old.on[0]) == UNMAPPED);
+    CHECK(page_at(larger.on[0]) == (ARMCI_Same_node(0) ? RESIDENT : UNMAPPED));
     CHECK(ARMCI_GetValueInt(larger.on[0] + (12 << 20) - 4, 0) == 0);
     release(larger);
+
+    /* So it does when the next array is a group's, of which a neighbour knows nothing. */
+    ARMCI_Group alone;
+    ARMCI_Group_create(1, &me, &alone);
+    char *largest;
+    CHECK(ARMCI_Malloc_group_memdev((void **)&largest, me == 0 ? 15 << 20 : 0, &alone, "any") == 0);
+    ARMCI_Barrier();
+    CHECK(page_at(larger.on[0]) != RESIDENT);
+    ARMCI_Free_group(largest, &alone);
 }
 
 static void no_room_fails_everywhere(void) {

@@ -7,8 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::{Pod, Zeroable};
+use nix::libc;
 use weft::Registration;
-use weft::heap::Heap;
+use weft::heap::{Chunk as _, Heap};
 
 use super::directory::Chunk;
 use super::group::{Group, Handle};
@@ -97,8 +98,8 @@ impl Armci {
         Some(parts.iter().map(|part| part.address).collect())
     }
 
-    /// Has the members that `take_part` give their empty chunks back to the system. Those are too
-    /// small for the next array, and their pages go only once every neighbour has unmapped them.
+    /// Has the members that `take_part` give their empty chunks back to the system, since those are
+    /// too small for the next array.
     fn release_empty_chunks(&self, call: &'static str, group: &Group, take_part: bool) {
         let empty = take_part.then(|| lock(&self.memory.arrays).take_empty_chunks());
         let own = self.context.rank().0.into();
@@ -108,7 +109,7 @@ impl Armci {
         for Released { rank, chunk } in group.team.all_gather_uneven(&released).or_fail(call) {
             self.directory.forget(weft::Rank(rank as u32), chunk);
         }
-        drop(empty);
+        empty.into_iter().flatten().for_each(discard);
         self.barrier(call, group);
     }
 
@@ -127,6 +128,15 @@ impl Armci {
             allocate_or_grow(call, &mut heap, bytes, |layout| self.context.register_aligned(layout))
         })
     }
+}
+
+/// Withdraws a chunk and frees its pages, which a neighbour outside the group may still have mapped.
+fn discard(chunk: Registration) {
+    let (window, start) = (chunk.window().clone(), chunk.start());
+    drop(chunk);
+    // SAFETY: the window keeps the chunk mapped, and it holds no array. If the call fails, the pages
+    // go with their last mapping.
+    unsafe { libc::madvise(start.cast(), window.size(), libc::MADV_REMOVE) };
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
