@@ -1,15 +1,17 @@
 //! ARMCI, alone and under Global Arrays.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use weft_tests::{Bed, Finished, Mpi, Result, Route, Suite, repository};
+use weft_tests::{Bed, Finished, Mpi, Result, Route, Suite, ensure, repository};
 
 const ONE_AND_TWO_NODES: &[Route] = &[Route::Node, Route::TcpUring];
 
 /// A mistake that misuse.c makes, and what the job then says.
-const MISTAKES: [(&str, &str); 19] = [
+const MISTAKES: [(&str, &str); 20] = [
     ("uninitialized", "ARMCI_Barrier: the library is not initialized"),
     ("error_of_zero", "rank 0: ARMCI_Error: out of luck (code 256)"),
+    ("abort", "rank 0: armci_msg_abort: the program has given up (code 3)"),
     ("rank", "ARMCI_Put: there is no rank 2 among 2"),
     ("address", "ARMCI_Put: ARMCI_Malloc gave no address"),
     ("null", "ARMCI_Get: ARMCI_Malloc gave no address 0x0 for rank 0"),
@@ -33,6 +35,7 @@ pub fn cases(suite: &mut Suite) {
     suite.c("transfers", "armci/transfers.c").timeout(300);
     // Rank 0 owns the memory, rank 1 is on its node and rank 2 is on another.
     suite.c("contention", "armci/contention.c").ranks(3).timeout(300);
+    suite.c("threads", "armci/threads.c").ranks(3);
     suite.c("groups", "armci/groups.c").ranks(5).routes(Route::HOST);
     suite.c("groups_of_three", "armci/groups.c").ranks(3).routes(&[Route::Verbs]);
     suite.c("thousands_of_arrays", "armci/memory.c").ranks(4).args(&["3000"]).routes(Route::HOST);
@@ -54,6 +57,7 @@ pub fn cases(suite: &mut Suite) {
             move |bed: &Bed| run(bed, mpi, &build(bed, mpi, "communicators", &[])?).map(drop);
         suite.test(&name("communicators"), communicators).routes(&[Route::TcpUring]);
     }
+    suite.test("defines_what_it_declares", defines_what_it_declares);
     suite.test("names_a_missing_mpicc", |bed| {
         let mut make = bed.weft();
         make.args(["armci", "--mpicc", "/no/mpicc"]).arg(bed.path("armci"));
@@ -61,9 +65,41 @@ pub fn cases(suite: &mut Suite) {
     });
 }
 
+/// The headers declare exactly the library's routines, and those are all that Global Arrays needs.
+fn defines_what_it_declares(bed: &Bed) -> Result<()> {
+    let mpi = Mpi::ALL[0];
+    let names = |script: &str| -> Result<BTreeSet<String>> {
+        let mut shell = bed.command("bash");
+        shell.current_dir(bed.path("")).args(["-o", "pipefail", "-c", script, mpi.compiler]);
+        let words = bed.run(&mut shell)?.succeeded()?.stdout;
+        let is_armci =
+            |word: &&str| word.to_lowercase().trim_start_matches('p').starts_with("armci_");
+        Ok(words.split_whitespace().filter(is_armci).map(String::from).collect())
+    };
+    make_folder(bed, mpi)?;
+    let declared = names(r"$0 -E include/armci.h | grep -oP '\w+(?=\()|\bPARMCI_\w+'")?;
+    let defined = names("nm -Dj --defined-only lib/*.so.1 && nm -gj --defined-only lib/*.a")?;
+    let odd: Vec<_> = declared.symmetric_difference(&defined).collect();
+    ensure!(odd.is_empty(), "declared or defined, but not both: {odd:?}");
+
+    let library = format!("$($0 -print-file-name=libga-{}.a)", mpi.name);
+    let [used, own] = ["--undefined-only", "--defined-only"]
+        .map(|kind| names(&format!("nm -j {kind} {library}")));
+    let needed = &used? - &own?;
+    ensure!(needed.len() == 76, "Global Arrays needs {needed:?}");
+    ensure!(needed.is_subset(&defined), "Global Arrays misses {:?}", &needed - &defined);
+    Ok(())
+}
+
+/// Fills the scratch folder with `include/` and `lib/`.
+fn make_folder(bed: &Bed, mpi: Mpi) -> Result<()> {
+    let mut make = bed.weft();
+    bed.run(make.args(["armci", "--mpicc", mpi.compiler]).arg(bed.path("")))?.succeeded().map(drop)
+}
+
 /// Builds a program as a user of Global Arrays does, with `libraries` before `-larmci`.
 fn build(bed: &Bed, mpi: Mpi, name: &str, libraries: &[&str]) -> Result<PathBuf> {
-    bed.run(bed.weft().args(["armci", "--mpicc", mpi.compiler]).arg(bed.path("")))?.succeeded()?;
+    make_folder(bed, mpi)?;
     let mut compile = bed.command(mpi.compiler);
     compile.current_dir(bed.path("")).args(["-O1", "-Wall", "-Werror", "-Iinclude", "-Llib", "-I"]);
     compile.args([repository("tests/c"), repository(&format!("tests/c/armci/{name}.c"))]);
@@ -72,7 +108,7 @@ fn build(bed: &Bed, mpi: Mpi, name: &str, libraries: &[&str]) -> Result<PathBuf>
 }
 
 /// Runs four ranks on the route's daemons.
-fn run(bed: &Bed, mpi: Mpi, program: &std::path::Path) -> Result<Finished> {
+fn run(bed: &Bed, mpi: Mpi, program: &Path) -> Result<Finished> {
     let daemons = bed.cluster(2)?;
     let sockets: Vec<_> = daemons.iter().cycle().take(2).map(|it| it.socket.clone()).collect();
     mpi.run(bed, &sockets, program, "")?.succeeded()

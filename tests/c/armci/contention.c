@@ -34,6 +34,25 @@ static void accumulates(void) {
     ACCUMULATE(double complex, ARMCI_ACC_DCP, 0.5 + 3 * I)
 }
 
+/* The owner keeps taking the lock, so the others' accumulates have to wait for it. Their later
+ * operations must not overtake them. */
+static void order_holds_behind_a_busy_lock(void) {
+    enum { OWN = 2000 };
+    static long zeroes[OWN];
+    Array array = zeroed(me == 0 ? (OWN + MOST_RANKS) * sizeof(long) : 0);
+    long *finished = (long *)array.on[0], *word = finished + me, one = 1;
+    while (me == 0 && __atomic_load_n(finished, __ATOMIC_ACQUIRE) < ranks - 1)
+        ARMCI_Acc(ARMCI_ACC_LNG, &one, zeroes, finished + MOST_RANKS, sizeof zeroes, 0);
+    for (long turn = 1; turn <= TURNS / 4 && me != 0; turn++) {
+        ARMCI_Acc(ARMCI_ACC_LNG, &one, &turn, word, sizeof turn, 0);
+        ARMCI_Put(&turn, word, sizeof turn, 0);
+        ARMCI_Acc(ARMCI_ACC_LNG, &one, &turn, word, sizeof turn, 0);
+        CHECK(ARMCI_GetValueLong(word, 0) == 2 * turn);
+    }
+    if (me != 0) ARMCI_Acc(ARMCI_ACC_LNG, &one, &one, finished, sizeof one, 0);
+    release(array);
+}
+
 static void complex_products(void) {
     Array array = zeroed(sizeof(double complex));
     double complex scale = 2 + 3 * I, value = 5 + 7 * I;
@@ -123,6 +142,7 @@ int main(void) {
     start();
     CHECK(me != 1 || ARMCI_Same_node(0));
     accumulates();
+    order_holds_behind_a_busy_lock();
     complex_products();
     read_modify_write();
     mutexes_exclude_with_no_help();

@@ -42,6 +42,8 @@ static void reductions(void) {
     double x = me + 1;
     armci_msg_reduce(&x, 1, "+", ARMCI_DOUBLE);
     CHECK(x == rank_sum());
+    armci_msg_reduce_scope(SCOPE_ALL, &x, 1, "+", ARMCI_DOUBLE);
+    CHECK(x == ranks * rank_sum());
     armci_msg_dgop(NULL, 0, "+");
 }
 
@@ -49,6 +51,9 @@ static void scopes(void) {
     int first = armci_domain_glob_proc_id(ARMCI_DOMAIN_SMP, -1, 0);
     int neighbours = armci_domain_nprocs(ARMCI_DOMAIN_SMP, -1), value = me, tree[4];
     REDUCES(armci_msg_clus_igop, int, "+", 1, neighbours)
+    REDUCES(armci_msg_clus_lgop, long, "+", 1L << 40, (long)neighbours << 40)
+    REDUCES(armci_msg_clus_llgop, long long, "max", me, first + neighbours - 1)
+    REDUCES(armci_msg_clus_fgop, float, "+", 0.5f, 0.5f * neighbours)
     REDUCES(armci_msg_clus_dgop, double, "min", me, first)
     armci_msg_clus_brdcst(&value, sizeof value);
     CHECK(value == first);
@@ -109,6 +114,59 @@ static void messages(void) {
     memset(in, me, LONG);
     armci_msg_bcast(in, LONG, 1);
     CHECK(in[0] == 1 && in[LONG - 1] == 1);
+    word = me;
+    armci_msg_brdcst(&word, sizeof word, ranks - 1);
+    CHECK(word == ranks - 1);
+}
+
+/* Once a fence has returned, a third rank that hears of it finds the data. */
+static void fences(void) {
+    enum { WORDS = 8000 };
+    static int data[WORDS];
+    Array array = zeroed(sizeof data);
+    int beyond = (me + 2) % ranks, one = 1;
+    for (int round = 1; round <= 2; round++) {
+        for (int i = 0; i < WORDS; i++) data[i] = 1;
+        ARMCI_NbAcc(ARMCI_ACC_INT, &one, data, array.on[next], sizeof data, next, NULL);
+        round == 1 ? ARMCI_Fence(next) : ARMCI_AllFence();
+        armci_msg_snd(round, NULL, 0, previous);
+        armci_msg_rcv(round, NULL, 0, NULL, next);
+        CHECK(ARMCI_GetValueInt(array.on[beyond] + sizeof data - 4, beyond) == round);
+        armci_msg_barrier();
+    }
+    release(array);
+}
+
+#define GROUP_SUMS(gop, Type, own)                                                                 \
+    {                                                                                              \
+        Type x = own;                                                                              \
+        gop(&x, 1, "+", group);                                                                    \
+        CHECK(x == size * (own));                                                                  \
+    }
+
+static void group_collectives(ARMCI_Group *group, const int *members, int size, int own) {
+    GROUP_SUMS(armci_msg_group_lgop, long, 1L << 40)
+    GROUP_SUMS(armci_msg_group_llgop, long long, -1LL)
+    GROUP_SUMS(armci_msg_group_fgop, float, 0.5f)
+    GROUP_SUMS(armci_msg_group_dgop, double, 0.25)
+    int neighbours = 0, first = 0, value = 1;
+    for (int i = size - 1; i >= 0; i--)
+        if (ARMCI_Same_node(members[i])) neighbours++, first = i;
+    armci_msg_group_gop_scope(SCOPE_NODE, &value, 1, "+", ARMCI_INT, group);
+    CHECK(value == neighbours);
+    value = me;
+    armci_grp_clus_brdcst(&value, sizeof value, first, neighbours, group);
+    CHECK(value == members[first]);
+    void *addresses[MOST_RANKS];
+    addresses[own] = (void *)(long)me;
+    armci_exchange_address_grp(addresses, size, group);
+    for (int i = 0; i < size; i++) CHECK(addresses[i] == (void *)(long)members[i]);
+
+    /* Only its member makes this child. */
+    ARMCI_Group child;
+    ARMCI_Group_create_child(1, &own, &child, group);
+    CHECK(ARMCI_Absolute_id(&child, 0) == me && ARMCI_Uses_shm_grp(&child) && ARMCI_Uses_shm());
+    ARMCI_Group_free(&child);
 }
 
 /* The ranks of one parity, backwards; and within them, the first alone. */
@@ -133,6 +191,7 @@ static void groups(void) {
     armci_msg_group_bcast_scope(SCOPE_ALL, &value, sizeof value, members[0], &half);
     armci_msg_group_igop(&value, 1, "+", &half);
     CHECK(value == size * members[0]);
+    group_collectives(&half, members, size, own);
 
     ARMCI_Group_set_default(&half);
     ARMCI_Group_create(1, &zero, &single);
@@ -154,16 +213,17 @@ void ARMCI_Barrier(void) {
     PARMCI_Barrier();
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    double began = armci_timer();
     CHECK(!ARMCI_Initialized());
-    start();
+    armci_msg_init(&argc, &argv);
     start();
     domains();
     reductions();
     scopes();
     ARMCI_Finalize();
     selections();
-    ARMCI_Finalize();
+    armci_msg_finalize();
     CHECK(!ARMCI_Initialized());
 
     start();
@@ -171,5 +231,7 @@ int main(void) {
     groups();
     ARMCI_Barrier();
     CHECK(profiled_barriers == 1);
+    fences();
+    CHECK(armci_timer() > began);
     return ARMCI_Finalize();
 }

@@ -16,6 +16,7 @@ int main(int argc, char **argv) {
     if (me == 0) {
         ON("error") ARMCI_Error("out of luck", 42);
         ON("error_of_zero") ARMCI_Error("out of luck", 256);
+        ON("abort") armci_msg_abort(3);
         ON("rank") ARMCI_Put(&word, array.on[1], 4, 2);
         ON("address") ARMCI_Put(&word, &word, 4, 1);
         ON("null") ARMCI_Get(NULL, &word, 4, 0);

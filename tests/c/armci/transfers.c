@@ -109,6 +109,8 @@ static void packing(void) {
         CHECK(copy[x][y][z] == (inside ? i + 1 : 0));
         CHECK(!inside || packed[x - 1][y - 1][z - 1] == i + 1);
     }
+    ARMCI_Copy(patch, copy, sizeof patch);
+    CHECK(memcmp(patch, copy, sizeof patch) == 0);
 }
 
 /* The runs lie in two arrays, of which the second is too large for the first one's segment. */
