@@ -27,6 +27,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Context {
     /// Completes the operations whose answers have come, and runs the handlers of the active
     /// messages that have. Returns whether there were any.
+    #[inline]
     pub fn poll(&self) -> Result<bool> {
         self.check()?;
         Ok(self.attachment.take_answers()
@@ -36,9 +37,11 @@ impl Context {
 
     /// As [`Self::poll`], for a program that polls in a loop of its own: if there was nothing to do
     /// and cores are scarce, it lets another process run.
+    #[inline]
     pub fn relax(&self) -> Result<()> {
         thread_local!(static LAST_RETURN: Cell<Option<Instant>> = const { Cell::new(None) });
-        if !self.poll()? && !Pacer::new(self.attachment.welcome.spare_cores).keep_polling() {
+        let spare_cores = self.attachment.welcome.spare_cores;
+        if !self.poll()? && !spare_cores && !Pacer::new(spare_cores).keep_polling() {
             // The pacer would have us block, which we may not. A caller that only spins must yield
             // all the same, or it is the neighbour that makes everybody else's yields slow.
             if LAST_RETURN.get().is_some_and(|last| last.elapsed() < SPIN_GAP) {

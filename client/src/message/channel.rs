@@ -4,9 +4,15 @@
 //! receiver polls that word, and the sender reads the receiver's position only when it runs short.
 //! Before it stamps a message, the sender makes sure that old payload in the next line does not
 //! look like the next stamp. A message that starts near the end runs on into slack behind the ring.
+//!
+//! A receiver that keeps up with a flood takes each line away just before the sender writes it. So
+//! the sender marks a flood in its stamps and fetches lines ahead, and a receiver that has caught up
+//! with one lets it draw ahead again.
 
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Instant;
 
 use weft_proto::mapping::Shared;
 use weft_proto::record::{self, Body, Header, Record};
@@ -14,6 +20,14 @@ use weft_proto::record::{self, Body, Header, Record};
 const LINE: usize = 64;
 const STAMP: usize = size_of::<u64>();
 const CAPACITY: usize = 64 << 10;
+/// A flood begins after this many messages from a rank that has run no handler between them.
+const FLOOD: u32 = 8;
+/// The bit of a stamp that is cleared in a flood.
+const NO_FLOOD: u64 = 1;
+/// How far ahead both ends fetch lines in a flood, so that their cache misses overlap.
+const AHEAD: u64 = 8 * LINE as u64;
+/// How long a receiver looks away when it has caught up with a flood.
+const REST_NANOS: u64 = 2000;
 /// The receiver's position has a pair of lines to itself.
 const DATA_AT: usize = 2 * LINE;
 /// The bytes that a channel takes.
@@ -50,11 +64,35 @@ impl Channel {
         // SAFETY: positions are multiples of a line, so the word is in bounds and aligned.
         unsafe { AtomicU64::from_ptr(self.line(position).cast()) }
     }
+
+    #[inline]
+    fn is_stamped(&self, position: u64) -> bool {
+        self.stamp(position).load(Acquire) | NO_FLOOD == !position
+    }
+}
+
+/// Nanoseconds since some moment.
+fn now() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
 }
 
 #[inline]
 fn stride(header: Header) -> u64 {
     (STAMP + usize::from(header.len)).next_multiple_of(LINE) as u64
+}
+
+#[inline(always)]
+fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch has no effect that a program can see.
+    unsafe {
+        use std::arch::asm;
+        match TO_WRITE {
+            true => asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly)),
+            false => asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly)),
+        }
+    }
 }
 
 /// One thread's use of an end of a channel. Unlike a mutex, it ends with a plain store, which does
@@ -81,19 +119,18 @@ pub(super) struct Sender {
     position: AtomicU64,
     /// How far the ring is known to be free.
     limit: AtomicU64,
+    /// The rank's count of deliveries at the last message, and the messages since that changed.
+    deliveries: AtomicU32,
+    streak: AtomicU32,
 }
 
 impl Sender {
     /// # Safety
     /// `bytes` must outlive the result, and be used by nothing but it and one [`Receiver`].
     pub unsafe fn new(bytes: Shared) -> Self {
-        let (taken, position) = Default::default();
-        Self {
-            channel: Channel::new(bytes),
-            taken,
-            position,
-            limit: AtomicU64::new(CAPACITY as u64),
-        }
+        let (taken, position, deliveries, streak) = Default::default();
+        let (channel, limit) = (Channel::new(bytes), AtomicU64::new(CAPACITY as u64));
+        Self { channel, taken, position, limit, deliveries, streak }
     }
 
     /// Whether the message with `header` would fit, and the line after it.
@@ -108,8 +145,15 @@ impl Sender {
     }
 
     /// Sends a message whose tail `fill` writes in place, or returns false if there is no room.
-    #[inline]
-    pub fn send(&self, header: Header, body: &impl Body, fill: impl FnOnce(&mut [u8])) -> bool {
+    /// `deliveries` changes whenever this rank has run handlers.
+    #[inline(always)]
+    pub fn send(
+        &self,
+        header: Header,
+        body: &impl Body,
+        deliveries: u32,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let _turn = loop {
             match Turn::try_take(&self.taken) {
                 Some(turn) => break turn,
@@ -122,7 +166,7 @@ impl Sender {
         }
         let (channel, position) = (&self.channel, self.position.load(Relaxed));
         let next = position + stride(header);
-        if channel.stamp(next).load(Relaxed) == !next {
+        if channel.is_stamped(next) {
             channel.stamp(next).store(0, Relaxed);
         }
         // SAFETY: the bytes are in the ring or its slack, and the sender's until they are stamped.
@@ -130,9 +174,22 @@ impl Sender {
             std::slice::from_raw_parts_mut(channel.line(position).add(STAMP), header.stride())
         };
         fill(record::encode(room, header, body));
-        channel.stamp(position).store(!position, Release);
+        let is_flood = self.extend_streak(deliveries) > FLOOD;
+        channel.stamp(position).store(!position ^ if is_flood { NO_FLOOD } else { 0 }, Release);
         self.position.store(next, Relaxed);
+        if is_flood && next + AHEAD < self.limit.load(Relaxed) {
+            prefetch::<true>(channel.line(next + AHEAD));
+        }
         true
+    }
+
+    #[inline]
+    fn extend_streak(&self, deliveries: u32) -> u32 {
+        let goes_on = self.deliveries.load(Relaxed) == deliveries;
+        let streak = if goes_on { self.streak.load(Relaxed).saturating_add(1) } else { 1 };
+        self.deliveries.store(deliveries, Relaxed);
+        self.streak.store(streak, Relaxed);
+        streak
     }
 }
 
@@ -140,24 +197,35 @@ pub(super) struct Receiver {
     channel: Channel,
     taken: AtomicBool,
     position: AtomicU64,
+    /// When the present rest ends, or 0.
+    rests_until: AtomicU64,
 }
 
 impl Receiver {
     /// # Safety
     /// As for [`Sender::new`].
     pub unsafe fn new(bytes: Shared) -> Self {
-        Self {
-            channel: Channel::new(bytes),
-            taken: AtomicBool::new(false),
-            position: AtomicU64::new(0),
-        }
+        let (taken, position, rests_until) = Default::default();
+        Self { channel: Channel::new(bytes), taken, position, rests_until }
     }
 
-    /// Whether a message has come. It is only a hint while another thread receives.
+    /// Whether it is time to receive. It is only a hint while another thread does so.
     #[inline]
-    pub fn has_message(&self) -> bool {
-        let position = self.position.load(Relaxed);
-        self.channel.stamp(position).load(Acquire) == !position
+    pub fn is_due(&self) -> bool {
+        (self.rests_until.load(Relaxed) == 0 || self.has_rested()) && self.has_message()
+    }
+
+    fn has_rested(&self) -> bool {
+        let has_rested = now() >= self.rests_until.load(Relaxed);
+        if has_rested {
+            self.rests_until.store(0, Relaxed);
+        }
+        has_rested
+    }
+
+    #[inline]
+    fn has_message(&self) -> bool {
+        self.channel.is_stamped(self.position.load(Relaxed))
     }
 
     /// Passes at most `limit` messages to `deliver`, unless another thread is doing so, and returns
@@ -169,9 +237,13 @@ impl Receiver {
         mut deliver: impl FnMut(Record) -> Result<(), E>,
     ) -> Result<bool, E> {
         let Some(_turn) = Turn::try_take(&self.taken) else { return Ok(false) };
-        let mut taken = 0;
+        let (mut taken, mut is_flood) = (0, false);
         while taken < limit && self.has_message() {
             let position = self.position.load(Relaxed);
+            is_flood = self.channel.stamp(position).load(Relaxed) & NO_FLOOD == 0;
+            if is_flood {
+                prefetch::<false>(self.channel.line(position + AHEAD));
+            }
             // SAFETY: the message is the receiver's until it is released, and the ring and its slack
             // hold the longest one from any line.
             let record = unsafe {
@@ -185,6 +257,9 @@ impl Receiver {
             taken += 1;
         }
         self.channel.released().store(self.position.load(Relaxed), Release);
+        if is_flood && taken < limit {
+            self.rests_until.store(now() + REST_NANOS, Relaxed);
+        }
         Ok(taken > 0)
     }
 }
@@ -203,7 +278,7 @@ mod tests {
     /// A payload in which each line starts with the stamp that it will have in the next lap.
     fn decoy(position: u64, words: usize) -> Vec<u64> {
         let first = position + (STAMP + Header::LEN + size_of::<Done>() + CAPACITY) as u64;
-        (0..words as u64).map(|word| !(first + 8 * word)).collect()
+        (0..words as u64).map(|word| !(first + 8 * word) ^ (words as u64 & NO_FLOOD)).collect()
     }
 
     proptest! {
@@ -221,7 +296,7 @@ mod tests {
             for (words, batch) in steps {
                 let payload: Vec<u8> = bytemuck::cast_slice(&decoy(sender.position.load(Relaxed), words)).into();
                 let header = Header::new::<Done>(Rank(0), payload.len());
-                if sender.send(header, &Done { token: 0 }, |tail| tail.copy_from_slice(&payload)) {
+                if sender.send(header, &Done { token: 0 }, words as u32 / 1800, |tail| tail.copy_from_slice(&payload)) {
                     sent.push_back(payload);
                 } else {
                     prop_assert!(sent.len() >= 4);

@@ -34,12 +34,14 @@ impl Credits {
         Self { window, ranks, accounts: OnceLock::new() }
     }
 
+    #[inline]
     fn account(&self, rank: Rank) -> &Account {
         let accounts = || (0..self.ranks).map(|_| Account::default()).collect();
         &self.accounts.get_or_init(accounts)[rank.index()]
     }
 
     /// Pays for the request with `header`, if its target's window has room.
+    #[inline]
     pub fn try_spend(&self, header: Header) -> bool {
         let within = |spent| Some(spent + cost(header)).filter(|&spent| spent <= self.window);
         self.account(header.rank).spent.try_update(Relaxed, Relaxed, within).is_ok()
@@ -51,6 +53,7 @@ impl Credits {
     }
 
     /// Takes back credit that `rank` has returned.
+    #[inline]
     pub fn refund(&self, rank: Rank, credit: u32) {
         if credit > 0 {
             self.account(rank).spent.fetch_sub(credit, Relaxed);
@@ -58,22 +61,26 @@ impl Credits {
     }
 
     /// Notes that the request with `header` from `rank` is out of the way.
+    #[inline]
     pub fn owe(&self, rank: Rank, header: Header) {
         self.account(rank).owed.fetch_add(cost(header), Relaxed);
     }
 
     /// Whether `rank` may be waiting for the credit that it is owed.
+    #[inline]
     pub fn is_overdue(&self, rank: Rank) -> bool {
         self.account(rank).owed.load(Relaxed) >= self.window / 2
     }
 
     /// The credit to send to `rank`.
+    #[inline]
     pub fn take_owed(&self, rank: Rank) -> u32 {
         let owed = &self.account(rank).owed;
         if owed.load(Relaxed) == 0 { 0 } else { owed.swap(0, Relaxed) }
     }
 }
 
+#[inline]
 fn cost(header: Header) -> u32 {
     header.stride().max(LEAST_COST) as u32
 }

@@ -37,13 +37,14 @@ impl Endpoints {
 
     #[inline]
     pub fn handler(&self, endpoint: u16, handler: u16) -> Option<&Handler> {
-        self.check(endpoint).ok()?;
-        self.own_handler(endpoint, handler).or_else(|| self.own_handler(0, handler))
+        let exists = || usize::from(endpoint) < self.count.load(Ordering::Relaxed);
+        self.own_handler(endpoint, handler)
+            .or_else(|| self.own_handler(0, handler).filter(|_| exists()))
     }
 
     #[inline]
     fn own_handler(&self, endpoint: u16, handler: u16) -> Option<&Handler> {
-        self.tables[usize::from(endpoint)].get()?.get(usize::from(handler))?.get()
+        self.tables.get(usize::from(endpoint))?.get()?.get(usize::from(handler))?.get()
     }
 }
 
@@ -133,7 +134,7 @@ impl<'a> Endpoint<'a> {
     }
 
     /// Sends a request, and waits if its target is behind. The payload is free again on return.
-    #[inline]
+    #[inline(always)]
     pub fn request(self, to: impl Into<Peer>, message: Message) -> Result<()> {
         self.context.send(self.index, to.into(), message, Kind::Request).map(drop)
     }

@@ -13,7 +13,7 @@ use super::{Message, Peer};
 use crate::{Context, Error, GlobalPtr, Result};
 
 /// The most messages taken from one ring in a poll, so that a flood does not hold up the poller.
-const BATCH: usize = 64;
+const BATCH: usize = 256;
 
 thread_local! {
     static IN_HANDLER: Cell<bool> = const { Cell::new(false) };
@@ -51,52 +51,65 @@ pub enum Payload<'a> {
 
 impl<'a> Incoming<'a> {
     /// The context on which the handler runs.
+    #[inline]
     pub fn context(&self) -> &'a Context {
         self.context
     }
 
     /// The sender.
+    #[inline]
     pub fn source(&self) -> Peer {
         Peer { rank: self.body.source, endpoint: self.body.source_endpoint }
     }
 
     /// The index of the endpoint that it was sent to.
+    #[inline]
     pub fn endpoint(&self) -> u16 {
         self.body.endpoint
     }
 
     /// The number of the handler.
+    #[inline]
     pub fn handler(&self) -> u16 {
         self.body.handler
     }
 
     /// Whether it is a request, as opposed to a reply.
+    #[inline]
     pub fn is_request(&self) -> bool {
         self.body.flags & record::Message::REPLY == 0
     }
 
     /// The arguments.
+    #[inline]
     pub fn arguments(&self) -> &'a [u32] {
         self.arguments
     }
 
     /// The payload.
+    #[inline]
     pub fn payload(&self) -> Payload<'a> {
         self.payload
     }
 
     /// Sends the one reply that a request may have.
+    #[inline(always)]
     pub fn reply(&mut self, message: Message) -> Result<()> {
         if !self.is_request() || self.replied {
-            let what = if self.replied { "a second reply" } else { "a reply to a reply" };
-            return Err(Error::Invalid(format!("handler {} sent {what}", self.body.handler)));
+            return Err(self.excess_reply());
         }
         self.context.send(self.body.endpoint, self.source(), message, Kind::Reply)?;
         self.replied = true;
         Ok(())
     }
 
-    #[inline]
+    #[cold]
+    fn excess_reply(&self) -> Error {
+        let what = if self.replied { "a second reply" } else { "a reply to a reply" };
+        Error::Invalid(format!("handler {} sent {what}", self.body.handler))
+    }
+
+    #[inline(always)]
     fn decode(context: &'a Context, record: Record<'a>) -> Option<Self> {
         let (body, tail) = record.decode::<record::Message>().ok()?;
         let len = usize::from(body.arguments) * size_of::<u32>();
@@ -127,8 +140,17 @@ impl Drop for Running {
 }
 
 impl Context {
+    /// Runs `work` under the rules of a handler: its polls and tests leave active messages for later,
+    /// and it may send no request.
+    pub fn without_handlers<T>(&self, work: impl FnOnce() -> T) -> T {
+        let nested = IN_HANDLER.replace(true);
+        let result = work();
+        IN_HANDLER.set(nested);
+        result
+    }
+
     /// Runs the handlers of messages that have come, and returns whether there were any.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_messages(&self) -> Result<bool> {
         let (attachment, mut any) = (&self.attachment, false);
         attachment.messages.neighbours.for_each_filled(|position, channel| {
@@ -169,7 +191,7 @@ impl Context {
                 break;
             };
             // SAFETY: the writer keeps to the protocol, and the record is released only below.
-            self.deliver(unsafe { next.in_place() })?;
+            self.deliver_from_inbox(unsafe { next.in_place() })?;
             reader.skip(next);
             taken += 1;
         }
@@ -186,37 +208,55 @@ impl Context {
         Ok(taken > 0 || !ring.is_drained())
     }
 
-    /// Runs a message's handler. Any error ends the job.
-    pub(super) fn deliver(&self, record: Record) -> Result<()> {
-        let messages = &self.attachment.messages;
-        let malformed =
-            || self.attachment.fail(&Malformed::new("a message's length", record.header.len));
-        let mut incoming = Incoming::decode(self, record).ok_or_else(malformed)?;
-        let record::Message { source, endpoint, handler, flags, credit, .. } = incoming.body;
-        let is_far =
-            self.attachment.node_of(source).map_err(|error| self.fatal(error))? != self.node();
-        if is_far {
-            messages.credits.refund(source, credit);
-            if incoming.is_request() {
-                messages.credits.owe(source, record.header);
-            }
+    /// Delivers a message that the daemon has brought, and keeps its sender's account.
+    fn deliver_from_inbox(&self, record: Record) -> Result<()> {
+        let (credits, mut incoming) = (&self.attachment.messages.credits, self.decode(record)?);
+        let record::Message { source, flags, credit, .. } = incoming.body;
+        if self.attachment.node_of(source).map_err(|error| self.fatal(error))? == self.node() {
+            return self.run_handler(&mut incoming);
+        }
+        credits.refund(source, credit);
+        if incoming.is_request() {
+            credits.owe(source, record.header);
         }
         if flags & record::Message::CREDIT_ONLY == 0 {
-            let run = messages.endpoints.handler(endpoint, handler).ok_or_else(|| {
-                self.attachment.fail(&format_args!(
-                    "rank {source} sent a message to handler {handler} of endpoint {endpoint}, \
-                     which is not registered"
-                ))
-            })?;
-            let _running = Running { nested: IN_HANDLER.replace(true) };
-            let result = self.attachment.call_back("a handler", || run(&mut incoming));
-            result.map_err(|error| self.fatal(error))?;
+            self.run_handler(&mut incoming)?;
         }
-        if is_far && messages.credits.is_overdue(source) {
-            self.return_credit(source)
-        } else {
-            Ok(())
-        }
+        if credits.is_overdue(source) { self.return_credit(source) } else { Ok(()) }
+    }
+
+    /// Delivers a message from this node.
+    #[inline(always)]
+    pub(super) fn deliver(&self, record: Record) -> Result<()> {
+        self.run_handler(&mut self.decode(record)?)
+    }
+
+    #[inline(always)]
+    fn decode<'a>(&'a self, record: Record<'a>) -> Result<Incoming<'a>> {
+        Incoming::decode(self, record).ok_or_else(|| {
+            self.attachment.fail(&Malformed::new("a message's length", record.header.len))
+        })
+    }
+
+    /// Any error ends the job.
+    #[inline(always)]
+    fn run_handler(&self, incoming: &mut Incoming) -> Result<()> {
+        let record::Message { endpoint, handler, .. } = incoming.body;
+        let Some(run) = self.attachment.messages.endpoints.handler(endpoint, handler) else {
+            return Err(self.unregistered(incoming));
+        };
+        let _running = Running { nested: IN_HANDLER.replace(true) };
+        let result = self.attachment.call_back("a handler", || run(incoming));
+        result.map_err(|error| self.fatal(error))
+    }
+
+    #[cold]
+    fn unregistered(&self, incoming: &Incoming) -> Error {
+        let record::Message { source, endpoint, handler, .. } = incoming.body;
+        self.attachment.fail(&format_args!(
+            "rank {source} sent a message to handler {handler} of endpoint {endpoint}, which is not \
+             registered"
+        ))
     }
 
     #[cold]

@@ -54,6 +54,8 @@ pub(crate) struct Messages {
     inbox: Mutex<Reader>,
     /// Changes whenever handlers have run.
     deliveries: AtomicU32,
+    /// Roughly how many requests have been sent.
+    requests: AtomicU32,
 }
 
 impl Messages {
@@ -65,6 +67,7 @@ impl Messages {
             credits: Credits::new(roster.size()),
             inbox: Mutex::new(Reader::new(queue::INBOX)),
             deliveries: AtomicU32::new(0),
+            requests: AtomicU32::new(0),
         }
     }
 

@@ -70,7 +70,7 @@ impl Neighbours {
     }
 
     /// Calls `each` with the position and the channel of every neighbour whose message waits.
-    #[inline]
+    #[inline(always)]
     pub fn for_each_filled<E>(
         &self,
         mut each: impl FnMut(usize, &Receiver) -> Result<(), E>,
@@ -81,7 +81,7 @@ impl Neighbours {
                 let from = 64 * word + bits.trailing_zeros() as usize;
                 bits &= bits - 1;
                 if let Some(receiver) =
-                    self.receivers.get(from).filter(|receiver| receiver.has_message())
+                    self.receivers.get(from).filter(|receiver| receiver.is_due())
                 {
                     each(from, receiver)?;
                 }

@@ -1,5 +1,7 @@
 //! Sending active messages.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 use weft_proto::bell::Interest;
 use weft_proto::record::{self, Header, MAX_ARGUMENTS, Record};
@@ -8,6 +10,10 @@ use weft_proto::{Address, Rank};
 use super::Peer;
 use super::incoming::in_handler;
 use crate::{Context, Error, GlobalPtr, Place, Result};
+
+/// A flood takes its replies as it goes, or they would pile up in the daemon. Looking after every
+/// request would cost a cache miss for each reply.
+const REQUESTS_PER_POLL: u32 = 32;
 
 /// An active message to be sent: short, unless it is given a payload.
 #[derive(Clone, Copy)]
@@ -74,6 +80,7 @@ pub(super) enum Kind {
 }
 
 /// A checked message as a record.
+#[derive(Clone, Copy)]
 struct Encoded<'a> {
     header: Header,
     body: record::Message,
@@ -82,7 +89,7 @@ struct Encoded<'a> {
 }
 
 impl Encoded<'_> {
-    #[inline]
+    #[inline(always)]
     fn fill(&self, tail: &mut [u8]) {
         let (arguments, payload) = tail.split_at_mut(tail.len() - self.payload.len());
         // Most messages lack one or the other, and a call of `memcpy` shows in their cost.
@@ -113,6 +120,7 @@ impl Context {
     }
 
     /// Returns false if there was no room and `kind` does not wait for any.
+    #[inline(always)]
     pub(super) fn send(&self, from: u16, to: Peer, message: Message, kind: Kind) -> Result<bool> {
         let Message { handler, arguments, cargo } = message;
         self.check()?;
@@ -122,8 +130,11 @@ impl Context {
             if in_handler() {
                 return Err(Error::Invalid("a handler may reply, but not send a request".into()));
             }
-            // Taking replies as fast as we ask for them keeps them from piling up in the daemon.
-            self.take_messages()?;
+            let requests = &self.attachment.messages.requests;
+            requests.store(requests.load(Relaxed).wrapping_add(1), Relaxed);
+            if requests.load(Relaxed).is_multiple_of(REQUESTS_PER_POLL) {
+                self.poll()?;
+            }
         }
         let long;
         let (flags, payload) = match cargo {
@@ -155,8 +166,8 @@ impl Context {
         let header = Header::new::<record::Message>(to.rank, tail);
         let encoded = Encoded { header, body, arguments: cast_slice(arguments), payload };
         match self.roster().position_on(self.node(), to.rank) {
-            Some(_) if to.rank == self.rank() => self.send_to_self(&encoded).map(|()| true),
-            Some(position) => self.send_to_neighbour(position, &encoded, kind),
+            Some(_) if to.rank == self.rank() => self.send_to_self(encoded).map(|()| true),
+            Some(position) => self.send_to_neighbour(position, encoded, kind),
             None => self.send_far(encoded, kind),
         }
     }
@@ -173,9 +184,12 @@ impl Context {
         Ok(LongPayload { address: to.address(), len: data.len() as u64 })
     }
 
-    fn send_to_self(&self, message: &Encoded) -> Result<()> {
-        let mut words = vec![0u64; message.header.stride() / 8];
-        let bytes = cast_slice_mut(&mut words);
+    fn send_to_self(&self, message: Encoded) -> Result<()> {
+        let (mut small, mut large, words) = ([0u64; 16], Vec::new(), message.header.stride() / 8);
+        if words > small.len() {
+            large.resize(words, 0);
+        }
+        let bytes = cast_slice_mut(if large.is_empty() { &mut small } else { &mut large[..] });
         message.fill(record::encode(bytes, message.header, &message.body));
         let contents = &bytes[Header::LEN..message.header.len.into()];
         self.deliver(Record { header: message.header, contents })?;
@@ -183,28 +197,46 @@ impl Context {
         Ok(())
     }
 
-    #[inline]
-    fn send_to_neighbour(&self, position: usize, message: &Encoded, kind: Kind) -> Result<bool> {
+    #[inline(always)]
+    fn send_to_neighbour(&self, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
+        Ok(self.try_channel(position, message)?
+            || self.meet_full_channel(position, message, kind)?)
+    }
+
+    #[inline(always)]
+    fn try_channel(&self, position: usize, message: Encoded) -> Result<bool> {
         let target = self.attachment.neighbour(position)?;
         let channel = self.attachment.messages.neighbours.to(position);
-        let write = || channel.send(message.header, &message.body, |tail| message.fill(tail));
-        if !write() {
-            match kind {
-                Kind::RequestIfRoom => return Ok(false),
-                // The receiver only nudges, so this waits as for memory.
-                Kind::Request => {
-                    self.wait_on(Interest::ROOM.and(Interest::MEMORY), || write().then_some(()))?
-                }
-                Kind::Reply => {
-                    let port = self.attachment.admit(message.header, None)?;
-                    port.send(&message.body, |tail| message.fill(tail));
-                    return Ok(true);
-                }
-            }
-        }
+        let deliveries = self.attachment.messages.deliveries.load(Relaxed);
+        let is_sent =
+            channel.send(message.header, &message.body, deliveries, |tail| message.fill(tail));
         // A rank with handlers naps, so this needs no fence.
         target.control().bell.0.nudge(Interest::EVENT);
-        Ok(true)
+        Ok(is_sent)
+    }
+
+    #[cold]
+    fn meet_full_channel(&self, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
+        match kind {
+            Kind::RequestIfRoom => Ok(false),
+            Kind::Request => {
+                let channel = self.attachment.messages.neighbours.to(position);
+                let attempt = || {
+                    let is_sent = channel
+                        .has_room(message.header)
+                        .then(|| self.try_channel(position, message));
+                    is_sent.filter(|is_sent| !matches!(is_sent, Ok(false)))
+                };
+                // The receiver only nudges, so this waits as for memory.
+                self.wait_on(Interest::ROOM.and(Interest::MEMORY), attempt)?
+            }
+            Kind::Reply => {
+                self.attachment
+                    .admit(message.header, None)?
+                    .send(&message.body, |tail| message.fill(tail));
+                Ok(true)
+            }
+        }
     }
 
     fn send_far(&self, message: Encoded, kind: Kind) -> Result<bool> {

@@ -1,6 +1,6 @@
 //! Registering the handlers of active messages, and running them.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
@@ -12,7 +12,7 @@ use super::constants::{AM_LONG, AM_MEDIUM, AM_REPLY, AM_REQUEST, AM_SHORT, Flags
 use super::endpoint::Endpoint;
 use super::status::{BAD_ARG, OK, RESOURCE, refuse};
 use super::{exit, items_mut, segment, valid};
-use crate::runtime::{OrFail, job, lock};
+use crate::runtime::{OrFail, fail, job, lock};
 
 /// `GEX_AM_INDEX_BASE`.
 const FIRST_INDEX: u8 = 128;
@@ -70,6 +70,7 @@ macro_rules! call_with {
 }
 
 impl Entry {
+    #[inline(always)]
     fn run(&self, function: unsafe extern "C" fn(), incoming: &mut Incoming) -> weft::Result<()> {
         let arguments = incoming.arguments();
         let (kind, payload, len) = match incoming.payload() {
@@ -248,10 +249,14 @@ extern "C" fn gasnet_AMPoll() -> c_int {
 extern "C" fn weft_gex_pause(wait_is_new: c_int) {
     const CALL: &str = "GASNET_BLOCKUNTIL";
     thread_local! {
-        static WAITER: Cell<Option<Waiter>> = const { Cell::new(None) };
+        static WAITER: RefCell<Option<Waiter>> = const { RefCell::new(None) };
     }
     let job = job(CALL);
-    let mut waiter = WAITER.take().filter(|_| wait_is_new == 0).unwrap_or_else(|| job.waiter());
-    job.pause(&mut waiter).or_fail(CALL);
-    WAITER.set(Some(waiter));
+    WAITER.with(|waiter| {
+        let Ok(mut waiter) = waiter.try_borrow_mut() else { fail(CALL, "a handler must not wait") };
+        if wait_is_new != 0 {
+            *waiter = None;
+        }
+        job.pause(waiter.get_or_insert_with(|| job.waiter())).or_fail(CALL);
+    });
 }

@@ -121,7 +121,7 @@ impl Member {
     }
 
     /// The endpoint that `call` names with `rank`.
-    #[inline]
+    #[inline(always)]
     pub fn peer(&self, call: &str, rank: u32) -> Peer {
         let (peer, size) = match self.peers {
             Peers::Team(ref team) => {

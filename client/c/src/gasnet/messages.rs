@@ -128,10 +128,6 @@ pub unsafe fn request(call: &str, from: u16, peer: Peer, message: &Outgoing) -> 
     }
     // SAFETY: the contract is the same.
     unsafe { message.send(call, job, peer, |message| job.endpoint(from)?.request(peer, message)) };
-    if message.flags & IMMEDIATE == 0 {
-        // Programs count on a request to poll, so that the replies of a flood do not pile up.
-        job.poll().or_fail(call);
-    }
     0
 }
 
