@@ -19,6 +19,30 @@ static void sixteen(gex_Token_t token, int a, int b, int c, int d, int e, int f,
     pongs += !info.gex_is_req;
 }
 
+/* Argument `i` is `i + 1`. A request is answered with its own arguments. */
+#define CHECK_ARGUMENT(name) CHECK(name == ++seen);
+#define DEFINE_ARGUMENT(name) int name = ++sent;
+#define ECHO(N)                                                                                    \
+    static void echo_##N(gex_Token_t token, void *payload, size_t len WEFT_GEX_PARAMETERS(N)) {    \
+        gex_Token_Info_t info;                                                                     \
+        int seen = 0;                                                                              \
+        WEFT_GEX_EACH_##N(CHECK_ARGUMENT) gex_Token_Info(token, &info, GEX_TI_ALL);                \
+        CHECK(seen == N && len == 3 && !memcmp(payload, "abc", 3));                                \
+        if (info.gex_is_req)                                                                       \
+            gex_AM_ReplyMedium##N(token, info.gex_entry->gex_index, payload, len, GEX_EVENT_NOW,   \
+                                  0 WEFT_GEX_ARGUMENTS(N));                                        \
+        pongs += !info.gex_is_req;                                                                 \
+    }                                                                                              \
+    static void request_echo_##N(void) {                                                           \
+        gex_AM_Index_t index =                                                                     \
+            add_handler((gex_AM_Fn_t)echo_##N, GEX_FLAG_AM_MEDIUM | GEX_FLAG_AM_REQREP, N);        \
+        int sent = 0;                                                                              \
+        WEFT_GEX_EACH_##N(DEFINE_ARGUMENT) CHECK(sent == N);                                       \
+        gex_AM_RequestMedium##N(world, next, index, "abc", 3, GEX_EVENT_NOW,                       \
+                                0 WEFT_GEX_ARGUMENTS(N));                                          \
+    }
+WEFT_GEX_FOR_EACH_COUNT(ECHO)
+
 /* Echoes the payload in a message of the same kind. */
 static void ping(gex_Token_t token, void *payload, size_t len, int seed, int negotiate,
                  int unused) {
@@ -58,6 +82,11 @@ static void count(gex_Token_t token, void *payload, size_t len) {
 static void await_pong(void) {
     GASNET_BLOCKUNTIL(pongs);
     CHECK(pongs-- == 1);
+}
+
+static void every_count_of_arguments_comes_back(void) {
+#define REQUEST_ECHO(N) request_echo_##N(), await_pong();
+    WEFT_GEX_FOR_EACH_COUNT(REQUEST_ECHO)
 }
 
 static void fixed_payloads_come_back(void *buffer) {
@@ -124,6 +153,23 @@ static void immediate_fails_once_the_window_is_full(void *buffer) {
     CHECK(counted == *accepted);
 }
 
+/* Rank 0 tests a barrier that rank 1 enters only after it has sent a request. */
+static void tests_run_no_handler(void *buffer) {
+    counted = *(uint64_t *)(mine + 8) = 0;
+    barrier();
+    if (me == 0) {
+        gex_Event_t entered = gex_Coll_BarrierNB(world, 0);
+        gex_RMA_PutNBIVal(world, 1, nexts + 8, 1, 8, 0);
+        while (gex_Event_Test(entered)) continue;
+        CHECK(counted == 0);
+        GASNET_BLOCKUNTIL(counted);
+    } else {
+        if (me == 1) GASNET_BLOCKUNTIL(*(volatile uint64_t *)(mine + 8));
+        if (me == 1) gex_AM_RequestMedium0(world, 0, on_count, buffer, 8, GEX_EVENT_NOW, 0);
+        barrier();
+    }
+}
+
 void test_messages(void) {
     void *buffer = malloc(LONG_LEN);
     on_sixteen = add_handler((gex_AM_Fn_t)sixteen, GEX_FLAG_AM_SHORT | GEX_FLAG_AM_REQREP, 16);
@@ -136,10 +182,12 @@ void test_messages(void) {
     gex_AM_RequestShort(world, next, on_sixteen, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13,
                         14, 15);
     await_pong();
+    every_count_of_arguments_comes_back();
     fixed_payloads_come_back(buffer);
     fixed_payloads_come_back(mine + SEGMENT / 4);
     negotiated_payloads_come_back(buffer);
     floods_make_progress(buffer);
     if (ranks > 1) immediate_fails_once_the_window_is_full(buffer);
+    if (ranks > 1) tests_run_no_handler(buffer);
     free(buffer);
 }

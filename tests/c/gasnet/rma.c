@@ -104,11 +104,37 @@ static void arrays_of_events_complete(void) {
     CHECK(!memcmp(words, back, sizeof words) && gex_Event_TestSome(events, 64, 0) == GASNET_OK);
 }
 
+/* A refused call moves nothing, and succeeds once the rest are over. */
+static void immediate_transfers_happen_or_are_refused(unsigned char *buffer) {
+    enum { LEN = 4096 };
+    fill(buffer, HALF, me);
+    for (size_t at = 0; at < HALF; at += LEN) {
+        if (!gex_RMA_PutNBI(world, next, nexts + at, buffer + at, LEN, GEX_EVENT_NOW,
+                            GEX_FLAG_IMMEDIATE))
+            continue;
+        gex_NBI_Wait(GEX_EC_PUT, 0);
+        CHECK(at > 0 && !gex_RMA_PutNBI(world, next, nexts + at, buffer + at, LEN, GEX_EVENT_NOW,
+                                        GEX_FLAG_IMMEDIATE));
+    }
+    gex_NBI_Wait(GEX_EC_PUT, 0);
+    memset(buffer, 0, HALF);
+    for (size_t at = 0; at < HALF; at += LEN) {
+        if (!gex_RMA_GetNBI(world, buffer + at, next, nexts + at, LEN, GEX_FLAG_IMMEDIATE))
+            continue;
+        gex_NBI_Wait(GEX_EC_GET, 0);
+        CHECK(at > 0 && !buffer[at] && !buffer[at + 1]);
+        CHECK(!gex_RMA_GetNBI(world, buffer + at, next, nexts + at, LEN, GEX_FLAG_IMMEDIATE));
+    }
+    gex_NBI_Wait(GEX_EC_GET, 0);
+    CHECK(is_filled(buffer, HALF, me));
+}
+
 void test_rma(void) {
     void *private_buffer = malloc(HALF);
     every_form_moves_its_bytes(private_buffer);
     every_form_moves_its_bytes(mine + HALF);
     values_keep_their_low_bytes();
     arrays_of_events_complete();
+    immediate_transfers_happen_or_are_refused(private_buffer);
     free(private_buffer);
 }

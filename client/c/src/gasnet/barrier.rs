@@ -7,7 +7,7 @@ use weft::team::{Call, Datatype, Op, Pending, Routine};
 use super::member::Member;
 use super::status::{BARRIER_MISMATCH, OK};
 use super::{Out, event, give, valid};
-use crate::runtime::{OrFail, fail, lock};
+use crate::runtime::{OrFail, fail, job, lock};
 
 const ANONYMOUS: c_int = 1;
 const MISMATCH: c_int = 2;
@@ -77,6 +77,7 @@ extern "C" fn gasnet_coll_barrier_wait(member: Option<&Member>, id: c_int, flags
 extern "C" fn gasnet_coll_barrier_try(member: Option<&Member>, id: c_int, flags: c_int) -> c_int {
     const CALL: &str = "gasnet_barrier_try";
     let barrier = &valid(CALL, member).barrier;
+    job(CALL).poll().or_fail(CALL);
     match event::test(CALL, || {
         lock(barrier).notified.as_ref().is_none_or(|(pending, _)| pending.test())
     }) {

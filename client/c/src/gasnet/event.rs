@@ -149,13 +149,17 @@ unsafe fn sweep(call: &str, handles: &mut [Handle]) -> (bool, bool) {
     (any, handles.iter().any(|&handle| handle != Handle::DONE))
 }
 
-/// The result of a test, which makes some progress if it must. Programs spin on these.
+/// The result of a test, which makes some progress if it must, since programs spin on these.
+/// The specification lets them count on no handler running meanwhile.
 pub fn test(call: &str, mut is_complete: impl FnMut() -> bool) -> c_int {
-    if is_complete() {
-        return OK;
-    }
-    job(call).relax().or_fail(call);
-    if is_complete() { OK } else { NOT_READY }
+    let job = job(call);
+    job.without_handlers(|| {
+        if is_complete() {
+            return OK;
+        }
+        job.relax().or_fail(call);
+        if is_complete() { OK } else { NOT_READY }
+    })
 }
 
 #[unsafe(no_mangle)]
