@@ -22,7 +22,8 @@ typedef struct weft_gex_event *gex_Event_t;
 /* Flags that never meet in one call share bits. */
 typedef uint32_t gex_Flags_t;
 
-/* Starting communication. The assertions about peers and segments are accepted and not needed. */
+/* Starting communication. The assertions about peers and segments are accepted and not needed. The
+ * specification reserves the *_OFFSET flags, and they have no effect: addresses stay addresses. */
 #define GEX_FLAG_IMMEDIATE (1u << 0)
 #define GEX_FLAG_PEER_NEVER_SELF (1u << 1)
 #define GEX_FLAG_PEER_NEVER_NBRHD (1u << 2)

@@ -37,6 +37,7 @@ void test_ending(const char *how) {
     WHEN("exit-zero") gasnet_exit(0);
     WHEN("exit-in-handler") gex_AM_RequestShort1(world, 0, on_exit_with, 0, 9);
     WHEN("signal") raise(SIGTERM);
+    WHEN("crash") abort();
     WHEN("unregistered") gex_AM_RequestShort0(world, 0, 200, 0);
     WHEN("wrong-arguments") gex_AM_RequestShort2(world, 0, on_nothing, 0, 1, 2);
     WHEN("oversized")

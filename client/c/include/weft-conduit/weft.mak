@@ -1,9 +1,6 @@
 # GASNet's make variables for Weft. Include weft-seq.mak, weft-parsync.mak or weft-par.mak.
 
-WEFT_INCLUDEDIR := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/..)
-GASNET_PREFIX := $(abspath $(WEFT_INCLUDEDIR)/..)
-# The library lies beside include/ in a build directory, and in lib/ in an installed prefix.
-WEFT_LIBDIR := $(GASNET_PREFIX)$(if $(wildcard $(GASNET_PREFIX)/libweft.so),,/lib)
+include $(dir $(lastword $(MAKEFILE_LIST)))paths.mak
 
 GASNET_INCLUDES = -I$(WEFT_INCLUDEDIR)
 GASNET_DEFINES = -D_GNU_SOURCE=1 -DGASNET_$(WEFT_GASNET_MODE) $(MANUAL_DEFINES)

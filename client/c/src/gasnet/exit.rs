@@ -34,14 +34,19 @@ pub fn prepare(team: Team) {
     let patience = Duration::try_from_secs_f64(seconds).or_fail("GASNET_EXITTIMEOUT");
     MEETING.get_or_init(|| (team, patience));
     runtime::before_end(offer_sigquit);
-    // SAFETY: the handlers are plain functions, and the library is never unloaded.
-    unsafe {
-        runtime::on_exit(exit_handler, std::ptr::null_mut());
-        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-            if handler_of(signal) == libc::SIG_DFL {
-                libc::signal(signal, terminate as extern "C" fn(c_int) as libc::sighandler_t);
-            }
-        }
+    // SAFETY: the handler is a plain function, and the library is never unloaded.
+    unsafe { runtime::on_exit(exit_handler, std::ptr::null_mut()) };
+    catch_unhandled(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP], terminate);
+    if tools::switch("GASNET_BACKTRACE", false) {
+        let signals = [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV];
+        catch_unhandled(&signals, crash);
+    }
+}
+
+fn catch_unhandled(signals: &[c_int], handler: extern "C" fn(c_int)) {
+    for &signal in signals.iter().filter(|&&signal| handler_of(signal) == libc::SIG_DFL) {
+        // SAFETY: the handler is a plain function, and the library is never unloaded.
+        unsafe { libc::signal(signal, handler as libc::sighandler_t) };
     }
 }
 
@@ -112,7 +117,16 @@ extern "C" fn terminate(signal: c_int) {
     if runtime::attached().is_some() {
         offer_sigquit();
     }
-    // SAFETY: both calls are safe in a signal handler. The signal arrives when this one returns.
+    die_of(signal);
+}
+
+extern "C" fn crash(signal: c_int) {
+    tools::print_last_backtrace();
+    die_of(signal);
+}
+
+fn die_of(signal: c_int) {
+    // SAFETY: both calls are safe in a signal handler. The signal arrives when that returns.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);

@@ -1,5 +1,6 @@
 //! `gasnet_tools.h`: the helpers that need no job.
 
+mod backtrace;
 mod describe;
 mod environment;
 mod process;
@@ -9,8 +10,8 @@ use std::ffi::{c_char, c_int};
 
 use super::items;
 
-use environment::switch;
-pub use environment::{fraction, size_for_each_rank};
+pub use backtrace::print_last_backtrace;
+pub use environment::{fraction, size_for_each_rank, switch};
 pub use process::physical_memory;
 
 /// Writes as much of `text` as fits in `room` bytes at `to`, with its final zero.

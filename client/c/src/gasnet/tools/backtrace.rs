@@ -1,0 +1,44 @@
+//! Backtraces: on request, and on a fatal signal if `GASNET_BACKTRACE` is set.
+
+use std::backtrace::Backtrace;
+use std::ffi::{CStr, c_char, c_int};
+use std::os::fd::BorrowedFd;
+
+use nix::libc;
+
+/// A backtrace allocates, so it can wait for ever on a lock that the crashed code holds.
+const LIMIT_SECONDS: u32 = 30;
+
+/// Prints a backtrace from the handler of a signal that ends the process.
+pub fn print_last_backtrace() {
+    nix::unistd::alarm::set(LIMIT_SECONDS);
+    // SAFETY: standard error is open, and there is no function of the program's to call.
+    unsafe { weft_gex_backtrace(libc::STDERR_FILENO, None) };
+}
+
+/// `gasnett_backtrace_type_t`.
+#[repr(C)]
+struct Backtracer {
+    name: *const c_char,
+    print: Option<unsafe extern "C" fn(c_int) -> c_int>,
+    supports_threads: c_int,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn weft_gex_backtrace(descriptor: c_int, own: Option<&Backtracer>) -> c_int {
+    let wanted = std::env::var("GASNET_BACKTRACE_TYPE").unwrap_or_default();
+    if let Some(&Backtracer { name, print: Some(print), .. }) = own {
+        // SAFETY: the program has defined a name beside its function.
+        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+        let is_wanted = wanted.split(',').any(|kind| kind.trim().eq_ignore_ascii_case(&name));
+        // SAFETY: the function has the type that the header declares.
+        if is_wanted && unsafe { print(descriptor) } == 0 {
+            return 0;
+        }
+    }
+    // SAFETY: the caller passes an open descriptor.
+    let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
+    nix::unistd::write(descriptor, Backtrace::force_capture().to_string().as_bytes())
+        .is_err()
+        .into()
+}
