@@ -103,7 +103,7 @@ impl<'a> Table<'a> {
     }
 }
 
-fn main() -> Result<()> {
+pub(crate) fn main() -> Result<()> {
     let job = Job::join()?;
     let table = Table::new(&job)?;
     let key = |rank: u32, number: u32| format!("key {number} of rank {rank}");

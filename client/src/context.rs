@@ -142,7 +142,7 @@ impl Context {
     }
 
     /// Admits a command for `node` that must not overtake what this context has ordered before it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &self,
         node: Node,

@@ -65,4 +65,4 @@ pub use pointer::{GlobalPtr, Place, Remote};
 pub use registration::Registration;
 pub use segment::Segment;
 pub use team::{Symmetric, Team};
-pub use window::Window;
+pub use window::{Shortcut, Window};

@@ -175,13 +175,13 @@ pub(crate) struct Admitted<'a> {
 
 impl Attachment {
     /// Waits until there is room for the command with `header`, and for what it will `hold`.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self, header: Header, hold: Option<Hold>) -> Result<Admitted<'_>> {
         self.admit_when(header, hold, |_| true)
     }
 
     /// As [`Self::admit`], once `ready` holds too. Only an answer can make it hold.
-    #[inline]
+    #[inline(always)]
     pub fn admit_when(
         &self,
         header: Header,
@@ -189,18 +189,31 @@ impl Attachment {
         ready: impl Fn(&mut Port) -> bool,
     ) -> Result<Admitted<'_>> {
         self.check()?;
-        let attempt = || {
-            let mut admitted = self.try_admit(header, hold)?;
-            ready(&mut admitted).then_some(admitted)
-        };
-        match attempt() {
-            Some(admitted) => Ok(admitted),
-            None => self.wait_quietly(Interest::ROOM, attempt),
+        loop {
+            if let Some(mut admitted) = self.try_admit(header, hold)
+                && ready(&mut admitted)
+            {
+                return Ok(admitted);
+            }
+            self.await_admission(header, hold, &ready)?;
         }
     }
 
+    /// It leaves the port unlocked, so that the usual admission can stay in registers.
+    #[cold]
+    fn await_admission(
+        &self,
+        header: Header,
+        hold: Option<Hold>,
+        ready: &dyn Fn(&mut Port) -> bool,
+    ) -> Result<()> {
+        self.wait_quietly(Interest::ROOM, || {
+            ready(&mut *self.try_admit(header, hold)?).then_some(())
+        })
+    }
+
     /// As [`Self::admit`], but gives up instead of waiting.
-    #[inline]
+    #[inline(always)]
     pub fn try_admit(&self, header: Header, hold: Option<Hold>) -> Option<Admitted<'_>> {
         let mut port = lock(&self.port);
         let fits = port.commands.has_room(self.queue.view().commands(), header.stride())
@@ -240,7 +253,7 @@ impl Admitted<'_> {
     }
 
     /// Sends the command, whose tail `fill` writes.
-    #[inline]
+    #[inline(always)]
     pub fn send<B: Body>(self, body: &B, fill: impl FnOnce(&mut [u8])) {
         let Self { attachment, mut port, header } = self;
         let queue = attachment.queue.view();

@@ -1,9 +1,12 @@
 //! Windows: any rank's segment, resolved so that an operation on it needs no look-up.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use weft_proto::bell::Interest;
 use weft_proto::mapping::Shared;
+use weft_proto::queue::Control;
 use weft_proto::record::{Describe, Extent, Header, Spot};
 use weft_proto::{Address, Node, Rank, SegmentId};
 
@@ -86,6 +89,50 @@ impl Window {
     pub(crate) fn bytes(&self) -> Option<Shared<'_>> {
         // SAFETY: `pages` keeps that many bytes mapped, and nobody has references into them.
         self.as_ptr().map(|start| unsafe { Shared::from_raw(start, self.size()) })
+    }
+}
+
+/// A window on this node, reduced to what lets a C entry point try the usual case in a few loads.
+#[doc(hidden)]
+pub struct Shortcut {
+    start: AtomicPtr<u8>,
+    /// 0 until it is opened, and for ever if the window is on another node.
+    len: AtomicUsize,
+    owner: AtomicPtr<Control>,
+}
+
+impl Shortcut {
+    /// One that grants nothing.
+    pub const fn closed() -> Self {
+        let (start, owner) = (AtomicPtr::new(null_mut()), AtomicPtr::new(null_mut()));
+        Self { start, len: AtomicUsize::new(0), owner }
+    }
+
+    /// Leads to `window` from now on, if that is on this node.
+    ///
+    /// # Safety
+    /// The window must outlive the shortcut's use, and be the only one that it is opened on.
+    pub unsafe fn open(&self, window: &Window) {
+        if let Some(Mapped { start, owner, .. }) = &window.mapped {
+            self.start.store(*start, Ordering::Relaxed);
+            self.owner.store(std::ptr::from_ref(owner.control()).cast_mut(), Ordering::Relaxed);
+            self.len.store(window.size(), Ordering::Release);
+        }
+    }
+
+    /// The `len` bytes at `offset`, if an operation on them needs nothing but the access itself: they
+    /// are in range, the job runs, and their owner does not sleep on its memory.
+    #[inline(always)]
+    pub fn plain(&self, offset: usize, len: usize) -> Option<Shared<'_>> {
+        let size = self.len.load(Ordering::Acquire);
+        (len > 0 && offset.checked_add(len)? <= size).then_some(())?;
+        // SAFETY: the size is not 0, so the shortcut is open and its window keeps both mapped.
+        unsafe {
+            let owner = &*self.owner.load(Ordering::Relaxed);
+            let bytes = Shared::from_raw(self.start.load(Ordering::Relaxed).add(offset), len);
+            (!owner.bell.0.is_awaited(Interest::MEMORY) && !owner.verdict.0.is_given())
+                .then_some(bytes)
+        }
     }
 }
 

@@ -22,6 +22,7 @@ coded_enum! {
 
 impl Element {
     /// The bytes in one element.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::I32 | Self::F32 => 4,

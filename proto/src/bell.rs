@@ -25,11 +25,13 @@ impl Interest {
     pub const NONE: Self = Self(0);
 
     /// The union of two sets.
+    #[inline]
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
     /// Whether the sets overlap.
+    #[inline]
     pub const fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
@@ -66,9 +68,15 @@ impl Bell {
     /// It is for news whose waiters sleep only briefly.
     #[inline]
     pub fn nudge(&self, news: Interest) {
-        if self.interests.load(Ordering::Relaxed) & news.0 != 0 {
+        if self.is_awaited(news) {
             self.wake();
         }
+    }
+
+    /// Whether [`Self::nudge`] would wake anybody.
+    #[inline]
+    pub fn is_awaited(&self, news: Interest) -> bool {
+        self.interests.load(Ordering::Relaxed) & news.0 != 0
     }
 
     #[cold]

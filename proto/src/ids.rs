@@ -37,6 +37,7 @@ number! {
 
 impl Rank {
     /// The rank as an index.
+    #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize
     }
@@ -44,6 +45,7 @@ impl Rank {
 
 impl Node {
     /// The node as an index.
+    #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize
     }
@@ -56,11 +58,13 @@ impl SegmentId {
     pub const QUEUE: Self = Self(0);
 
     /// The segment's place in its rank's table.
+    #[inline]
     pub const fn slot(self) -> usize {
         self.0 as usize % Self::SLOTS
     }
 
     /// The name of the next segment in this slot.
+    #[inline]
     pub const fn successor(self) -> Self {
         Self(self.0.wrapping_add(Self::SLOTS as u32))
     }

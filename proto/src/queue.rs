@@ -153,6 +153,7 @@ pub struct Ring<'a> {
 
 impl<'a> Ring<'a> {
     /// The bytes that a ring of `capacity` occupies, with the slack for its last record.
+    #[inline]
     pub const fn footprint(capacity: usize) -> usize {
         capacity + record::MAX_LEN
     }
@@ -203,7 +204,7 @@ impl Writer {
     ///
     /// # Safety
     /// This must be the ring's only writer, and the reader must keep to the protocol.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn build<B: Body>(
         &mut self,
         ring: Ring,
@@ -258,7 +259,7 @@ impl Reader {
     }
 
     /// Copies `next` to the start of `into`, and steps over it.
-    #[inline]
+    #[inline(always)]
     pub fn copy_out<'b>(&mut self, next: Next, into: &'b mut [u8]) -> Record<'b> {
         let (header, contents) = into[..next.header.len.into()].split_at_mut(Header::LEN);
         header.copy_from_slice(bytes_of(&next.header));

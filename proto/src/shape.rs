@@ -72,6 +72,7 @@ pub struct Row {
 
 impl<'a> Shape<'a> {
     /// `len` bytes in a row.
+    #[inline]
     pub const fn contiguous(len: usize) -> Self {
         Self::Strided { block: len, dims: &[] }
     }

@@ -84,6 +84,16 @@ typedef struct {
 __extension__ typedef float _Complex weft_complexf_t;
 __extension__ typedef double _Complex weft_complexd_t;
 
+/* A jump through the procedure linkage table would add a sixth to a put on one node. */
+#ifdef __has_attribute
+#if __has_attribute(__noplt__)
+#define WEFT_DIRECT __attribute__((__noplt__))
+#endif
+#endif
+#ifndef WEFT_DIRECT
+#define WEFT_DIRECT
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -5,12 +5,13 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::EventFd;
 use slab::Slab;
 use weft_proto::pacer::Pacer;
 
+use super::linger::Linger;
 use super::panics::contain;
 use super::reactor::{Driver, Reactor};
 use super::{Assignment, JobId, Order, Port, Report};
@@ -61,13 +62,16 @@ pub(super) fn spawn(
 
 impl Loop {
     fn run(&mut self) -> io::Result<()> {
-        let mut pacer = Pacer::new(false);
+        let (mut pacer, mut linger) = (Pacer::new(false), Linger::default());
         while self.take_orders() {
             let limit = if self.turns(false).0 {
                 pacer =
                     Pacer::new(self.polled.iter().all(|&key| self.jobs[key].assignment.spare_core));
+                linger.worked(self.take_told());
                 Some(Duration::ZERO)
-            } else if !self.polled.is_empty() && pacer.keep_polling() {
+            } else if (!Pacer::is_crowded_out() && linger.holds_on(Instant::now))
+                || (!self.polled.is_empty() && pacer.keep_polling())
+            {
                 Some(Duration::ZERO)
             } else {
                 self.turns(true).1
@@ -114,6 +118,12 @@ impl Loop {
             running.polled
         });
         (worked, limit)
+    }
+
+    /// Whether a rank has been given something to act on since the last call.
+    fn take_told(&mut self) -> bool {
+        let told = |&&key: &&usize| self.jobs[key].assignment.job.take_told();
+        self.polled.iter().filter(told).count() > 0
     }
 
     fn wake(&mut self, key: usize) {

@@ -5,6 +5,7 @@
 
 use weft_proto::bell::Interest;
 use weft_proto::collective::Enrol;
+use weft_proto::queue::Next;
 use weft_proto::record::{
     Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Malformed, Message, Ping, Put, Read,
     Record, Scatter, Write,
@@ -55,12 +56,25 @@ impl Job {
             if node != self.node && !self.links.admits(node, header) {
                 break;
             }
-            self.counters[node.index()].operations.add(1);
-            // Laying a team out takes time in proportion to its size.
-            drained += if header.kind == Enrol::KIND { TURN_BYTES } else { header.stride() };
             if node != self.node && passes_through(header.kind, self.reads_directly) {
-                commands.copy_out(next, self.links.extend(node, header, Cause::Command)?);
+                let frame = self.links.frame(node, header, Cause::Command)?;
+                let (ring, before) = (queue.view().commands(), frame.records().len());
+                // Whatever follows for the same node joins it, with no further look at the outbox.
+                let follows = |next: &Next| {
+                    self.roster.node_of(next.header.rank) == Some(node)
+                        && passes_through(next.header.kind, self.reads_directly)
+                };
+                let (mut run, mut count) = (Some(next), 0);
+                while let Some(next) = run.filter(|next| frame.has_room(next.header)) {
+                    commands.copy_out(next, frame.extend(next.header));
+                    (run, count) = (commands.peek(ring)?.filter(follows), count + 1);
+                }
+                self.counters[node.index()].operations.add(count);
+                drained += frame.records().len() - before;
             } else {
+                self.counters[node.index()].operations.add(1);
+                // Laying a team out takes time in proportion to its size.
+                drained += if header.kind == Enrol::KIND { TURN_BYTES } else { header.stride() };
                 let record = commands.copy_out(next, scratch.clear().extend(header));
                 self.command(origin, node, record)?;
             }

@@ -88,12 +88,12 @@ impl Links {
         Self { roster, links, spare_frames: Vec::new(), filled: Vec::new(), wanted: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, node: Node) -> &mut Link {
-        self.links[node.index()].get_or_insert_with(|| {
-            self.wanted.push(node);
-            Box::default()
-        })
+        match &mut self.links[node.index()] {
+            Some(link) => link,
+            absent => absent.insert(Link::wanted(node, &mut self.wanted)),
+        }
     }
 
     /// Whether the outbox for `node` takes the command with this header now.
@@ -106,17 +106,28 @@ impl Links {
                 && link.has_open_frame(header))
     }
 
-    /// Adds a record to the outbox for `node`, and returns its bytes to be filled.
-    #[inline]
-    pub fn extend(&mut self, node: Node, header: Header, cause: Cause) -> Result<&mut [u8], Fault> {
+    /// The frame at the end of the outbox for `node`, with room for the record with `header`.
+    #[inline(always)]
+    pub fn frame(&mut self, node: Node, header: Header, cause: Cause) -> Result<&mut Frame, Fault> {
         if !self.link(node).has_open_frame(header) {
-            let frame = self.spare_frames.pop().unwrap_or_else(Frame::new);
-            self.push(node, Transfer::Frame(frame), cause)?;
+            self.open_frame(node, cause)?;
         }
         match self.link(node).outbox.back_mut() {
-            Some((Transfer::Frame(frame), _)) => Ok(frame.extend(header)),
+            Some((Transfer::Frame(frame), _)) => Ok(frame),
             _ => unreachable!("the outbox ends in an open frame"),
         }
+    }
+
+    /// Adds a record to the outbox for `node`, and returns its bytes to be filled.
+    #[inline(always)]
+    pub fn extend(&mut self, node: Node, header: Header, cause: Cause) -> Result<&mut [u8], Fault> {
+        Ok(self.frame(node, header, cause)?.extend(header))
+    }
+
+    #[inline(never)]
+    fn open_frame(&mut self, node: Node, cause: Cause) -> Result<(), Fault> {
+        let frame = self.spare_frames.pop().unwrap_or_else(Frame::new);
+        self.push(node, Transfer::Frame(frame), cause)
     }
 
     /// Sends a record of the daemon's own, and returns its `tail` to be filled.
@@ -234,6 +245,12 @@ impl Links {
 }
 
 impl Link {
+    #[cold]
+    fn wanted(node: Node, wanted: &mut Vec<Node>) -> Box<Self> {
+        wanted.push(node);
+        Box::default()
+    }
+
     #[inline]
     fn has_open_frame(&self, header: Header) -> bool {
         matches!(self.outbox.back(), Some((Transfer::Frame(frame), _)) if frame.has_room(header))

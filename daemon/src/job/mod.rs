@@ -141,6 +141,11 @@ impl Job {
         self.residents.disarm();
     }
 
+    /// Whether a rank has had an answer, a message or a write since the last call.
+    pub fn take_told(&mut self) -> bool {
+        std::mem::take(&mut self.residents.told)
+    }
+
     /// The next thing that the job needs from the control thread.
     pub fn pop_need(&mut self) -> Option<Need> {
         self.links.pop_wanted().map(Need::Link).or_else(|| self.needs.pop_front())

@@ -43,6 +43,8 @@ pub(super) struct Residents {
     /// The positions of those with news, so that a batch costs one ring for each.
     to_ring: Vec<usize>,
     backlog_frames: usize,
+    /// Whether a rank has had more news than room in its queue.
+    pub told: bool,
 }
 
 impl Residents {
@@ -67,12 +69,16 @@ impl Residents {
             })
         };
         let all = roster.ranks_on(node).iter().map(resident).collect::<Result<_, Fault>>()?;
-        Ok(Self { roster, node, all, to_ring: Vec::new(), backlog_frames: 0 })
+        Ok(Self { roster, node, all, to_ring: Vec::new(), backlog_frames: 0, told: false })
     }
 
     #[inline]
     pub fn position(&self, rank: Rank) -> Result<usize, Fault> {
-        self.roster.position_on(self.node, rank).ok_or(Fault::Misrouted(rank))
+        // An unused fault would have to be dropped, which is a call.
+        match self.roster.position_on(self.node, rank) {
+            Some(position) => Ok(position),
+            None => Err(Fault::Misrouted(rank)),
+        }
     }
 
     #[inline]
@@ -94,6 +100,7 @@ impl Residents {
         for position in self.to_ring.drain(..) {
             let resident = &mut self.all[position];
             let news = std::mem::replace(&mut resident.news, Interest::NONE);
+            self.told |= news != Interest::ROOM;
             resident.queue.view().control().bell.0.ring(news);
         }
     }
@@ -181,7 +188,10 @@ impl Resident {
     #[inline]
     pub fn segment(&self, address: Address) -> Result<&Held, Fault> {
         let Address { rank, segment, .. } = address;
-        self.segments.get(segment).ok_or(Fault::NoSegment { rank, segment })
+        match self.segments.get(segment) {
+            Some(held) => Ok(held),
+            None => Err(Fault::NoSegment { rank, segment }),
+        }
     }
 
     /// Moves at most an inbox's worth, however fast the rank reads.

@@ -34,7 +34,7 @@ pub fn generate(output: &mut Output) {
 
 fn declarations(families: &[Family], prefix: &str) -> String {
     let declare = |routine: routine::Routine| {
-        format!("{};\n", routine.signature(&format!("{prefix}{}", routine.name())))
+        format!("WEFT_DIRECT {};\n", routine.signature(&format!("{prefix}{}", routine.name())))
     };
     let of_family =
         |family: &Family| family.routines().into_iter().map(declare).collect::<String>();

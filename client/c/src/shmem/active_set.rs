@@ -2,6 +2,7 @@
 //! use without communicating, so `pSync` and `pWrk` go unused.
 #![expect(clippy::too_many_arguments, reason = "the specification's signatures")]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, OnceLock};
 
@@ -21,8 +22,22 @@ pub fn init(job: &Job, call: Call) {
     PARENT.get_or_init(|| job.world().duplicate().or_fail(call));
 }
 
+#[inline]
 fn team(set: [i32; 3], call: Call) -> &'static Team {
-    let (job, [start, log_stride, size]) = (setup::job(call), set);
+    thread_local!(static LAST: Cell<Option<([i32; 3], &'static Team)>> = const { Cell::new(None) });
+    let job = setup::job(call);
+    match LAST.get() {
+        Some((last, team)) if last == set => team,
+        _ => {
+            let team = find_or_make(job, set, call);
+            LAST.set(Some((set, team)));
+            team
+        }
+    }
+}
+
+fn find_or_make(job: &Job, set: [i32; 3], call: Call) -> &'static Team {
+    let [start, log_stride, size] = set;
     lock(&SETS).entry(set).or_insert_with(|| {
         let refuse = |why: &dyn std::fmt::Display| -> ! {
             let set = format!("PE_start {start}, logPE_stride {log_stride} and PE_size {size}");

@@ -13,6 +13,14 @@ pub fn update<T: Word>(op: Op, dest: *mut T, value: T, pe: i32, ctx: ContextHand
     word.check(context.atomic_raw(word.place(call), operation, value.to_word()), call);
 }
 
+/// Runs the operation if its word is plain memory, and returns the earlier value.
+#[inline(always)]
+fn run_plainly<T: Word>(fetch: &Fetch<T>, pe: i32, ctx: ContextHandle) -> Option<T> {
+    let (operation, word) =
+        (Operation { op: fetch.op, word: T::TYPE }, ctx.plain(fetch.word, 1, pe)?);
+    operation.run(word, fetch.operand.to_word(), fetch.expected.to_word()).map(T::from_word)
+}
+
 /// An operation whose word's earlier value is wanted.
 struct Fetch<T> {
     op: Op,
@@ -52,9 +60,16 @@ impl<T: Word> Fetch<T> {
 
 macro_rules! updating {
     ($($name:ident($($value:ident)?): $op:ident, $operand:expr;)*) => {$(
-        #[inline(never)]
+        #[inline(always)]
         pub fn $name<T: Word>(dest: *mut T, $($value: T,)? pe: i32, ctx: ContextHandle, call: Call) {
-            update(Op::$op, dest, $operand, pe, ctx, call)
+            #[inline(never)]
+            fn general<T: Word>(dest: *mut T, operand: T, pe: i32, ctx: ContextHandle, call: Call) {
+                update(Op::$op, dest, operand, pe, ctx, call)
+            }
+            let fetch = Fetch { op: Op::$op, word: dest, operand: $operand, expected: T::zeroed() };
+            if run_plainly(&fetch, pe, ctx).is_none() {
+                general(dest, fetch.operand, pe, ctx, call)
+            }
         }
     )*};
 }
@@ -69,7 +84,7 @@ updating! {
 
 macro_rules! fetching {
     ($($name:ident, $nbi:ident($($value:ident),*): $op:ident, $operand:expr, $expected:expr;)*) => {$(
-        #[inline(never)]
+        #[inline(always)]
         pub fn $name<T: Word>(
             word: *const T,
             $($value: T,)*
@@ -77,11 +92,22 @@ macro_rules! fetching {
             ctx: ContextHandle,
             call: Call,
         ) -> T {
+            #[inline(never)]
+            fn general<T: Word>(
+                word: *const T,
+                $($value: T,)*
+                pe: i32,
+                ctx: ContextHandle,
+                call: Call,
+            ) -> T {
+                let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
+                let mut earlier = T::zeroed();
+                // SAFETY: `earlier` outlives a blocking operation.
+                unsafe { fetch.run(&mut earlier, Completion::Now, pe, ctx, call) };
+                earlier
+            }
             let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
-            let mut earlier = T::zeroed();
-            // SAFETY: `earlier` outlives a blocking operation.
-            unsafe { fetch.run(&mut earlier, Completion::Now, pe, ctx, call) };
-            earlier
+            run_plainly(&fetch, pe, ctx).unwrap_or_else(|| general(word, $($value,)* pe, ctx, call))
         }
 
         #[inline(never)]

@@ -1,6 +1,7 @@
 //! Contexts, and the ordering and completion of their operations.
 
 use weft::{Context, Rank, Team, Tracker};
+use weft_proto::mapping::Shared;
 
 use super::handles::{Handles, Slots};
 use super::symmetric::Remote;
@@ -39,6 +40,14 @@ impl ContextHandle {
             None => (context, remote),
             Some(team) => (context, Remote { pe: translate(team, remote, call), ..remote }),
         }
+    }
+
+    /// The `count` elements at `address` on `pe`, if [`Remote::plain`] grants them. Whatever else
+    /// may be the matter is left to the general path.
+    #[inline(always)]
+    pub fn plain<T>(self, address: *const T, count: usize, pe: i32) -> Option<Shared<'static>> {
+        runtime::attached().filter(|_| self == Self::DEFAULT)?;
+        Remote::new(address, pe).plain(count.checked_mul(size_of::<T>())?)
     }
 
     /// The context, unless the handle is `SHMEM_CTX_INVALID`.

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 
 use weft::{Completion, Dim, Op, Shape, Tracker};
+use weft_proto::mapping::{Shared, copy_whole};
 use weft_proto::shape;
 
 use super::context::ContextHandle;
@@ -89,8 +90,38 @@ pub unsafe fn copy_constant(
     }
 }
 
+#[inline(always)]
+unsafe fn write_plainly<T>(
+    dest: *mut T,
+    source: *const T,
+    count: usize,
+    pe: i32,
+    ctx: ContextHandle,
+) -> Option<()> {
+    // During a longer copy the owner could fall asleep, and would have to be woken.
+    let is_short = |to: &Shared| to.len() <= 256;
+    let to = ctx.plain(dest, count, pe).filter(|to| is_short(to) && !source.is_null())?;
+    // SAFETY: the source holds that many elements.
+    unsafe { copy_whole(source.cast(), to.as_ptr(), to.len()) };
+    Some(())
+}
+
+#[inline(always)]
+unsafe fn read_plainly<T>(
+    dest: *mut T,
+    source: *const T,
+    count: usize,
+    pe: i32,
+    ctx: ContextHandle,
+) -> Option<()> {
+    let from = ctx.plain(source, count, pe).filter(|_| !dest.is_null())?;
+    // SAFETY: the destination has room for that many elements.
+    unsafe { copy_whole(from.as_ptr(), dest.cast(), from.len()) };
+    Some(())
+}
+
 macro_rules! contiguous {
-    ($($name:ident: $transfer:ident, $completion:ident;)*) => {$(
+    ($($name:ident: $plainly:ident or $transfer:ident, $completion:ident;)*) => {$(
         #[inline(never)]
         pub unsafe fn $name<T>(
             dest: *mut T,
@@ -100,26 +131,64 @@ macro_rules! contiguous {
             ctx: ContextHandle,
             call: Call,
         ) {
+            #[inline(never)]
+            unsafe fn general<T>(
+                dest: *mut T,
+                source: *const T,
+                count: usize,
+                pe: i32,
+                ctx: ContextHandle,
+                call: Call,
+            ) {
+                // SAFETY: the contract is the same.
+                unsafe { $transfer((dest, source, count), pe, ctx, Completion::$completion, call) }
+            }
             // SAFETY: the contract is the same.
-            unsafe { $transfer((dest, source, count), pe, ctx, Completion::$completion, call) }
+            unsafe {
+                if $plainly(dest, source, count, pe, ctx).is_none() {
+                    general(dest, source, count, pe, ctx, call)
+                }
+            }
         }
     )*};
 }
 contiguous! {
-    put: write, Now;
-    put_nbi: write, Implicit;
-    get: read, Now;
-    get_nbi: read, Implicit;
+    put: write_plainly or write, Now;
+    put_nbi: write_plainly or write, Implicit;
+    get: read_plainly or read, Now;
+    get_nbi: read_plainly or read, Implicit;
+}
+
+#[inline(always)]
+pub unsafe fn p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
+    // SAFETY: both sides hold a `T`.
+    unsafe {
+        match ctx.plain(dest, 1, pe) {
+            Some(to) => copy_whole((&raw const value).cast(), to.as_ptr(), size_of::<T>()),
+            None => general_p(dest, value, pe, ctx, call),
+        }
+    }
 }
 
 #[inline(never)]
-pub unsafe fn p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
+unsafe fn general_p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
     // SAFETY: the value outlives a blocking put.
     unsafe { write((dest, &value, 1), pe, ctx, Completion::Now, call) }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub unsafe fn g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: both sides hold a `T`.
+    unsafe {
+        let Some(from) = ctx.plain(source, 1, pe) else { return general_g(source, pe, ctx, call) };
+        copy_whole(from.as_ptr(), value.as_mut_ptr().cast(), size_of::<T>());
+        value.assume_init()
+    }
+}
+
+#[inline(never)]
+unsafe fn general_g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) -> T {
     let mut value = MaybeUninit::uninit();
     // SAFETY: a blocking get fills the value, or does not return.
     unsafe {

@@ -9,7 +9,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
-use weft::{Place, Rank, SegmentId, Window};
+use weft::{Place, Rank, SegmentId, Shortcut, Window};
+use weft_proto::mapping::Shared;
 
 use super::{Call, setup};
 use crate::runtime::{OrFail, fail, lock};
@@ -40,6 +41,7 @@ unsafe impl Sync for Header {}
 struct Peer {
     segment: Option<SegmentId>,
     window: OnceLock<Box<Window>>,
+    shortcut: Shortcut,
 }
 
 /// Addresses that are symmetric until this is dropped.
@@ -51,8 +53,9 @@ pub struct Region {
 impl Region {
     /// Makes `range` stand for the segment of each PE, where that has one.
     pub fn new(range: Range<usize>, segments: impl Iterator<Item = Option<SegmentId>>) -> Self {
-        let peers: Vec<_> =
-            segments.map(|segment| Peer { segment, window: OnceLock::new() }).collect();
+        let peer =
+            |segment| Peer { segment, window: OnceLock::new(), shortcut: Shortcut::closed() };
+        let peers: Vec<_> = segments.map(peer).collect();
         let header =
             Header { start: range.start, len: range.len().into(), peers: &raw const *peers };
         let header = &*Box::leak(Box::new(header));
@@ -110,13 +113,27 @@ impl Remote {
         &HINTS[self.address.addr() / HINT_SPAN % HINT_COUNT]
     }
 
-    /// The place, if the way to it is known already.
+    /// The PE's entry and the offset, if the hint leads to them.
     #[inline(always)]
-    pub fn known(self) -> Option<Place<'static>> {
+    fn hinted(self) -> Option<(&'static Peer, usize)> {
         // SAFETY: a hint is null or points to a header, and those are never freed.
         let header = unsafe { self.hint().load(Ordering::Acquire).as_ref() }?;
         let (offset, peers) = header.locate(self.address.addr())?;
-        Some(peers.get(self.pe as usize)?.window.get()?.at(offset))
+        Some((peers.get(self.pe as usize)?, offset))
+    }
+
+    /// The place, if the way to it is known already.
+    #[inline(always)]
+    pub fn known(self) -> Option<Place<'static>> {
+        let (peer, offset) = self.hinted()?;
+        Some(peer.window.get()?.at(offset))
+    }
+
+    /// The `len` bytes here, if [`Shortcut::plain`] grants them.
+    #[inline(always)]
+    pub fn plain(self, len: usize) -> Option<Shared<'static>> {
+        let (peer, offset) = self.hinted()?;
+        peer.shortcut.plain(offset, len)
     }
 
     /// The place, for an operation that may write.
@@ -160,7 +177,10 @@ impl Remote {
         let segment = peer.segment.ok_or("that PE does not share this program's globals")?;
         self.hint().store(std::ptr::from_ref(header).cast_mut(), Ordering::Release);
         let open = || Box::new(job.window(Rank(self.pe as u32), segment).or_fail(call));
-        Ok(Target::Segment(peer.window.get_or_init(open).at(offset)))
+        let window = peer.window.get_or_init(open);
+        // SAFETY: the two live and die together.
+        unsafe { peer.shortcut.open(window) };
+        Ok(Target::Segment(window.at(offset)))
     }
 
     /// Ends the job if an operation on this address has failed.

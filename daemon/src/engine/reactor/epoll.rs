@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
-use nix::errno::Errno;
-use nix::libc;
 
 use super::{Backend, Sources, Way};
 
@@ -71,27 +69,10 @@ impl Backend for Epoll {
 }
 
 fn attempt(sources: &mut Sources, index: usize, way: Way) {
-    let source = &mut sources.all[index];
-    let operation = &mut source.operations[way as usize];
+    let source = &sources.all[index];
+    let operation = &source.operations[way as usize];
     // After a hang-up no more edges come.
-    if !operation.under_way || !(operation.ready || source.hung_up) {
-        return;
-    }
-    // SAFETY: whoever started the operation keeps its spans valid.
-    let moved = Errno::result(unsafe {
-        match way {
-            Way::Receive => libc::recvmsg(source.fd, &mut operation.message, 0),
-            Way::Send => libc::sendmsg(source.fd, &operation.message, libc::MSG_NOSIGNAL),
-        }
-    });
-    match moved {
-        Err(Errno::EAGAIN) => operation.ready = false,
-        Err(error) => sources.complete(index, way, Err(error.into())),
-        Ok(moved) => {
-            // A short read has emptied a stream (epoll(7)), so the call that would say so is saved.
-            let offered: usize = operation.spans.as_slice().iter().map(|span| span.iov_len).sum();
-            operation.ready = way == Way::Send || moved as usize == offered;
-            sources.complete(index, way, Ok(moved as usize));
-        }
+    if operation.under_way && (operation.ready || source.hung_up) {
+        sources.try_now(index, way);
     }
 }

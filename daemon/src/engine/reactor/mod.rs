@@ -12,7 +12,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
-use nix::libc::{iovec, msghdr};
+use nix::errno::Errno;
+use nix::libc::{self, MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
 use slab::Slab;
 use weft_proto::Node;
 use weft_proto::mapping::Shared;
@@ -126,6 +127,37 @@ struct Sources {
 }
 
 impl Sources {
+    /// Tries a started operation with a system call of its own, and returns whether it has ended.
+    fn try_now(&mut self, index: usize, way: Way) -> bool {
+        let Source { fd, operations, .. } = &mut self.all[index];
+        let Operation { spans, message, ready, .. } = &mut operations[way as usize];
+        // SAFETY: whoever started the operation keeps its spans valid.
+        let moved = Errno::result(unsafe {
+            match (way, spans.as_slice()) {
+                (Way::Receive, [span]) => {
+                    libc::recv(*fd, span.iov_base, span.iov_len, MSG_DONTWAIT)
+                }
+                (Way::Receive, _) => libc::recvmsg(*fd, message, MSG_DONTWAIT),
+                (Way::Send, _) => libc::sendmsg(*fd, message, MSG_DONTWAIT | MSG_NOSIGNAL),
+            }
+        });
+        let result = match moved {
+            Err(Errno::EAGAIN) => {
+                *ready = false;
+                return false;
+            }
+            Err(error) => Err(error.into()),
+            Ok(moved) => {
+                // A short read has emptied a stream (epoll(7)), so the call that would say so is saved.
+                let offered: usize = spans.as_slice().iter().map(|span| span.iov_len).sum();
+                *ready = way == Way::Send || moved as usize == offered;
+                Ok(moved as usize)
+            }
+        };
+        self.complete(index, way, result);
+        true
+    }
+
     fn complete(&mut self, index: usize, way: Way, result: io::Result<usize>) {
         let source = &mut self.all[index];
         source.operations[way as usize].under_way = false;

@@ -3,6 +3,9 @@
 //! The kernel finishes a receive as task work, at the end of any system call of this thread, and
 //! raises a flag in shared memory while such work waits. So a poll that finds nothing costs no call,
 //! and the yield with which an engine waits also brings its data in. This needs Linux 5.19.
+//!
+//! Arming a socket and waking its receive adds a third to a round trip on loopback. So while the
+//! engine polls, the socket that it last heard from bypasses the ring, and so does a lone send.
 
 use std::io;
 use std::time::Duration;
@@ -19,11 +22,18 @@ const SUBMISSIONS: u32 = 256;
 const CANCELLATION: u64 = u64::MAX;
 /// `IORING_RECVSEND_POLL_FIRST`: waits for the socket without trying it first.
 const POLL_FIRST: u16 = 1;
+/// The polls that pass over a socket which has just been emptied: those before and after one yield,
+/// in which the rank that was answered makes its next request.
+const GRACE: u32 = 2;
 
 pub(super) struct Uring {
     ring: IoUring,
     /// What has been started and has not yet found room in the submission queue.
     backlog: Vec<Entry>,
+    /// The receive that was started last, and the polls that are still to pass over it.
+    favourite: Option<(usize, u32)>,
+    /// The sends that have been started since the last poll.
+    sends: Vec<usize>,
 }
 
 fn user_data(index: usize, way: Way) -> u64 {
@@ -34,7 +44,52 @@ impl Uring {
     pub fn new() -> io::Result<Self> {
         let mut builder = IoUring::builder();
         builder.setup_coop_taskrun().setup_taskrun_flag().setup_submit_all();
-        Ok(Self { ring: builder.build(SUBMISSIONS)?, backlog: Vec::new() })
+        let ring = builder.build(SUBMISSIONS)?;
+        Ok(Self { ring, backlog: Vec::new(), favourite: None, sends: Vec::new() })
+    }
+
+    fn queue(&mut self, sources: &mut Sources, index: usize, way: Way) {
+        let source = &mut sources.all[index];
+        let (fd, operation) = (Fd(source.fd), &mut source.operations[way as usize]);
+        let when = if operation.ready { 0 } else { POLL_FIRST };
+        let entry = match (way, operation.spans.as_slice()) {
+            (Way::Receive, [span]) => {
+                opcode::Recv::new(fd, span.iov_base.cast(), span.iov_len as u32)
+                    .ioprio(when)
+                    .build()
+            }
+            (Way::Receive, _) => {
+                opcode::RecvMsg::new(fd, &mut operation.message).ioprio(when).build()
+            }
+            (Way::Send, _) => opcode::SendMsg::new(fd, &operation.message)
+                .flags(libc::MSG_NOSIGNAL as u32)
+                .build(),
+        };
+        self.backlog.push(entry.user_data(user_data(index, way)));
+    }
+
+    /// Hands the ring every operation that has been kept from it.
+    fn queue_all(&mut self, sources: &mut Sources) {
+        while let Some(index) = self.sends.pop() {
+            self.queue(sources, index, Way::Send);
+        }
+        if let Some((index, _)) = self.favourite.take() {
+            self.queue(sources, index, Way::Receive);
+        }
+    }
+
+    /// Tries the operations that bypass the ring.
+    fn try_directly(&mut self, sources: &mut Sources) {
+        let lone = self.sends.len() == 1;
+        while let Some(index) = self.sends.pop() {
+            if !(lone && sources.try_now(index, Way::Send)) {
+                self.queue(sources, index, Way::Send);
+            }
+        }
+        self.favourite = match self.favourite {
+            Some((index, 0)) if sources.try_now(index, Way::Receive) => None,
+            waiting => waiting.map(|(index, grace)| (index, grace.saturating_sub(1))),
+        };
     }
 
     /// A multishot poll reports each wake-up of the descriptor, whether or not it was read since.
@@ -120,6 +175,7 @@ impl Backend for Uring {
 
     fn remove(&mut self, sources: &mut Sources, index: usize) {
         sources.all[index].hung_up = true;
+        self.queue_all(sources);
         // A cancellation misses an operation that is just being retried, so it is repeated.
         while let Some(way) = [Way::Receive, Way::Send]
             .into_iter()
@@ -136,27 +192,22 @@ impl Backend for Uring {
     }
 
     fn start(&mut self, sources: &mut Sources, index: usize, way: Way) {
-        let source = &mut sources.all[index];
-        let (fd, operation) = (Fd(source.fd), &mut source.operations[way as usize]);
-        let when = if operation.ready { 0 } else { POLL_FIRST };
-        let entry = match (way, operation.spans.as_slice()) {
-            (Way::Receive, [span]) => {
-                opcode::Recv::new(fd, span.iov_base.cast(), span.iov_len as u32)
-                    .ioprio(when)
-                    .build()
-            }
-            (Way::Receive, _) => {
-                opcode::RecvMsg::new(fd, &mut operation.message).ioprio(when).build()
-            }
-            (Way::Send, _) => opcode::SendMsg::new(fd, &operation.message)
-                .flags(libc::MSG_NOSIGNAL as u32)
-                .build(),
-        };
-        self.backlog.push(entry.user_data(user_data(index, way)));
+        if way == Way::Send {
+            return self.sends.push(index);
+        }
+        let grace = if sources.all[index].operations[way as usize].ready { 0 } else { GRACE };
+        if let Some((displaced, _)) = self.favourite.replace((index, grace)) {
+            self.queue(sources, displaced, way);
+        }
     }
 
     fn poll(&mut self, sources: &mut Sources, limit: Option<Duration>) -> io::Result<()> {
-        self.enter(if sources.woken.is_empty() { limit } else { Some(Duration::ZERO) })?;
+        let limit = if sources.woken.is_empty() { limit } else { Some(Duration::ZERO) };
+        match limit {
+            Some(Duration::ZERO) => self.try_directly(sources),
+            _ => self.queue_all(sources),
+        }
+        self.enter(limit)?;
         self.reap(sources);
         Ok(())
     }
