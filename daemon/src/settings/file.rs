@@ -32,8 +32,7 @@ impl Reader<'_> {
     fn file(&mut self, contents: &[u8]) -> Result<(), Mistake> {
         let text = str::from_utf8(contents)
             .map_err(|error| (error.valid_up_to(), "save the file as UTF-8".into()))?;
-        let table = DeTable::parse(text)
-            .map_err(|error| (error.span().unwrap_or_default().start, error.message().into()))?;
+        let table = DeTable::parse(text).map_err(syntax)?;
         self.table(&[], table.get_ref())
     }
 
@@ -70,6 +69,14 @@ impl Reader<'_> {
         };
         if self.seen.insert(name.clone()) { Ok(()) } else { Err(format!("`{name}` is set twice")) }
     }
+}
+
+/// TOML takes a bare `tcp` for a misspelt `true`, and a bare address for a float. No setting is either.
+fn syntax(error: toml::de::Error) -> Mistake {
+    let guesses = ["invalid boolean", "invalid float", "invalid date", "string values must"];
+    let lacks_quotes = guesses.iter().any(|guess| error.message().starts_with(guess));
+    let cause = if lacks_quotes { "string values must be quoted" } else { error.message() };
+    (error.span().unwrap_or_default().start, cause.into())
 }
 
 fn text_of(value: &DeValue) -> Parsed<String> {

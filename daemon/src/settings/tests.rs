@@ -31,6 +31,8 @@ fn mistakes_are_named_by_line_and_key() {
     for (text, expected) in [
         ("\nfabric = 'ib'", "line 2: fabric = 'ib': expected one of auto, verbs, tcp"),
         ("fabric = tcp", "line 1: fabric = tcp: string values must be quoted"),
+        ("allow = [10.1.0.0/16]", "must be quoted"),
+        ("engine-cores = 0-3", "must be quoted"),
         ("lisen = '::1'", "no setting `lisen`; is `listen` meant?"),
         ("[quota]\n\nfabric = 'tcp'", "line 3: fabric = 'tcp': there is no setting `quota.fabric`"),
         ("[quota]\nbytes = '1 potato'", "line 2: bytes = '1 potato': expected a size"),
