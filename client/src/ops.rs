@@ -24,7 +24,8 @@ impl Context {
     /// job.put(there.at(4), &[5, 6])?; // implicit
     /// job.quiet()?;
     /// # assert_eq!(there.to_vec(), [1, 2, 3, 4, 5, 6, 0, 0]);
-    /// # job.finish()
+    /// # job.finish()?;
+    /// # Ok::<(), weft::Error>(())
     /// ```
     #[inline]
     pub fn put<T: Pod>(&self, to: Place<T>, data: &[T]) -> Result<Pending<'_>> {
@@ -92,7 +93,8 @@ impl Context {
     /// job.put_with_signal(inbox.at(0), b"hello", arrivals.at(0), weft::Op::Add, 1)?;
     /// job.wait_until(arrivals.at(0), |count| count == 1)?;
     /// assert_eq!(inbox.to_vec(), b"hello");
-    /// # job.finish()
+    /// # job.finish()?;
+    /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn put_with_signal<T: Pod, W: Word>(
         &self,
@@ -134,7 +136,8 @@ impl Context {
     /// let column = Shape::Strided { block: 4, dims: &[Dim { count: 3, stride: 12 }] };
     /// job.put_shaped(matrix.at(1), column, &[1, 2, 3], Shape::contiguous(12))?.wait()?;
     /// assert_eq!(matrix.to_vec(), [0, 1, 0, 0, 2, 0, 0, 3, 0]);
-    /// # job.finish()
+    /// # job.finish()?;
+    /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn put_shaped<T: Pod>(
         &self,

@@ -16,7 +16,8 @@ use crate::{Context, GlobalPtr, Place, Registration, Result};
 /// cells.write(1, &[0.5, 1.5])?;
 /// assert_eq!(cells.load(2)?, 1.5);
 /// assert!(cells.store(3, 0.0).is_err());
-/// # job.finish()
+/// # job.finish()?;
+/// # Ok::<(), weft::Error>(())
 /// ```
 pub struct Segment<T> {
     registration: Registration,

@@ -67,7 +67,8 @@ impl Endpoints {
 ///
 /// endpoint.request(Rank(0), Message::new(DOUBLE, &[21]))?;
 /// job.wait_for(|| ANSWERED.load(Relaxed) == 42)?;
-/// # job.finish()
+/// # job.finish()?;
+/// # Ok::<(), weft::Error>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct Endpoint<'a> {

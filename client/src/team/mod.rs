@@ -13,7 +13,8 @@
 //! let barrier = world.start_sync();
 //! // The rank computes here.
 //! barrier.wait()?;
-//! # job.finish()
+//! # job.finish()?;
+//! # Ok::<(), weft::Error>(())
 //! ```
 //!
 //! Members make the calls of one team in the same order. Different teams are independent, so threads

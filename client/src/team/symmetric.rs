@@ -21,7 +21,8 @@ use crate::{Error, GlobalPtr, Result, Segment};
 /// world.barrier()?;
 /// assert_eq!(inbox.load(0)?, 42);
 /// inbox.free()?;
-/// # job.finish()
+/// # job.finish()?;
+/// # Ok::<(), weft::Error>(())
 /// ```
 pub struct Symmetric<T> {
     own: Segment<T>,
