@@ -25,7 +25,9 @@ pub fn cases(suite: &mut Suite) {
     let off_verbs = [Route::Node, Route::TcpUring];
     // A job is slow to start on verbs, so only the endings that cross the link run there.
     let routes = |how| match how {
-        "exit" | "exit-in-handler" | "unregistered" => &[Route::Node, Route::TcpUring, Route::Verbs],
+        "exit" | "exit-in-handler" | "unregistered" => {
+            &[Route::Node, Route::TcpUring, Route::Verbs]
+        }
         _ => &off_verbs[..],
     };
     suite.job("families", &program).prints("every family passed");

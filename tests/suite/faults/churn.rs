@@ -100,7 +100,8 @@ fn kill_one(bed: &Bed, daemons: &[Daemon], victim: &Program, mut random: Rng) ->
         std::thread::sleep(moment);
         return Ok(());
     }
-    let mut ranks = in_place(bed, daemons, victim, if random.bool() { "put" } else { "collective" })?;
+    let mut ranks =
+        in_place(bed, daemons, victim, if random.bool() { "put" } else { "collective" })?;
     std::thread::sleep(moment);
     let dead = random.usize(..2);
     ranks[dead].signal(Signal::SIGKILL)?;

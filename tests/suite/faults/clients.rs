@@ -58,8 +58,11 @@ fn rewrites_its_queue(daemons: &[Daemon], seed: u64) -> Result<()> {
             }
         });
         scope.spawn(|| {
-            let to = Spot { segment: SegmentId::QUEUE, detail: 0, offset: queue::STAGING_AT as u64 };
-            while !over.load(Relaxed) && rogue.submit(Put { to }, &[7; 64]).is_ok() { std::hint::spin_loop(); }
+            let to =
+                Spot { segment: SegmentId::QUEUE, detail: 0, offset: queue::STAGING_AT as u64 };
+            while !over.load(Relaxed) && rogue.submit(Put { to }, &[7; 64]).is_ok() {
+                std::hint::spin_loop();
+            }
         });
         let verdict = other.ended("");
         over.store(true, Relaxed);
@@ -96,7 +99,8 @@ fn names_foreign_memory_on_its_node(daemons: &[Daemon]) -> Result<()> {
     let mut rogue = Rogue::new(daemons)?;
     let open = Ask::OpenSegment(OpenSegment { rank: 1, segment: 1 });
     rogue.ranks[0].refused(open, &[], "segment 1 of rank 1 was freed or never made")?;
-    rogue.submit(Put { to: Spot { segment: SegmentId(1), detail: 0, offset: 8 } }, &[0xff; 4096])?;
+    rogue
+        .submit(Put { to: Spot { segment: SegmentId(1), detail: 0, offset: 8 } }, &[0xff; 4096])?;
     rogue.await_end(daemons, "the queue of rank 0 is corrupt")
 }
 

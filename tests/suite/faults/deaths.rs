@@ -15,7 +15,12 @@ use crate::control::raw::Raw;
 
 const LOST: &str = "rank 1 (process";
 
-pub fn in_place(bed: &Bed, on: &[Daemon], victim: &Program, situation: &str) -> Result<Vec<Process>> {
+pub fn in_place(
+    bed: &Bed,
+    on: &[Daemon],
+    victim: &Program,
+    situation: &str,
+) -> Result<Vec<Process>> {
     let ranks = launch(bed, on, (victim, 2), &[situation])?;
     ranks.iter().try_for_each(|rank| rank.await_output(READY).map(drop))?;
     Ok(ranks)
@@ -102,7 +107,8 @@ fn launchers_die(bed: &Bed, victim: &Program) -> Result<()> {
 
 fn descendants(pid: &str) -> Result<Vec<String>> {
     let mut all = Vec::new();
-    for child in fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?.split_whitespace() {
+    for child in fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?.split_whitespace()
+    {
         all.extend(descendants(child)?);
         all.push(child.into());
     }

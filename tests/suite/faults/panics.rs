@@ -12,8 +12,15 @@ use weftd::fabric::tcp::Tcp;
 
 pub fn cases(suite: &mut Suite) {
     let daemon = suite.rust("a_daemons_panic_ends_a_job_or_else_the_daemon", daemon).ranks(1);
-    daemon.routes(&[Route::Node]).status(128 + Signal::SIGABRT as i32).prints("of its own: in a job");
-    suite.rust("a_user_operators_panic_ends_the_job", operator).routes(&[Route::Node]).ranks(2).fails_with("learnt: rank");
+    daemon
+        .routes(&[Route::Node])
+        .status(128 + Signal::SIGABRT as i32)
+        .prints("of its own: in a job");
+    suite
+        .rust("a_user_operators_panic_ends_the_job", operator)
+        .routes(&[Route::Node])
+        .ranks(2)
+        .fails_with("learnt: rank");
 }
 
 fn daemon() -> Result<()> {

@@ -66,7 +66,14 @@ fn join(bed: &Bed, daemon: &Daemon) -> Result<(Raw, Peer, Peer)> {
     let (mut site, mut link) = (proved(bed, daemon)?, proved(bed, daemon)?);
     // Nobody dials this address, since the pretender makes the only link.
     let (address, fabric) = (home.context("it listens")?.to_string(), "tcp".into());
-    site.say(&Say::Arrive(Arrive { job: job.clone(), rank: 1, size: 2, address, fabric, ..Arrive::default() }))?;
+    site.say(&Say::Arrive(Arrive {
+        job: job.clone(),
+        rank: 1,
+        size: 2,
+        address,
+        fabric,
+        ..Arrive::default()
+    }))?;
     ensure!(matches!(site.hear()?, Say::Placement(_)));
     site.say(&Say::Prepared(()))?;
     rank.welcome()?;
@@ -86,7 +93,8 @@ fn send_nonsense(bed: &Bed, daemon: &Daemon) -> Result<()> {
     let frame = |kind, len| piece(1, 8, bytes_of(&Header { kind, len, rank: Rank(0) }));
     let mut noise = [0; 1024];
     Rng::with_seed(1).fill(&mut noise);
-    let foreign_write = [[0, 1].map(u32::to_le_bytes).concat(), vec![0; 8], vec![0xff; 64]].concat();
+    let foreign_write =
+        [[0, 1].map(u32::to_le_bytes).concat(), vec![0; 8], vec![0xff; 64]].concat();
     for (bytes, cause) in [
         (noise.into(), "the kind of a piece"),
         (piece(1, u32::MAX, &[]), "the length of a piece"),

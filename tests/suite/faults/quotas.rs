@@ -12,7 +12,8 @@ use crate::control::raw::{self, Raw, add_segment, memfd};
 const QUOTA: u32 = 32;
 
 pub fn quotas_refuse(bed: &Bed, victims: &Victims) -> Result<()> {
-    let quotas = ["jobs", "segments", "teams", "connections"].map(|it| format!("--quota-{it}={QUOTA}"));
+    let quotas =
+        ["jobs", "segments", "teams", "connections"].map(|it| format!("--quota-{it}={QUOTA}"));
     let quotas: Vec<_> = quotas.iter().map(String::as_str).chain(["--quota-bytes=1GiB"]).collect();
     let daemons = cluster(bed, &quotas)?;
     // It is the same user's, so it could not get a new segment either.

@@ -64,4 +64,3 @@ impl Rogue {
         daemons[0].process.await_output(&verdict.reason).map(drop)
     }
 }
-

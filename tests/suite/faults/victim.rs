@@ -49,7 +49,9 @@ pub fn main() -> Result<()> {
         ("teams", _) => {
             let mut teams = Vec::new();
             loop {
-                teams.push(job.world().duplicate().map_err(|error| job.abort(1, &error.to_string()))?);
+                teams.push(
+                    job.world().duplicate().map_err(|error| job.abort(1, &error.to_string()))?,
+                );
             }
         }
         ("exit", 1) => std::process::exit(0),

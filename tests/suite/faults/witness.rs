@@ -36,7 +36,8 @@ impl Witness {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let stop = bed.path(&format!("stop-{}", STARTED.fetch_add(1, Ordering::Relaxed)));
         let until = format!("--until={}", stop.display());
-        let arguments = [&[&until, "--seconds=3600", "--threads=1", "--pause=10"], options].concat();
+        let arguments =
+            [&[&until, "--seconds=3600", "--threads=1", "--pause=10"], options].concat();
         let ranks = launch(bed, daemons, (&Program::built("weft-soak"), 2), &arguments)?;
         ranks.iter().try_for_each(|rank| rank.await_output("soaking").map(drop))?;
         Ok(Self { ranks, stop })

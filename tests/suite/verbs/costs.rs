@@ -105,7 +105,10 @@ pub fn a_busy_engines_only_system_calls_are_soft_roces_doorbells(bed: &Bed) -> R
     let fabrics = devices()?;
     let [mut a, _b] = pair(&fabrics, 2, 2 * LEN)?;
     let (tell, told) = mpsc::channel();
-    a.apply(move |_| { tell.send(nix::unistd::gettid()).unwrap(); Ok(()) });
+    a.apply(move |_| {
+        tell.send(nix::unistd::gettid()).unwrap();
+        Ok(())
+    });
     let engine = told.recv()?.to_string();
     let release = hold(&a);
     let strace = bed.spawn(bed.command("strace").args(["-y", "-p", &engine]))?;

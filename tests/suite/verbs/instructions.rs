@@ -20,7 +20,13 @@ struct Load {
 const BULK: usize = 64;
 
 const LOADS: [Load; 4] = [
-    Load { name: "8-byte put", submit: |it| put(it, 0, &[1; 8]), count: 8000, answered: false, bounds: [900, 300] },
+    Load {
+        name: "8-byte put",
+        submit: |it| put(it, 0, &[1; 8]),
+        count: 8000,
+        answered: false,
+        bounds: [900, 300],
+    },
     Load { name: "fetch-add", submit: fetch_add, count: 4000, answered: true, bounds: [1500, 900] },
     Load {
         name: "bulk put",

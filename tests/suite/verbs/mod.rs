@@ -15,7 +15,8 @@ pub fn cases(suite: &mut Suite) {
         )*};
     }
     let loads = suite.rust_program("loads", instructions::run_loads);
-    let case = suite.test("an_operation_costs_few_instructions", move |bed| instructions::are_few(bed, &loads));
+    let case = suite
+        .test("an_operation_costs_few_instructions", move |bed| instructions::are_few(bed, &loads));
     case.routes(&[Route::Verbs]).timeout(300);
     in_the_guest! {
         costs::a_busy_engines_only_system_calls_are_soft_roces_doorbells,
