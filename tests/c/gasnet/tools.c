@@ -41,7 +41,8 @@ static void *count(void *own) {
 
 static void threads_lose_no_update(void) {
     pthread_t threads[THREADS];
-    for (int i = 0; i < THREADS; i++) CHECK(!pthread_create(&threads[i], NULL, count, (void *)(i + 1L)));
+    for (int i = 0; i < THREADS; i++)
+        CHECK(!pthread_create(&threads[i], NULL, count, (void *)(i + 1L)));
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     CHECK(guarded == THREADS * ROUNDS && gasnett_atomic64_read(&unguarded, 0) == THREADS * ROUNDS);
 }
