@@ -32,6 +32,7 @@ int main(void) {
     int me = shmem_my_pe(), pes = shmem_n_pes();
     uint64_t *table = shmem_calloc(WORDS, sizeof *table);
 
+    shmem_barrier_all(); /* so that all start together */
     double start = now();
     for (uint64_t number = 0; number < UPDATES; number++) {
         uint64_t value = update(me, number);
