@@ -15,7 +15,7 @@ use super::linger::Linger;
 use super::panics::contain;
 use super::reactor::{Driver, Reactor};
 use super::{Assignment, JobId, Order, Port, Report};
-use crate::job::{Fault, Rest};
+use crate::job::{Fault, Rest, Share};
 
 /// The reactor's key for the bell of the orders.
 const ORDERS: usize = usize::MAX >> 8;
@@ -64,10 +64,13 @@ impl Loop {
     fn run(&mut self) -> io::Result<()> {
         let (mut pacer, mut linger) = (Pacer::new(false), Linger::default());
         while self.take_orders() {
+            let mut owes_core = false;
             let limit = if self.turns(false).0 {
                 pacer =
                     Pacer::new(self.polled.iter().all(|&key| self.jobs[key].assignment.spare_core));
-                linger.worked(self.take_told());
+                let told = self.take_told();
+                linger.worked(told);
+                owes_core = told && self.polled.len() > 1;
                 Some(Duration::ZERO)
             } else if (!Pacer::is_crowded_out() && linger.holds_on(Instant::now))
                 || (!self.polled.is_empty() && pacer.keep_polling())
@@ -77,6 +80,10 @@ impl Loop {
                 self.turns(true).1
             };
             self.reactor.poll(limit)?;
+            // A flood never lets the engine idle, and another job's rank may wait for this core.
+            if owes_core {
+                pacer.keep_polling();
+            }
             while let Some(key) = self.reactor.pop_woken() {
                 self.wake(key);
             }
@@ -88,8 +95,10 @@ impl Loop {
     /// how long the engine may sleep.
     fn turns(&mut self, arm_all: bool) -> (bool, Option<Duration>) {
         let (mut worked, mut limit) = (false, None::<Duration>);
+        let share = if self.polled.len() > 1 { Share::SMALL } else { Share::WHOLE };
         self.polled.retain(|&key| {
             let running = &mut self.jobs[key];
+            running.assignment.job.share = share;
             let arm = arm_all || running.idle_turns >= IDLE_TURNS;
             let port = &mut self.reactor.port(key);
             let rest = contain(|| turn(&mut running.assignment, port, arm));

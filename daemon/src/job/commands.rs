@@ -16,8 +16,8 @@ use super::links::Cause;
 use super::resident::Resident;
 use super::{Direct, Fault, Frame, Job, Transfer};
 
-/// The bytes of commands that one rank gets through in a turn.
-const TURN_BYTES: usize = 64 << 10;
+/// A rank that floods its queue gets room back in steps of this size, so that it sleeps meanwhile.
+const RELEASE_BYTES: usize = 32 << 10;
 
 impl Job {
     pub(super) fn drain_commands(&mut self) -> Result<bool, Fault> {
@@ -31,11 +31,14 @@ impl Job {
                 Fault::Malformed(cause) => Fault::CorruptQueue { rank, cause },
                 fault => fault,
             })?;
-            if drained {
-                let resident = &self.residents.all[position];
+            worked |= drained > 0;
+            let resident = &mut self.residents.all[position];
+            resident.unreleased += drained;
+            let has_more = drained >= self.share.commands;
+            if resident.unreleased >= if has_more { RELEASE_BYTES } else { 1 } {
+                resident.unreleased = 0;
                 resident.commands.release(resident.queue.view().commands());
                 self.residents.notify(position, Interest::ROOM);
-                worked = true;
             }
         }
         if worked {
@@ -45,9 +48,10 @@ impl Job {
         Ok(worked)
     }
 
-    fn drain(&mut self, position: usize, scratch: &mut Frame) -> Result<bool, Fault> {
-        let mut drained = 0;
-        while drained < TURN_BYTES {
+    /// Returns the bytes of the rank's share that it has used.
+    fn drain(&mut self, position: usize, scratch: &mut Frame) -> Result<usize, Fault> {
+        let (mut drained, share) = (0, self.share.commands);
+        while drained < share {
             let Resident { rank, queue, commands, .. } = &mut self.residents.all[position];
             let Some(next) = commands.peek(queue.view().commands())? else { break };
             let (origin, header) = (*rank, next.header);
@@ -65,7 +69,9 @@ impl Job {
                         && passes_through(next.header.kind, self.reads_directly)
                 };
                 let (mut run, mut count) = (Some(next), 0);
-                while let Some(next) = run.filter(|next| frame.has_room(next.header)) {
+                while let Some(next) = run.filter(|next| frame.has_room(next.header))
+                    && drained + frame.records().len() - before < share
+                {
                     commands.copy_out(next, frame.extend(next.header));
                     (run, count) = (commands.peek(ring)?.filter(follows), count + 1);
                 }
@@ -74,12 +80,12 @@ impl Job {
             } else {
                 self.counters[node.index()].operations.add(1);
                 // Laying a team out takes time in proportion to its size.
-                drained += if header.kind == Enrol::KIND { TURN_BYTES } else { header.stride() };
+                drained += if header.kind == Enrol::KIND { share } else { header.stride() };
                 let record = commands.copy_out(next, scratch.clear().extend(header));
                 self.command(origin, node, record)?;
             }
         }
-        Ok(drained > 0)
+        Ok(drained)
     }
 
     /// Runs a command that this daemon has to act on itself.

@@ -58,8 +58,26 @@ pub enum Rest {
     AtMost(Duration),
 }
 
+/// How much a job moves in one turn.
+#[derive(Clone, Copy)]
+pub struct Share {
+    /// The bytes of commands that one rank gets through.
+    pub commands: usize,
+    /// The bytes in one send or receive of a fabric that copies them, if its own bound is higher.
+    pub stream: usize,
+}
+
+impl Share {
+    /// For a job that has its engine to itself: large turns cost the fewest system calls.
+    pub const WHOLE: Self = Self { commands: 64 << 10, stream: usize::MAX };
+    /// Beside other busy jobs, whose round trips wait for this one's turns.
+    pub const SMALL: Self = Self { commands: 2 << 10, stream: 16 << 10 };
+}
+
 /// The state of one job on this node.
 pub struct Job {
+    /// What its next turn may move.
+    pub share: Share,
     roster: Arc<Roster>,
     node: Node,
     /// Whether the fabric reads far memory by itself, as opposed to asking the far daemon.
@@ -86,6 +104,7 @@ impl Job {
         reads_directly: bool,
     ) -> Result<Self, Fault> {
         Ok(Self {
+            share: Share::WHOLE,
             residents: Residents::new(roster.clone(), node, queues)?,
             links: Links::new(roster.clone()),
             counters: (0..roster.nodes()).map(|_| LinkCounters::default()).collect(),

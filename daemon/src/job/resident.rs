@@ -26,6 +26,8 @@ pub(super) struct Resident {
     pub rank: Rank,
     pub queue: QueueMemory,
     pub commands: Reader,
+    /// The bytes of commands that have been run, and whose room the rank does not have back.
+    pub unreleased: usize,
     pub segments: Segments,
     answers: Writer,
     inbox: Writer,
@@ -60,6 +62,7 @@ impl Residents {
                 rank,
                 queue: QueueMemory(memory),
                 commands: Reader::new(queue::COMMANDS),
+                unreleased: 0,
                 segments,
                 answers: Writer::new(queue::ANSWERS),
                 inbox: Writer::new(queue::INBOX),

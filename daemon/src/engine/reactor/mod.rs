@@ -81,6 +81,15 @@ impl Spans {
         self.0.push(iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() });
     }
 
+    /// Drops what lies beyond the first `room` bytes.
+    pub fn truncate(&mut self, mut room: usize) {
+        self.0.retain_mut(|span| {
+            span.iov_len = span.iov_len.min(room);
+            room -= span.iov_len;
+            span.iov_len > 0
+        });
+    }
+
     pub fn as_slice(&self) -> &[iovec] {
         &self.0
     }

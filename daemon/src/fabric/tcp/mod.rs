@@ -18,7 +18,7 @@ use weft_proto::Node;
 use weft_proto::mapping::Mapping;
 
 use super::{Domain, Fabric, NewLink, Transport};
-use crate::engine::{Completion, Driver, Port, Socket, Way};
+use crate::engine::{Completion, Driver, Port, Socket, Spans, Way};
 use crate::job::{Fault, Job};
 use crate::memory::Memory;
 use inbound::Inbound;
@@ -152,8 +152,12 @@ impl Links {
         let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
         if link.outbound.load(job) {
             link.sending = true;
+            let fill = |spans: &mut Spans| {
+                link.outbound.offer(spans);
+                spans.truncate(job.share.stream);
+            };
             // SAFETY: `outbound` owns the spans, and is left alone while the link is sending.
-            unsafe { port.start(&link.socket, Way::Send, |spans| link.outbound.offer(spans)) };
+            unsafe { port.start(&link.socket, Way::Send, fill) };
         }
     }
 }
@@ -174,8 +178,12 @@ impl Transport for Links {
         }
         // After the sends, for which somebody waits.
         while let Some(link) = self.received.pop().and_then(|peer| self.link(peer)) {
+            let fill = |spans: &mut Spans| {
+                link.inbound.offer(spans);
+                spans.truncate(job.share.stream);
+            };
             // SAFETY: `inbound` owns the spans, and is left alone until the receive has ended.
-            unsafe { port.start(&link.socket, Way::Receive, |spans| link.inbound.offer(spans)) };
+            unsafe { port.start(&link.socket, Way::Receive, fill) };
         }
         Ok(moved)
     }
