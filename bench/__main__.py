@@ -60,9 +60,10 @@ def machine(rounds: int) -> str:
 
 def write(name: str, text: str) -> None:
     """Replaces what stands between `<!-- bench NAME -->` and `<!-- end -->`."""
-    block = re.compile(f"(?<=<!-- bench {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    start, end = f"<!-- bench {name} -->", "<!-- end -->"
+    block = re.compile(f"{start}.*?{end}", re.DOTALL)
     for page in filter(Path.exists, PAGES):
-        page.write_text(block.sub(lambda _: f"\n{text}\n\n", page.read_text()))
+        page.write_text(block.sub(lambda _: f"{start}\n\n{text}\n\n{end}", page.read_text()))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -100,7 +101,7 @@ def main() -> None:
         if part == "growth":
             show(part, table(["case", "Weft"], sharing.growth(rounds)))
         elif part == "sharing":
-            show(part, table(["beside", "get8", "slower by"], sharing.sharing(rounds)))
+            show(part, table(["beside", *sharing.SHARING_CASES], sharing.sharing(rounds)))
         elif part == "rdma":
             rows = rdma.between(arguments.hosts, rounds, arguments.perftest)
             show(part, table(["case", "Weft", "Open MPI", "perftest"], rows))

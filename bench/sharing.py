@@ -12,6 +12,7 @@ from systems import HYDRA, WEFT, Figure, Figures, read_figures, run, weft
 
 Row = list[str]
 RANKS, NODES, IDLE_JOBS = 64, 8, 100
+SHARING_CASES = ["get8", "put_rate", "put_1m"]
 LARGE = weft(f"-n {RANKS} --nodes {NODES} --fabric tcp")
 
 
@@ -78,7 +79,7 @@ def sharing(rounds: int) -> list[Row]:
                 with ExitStack() as others:
                     for _ in range(jobs):
                         others.enter_context(running(cluster.job(job, load)))
-                    return read_figures(run(cluster.job(bench, "get8")))
+                    return read_figures(run(cluster.job(bench, *SHARING_CASES)))
 
             return trial
 
@@ -88,7 +89,12 @@ def sharing(rounds: int) -> list[Row]:
             "a flood of 8-byte puts": beside("small", 1),
             "a flood of 1 MiB puts": beside("bulk", 1),
         }
-        times = [figures["get8"] for figures in in_turn(list(trials.values()), rounds)]
+        measured = in_turn(list(trials.values()), rounds)
+
+    def cell(figures: Figures, case: str) -> str:
+        return f"{figures[case]} ({measured[0][case].lead_over(figures[case]):.2f}x)"
+
     return [
-        [name, str(time), f"{times[0].lead_over(time):.2f}x"] for name, time in zip(trials, times)
+        [name, *(cell(figures, case) for case in SHARING_CASES)]
+        for name, figures in zip(trials, measured)
     ]
