@@ -80,7 +80,7 @@ pub trait Body: Pod {
 }
 
 /// Writes a header and `body` at the start of `into`, and returns the tail for the caller to fill.
-#[inline]
+#[inline(always)]
 pub fn encode<'a, B: Body>(into: &'a mut [u8], header: Header, body: &B) -> &'a mut [u8] {
     let (fixed, tail) = into[..header.len.into()].split_at_mut(Header::LEN + size_of::<B>());
     fixed[..Header::LEN].copy_from_slice(bytes_of(&header));

@@ -7,7 +7,8 @@
 //!
 //! A receiver that keeps up with a flood takes each line away just before the sender writes it. So
 //! the sender marks a flood in its stamps and fetches lines ahead, and a receiver that has caught up
-//! with one lets it draw ahead again.
+//! with one lets it draw ahead again. The receiver also wipes a flood's stamps, which takes the lines
+//! from the sender's cache: AMD's cores do not fetch a line for writing while they have a copy.
 
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -26,8 +27,6 @@ const FLOOD: u32 = 8;
 const NO_FLOOD: u64 = 1;
 /// How far ahead both ends fetch lines in a flood, so that their cache misses overlap.
 const AHEAD: u64 = 8 * LINE as u64;
-/// How long a receiver looks away when it has caught up with a flood.
-const REST_NANOS: u64 = 2000;
 /// The receiver's position has a pair of lines to itself.
 const DATA_AT: usize = 2 * LINE;
 /// The bytes that a channel takes.
@@ -77,21 +76,26 @@ fn now() -> u64 {
     START.elapsed().as_nanos() as u64
 }
 
+/// How long a receiver looks away when it has caught up with a flood, of which it has taken `count`
+/// messages in `bytes` since its last rest. The rests grow only while messages come faster than four
+/// a microsecond, and stay too short for the ring to fill.
+fn rest_nanos(count: u64, bytes: u64) -> u64 {
+    const SHORTEST: u64 = 1000;
+    const LONGEST: u64 = 16_000;
+    (250 * count).min(LONGEST * LINE as u64 / (bytes / count)).max(SHORTEST)
+}
+
 #[inline]
 fn stride(header: Header) -> u64 {
     (STAMP + usize::from(header.len)).next_multiple_of(LINE) as u64
 }
 
 #[inline(always)]
-fn prefetch<const TO_WRITE: bool>(_line: *const u8) {
+fn fetch_for_writing(_line: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch has no effect that a program can see.
     unsafe {
-        use std::arch::asm;
-        match TO_WRITE {
-            true => asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly)),
-            false => asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly)),
-        }
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly))
     }
 }
 
@@ -134,7 +138,7 @@ impl Sender {
     }
 
     /// Whether the message with `header` would fit, and the line after it.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, header: Header) -> bool {
         let end = self.position.load(Relaxed) + stride(header);
         end < self.limit.load(Acquire) || {
@@ -178,7 +182,7 @@ impl Sender {
         channel.stamp(position).store(!position ^ if is_flood { NO_FLOOD } else { 0 }, Release);
         self.position.store(next, Relaxed);
         if is_flood && next + AHEAD < self.limit.load(Relaxed) {
-            prefetch::<true>(channel.line(next + AHEAD));
+            fetch_for_writing(channel.line(next + AHEAD));
         }
         true
     }
@@ -199,14 +203,17 @@ pub(super) struct Receiver {
     position: AtomicU64,
     /// When the present rest ends, or 0.
     rests_until: AtomicU64,
+    /// The position at which it last caught up, and the messages since.
+    caught_up_at: AtomicU64,
+    count: AtomicU64,
 }
 
 impl Receiver {
     /// # Safety
     /// As for [`Sender::new`].
     pub unsafe fn new(bytes: Shared) -> Self {
-        let (taken, position, rests_until) = Default::default();
-        Self { channel: Channel::new(bytes), taken, position, rests_until }
+        let (taken, position, rests_until, caught_up_at, count) = Default::default();
+        Self { channel: Channel::new(bytes), taken, position, rests_until, caught_up_at, count }
     }
 
     /// Whether it is time to receive. It is only a hint while another thread does so.
@@ -242,7 +249,7 @@ impl Receiver {
             let position = self.position.load(Relaxed);
             is_flood = self.channel.stamp(position).load(Relaxed) & NO_FLOOD == 0;
             if is_flood {
-                prefetch::<false>(self.channel.line(position + AHEAD));
+                fetch_for_writing(self.channel.line(position + AHEAD));
             }
             // SAFETY: the message is the receiver's until it is released, and the ring and its slack
             // hold the longest one from any line.
@@ -253,14 +260,29 @@ impl Receiver {
                 Record { header, contents: std::slice::from_raw_parts(start.add(Header::LEN), len) }
             };
             deliver(record)?;
+            if is_flood {
+                self.channel.stamp(position).store(0, Relaxed);
+            }
             self.position.store(position + stride(record.header), Relaxed);
             taken += 1;
         }
         self.channel.released().store(self.position.load(Relaxed), Release);
-        if is_flood && taken < limit {
-            self.rests_until.store(now() + REST_NANOS, Relaxed);
+        self.count.store(self.count.load(Relaxed) + taken as u64, Relaxed);
+        if taken < limit {
+            self.catch_up(is_flood);
         }
         Ok(taken > 0)
+    }
+
+    #[inline]
+    fn catch_up(&self, is_flood: bool) {
+        let position = self.position.load(Relaxed);
+        if is_flood {
+            let bytes = position - self.caught_up_at.load(Relaxed);
+            self.rests_until.store(now() + rest_nanos(self.count.load(Relaxed), bytes), Relaxed);
+        }
+        self.caught_up_at.store(position, Relaxed);
+        self.count.store(0, Relaxed);
     }
 }
 

@@ -88,7 +88,28 @@ struct Encoded<'a> {
     payload: &'a [u8],
 }
 
-impl Encoded<'_> {
+impl<'a> Encoded<'a> {
+    #[inline(always)]
+    fn new(
+        [from, to]: [Peer; 2],
+        (handler, arguments): (u16, &'a [u32]),
+        flags: u8,
+        payload: &'a [u8],
+    ) -> Self {
+        let body = record::Message {
+            source: from.rank,
+            source_endpoint: from.endpoint,
+            endpoint: to.endpoint,
+            handler,
+            arguments: arguments.len() as u8,
+            flags,
+            credit: 0,
+        };
+        let tail = size_of_val(arguments).next_multiple_of(8) + payload.len();
+        let header = Header::new::<record::Message>(to.rank, tail);
+        Self { header, body, arguments: cast_slice(arguments), payload }
+    }
+
     #[inline(always)]
     fn fill(&self, tail: &mut [u8]) {
         let (arguments, payload) = tail.split_at_mut(tail.len() - self.payload.len());
@@ -153,21 +174,20 @@ impl Context {
             }
             Cargo::Put(ref long) => (record::Message::LONG, bytes_of(long)),
         };
-        let body = record::Message {
-            source: self.rank(),
-            source_endpoint: from,
-            endpoint: to.endpoint,
-            handler,
-            arguments: arguments.len() as u8,
-            flags: flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 },
-            credit: 0,
-        };
-        let tail = size_of_val(arguments).next_multiple_of(8) + payload.len();
-        let header = Header::new::<record::Message>(to.rank, tail);
-        let encoded = Encoded { header, body, arguments: cast_slice(arguments), payload };
-        match self.roster().position_on(self.node(), to.rank) {
+        let flags = flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 };
+        let (source, message) = (Peer { rank: self.rank(), endpoint: from }, (handler, arguments));
+        // Encoded twice, so that the usual way keeps it in registers. Read back from the stack, it
+        // would wait for the last message to leave the core.
+        let position = self.roster().position_on(self.node(), to.rank);
+        if let Some(position) = position.filter(|_| to.rank != self.rank())
+            && self.try_channel(position, Encoded::new([source, to], message, flags, payload))?
+        {
+            return Ok(true);
+        }
+        let encoded = Encoded::new([source, to], message, flags, payload);
+        match position {
             Some(_) if to.rank == self.rank() => self.send_to_self(encoded).map(|()| true),
-            Some(position) => self.send_to_neighbour(position, encoded, kind),
+            Some(position) => self.meet_full_channel(position, encoded, kind),
             None => self.send_far(encoded, kind),
         }
     }
@@ -198,18 +218,17 @@ impl Context {
     }
 
     #[inline(always)]
-    fn send_to_neighbour(&self, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
-        Ok(self.try_channel(position, message)?
-            || self.meet_full_channel(position, message, kind)?)
-    }
-
-    #[inline(always)]
     fn try_channel(&self, position: usize, message: Encoded) -> Result<bool> {
         let target = self.attachment.neighbour(position)?;
         let channel = self.attachment.messages.neighbours.to(position);
         let deliveries = self.attachment.messages.deliveries.load(Relaxed);
-        let is_sent =
-            channel.send(message.header, &message.body, deliveries, |tail| message.fill(tail));
+        let is_sent = channel.send(
+            message.header,
+            &message.body,
+            deliveries,
+            #[inline(always)]
+            |tail| message.fill(tail),
+        );
         // A rank with handlers naps, so this needs no fence.
         target.control().bell.0.nudge(Interest::EVENT);
         Ok(is_sent)

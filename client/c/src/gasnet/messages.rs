@@ -54,18 +54,40 @@ impl Outgoing {
         peer: Peer,
         send: impl FnOnce(Message) -> weft::Result<()>,
     ) {
-        // SAFETY: as the caller promises.
-        let (mut message, mut sources) = (
-            Message::new(self.handler.into(), unsafe { items(self.arguments, self.count.into()) }),
-            None,
-        );
-        match self.kind.into() {
-            // SAFETY: as above.
-            AM_MEDIUM => message = message.medium(unsafe { items(self.payload, self.len) }),
-            // SAFETY: as above.
-            AM_LONG => (message, sources) = unsafe { self.put_long(call, job, peer, message) },
-            _ => {}
+        if Flags::from(self.kind) == AM_LONG {
+            // SAFETY: the contract is the same.
+            return unsafe { self.send_long(call, job, peer, send) };
         }
+        // SAFETY: as the caller promises.
+        let mut message = unsafe { self.short() };
+        if Flags::from(self.kind) == AM_MEDIUM {
+            // SAFETY: as above.
+            message = message.medium(unsafe { items(self.payload, self.len) });
+        }
+        send(message).or_fail(call);
+        self.release.give(Handle::DONE);
+    }
+
+    /// # Safety
+    /// The arguments must be readable.
+    #[inline(always)]
+    unsafe fn short(&self) -> Message<'_> {
+        // SAFETY: as the caller promises.
+        Message::new(self.handler.into(), unsafe { items(self.arguments, self.count.into()) })
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(never)]
+    unsafe fn send_long(
+        &self,
+        call: &str,
+        job: &Job,
+        peer: Peer,
+        send: impl FnOnce(Message) -> weft::Result<()>,
+    ) {
+        // SAFETY: the contract is the same.
+        let (message, sources) = unsafe { self.put_long(call, job, peer, self.short()) };
         send(message).or_fail(call);
         match sources {
             Some(sources) if self.release.wants_event() => {
@@ -127,7 +149,15 @@ pub unsafe fn request(call: &str, from: u16, peer: Peer, message: &Outgoing) -> 
         return 1;
     }
     // SAFETY: the contract is the same.
-    unsafe { message.send(call, job, peer, |message| job.endpoint(from)?.request(peer, message)) };
+    unsafe {
+        message.send(
+            call,
+            job,
+            peer,
+            #[inline(always)]
+            move |message| job.endpoint(from)?.request(peer, message),
+        )
+    };
     0
 }
 
@@ -149,6 +179,14 @@ pub unsafe extern "C" fn weft_gex_reply(token: Option<&mut Token>, message: &Out
     let call = message.call(["gex_AM_ReplyShort", "gex_AM_ReplyMedium", "gex_AM_ReplyLong"]);
     let incoming = &mut *valid(call, token).incoming;
     // SAFETY: the caller keeps the payload until it is released.
-    unsafe { message.send(call, job(call), incoming.source(), |message| incoming.reply(message)) };
+    unsafe {
+        message.send(
+            call,
+            job(call),
+            incoming.source(),
+            #[inline(always)]
+            |message| incoming.reply(message),
+        )
+    };
     0
 }
