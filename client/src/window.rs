@@ -1,6 +1,5 @@
 //! Windows: any rank's segment, resolved so that an operation on it needs no look-up.
 
-use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
@@ -94,6 +93,7 @@ impl Window {
 
 /// A window on this node, reduced to what lets a C entry point try the usual case in a few loads.
 #[doc(hidden)]
+#[derive(Default)]
 pub struct Shortcut {
     start: AtomicPtr<u8>,
     /// 0 until it is opened, and for ever if the window is on another node.
@@ -102,12 +102,6 @@ pub struct Shortcut {
 }
 
 impl Shortcut {
-    /// One that grants nothing.
-    pub const fn closed() -> Self {
-        let (start, owner) = (AtomicPtr::new(null_mut()), AtomicPtr::new(null_mut()));
-        Self { start, len: AtomicUsize::new(0), owner }
-    }
-
     /// Leads to `window` from now on, if that is on this node.
     ///
     /// # Safety

@@ -11,7 +11,8 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use weft::pages::{self, Mirror};
-use weft::{Context, Place, Rank, SegmentId, Window};
+use weft::{Context, Place, Rank, SegmentId, Shortcut, Window};
+use weft_proto::mapping::Shared;
 
 use super::Armci;
 use crate::runtime::{OrFail, fail, lock, say};
@@ -39,6 +40,7 @@ unsafe impl Sync for Entry {}
 struct Access {
     /// A chunk on another node is opened when it is first used.
     window: OnceLock<Window>,
+    shortcut: Shortcut,
     _mirror: Option<Mirror>,
 }
 
@@ -119,6 +121,22 @@ impl Directory {
         Self { ranks, store: Mutex::default(), private: unsafe { context.private_window() } }
     }
 
+    /// The chunk of `rank` that holds `address`.
+    #[inline(always)]
+    fn find(&self, rank: Rank, address: *mut u8) -> Option<(Chunk, &Access)> {
+        let mut entries = self.ranks.get(rank.index())?.chain();
+        let entry = entries.find(|entry| entry.chunk.addresses().contains(&address.addr()))?;
+        // SAFETY: the program vouches that its array is still there, so the chunk stays.
+        Some((entry.chunk, unsafe { &*entry.access.get() }))
+    }
+
+    /// The `len` bytes at `address` of `rank`, if [`Shortcut::plain`] grants them.
+    #[inline(always)]
+    pub fn plain(&self, rank: Rank, address: *mut u8, len: usize) -> Option<Shared<'_>> {
+        let (chunk, access) = self.find(rank, address)?;
+        access.shortcut.plain(address.addr() - chunk.start, len)
+    }
+
     /// Drops the entry of a chunk that its owner gives up.
     pub fn forget(&self, rank: Rank, chunk: Chunk) {
         let _store = lock(&self.store);
@@ -137,9 +155,13 @@ impl Armci {
         let Range { start, end } = chunk.addresses();
         newest.prune(|known| known.start < end && start < known.addresses().end);
         let mut access = Access::default();
-        if self.is_near(rank) && rank != self.context.rank() {
+        if self.is_near(rank) {
             let window = access.window.get_or_init(|| chunk.open(call, &self.context, rank));
-            access._mirror = window.mirror().inspect_err(|cause| warn_once(rank, cause)).ok();
+            // SAFETY: the two live and die together.
+            unsafe { access.shortcut.open(window) };
+            if rank != self.context.rank() {
+                access._mirror = window.mirror().inspect_err(|cause| warn_once(rank, cause)).ok();
+            }
         }
         let entry = Arc::new(Entry { chunk, older: Link::default(), access: access.into() });
         entry.older.point_at(newest.follow());
@@ -164,11 +186,8 @@ impl Target<'_> {
     /// The window that holds `address`.
     #[inline]
     pub fn window(&self, address: *mut u8) -> &Window {
-        let mut entries = self.armci.directory.ranks[self.rank.index()].chain();
-        match entries.find(|entry| entry.chunk.addresses().contains(&address.addr())) {
-            Some(Entry { chunk, access, .. }) => {
-                // SAFETY: the program vouches that its array is still there, so the chunk stays.
-                let window = unsafe { &(*access.get()).window };
+        match self.armci.directory.find(self.rank, address) {
+            Some((chunk, Access { window, .. })) => {
                 window.get_or_init(|| chunk.open(self.call, &self.armci.context, self.rank))
             }
             None => self.private_window(address),

@@ -37,18 +37,30 @@ fn set_flag(call: &str, flag: *mut u8, value: c_int, proc: c_int) -> c_int {
     0
 }
 
+/// Adds `addend` to the remote word, or else swaps it with the local one.
+///
 /// # Safety
 /// `local` is null or points to a `T`.
 #[inline(always)]
-unsafe fn modify<T: Word>(call: &str, local: *mut u8, remote: (Rank, *mut u8), addend: Option<T>) {
-    let local = given(call, "the local word", local).cast::<T>();
-    // SAFETY: the caller's promise.
-    unsafe {
-        local.write_unaligned(match addend {
-            Some(addend) => armci(call).fetch(call, remote, Op::Add, [addend; 2]),
-            None => armci(call).fetch(call, remote, Op::Store, [local.read_unaligned(); 2]),
-        })
+unsafe fn modify<T: Word>(local: *mut u8, remote: *mut u8, addend: Option<T>, proc: c_int) {
+    const CALL: &str = "ARMCI_Rmw";
+    #[inline(never)]
+    fn general<T: Word>(op: Op, remote: *mut u8, operand: T, proc: c_int) -> T {
+        let armci = armci(CALL);
+        armci.fetch(CALL, (armci.rank(CALL, proc), remote), op, [operand; 2])
     }
+    let local = given(CALL, "the local word", local).cast::<T>();
+    let (op, operand) = match addend {
+        Some(addend) => (Op::Add, addend),
+        // SAFETY: the caller's promise.
+        None => (Op::Store, unsafe { local.read_unaligned() }),
+    };
+    let word = armci(CALL).directory.plain(Rank(proc as u32), remote, size_of::<T>());
+    let earlier =
+        word.and_then(|word| Operation { op, word: T::TYPE }.run(word, operand.to_word(), 0));
+    let earlier = earlier.map_or_else(|| general(op, remote, operand, proc), T::from_word);
+    // SAFETY: the caller's promise.
+    unsafe { local.write_unaligned(earlier) }
 }
 
 macro_rules! values {
@@ -108,12 +120,11 @@ profiled! { "P";
     }
 
     fn ARMCI_Rmw(op: c_int, local: *mut u8, remote: *mut u8, addend: c_int, proc: c_int) -> c_int {
-        let remote = (armci(CALL).rank(CALL, proc), remote);
         match op {
-            0 => modify::<c_int>(CALL, local, remote, Some(addend)),
-            1 => modify::<c_long>(CALL, local, remote, Some(addend.into())),
-            2 => modify::<c_int>(CALL, local, remote, None),
-            3 => modify::<c_long>(CALL, local, remote, None),
+            0 => modify::<c_int>(local, remote, Some(addend), proc),
+            1 => modify::<c_long>(local, remote, Some(addend.into()), proc),
+            2 => modify::<c_int>(local, remote, None, proc),
+            3 => modify::<c_long>(local, remote, None, proc),
             _ => fail(CALL, format_args!("{op} is no read-modify-write operation")),
         }
         0
