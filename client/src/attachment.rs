@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, OnceLock, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
 use weft_proto::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
 use weft_proto::bell::Interest;
@@ -14,10 +14,9 @@ use weft_proto::{Node, Rank, Roster, SegmentId};
 use crate::connection::{Connection, Granted, unexpected};
 use crate::launch::Launch;
 use crate::message::{self, Messages};
-use crate::port::Port;
+use crate::port::{Port, PortLock};
 use crate::registration::OwnSegments;
 use crate::team::{self, Tasks};
-use crate::wait::lock;
 use crate::{Ending, Error, Result};
 
 pub(crate) struct Attachment {
@@ -26,7 +25,7 @@ pub(crate) struct Attachment {
     pub roster: Roster,
     pub welcome: Welcome,
     pub queue: Arc<QueueSegment>,
-    pub port: Mutex<Port>,
+    pub port: PortLock,
     pub segments: RwLock<OwnSegments>,
     pub messages: Messages,
     pub tasks: Tasks,
@@ -129,7 +128,7 @@ impl Attachment {
             messages: Messages::new(&roster, node, rank, commons.clone()),
             tasks: Tasks::default(),
             commons,
-            port: Mutex::new(Port::new()),
+            port: PortLock::new(Port::new()),
             segments: RwLock::default(),
             chore: OnceLock::new(),
             ending: OnceLock::new(),
@@ -148,11 +147,16 @@ impl Attachment {
     }
 
     /// The queue segment of the rank at `position` on this node.
-    #[inline]
+    #[inline(always)]
     pub fn neighbour(&self, position: usize) -> Result<&Arc<QueueSegment>> {
-        if let Some(queue) = self.neighbours[position].get() {
-            return Ok(queue);
+        match self.neighbours[position].get() {
+            Some(queue) => Ok(queue),
+            None => self.open_neighbour(position),
         }
+    }
+
+    #[cold]
+    fn open_neighbour(&self, position: usize) -> Result<&Arc<QueueSegment>> {
         let rank = self.roster.ranks_on(self.node)[position];
         let queue = QueueSegment::new(self.map_neighbours(rank, SegmentId::QUEUE)?.0)?;
         Ok(self.neighbours[position].get_or_init(|| queue))
@@ -207,7 +211,7 @@ impl Attachment {
         let control = self.queue.control();
         let given = || control.verdict.0.read().map(|(status, reason)| Ending { status, reason });
         let ending = self.ending.get_or_init(|| given().unwrap_or(ending));
-        lock(&self.port).close();
+        self.port.lock().close();
         control.verdict.0.close();
         control.bell.0.ring(Interest::ALL);
         Error::Ended(ending.clone())

@@ -10,7 +10,6 @@ use weft_proto::{Node, Rank, Roster};
 use crate::attachment::Attachment;
 use crate::ledger::{Account, Ledger};
 use crate::port::{Admitted, Entry, Hold, Landing, Request};
-use crate::wait::lock;
 use crate::{Error, Result, Tracker};
 
 /// A stream of operations, which is fenced and quieted apart from all others.
@@ -27,7 +26,7 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn new(attachment: Arc<Attachment>, ordered: bool) -> Self {
-        let ledger = lock(&attachment.port).ledgers.insert(Ledger::default());
+        let ledger = attachment.port.lock().ledgers.insert(Ledger::default());
         Self { attachment, ledger, unsettled: AtomicBool::new(false), ordered }
     }
 
@@ -97,7 +96,7 @@ impl Context {
     }
 
     fn fence_links(&self) -> Result<()> {
-        let mut port = lock(&self.attachment.port);
+        let mut port = self.attachment.port.lock();
         let ledger = &mut port.ledgers[self.ledger];
         ledger.fenced = true;
         let accumulating = ledger.is_accumulating();
@@ -122,7 +121,7 @@ impl Context {
     /// Starts a [`quiet`](Self::quiet), which is over when `tracker` is done.
     pub fn flush(&self, tracker: &Tracker) -> Result<()> {
         fence(Ordering::SeqCst);
-        let mut port = lock(&self.attachment.port);
+        let mut port = self.attachment.port.lock();
         let nodes = port.ledgers[self.ledger].unsettled().to_vec();
         self.unsettled.store(!nodes.is_empty(), Ordering::Release);
         drop(port);
@@ -156,7 +155,7 @@ impl Context {
     }
 
     fn await_accumulates(&self, node: Node) -> Result<()> {
-        let mut port = lock(&self.attachment.port);
+        let mut port = self.attachment.port.lock();
         let account = port.ledgers[self.ledger].account(node);
         if account.accumulating == 0 {
             return Ok(());
@@ -251,7 +250,7 @@ impl Attachment {
 
     fn quiet_ledgers(&self, chosen: impl Fn(usize) -> bool) -> Result<()> {
         let mut unsettled = Vec::new();
-        for (key, ledger) in lock(&self.port).ledgers.iter_mut().filter(|(key, _)| chosen(*key)) {
+        for (key, ledger) in self.port.lock().ledgers.iter_mut().filter(|(key, _)| chosen(*key)) {
             unsettled.extend(ledger.unsettled().iter().map(|&node| (key, node)));
         }
         let tracker = Tracker::new();
@@ -266,6 +265,6 @@ impl Drop for Context {
             // It fails only when the job has ended, and then no answer looks for the ledger.
             let _ = self.attachment.quiet_ledgers(|ledger| ledger == self.ledger);
         }
-        lock(&self.attachment.port).ledgers.remove(self.ledger);
+        self.attachment.port.lock().ledgers.remove(self.ledger);
     }
 }

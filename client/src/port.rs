@@ -4,9 +4,10 @@
 //! that it will need, its answer's room included. That is the back-pressure, and it bounds memory.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::MutexGuard;
 
 use slab::Slab;
+use spin::Yield;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 use weft_proto::Node;
 use weft_proto::bell::Interest;
 use weft_proto::mapping::copy_whole;
@@ -17,13 +18,15 @@ use crate::attachment::Attachment;
 use crate::ledger::Ledger;
 use crate::pending::Unfinished;
 use crate::shaped::OwnedPart;
-use crate::wait::lock;
 use crate::{Result, Tracker};
 
 /// The staging area is used in chunks of this many bytes.
 pub(crate) const CHUNK: usize = 64 << 10;
 /// How many writes and reads may be under way, which bounds what daemons keep for them.
 const MAX_BULKS: usize = 64;
+
+/// Unlike the standard mutex it is unlocked by a plain store, which saves a tenth of a small put.
+pub(crate) type PortLock = SpinMutex<Port, Yield>;
 
 pub(crate) struct Port {
     closed: bool,
@@ -169,7 +172,7 @@ impl Port {
 /// The locked port, with room for one command.
 pub(crate) struct Admitted<'a> {
     attachment: &'a Attachment,
-    port: MutexGuard<'a, Port>,
+    port: SpinMutexGuard<'a, Port, Yield>,
     header: Header,
 }
 
@@ -215,7 +218,7 @@ impl Attachment {
     /// As [`Self::admit`], but gives up instead of waiting.
     #[inline(always)]
     pub fn try_admit(&self, header: Header, hold: Option<Hold>) -> Option<Admitted<'_>> {
-        let mut port = lock(&self.port);
+        let mut port = self.port.lock();
         let fits = port.commands.has_room(self.queue.view().commands(), header.stride())
             && hold.is_none_or(|hold| port.can_hold(hold));
         fits.then_some(Admitted { attachment: self, port, header })
@@ -228,7 +231,7 @@ impl Attachment {
     }
 
     fn drain_answers(&self) -> bool {
-        let taken = lock(&self.port).take_answers(self.queue.view());
+        let taken = self.port.lock().take_answers(self.queue.view());
         if let Err(cause) = &taken {
             self.fail(&format_args!("the daemon sent a {cause}"));
         }

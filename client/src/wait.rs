@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use weft_proto::bell::Interest;
 use weft_proto::pacer::Pacer;
+use weft_proto::presence::Core;
 
 use crate::attachment::Attachment;
 use crate::{Context, Result};
@@ -96,6 +97,21 @@ impl Attachment {
         self.wait(interest, outcome, || Ok(self.take_answers()))
     }
 
+    /// As [`Pacer::keep_polling`], but false too if the engine wants this core and did not get it.
+    #[inline(always)]
+    pub fn keep_polling(&self, pacer: &mut Pacer) -> bool {
+        match self.welcome.spare_cores || self.queue.control().doorbell.0.is_armed() {
+            true => pacer.keep_polling(),
+            false => self.yield_to_engine(pacer),
+        }
+    }
+
+    fn yield_to_engine(&self, pacer: &mut Pacer) -> bool {
+        let turns = || self.queue.control().presence.turns_on(Core::current()?);
+        let before = turns();
+        pacer.keep_polling() && (before.is_none() || turns() != before)
+    }
+
     /// The only error is the end of the job.
     fn wait<T>(
         &self,
@@ -116,7 +132,7 @@ impl Attachment {
         };
         loop {
             let mut last = step();
-            if matches!(last, Step::Idle) && !pacer.keep_polling() {
+            if matches!(last, Step::Idle) && !self.keep_polling(&mut pacer) {
                 asleep.get_or_insert_with(|| self.queue.control().sleepers.0.begin(interest));
                 let chore = self.chore.get();
                 chore.filter(|_| nap > FIRST_NAP).inspect(|chore| self.call_back("a chore", chore));

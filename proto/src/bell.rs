@@ -105,6 +105,12 @@ impl Doorbell {
         self.0.swap(0, Ordering::Relaxed);
     }
 
+    /// Whether the daemon has stopped polling, as a hint.
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.0.load(Ordering::Relaxed) != 0
+    }
+
     /// Called after publishing work: whether the caller has to wake the daemon.
     #[inline]
     pub fn claim(&self) -> bool {

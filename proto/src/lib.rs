@@ -16,6 +16,7 @@ pub mod collective;
 pub mod mapping;
 pub mod pacer;
 pub mod peer;
+pub mod presence;
 pub mod queue;
 pub mod record;
 pub mod reduce;

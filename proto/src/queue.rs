@@ -6,12 +6,13 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
-use bytemuck::{bytes_of, cast};
+use bytemuck::{bytes_of, cast, pod_read_unaligned};
 
 use crate::accumulate::Locks;
 use crate::bell::{Bell, Doorbell};
 use crate::collective::Activity;
 use crate::mapping::Shared;
+use crate::presence::Presence;
 use crate::record::{self, Body, Header, Malformed, Record};
 use crate::ring::{Consumer, Padded, Positions, Producer};
 use crate::sleepers::Sleepers;
@@ -54,6 +55,8 @@ pub struct Control {
     pub activity: Padded<Activity>,
     /// What its sleeping threads wait for.
     pub sleepers: Padded<Sleepers>,
+    /// Where the engine polls.
+    pub presence: Presence,
 }
 
 /// The daemon's word that a job is over.
@@ -266,6 +269,44 @@ impl Reader {
         next.contents.read(0, contents);
         self.skip(next);
         Record { header: next.header, contents }
+    }
+
+    /// Copies the next records to `into` and steps over them, while they fit and their headers pass
+    /// `follows`. Returns their bytes and their number. It leaves errors to [`Self::peek`].
+    #[inline]
+    pub fn copy_run(
+        &mut self,
+        ring: Ring,
+        into: &mut [u8],
+        follows: impl Fn(Header) -> bool,
+    ) -> (usize, usize) {
+        let (at, available) = self.0.readable(ring.positions);
+        let limit = into.len().min(available as usize).min(ring.data.len() - at);
+        let wraps_at = ring.data.len() - record::MAX_LEN - at;
+        let (mut taken, mut count, mut copied) = (0, 0, 0);
+        while taken < wraps_at && taken + Header::LEN <= limit {
+            // Copying runs ahead of checking, but by no more than has been of use so far.
+            if copied < taken + Header::LEN {
+                let end = limit.min(2 * taken + 64);
+                ring.data.read(at + copied, &mut into[copied..end]);
+                copied = end;
+            }
+            let header: Header = pod_read_unaligned(&into[taken..][..Header::LEN]);
+            if header.check(limit - taken).is_err() || !follows(header) {
+                break;
+            }
+            // Records with the same header need no second look.
+            let rest = into[taken..copied].chunks_exact(header.stride()).skip(1);
+            let alike =
+                rest.take_while(|record| record[..Header::LEN] == *bytes_of(&header)).count();
+            let records = (1 + alike).min((wraps_at - taken).div_ceil(header.stride()));
+            (taken, count) = (taken + records * header.stride(), count + records);
+        }
+        if copied < taken {
+            ring.data.read(at + copied, &mut into[copied..taken]);
+        }
+        self.0.advance(taken);
+        (taken, count)
     }
 
     /// Steps over `next`.

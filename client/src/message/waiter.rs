@@ -34,7 +34,7 @@ impl Context {
         let deliveries = || Some(self.attachment.messages.deliveries.load(Acquire));
         if self.poll()? {
             *waiter = self.waiter();
-        } else if !waiter.pacer.keep_polling() {
+        } else if !self.attachment.keep_polling(&mut waiter.pacer) {
             // Another thread may have run the handler that the caller waits for.
             let has_news = || deliveries() != waiter.deliveries || self.poll().unwrap_or(true);
             let interest = Interest::EVENT.and(Interest::MEMORY);

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use nix::sys::eventfd::EventFd;
 use slab::Slab;
 use weft_proto::pacer::Pacer;
+use weft_proto::presence::Core;
 
 use super::linger::Linger;
 use super::panics::contain;
@@ -39,6 +40,7 @@ struct Loop {
     jobs: Slab<Running>,
     keys: HashMap<JobId, usize>,
     polled: Vec<usize>,
+    round: u32,
 }
 
 pub(super) fn spawn(
@@ -51,7 +53,7 @@ pub(super) fn spawn(
         .map_err(|error| io::Error::new(error.kind(), format!("cannot use {driver}: {error}")))?;
     reactor.port(ORDERS).watch(bell.as_fd())?;
     let (jobs, keys, polled) = Default::default();
-    let mut engine = Loop { reactor, orders, report, jobs, keys, polled };
+    let mut engine = Loop { reactor, orders, report, jobs, keys, polled, round: 0 };
     std::thread::Builder::new().name("engine".into()).spawn(move || {
         if let Err(error) = engine.run() {
             log::error!("the engine cannot wait for events: {error}");
@@ -95,10 +97,16 @@ impl Loop {
     /// how long the engine may sleep.
     fn turns(&mut self, arm_all: bool) -> (bool, Option<Duration>) {
         let (mut worked, mut limit) = (false, None::<Duration>);
-        let share = if self.polled.len() > 1 { Share::SMALL } else { Share::WHOLE };
+        let (share, core) = (self.share(), Core::current());
+        self.round = self.round.wrapping_add(1);
+        let streams_wait = !arm_all && !self.round.is_multiple_of(share.period);
         self.polled.retain(|&key| {
             let running = &mut self.jobs[key];
             running.assignment.job.share = share;
+            core.inspect(|&core| running.assignment.job.show_turn(core));
+            if streams_wait && running.assignment.job.load.is_stream() {
+                return true;
+            }
             let arm = arm_all || running.idle_turns >= IDLE_TURNS;
             let port = &mut self.reactor.port(key);
             let rest = contain(|| turn(&mut running.assignment, port, arm));
@@ -108,6 +116,7 @@ impl Loop {
             running.polled = match rest {
                 Ok(Rest::Busy) => {
                     (worked, limit, running.idle_turns) = (true, Some(Duration::ZERO), 0);
+                    running.assignment.job.load.count_turn();
                     true
                 }
                 Ok(Rest::Idle) => {
@@ -127,6 +136,15 @@ impl Loop {
             running.polled
         });
         (worked, limit)
+    }
+
+    fn share(&self) -> Share {
+        let streams = |&key: &usize| self.jobs[key].assignment.job.load.is_stream();
+        match self.polled.len() {
+            1 => Share::WHOLE,
+            _ if self.polled.iter().all(streams) => Share::EVEN,
+            _ => Share::SMALL,
+        }
     }
 
     /// Whether a rank has been given something to act on since the last call.

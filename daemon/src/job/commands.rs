@@ -5,10 +5,9 @@
 
 use weft_proto::bell::Interest;
 use weft_proto::collective::Enrol;
-use weft_proto::queue::Next;
 use weft_proto::record::{
-    Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Malformed, Message, Ping, Put, Read,
-    Record, Scatter, Write,
+    Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Header, Malformed, Message, Ping, Put,
+    Read, Record, Scatter, Write,
 };
 use weft_proto::{Node, Rank};
 
@@ -32,6 +31,7 @@ impl Job {
                 fault => fault,
             })?;
             worked |= drained > 0;
+            self.load.add(drained);
             let resident = &mut self.residents.all[position];
             resident.unreleased += drained;
             let has_more = drained >= self.share.commands;
@@ -62,21 +62,18 @@ impl Job {
             }
             if node != self.node && passes_through(header.kind, self.reads_directly) {
                 let frame = self.links.frame(node, header, Cause::Command)?;
-                let (ring, before) = (queue.view().commands(), frame.records().len());
+                commands.copy_out(next, frame.extend(header));
+                drained += header.stride();
                 // Whatever follows for the same node joins it, with no further look at the outbox.
-                let follows = |next: &Next| {
-                    self.roster.node_of(next.header.rank) == Some(node)
-                        && passes_through(next.header.kind, self.reads_directly)
+                let follows = |next: Header| {
+                    self.roster.node_of(next.rank) == Some(node)
+                        && passes_through(next.kind, self.reads_directly)
                 };
-                let (mut run, mut count) = (Some(next), 0);
-                while let Some(next) = run.filter(|next| frame.has_room(next.header))
-                    && drained + frame.records().len() - before < share
-                {
-                    commands.copy_out(next, frame.extend(next.header));
-                    (run, count) = (commands.peek(ring)?.filter(follows), count + 1);
-                }
-                self.counters[node.index()].operations.add(count);
-                drained += frame.records().len() - before;
+                let (bytes, count) = frame.fill(share.saturating_sub(drained), |room| {
+                    commands.copy_run(queue.view().commands(), room, follows)
+                });
+                self.counters[node.index()].operations.add(1 + count);
+                drained += bytes;
             } else {
                 self.counters[node.index()].operations.add(1);
                 // Laying a team out takes time in proportion to its size.

@@ -35,6 +35,20 @@ impl Frame {
         &mut bytemuck::cast_slice_mut(&mut self.words)[start..self.len]
     }
 
+    /// Adds the records that `fill` writes into at most `limit` bytes. It returns their bytes and
+    /// their number, and so does this.
+    #[inline]
+    pub(super) fn fill(
+        &mut self,
+        limit: usize,
+        fill: impl FnOnce(&mut [u8]) -> (usize, usize),
+    ) -> (usize, usize) {
+        let end = Self::CAPACITY.min(self.len + limit);
+        let (bytes, count) = fill(&mut bytemuck::cast_slice_mut(&mut self.words)[self.len..end]);
+        self.len += bytes;
+        (bytes, count)
+    }
+
     /// Adds a copy of a record, for which there is room.
     pub(super) fn push(&mut self, record: record::Record) {
         let (header, contents) = self.extend(record.header).split_at_mut(Header::LEN);

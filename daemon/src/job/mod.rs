@@ -13,6 +13,7 @@ mod links;
 mod parked;
 mod resident;
 mod segments;
+mod share;
 mod teams;
 
 use std::collections::VecDeque;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weft_proto::bell::Interest;
+use weft_proto::presence::Core;
 use weft_proto::record::{Extent, Record};
 use weft_proto::{Address, Node, Rank, Roster};
 
@@ -27,6 +29,7 @@ pub use counters::{Counters, LinkCounters};
 pub use fault::Fault;
 pub use frame::Frame;
 pub use links::{Direct, FarKey, Transfer};
+pub use share::{Load, Share};
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
@@ -58,26 +61,12 @@ pub enum Rest {
     AtMost(Duration),
 }
 
-/// How much a job moves in one turn.
-#[derive(Clone, Copy)]
-pub struct Share {
-    /// The bytes of commands that one rank gets through.
-    pub commands: usize,
-    /// The bytes in one send or receive of a fabric that copies them, if its own bound is higher.
-    pub stream: usize,
-}
-
-impl Share {
-    /// For a job that has its engine to itself: large turns cost the fewest system calls.
-    pub const WHOLE: Self = Self { commands: 64 << 10, stream: usize::MAX };
-    /// Beside other busy jobs, whose round trips wait for this one's turns.
-    pub const SMALL: Self = Self { commands: 2 << 10, stream: 16 << 10 };
-}
-
 /// The state of one job on this node.
 pub struct Job {
     /// What its next turn may move.
     pub share: Share,
+    /// What it has moved. A fabric adds the bytes that it copies.
+    pub load: Load,
     roster: Arc<Roster>,
     node: Node,
     /// Whether the fabric reads far memory by itself, as opposed to asking the far daemon.
@@ -105,6 +94,7 @@ impl Job {
     ) -> Result<Self, Fault> {
         Ok(Self {
             share: Share::WHOLE,
+            load: Load::default(),
             residents: Residents::new(roster.clone(), node, queues)?,
             links: Links::new(roster.clone()),
             counters: (0..roster.nodes()).map(|_| LinkCounters::default()).collect(),
@@ -143,6 +133,13 @@ impl Job {
             | self.residents.refill_inboxes()?;
         self.residents.ring_bells();
         Ok(worked)
+    }
+
+    /// Shows the ranks that their engine is giving them a turn on `core`.
+    pub fn show_turn(&self, core: Core) {
+        for resident in &self.residents.all {
+            resident.queue.view().control().presence.count_turn(core);
+        }
     }
 
     /// Asks the ranks to ring the doorbell from now on, and looks for work once more.
@@ -213,6 +210,7 @@ impl Job {
     /// Runs whole `records` from `node`, which lie 8-byte aligned in the daemon's own memory.
     pub fn receive(&mut self, node: Node, mut records: &[u8]) -> Result<(), Fault> {
         self.count_received(node, records.len());
+        self.load.add(records.len());
         while !records.is_empty() {
             self.execute(node, Record::take(&mut records)?)?;
         }

@@ -47,6 +47,39 @@ proptest! {
         }
     }
 
+    /// A step writes records for rank 0 or 1, and then takes a run of those for the first one's rank.
+    #[test]
+    fn a_run_is_the_records_that_fit_and_follow(
+        steps in vec((vec((0..20u32, prop_oneof![Just(8), 0..3000usize]), 0..30), 0..MAX_LEN), 0..40),
+    ) {
+        let (positions, mut memory) = (Positions::default(), memory(0));
+        let ring = Ring::new(&positions, Shared::from(bytemuck::cast_slice_mut(&mut memory)));
+        let (mut writer, mut reader) = (Writer::new(CAPACITY), Reader::new(CAPACITY));
+        let (mut model, mut token) = (VecDeque::new(), 0u64);
+        for (records, room) in steps {
+            for (chance, len) in records {
+                token += 1;
+                let header = Header::new::<Done>(Rank((chance == 0).into()), len);
+                let contents = [&token.to_le_bytes()[..], &vec![token as u8; len]].concat();
+                if writer.copy_in(ring, header, &[&contents]) {
+                    model.push_back((header, contents));
+                }
+            }
+            let Some(&(first, _)) = model.front() else { continue };
+            let mut run = vec![0; room];
+            let (bytes, count) = reader.copy_run(ring, &mut run, |next| next.rank == first.rank);
+            reader.release(ring);
+            prop_assert_eq!(count > 0, first.stride() <= room);
+            let mut rest = &run[..bytes];
+            for (header, contents) in model.drain(..count) {
+                let record = Record::take(&mut rest)?;
+                prop_assert_eq!((record.header, record.contents), (header, &contents[..]));
+                prop_assert_eq!(header.rank, first.rank);
+            }
+            prop_assert!(rest.is_empty());
+        }
+    }
+
     #[test]
     fn a_corrupt_ring_yields_only_records_inside_it(fill: u64, claimed in 0..3 * CAPACITY) {
         let (positions, mut memory) = (Positions::default(), memory(fill & !0xc000_0000));
@@ -55,6 +88,11 @@ proptest! {
         let (mut reader, mut taken) = (Reader::new(CAPACITY), 0);
         while let Ok(Some(next)) = reader.peek(ring) {
             taken += reader.copy_out(next, &mut [0; MAX_LEN]).header.stride();
+            let mut run = [0; 1000];
+            let (bytes, count) = reader.copy_run(ring, &mut run, |_| true);
+            let mut rest = &run[..bytes];
+            (0..count).try_for_each(|_| Record::take(&mut rest).map(drop))?;
+            taken += bytes;
         }
         prop_assert!(taken <= claimed);
     }

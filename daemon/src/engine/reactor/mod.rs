@@ -82,7 +82,7 @@ impl Spans {
     }
 
     /// Drops what lies beyond the first `room` bytes.
-    pub fn truncate(&mut self, mut room: usize) {
+    fn truncate(&mut self, mut room: usize) {
         self.0.retain_mut(|span| {
             span.iov_len = span.iov_len.min(room);
             room -= span.iov_len;
@@ -264,8 +264,8 @@ impl Port<'_> {
         self.add(socket.as_raw_fd(), Some((peer, socket))).map(Socket)
     }
 
-    /// Starts to send or receive the spans that `fill` names. The completion of the last operation
-    /// in that direction must have been popped.
+    /// Starts to send or receive at most `limit` bytes of the spans that `fill` names. The completion
+    /// of the last operation in that direction must have been popped.
     ///
     /// # Safety
     /// The spans must stay valid and untouched until the completion is popped or the job stopped.
@@ -273,6 +273,7 @@ impl Port<'_> {
         &mut self,
         socket: &Socket,
         way: Way,
+        limit: usize,
         fill: impl FnOnce(&mut Spans),
     ) {
         let Reactor { backend, sources, .. } = self.reactor;
@@ -280,6 +281,7 @@ impl Port<'_> {
         assert!(!operation.under_way);
         operation.spans.0.clear();
         fill(&mut operation.spans);
+        operation.spans.truncate(limit);
         operation.message.msg_iov = operation.spans.0.as_mut_ptr();
         operation.message.msg_iovlen = operation.spans.0.len() as _;
         operation.under_way = true;

@@ -7,7 +7,6 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use weft_proto::record::{MAX_BULK, Malformed};
 use weft_proto::{Address, Node, Rank};
 
-use super::LONGEST_SPAN;
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
 use crate::engine::Spans;
 use crate::job::{Fault, Frame, Job};
@@ -46,11 +45,7 @@ impl Inbound {
     /// Names the memory for the next bytes of the stream, which stays until [`Self::received`].
     pub fn offer(&mut self, spans: &mut Spans) {
         if let Some(Landing { region, done, .. }) = &self.landing {
-            let rest = region.bytes().len() - done;
-            spans.push(region.bytes().part(*done, rest.min(LONGEST_SPAN)));
-            if rest > LONGEST_SPAN {
-                return;
-            }
+            spans.push(region.bytes().part(*done, region.bytes().len() - done));
         }
         spans.push((&mut cast_slice_mut(&mut self.buffer)[self.held..][..self.room]).into());
     }

@@ -24,9 +24,6 @@ use crate::memory::Memory;
 use inbound::Inbound;
 use outbound::Outbound;
 
-/// The most bulk data in one send or receive, which bounds the time that the kernel takes for it.
-const LONGEST_SPAN: usize = 1 << 20;
-
 /// TCP.
 pub struct Tcp {
     driver: Driver,
@@ -133,13 +130,15 @@ impl Links {
     fn finish(&mut self, done: Completion, job: &mut Job, port: &mut Port) -> Result<(), Fault> {
         let Completion { peer, way, result } = done;
         let link = self.link(peer).expect("only a link starts operations");
-        match (way, result.map_err(|error| broken(peer, error))?) {
-            (_, 0) => return Err(broken(peer, "its daemon closed the connection")),
-            (Way::Receive, len) => {
+        let len = result.map_err(|error| broken(peer, error))?;
+        job.load.add(len);
+        match way {
+            _ if len == 0 => return Err(broken(peer, "its daemon closed the connection")),
+            Way::Receive => {
                 link.inbound.received(len, job)?;
                 self.received.push(peer);
             }
-            (Way::Send, len) => {
+            Way::Send => {
                 link.sending = false;
                 link.outbound.sent(len, job)?;
                 self.send(peer, job, port);
@@ -152,12 +151,9 @@ impl Links {
         let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
         if link.outbound.load(job) {
             link.sending = true;
-            let fill = |spans: &mut Spans| {
-                link.outbound.offer(spans);
-                spans.truncate(job.share.stream);
-            };
+            let fill = |spans: &mut Spans| link.outbound.offer(spans);
             // SAFETY: `outbound` owns the spans, and is left alone while the link is sending.
-            unsafe { port.start(&link.socket, Way::Send, fill) };
+            unsafe { port.start(&link.socket, Way::Send, job.share.stream, fill) };
         }
     }
 }
@@ -178,12 +174,9 @@ impl Transport for Links {
         }
         // After the sends, for which somebody waits.
         while let Some(link) = self.received.pop().and_then(|peer| self.link(peer)) {
-            let fill = |spans: &mut Spans| {
-                link.inbound.offer(spans);
-                spans.truncate(job.share.stream);
-            };
+            let fill = |spans: &mut Spans| link.inbound.offer(spans);
             // SAFETY: `inbound` owns the spans, and is left alone until the receive has ended.
-            unsafe { port.start(&link.socket, Way::Receive, fill) };
+            unsafe { port.start(&link.socket, Way::Receive, job.share.stream, fill) };
         }
         Ok(moved)
     }

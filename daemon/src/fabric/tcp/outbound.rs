@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use bytemuck::bytes_of;
 use weft_proto::Node;
 
-use super::LONGEST_SPAN;
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
 use crate::engine::Spans;
 use crate::job::{Fault, Job, Transfer};
@@ -68,7 +67,7 @@ impl Outbound {
         if self.pieces.is_empty() {
             let mut data = 0;
             while self.pieces.len() < BATCH
-                && data <= LONGEST_SPAN
+                && data <= job.share.stream
                 && let Some(transfer) = job.pop_transfer(self.peer)
             {
                 data += self.pieces.push_back_mut(Piece::new(transfer)).body_len;
@@ -85,16 +84,13 @@ impl Outbound {
                 spans.push_bytes(&piece.head[skip..piece.head_len]);
             }
             let start = std::mem::take(&mut skip).saturating_sub(piece.head_len);
-            let len = LONGEST_SPAN.min(piece.body_len - start);
+            let len = piece.body_len - start;
             match &piece.transfer {
                 Transfer::Frame(frame) => spans.push_bytes(&frame.records()[start..]),
                 Transfer::Write(write) if len > 0 => {
                     spans.push(write.near.bytes().part(start, len))
                 }
                 _ => {}
-            }
-            if start + len < piece.body_len {
-                return;
             }
         }
     }

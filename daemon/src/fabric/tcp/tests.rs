@@ -19,10 +19,10 @@ use weft_proto::record::{
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::wire::{self, Prefix};
-use super::{Inbound, LONGEST_SPAN, Outbound, Tcp};
+use super::{Inbound, Outbound, Tcp};
 use crate::engine::{Assignment, Driver, Engine, JobId, Report, Spans};
 use crate::fabric::Fabric;
-use crate::job::{Fault, Job, Segment};
+use crate::job::{Fault, Job, Segment, Share};
 use crate::memory::Memory;
 
 const SEGMENT: SegmentId = SegmentId(1);
@@ -292,7 +292,7 @@ fn start_pair(daemons: &[Daemon; 2], id: JobId, len: usize) -> [Client; 2] {
 
 #[test]
 fn engines_send_more_than_sockets_hold_both_ways() {
-    const PART: usize = 8 * LONGEST_SPAN + 3;
+    const PART: usize = 8 * Share::WHOLE.stream + 3;
     for drivers in [[Driver::IoUring; 2], [Driver::Mio; 2], DRIVERS] {
         let daemons = drivers.map(Daemon::new);
         let mut clients = start_pair(&daemons, JobId(1), 3 * PART);
