@@ -112,10 +112,6 @@ impl TeamMap {
     /// The member at `index`.
     #[inline]
     pub fn get(&self, index: usize) -> Option<Member> {
-        // Most teams are one run.
-        if let Some(first) = self.runs.first().filter(|first| index < first.len as usize) {
-            return Some(first.member(index as u32));
-        }
         let at = self.ends.partition_point(|&end| end as usize <= index);
         let run = self.runs.get(at)?;
         Some(run.member(index as u32 - (self.ends[at] - run.len)))

@@ -27,6 +27,8 @@ pub struct Member {
     layout: Layout,
     pub endpoint: &'static Endpoint,
     peers: Peers,
+    /// How many of the first members are the job's ranks in order, and their one endpoint.
+    in_order: (u32, u16),
     /// Whether some member is not its rank's endpoint 0.
     has_further_endpoints: bool,
     flags: Flags,
@@ -59,6 +61,17 @@ struct Location {
     endpoint: u16,
 }
 
+impl Peers {
+    fn members(&self) -> Box<dyn Iterator<Item = team::Member> + '_> {
+        match *self {
+            Self::Team(ref team) => Box::new(team.members()),
+            Self::Pair(endpoint) => Box::new(
+                job("gex_TM_Pair").ranks().map(move |rank| team::Member { rank, endpoint }),
+            ),
+        }
+    }
+}
+
 impl Layout {
     fn new(members: impl Iterator<Item = team::Member>) -> Self {
         let mut entries =
@@ -76,10 +89,15 @@ impl Layout {
 }
 
 impl Member {
-    fn new(endpoint: &'static Endpoint, layout: Layout, peers: Peers) -> Self {
+    fn new(endpoint: &'static Endpoint, peers: Peers) -> Self {
         let (data, barrier) = Default::default();
+        let remote = peers.members().next().expect("a team has a member").endpoint;
+        let is_in_order = |&(index, member): &(u32, team::Member)| {
+            member == team::Member { rank: Rank(index), endpoint: remote }
+        };
         Self {
-            layout,
+            layout: Layout::new(peers.members()),
+            in_order: ((0..).zip(peers.members()).take_while(is_in_order).count() as u32, remote),
             endpoint,
             peers,
             has_further_endpoints: false,
@@ -97,18 +115,11 @@ impl Member {
         scratch: Option<[usize; 2]>,
     ) -> Self {
         let has_further_endpoints = team.members().any(|member| member.endpoint != 0);
-        Self {
-            has_further_endpoints,
-            flags,
-            scratch,
-            ..Self::new(endpoint, Layout::new(team.members()), Peers::Team(team))
-        }
+        Self { has_further_endpoints, flags, scratch, ..Self::new(endpoint, Peers::Team(team)) }
     }
 
     pub fn pair(endpoint: &'static Endpoint, remote: u16) -> Self {
-        let members =
-            job("gex_TM_Pair").ranks().map(|rank| team::Member { rank, endpoint: remote });
-        Self::new(endpoint, Layout::new(members), Peers::Pair(remote))
+        Self::new(endpoint, Peers::Pair(remote))
     }
 
     /// The team, which `call` needs.
@@ -123,19 +134,19 @@ impl Member {
     /// The endpoint that `call` names with `rank`.
     #[inline(always)]
     pub fn peer(&self, call: &str, rank: u32) -> Peer {
-        let (peer, size) = match self.peers {
-            Peers::Team(ref team) => {
-                let member = team.member(rank as usize);
-                (member.map(|team::Member { rank, endpoint }| Peer { rank, endpoint }), team.size())
-            }
-            Peers::Pair(endpoint) => {
-                let size = self.layout.count;
-                ((rank < size).then_some(Peer { rank: Rank(rank), endpoint }), size as usize)
-            }
+        let (count, endpoint) = self.in_order;
+        if rank < count { Peer { rank: Rank(rank), endpoint } } else { self.look_up(call, rank) }
+    }
+
+    fn look_up(&self, call: &str, rank: u32) -> Peer {
+        let (member, size) = match &self.peers {
+            Peers::Team(team) => (team.member(rank as usize), team.size()),
+            Peers::Pair(_) => (None, self.in_order.0 as usize),
         };
-        peer.unwrap_or_else(|| {
+        let Some(team::Member { rank, endpoint }) = member else {
             fail(call, format_args!("there is no rank {rank} in a team of {size}"))
-        })
+        };
+        Peer { rank, endpoint }
     }
 
     /// The first rank in the team that the process `rank` has.

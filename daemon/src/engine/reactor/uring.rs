@@ -23,7 +23,7 @@ const CANCELLATION: u64 = u64::MAX;
 /// `IORING_RECVSEND_POLL_FIRST`: waits for the socket without trying it first.
 const POLL_FIRST: u16 = 1;
 /// The polls that pass over a socket which has just been emptied: those before and after one yield,
-/// in which the rank that was answered makes its next request.
+/// in which the rank that was answered makes its next request. A send ends the grace, as it takes long.
 const GRACE: u32 = 2;
 
 pub(super) struct Uring {
@@ -87,7 +87,11 @@ impl Uring {
             }
         }
         self.favourite = match self.favourite {
-            Some((index, 0)) if sources.try_now(index, Way::Receive) => None,
+            Some((index, grace))
+                if (grace == 0 || lone) && sources.try_now(index, Way::Receive) =>
+            {
+                None
+            }
             waiting => waiting.map(|(index, grace)| (index, grace.saturating_sub(1))),
         };
     }
