@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use weft::Tracker;
 
@@ -34,6 +35,9 @@ struct Thread {
     region: Option<Batch>,
 }
 
+/// Whether any thread has added to a batch. Until then, a wait need not even find its thread's.
+static IS_USED: AtomicBool = AtomicBool::new(false);
+
 thread_local! {
     // With no destructor, it is still there for a program's exit handlers.
     static THREAD: ManuallyDrop<RefCell<Thread>> = const {
@@ -50,6 +54,9 @@ fn with_thread<T>(work: impl FnOnce(&mut Thread) -> T) -> T {
 impl Thread {
     #[inline]
     fn batch(&mut self) -> &mut Batch {
+        if !IS_USED.load(Relaxed) {
+            IS_USED.store(true, Relaxed);
+        }
         self.region.as_mut().unwrap_or(&mut self.own)
     }
 }
@@ -84,6 +91,11 @@ fn take(call: &str, categories: u32) -> [Option<Tracker>; 3] {
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_NBI_Test(categories: u32, _: Flags) -> c_int {
+    if IS_USED.load(Relaxed) { test(categories) } else { OK }
+}
+
+#[inline(never)]
+fn test(categories: u32) -> c_int {
     const CALL: &str = "gex_NBI_Test";
     let trackers = take(CALL, categories);
     if trackers.iter().all(Option::is_none) {
@@ -102,6 +114,13 @@ extern "C" fn gex_NBI_Test(categories: u32, _: Flags) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_NBI_Wait(categories: u32, _: Flags) {
+    if IS_USED.load(Relaxed) {
+        wait(categories);
+    }
+}
+
+#[inline(never)]
+fn wait(categories: u32) {
     const CALL: &str = "gex_NBI_Wait";
     for tracker in take(CALL, categories).iter().flatten() {
         job(CALL).wait(tracker).or_fail(CALL);
