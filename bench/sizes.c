@@ -11,6 +11,7 @@
 #define LARGEST (4L << 20)
 #define WINDOW 64
 #define BUDGET 0.04 /* seconds for each figure */
+#define WARM_UP 0.5
 
 static char *source, *dest;
 static int target;
@@ -45,6 +46,8 @@ int main(void) {
     target = shmem_n_pes() - 1;
     source = shmem_align(4096, LARGEST);
     dest = shmem_align(4096, LARGEST);
+    /* The first size must not pay for connections, or for cores that were idle. */
+    for (double end = now() + WARM_UP; shmem_my_pe() == 0 && now() < end;) measure(8, 1);
     for (long size = 8; shmem_my_pe() == 0 && size <= LARGEST; size *= 2) {
         printf("latency_%ld %.4g ns\n", size, measure(size, 1));
         printf("bandwidth_%ld %.4g GB/s\n", size, size / measure(size, WINDOW));
