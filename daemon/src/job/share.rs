@@ -17,7 +17,7 @@ pub struct Share {
 impl Share {
     /// For a job that has its engine to itself.
     pub const WHOLE: Self = Self { commands: 64 << 10, stream: 1 << 20, period: 1 };
-    /// Among streams. Bulk data and small operations take about the same time.
+    /// Among streams. Larger sends would starve a stream of small operations.
     pub const EVEN: Self = Self { stream: 128 << 10, ..Self::WHOLE };
     /// While somebody may wait for a round trip.
     pub const SMALL: Self = Self { commands: 2 << 10, stream: 16 << 10, period: 4 };
