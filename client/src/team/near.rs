@@ -305,7 +305,7 @@ impl<'a> Posts<'a> {
     }
 
     /// # Safety
-    /// The round's memory must be valid, and its parts must lie in the posts.
+    /// The round's destination must be valid, and its parts must lie in the posts.
     #[inline]
     pub unsafe fn deliver_short(self, statement: &Statement, round: &Round) {
         let Round { mode, len, dest, .. } = *round;
@@ -316,12 +316,7 @@ impl<'a> Posts<'a> {
         unsafe {
             match mode.kernel(&statement.terms) {
                 Some(kernel) if mode == Mode::Reduce => {
-                    // Another core may have taken this member's post away to read it.
-                    let part = |index| match index == self.seat.index && round.part != dest {
-                        true => round.part,
-                        false => self.data(index),
-                    };
-                    fold(kernel, dest, (0..self.size()).map(part), len);
+                    fold(kernel, dest, (0..self.size()).map(|index| self.data(index)), len);
                 }
                 _ if mode == Mode::Spread && round.part_len > 0 => copy(round.part, dest, len),
                 _ => (0..self.size()).for_each(|index| {
