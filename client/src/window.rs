@@ -1,5 +1,6 @@
 //! Windows: any rank's segment, resolved so that an operation on it needs no look-up.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
@@ -93,7 +94,6 @@ impl Window {
 
 /// A window on this node, reduced to what lets a C entry point try the usual case in a few loads.
 #[doc(hidden)]
-#[derive(Default)]
 pub struct Shortcut {
     start: AtomicPtr<u8>,
     /// 0 until it is opened, and for ever if the window is on another node.
@@ -101,7 +101,19 @@ pub struct Shortcut {
     owner: AtomicPtr<Control>,
 }
 
+impl Default for Shortcut {
+    fn default() -> Self {
+        Self::closed()
+    }
+}
+
 impl Shortcut {
+    /// One that grants nothing.
+    pub const fn closed() -> Self {
+        let (start, owner) = (AtomicPtr::new(null_mut()), AtomicPtr::new(null_mut()));
+        Self { start, len: AtomicUsize::new(0), owner }
+    }
+
     /// Leads to `window` from now on, if that is on this node.
     ///
     /// # Safety

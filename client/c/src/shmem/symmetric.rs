@@ -54,7 +54,7 @@ impl Region {
     /// Makes `range` stand for the segment of each PE, where that has one.
     pub fn new(range: Range<usize>, segments: impl Iterator<Item = Option<SegmentId>>) -> Self {
         let peer =
-            |segment| Peer { segment, window: OnceLock::new(), shortcut: Shortcut::default() };
+            |segment| Peer { segment, window: OnceLock::new(), shortcut: Shortcut::closed() };
         let peers: Vec<_> = segments.map(peer).collect();
         let header =
             Header { start: range.start, len: range.len().into(), peers: &raw const *peers };
