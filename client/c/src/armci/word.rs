@@ -42,23 +42,28 @@ fn set_flag(call: &str, flag: *mut u8, value: c_int, proc: c_int) -> c_int {
 /// # Safety
 /// `local` is null or points to a `T`.
 #[inline(always)]
-unsafe fn modify<T: Word>(local: *mut u8, remote: *mut u8, addend: Option<T>, proc: c_int) {
-    const CALL: &str = "ARMCI_Rmw";
+unsafe fn modify<T: Word>(
+    call: &str,
+    local: *mut u8,
+    remote: *mut u8,
+    addend: Option<T>,
+    proc: c_int,
+) {
     #[inline(never)]
-    fn general<T: Word>(op: Op, remote: *mut u8, operand: T, proc: c_int) -> T {
-        let armci = armci(CALL);
-        armci.fetch(CALL, (armci.rank(CALL, proc), remote), op, [operand; 2])
+    fn general<T: Word>(call: &str, op: Op, remote: *mut u8, operand: T, proc: c_int) -> T {
+        let armci = armci(call);
+        armci.fetch(call, (armci.rank(call, proc), remote), op, [operand; 2])
     }
-    let local = given(CALL, "the local word", local).cast::<T>();
+    let local = given(call, "the local word", local).cast::<T>();
     let (op, operand) = match addend {
         Some(addend) => (Op::Add, addend),
         // SAFETY: the caller's promise.
         None => (Op::Store, unsafe { local.read_unaligned() }),
     };
-    let word = armci(CALL).directory.plain(Rank(proc as u32), remote, size_of::<T>());
+    let word = armci(call).directory.plain(Rank(proc as u32), remote, size_of::<T>());
     let earlier =
         word.and_then(|word| Operation { op, word: T::TYPE }.run(word, operand.to_word(), 0));
-    let earlier = earlier.map_or_else(|| general(op, remote, operand, proc), T::from_word);
+    let earlier = earlier.map_or_else(|| general(call, op, remote, operand, proc), T::from_word);
     // SAFETY: the caller's promise.
     unsafe { local.write_unaligned(earlier) }
 }
@@ -121,10 +126,10 @@ profiled! { "P";
 
     fn ARMCI_Rmw(op: c_int, local: *mut u8, remote: *mut u8, addend: c_int, proc: c_int) -> c_int {
         match op {
-            0 => modify::<c_int>(local, remote, Some(addend), proc),
-            1 => modify::<c_long>(local, remote, Some(addend.into()), proc),
-            2 => modify::<c_int>(local, remote, None, proc),
-            3 => modify::<c_long>(local, remote, None, proc),
+            0 => modify::<c_int>(CALL, local, remote, Some(addend), proc),
+            1 => modify::<c_long>(CALL, local, remote, Some(addend.into()), proc),
+            2 => modify::<c_int>(CALL, local, remote, None, proc),
+            3 => modify::<c_long>(CALL, local, remote, None, proc),
             _ => fail(CALL, format_args!("{op} is no read-modify-write operation")),
         }
         0

@@ -26,7 +26,8 @@ const NOMINAL_SCRATCH: usize = 64;
 pub struct Member {
     layout: Layout,
     pub endpoint: &'static Endpoint,
-    peers: Peers,
+    /// Absent for a pair, whose members are all in order.
+    team: Option<Team>,
     /// How many of the first members are the job's ranks in order, and their one endpoint.
     in_order: (u32, u16),
     /// Whether some member is not its rank's endpoint 0.
@@ -47,29 +48,12 @@ struct Layout {
     count: u32,
 }
 
-enum Peers {
-    Team(Team),
-    /// This endpoint of every rank of the job.
-    Pair(u16),
-}
-
 /// `gex_EP_Location_t`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Location {
     rank: u32,
     endpoint: u16,
-}
-
-impl Peers {
-    fn members(&self) -> Box<dyn Iterator<Item = team::Member> + '_> {
-        match *self {
-            Self::Team(ref team) => Box::new(team.members()),
-            Self::Pair(endpoint) => Box::new(
-                job("gex_TM_Pair").ranks().map(move |rank| team::Member { rank, endpoint }),
-            ),
-        }
-    }
 }
 
 impl Layout {
@@ -89,17 +73,17 @@ impl Layout {
 }
 
 impl Member {
-    fn new(endpoint: &'static Endpoint, peers: Peers) -> Self {
+    fn new(endpoint: &'static Endpoint, members: &[team::Member], team: Option<Team>) -> Self {
         let (data, barrier) = Default::default();
-        let remote = peers.members().next().expect("a team has a member").endpoint;
-        let is_in_order = |&(index, member): &(u32, team::Member)| {
+        let remote = members[0].endpoint;
+        let is_in_order = |&(index, &member): &(u32, &team::Member)| {
             member == team::Member { rank: Rank(index), endpoint: remote }
         };
         Self {
-            layout: Layout::new(peers.members()),
-            in_order: ((0..).zip(peers.members()).take_while(is_in_order).count() as u32, remote),
+            layout: Layout::new(members.iter().copied()),
+            in_order: ((0..).zip(members).take_while(is_in_order).count() as u32, remote),
             endpoint,
-            peers,
+            team,
             has_further_endpoints: false,
             flags: 0,
             data,
@@ -114,20 +98,23 @@ impl Member {
         flags: Flags,
         scratch: Option<[usize; 2]>,
     ) -> Self {
-        let has_further_endpoints = team.members().any(|member| member.endpoint != 0);
-        Self { has_further_endpoints, flags, scratch, ..Self::new(endpoint, Peers::Team(team)) }
+        let members: Vec<_> = team.members().collect();
+        let has_further_endpoints = members.iter().any(|member| member.endpoint != 0);
+        Self { has_further_endpoints, flags, scratch, ..Self::new(endpoint, &members, Some(team)) }
     }
 
     pub fn pair(endpoint: &'static Endpoint, remote: u16) -> Self {
-        Self::new(endpoint, Peers::Pair(remote))
+        let member = |rank| team::Member { rank, endpoint: remote };
+        let members: Vec<_> = job("gex_TM_Pair").ranks().map(member).collect();
+        Self::new(endpoint, &members, None)
     }
 
     /// The team, which `call` needs.
     #[inline]
     pub fn team(&self, call: &str) -> &Team {
-        match &self.peers {
-            Peers::Team(team) => team,
-            Peers::Pair(_) => fail(call, "it needs a team, and was given a result of gex_TM_Pair"),
+        match &self.team {
+            Some(team) => team,
+            None => fail(call, "it needs a team, and was given a result of gex_TM_Pair"),
         }
     }
 
@@ -139,9 +126,9 @@ impl Member {
     }
 
     fn look_up(&self, call: &str, rank: u32) -> Peer {
-        let (member, size) = match &self.peers {
-            Peers::Team(team) => (team.member(rank as usize), team.size()),
-            Peers::Pair(_) => (None, self.in_order.0 as usize),
+        let (member, size) = match &self.team {
+            Some(team) => (team.member(rank as usize), team.size()),
+            None => (None, self.in_order.0 as usize),
         };
         let Some(team::Member { rank, endpoint }) = member else {
             fail(call, format_args!("there is no rank {rank} in a team of {size}"))

@@ -160,16 +160,11 @@ contiguous! {
 }
 
 #[inline(always)]
-fn plain_element<T>(address: *const T, pe: i32, ctx: ContextHandle) -> Option<*mut T> {
-    Some(ctx.plain(address, 1, pe)?.as_ptr().cast::<T>()).filter(|element| element.is_aligned())
-}
-
-#[inline(always)]
 pub unsafe fn p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
-    // SAFETY: the destination holds a `T`, and an aligned word is written whole.
+    // SAFETY: both sides hold a `T`.
     unsafe {
-        match plain_element(dest, pe, ctx) {
-            Some(to) => to.write_volatile(value),
+        match ctx.plain(dest, 1, pe) {
+            Some(to) => copy_whole((&raw const value).cast(), to.as_ptr(), size_of::<T>()),
             None => general_p(dest, value, pe, ctx, call),
         }
     }
@@ -183,12 +178,12 @@ unsafe fn general_p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call
 
 #[inline(always)]
 pub unsafe fn g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) -> T {
-    // SAFETY: the source holds a `T`, and an aligned word is read whole.
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: both sides hold a `T`.
     unsafe {
-        match plain_element(source, pe, ctx) {
-            Some(from) => from.read_volatile(),
-            None => general_g(source, pe, ctx, call),
-        }
+        let Some(from) = ctx.plain(source, 1, pe) else { return general_g(source, pe, ctx, call) };
+        copy_whole(from.as_ptr(), value.as_mut_ptr().cast(), size_of::<T>());
+        value.assume_init()
     }
 }
 
