@@ -25,7 +25,7 @@ pub(crate) const CHUNK: usize = 64 << 10;
 /// How many writes and reads may be under way, which bounds what daemons keep for them.
 const MAX_BULKS: usize = 64;
 
-/// Unlike the standard mutex it is unlocked by a plain store, which saves a tenth of a small put.
+/// Unlike the standard mutex it is unlocked by a plain store, which saves a locked instruction.
 pub(crate) type PortLock = SpinMutex<Port, Yield>;
 
 pub(crate) struct Port {
