@@ -5,18 +5,18 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock, RwLock};
 
-use weft_proto::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
-use weft_proto::bell::Interest;
-use weft_proto::mapping::{self, Mapping};
-use weft_proto::queue::{self, Control, Queue};
+use weft_proto::control::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
+use weft_proto::shm::bell::Interest;
+use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::queue::{self, Control, Queue};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
+use crate::am::{self, Messages};
+use crate::coll::{self, Tasks};
 use crate::connection::{Connection, Granted, unexpected};
 use crate::launch::Launch;
-use crate::message::{self, Messages};
-use crate::port::{Port, PortLock};
-use crate::registration::OwnSegments;
-use crate::team::{self, Tasks};
+use crate::mem::registration::OwnSegments;
+use crate::rma::port::{Port, PortLock};
 use crate::{Ending, Error, Result};
 
 pub(crate) struct Attachment {
@@ -119,10 +119,9 @@ impl Attachment {
         let neighbour = |&other| if other == rank { queue.clone().into() } else { OnceLock::new() };
         // Every rank grows it to the same length.
         let ranks = roster.ranks_on(node).len();
-        let commons =
-            mapping::grow(&commons, team::commons_len(ranks) + message::commons_len(ranks))
-                .and_then(|()| Mapping::new(&commons).map(Arc::new))
-                .map_err(Error::system("map the memory that the node's ranks share"))?;
+        let commons = mapping::grow(&commons, coll::commons_len(ranks) + am::commons_len(ranks))
+            .and_then(|()| Mapping::new(&commons).map(Arc::new))
+            .map_err(Error::system("map the memory that the node's ranks share"))?;
         Ok(Self {
             neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),
             messages: Messages::new(&roster, node, rank, commons.clone()),

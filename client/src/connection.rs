@@ -6,10 +6,10 @@ use std::sync::Mutex;
 
 use nix::libc::{POLLRDHUP, poll, pollfd};
 use nix::sys::socket::{Shutdown, shutdown};
-use weft_proto::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
-use weft_proto::ticket::Ticket;
+use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
+use weft_proto::control::ticket::Ticket;
 
-use crate::wait::lock;
+use crate::sync::wait::lock;
 use crate::{Ending, Error, Result};
 
 pub(crate) struct Connection {

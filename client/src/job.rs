@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use weft_proto::Rank;
-use weft_proto::attach::{Ask, Leave};
-use weft_proto::ticket::Ticket;
+use weft_proto::control::attach::{Ask, Leave};
+use weft_proto::control::ticket::Ticket;
 
 use crate::attachment::Attachment;
+use crate::coll::{Roots, Team};
 use crate::connection::{Connection, daemon_lost};
 use crate::launch::{self, Launch};
-use crate::team::{Roots, Team};
-use crate::wait::lock;
+use crate::sync::wait::lock;
 use crate::{Context, Ending, Error, Result};
 
 /// This process's membership of a job. It dereferences to its default [`Context`].

@@ -23,46 +23,38 @@
 //! out. Every type here may be used from any number of threads. When a rank dies, the calls of the
 //! others return [`Error::Ended`].
 
-mod accumulate;
-mod atomic;
+mod am;
 mod attachment;
+mod coll;
 mod connection;
-mod context;
-mod contiguous;
 mod error;
-pub mod heap;
 mod job;
 mod launch;
-mod ledger;
-mod message;
-mod ops;
-pub mod pages;
-mod pending;
-mod pointer;
-mod port;
-mod registration;
-mod room;
-mod segment;
-mod shaped;
-pub mod team;
-mod wait;
-mod window;
+mod mem;
+mod rma;
+mod sync;
+
+/// Teams and their collectives.
+pub mod team {
+    pub use crate::coll::*;
+}
 
 pub use bytemuck::Pod;
 pub use num_complex::{Complex32, Complex64};
-pub use weft_proto::accumulate::{Addend, Element, Scale};
-pub use weft_proto::atomic::{Op, Operation, Word, WordType};
-pub use weft_proto::shape::{Dim, Piece, Shape};
-pub use weft_proto::ticket::Ticket;
+pub use weft_proto::control::ticket::Ticket;
+pub use weft_proto::kernels::accumulate::{Addend, Element, Scale};
+pub use weft_proto::kernels::atomic::{Op, Operation, Word, WordType};
+pub use weft_proto::kernels::shape::{Dim, Piece, Shape};
 pub use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
-pub use context::Context;
+pub use am::{Draft, Endpoint, Incoming, Message, Payload, Peer, Waiter};
+pub use coll::{Symmetric, Team};
 pub use error::{Ending, Error, Result};
 pub use job::Job;
-pub use message::{Draft, Endpoint, Incoming, Message, Payload, Peer, Waiter};
-pub use pending::{Completion, Fetching, Pending, Tracker};
-pub use pointer::{GlobalPtr, Place, Remote};
-pub use registration::Registration;
-pub use segment::Segment;
-pub use team::{Symmetric, Team};
-pub use window::{Shortcut, Window};
+pub use mem::pointer::{GlobalPtr, Place, Remote};
+pub use mem::registration::Registration;
+pub use mem::segment::Segment;
+pub use mem::window::{Shortcut, Window};
+pub use mem::{heap, pages};
+pub use rma::context::Context;
+pub use rma::pending::{Completion, Fetching, Pending, Tracker};

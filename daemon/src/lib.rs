@@ -1,14 +1,15 @@
 //! The Weft daemon.
 //!
 //! Data flows one way: the control thread attaches clients and keeps the registry; an [`engine`]
-//! thread gives each [`job`] its turn; a [`fabric`] carries what the job sends to other nodes.
+//! thread gives each [`shard`] its turn; a [`fabric`] carries what the shard sends to other nodes.
 
 pub mod control;
 pub mod doctor;
 pub mod engine;
 pub mod fabric;
-pub mod job;
 pub mod logger;
 pub mod memory;
+pub mod reactor;
 pub mod settings;
+pub mod shard;
 pub mod text;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weft_proto::mapping::{Mapping, Shared};
+use weft_proto::shm::mapping::{Mapping, Shared};
 
 /// The keys under which a NIC knows a segment. A fabric without RDMA leaves them 0.
 #[derive(Clone, Copy, Debug, Default)]

@@ -6,29 +6,13 @@
 #[macro_use]
 mod coded_enum;
 
-pub mod accumulate;
-#[cfg(feature = "admin")]
-pub mod admin;
-pub mod atomic;
-pub mod attach;
-pub mod bell;
-pub mod collective;
-pub mod mapping;
-pub mod pacer;
-pub mod peer;
-pub mod presence;
-pub mod queue;
-pub mod record;
-pub mod reduce;
-pub mod ring;
-pub mod shape;
-pub mod sleepers;
-pub mod team;
-pub mod ticket;
+pub mod control;
+pub mod kernels;
+pub mod shm;
+pub mod wire;
 
 mod ids;
 mod roster;
-mod sync;
 
 pub use ids::{Address, Node, Rank, SegmentId};
 pub use roster::{Roster, RosterError};

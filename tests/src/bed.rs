@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
-use weft_proto::attach::SOCKET_VARIABLE;
+use weft_proto::control::attach::SOCKET_VARIABLE;
 
 use crate::{Case, Finished, Process, Route};
 

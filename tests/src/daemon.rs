@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
-use weft_proto::attach::{self, Answer, Ask, NewTicket, Request, Response};
-use weft_proto::ticket::JobKey;
+use weft_proto::control::attach::{self, Answer, Ask, NewTicket, Request, Response};
+use weft_proto::control::ticket::JobKey;
 
 use crate::{Bed, Process, Program, Route, built};
 

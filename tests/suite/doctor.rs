@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Stdio;
 
-use weft_proto::attach::SOCKET_VARIABLE;
-use weft_proto::ticket::Ticket;
+use weft_proto::control::attach::SOCKET_VARIABLE;
+use weft_proto::control::ticket::Ticket;
 use weft_tests::{Bed, Context, Daemon, Finished, Program, Result, Route, Suite, built, ensure};
 
 pub fn cases(suite: &mut Suite) {

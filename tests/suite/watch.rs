@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use serde_json::Value;
 use weft::{Job, Rank};
-use weft_proto::admin::admin_client::AdminClient;
-use weft_proto::admin::event::Kind;
-use weft_proto::admin::{WatchCountersRequest, WatchEventsRequest, socket_beside};
+use weft_proto::control::admin::admin_client::AdminClient;
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::admin::{WatchCountersRequest, WatchEventsRequest, socket_beside};
 use weft_tests::{Bed, Context, Daemon, Process, Program, Result, Route, Suite, ensure};
 
 use crate::control::admin::{json, text};

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::libc;
 use weft::{Ending, Error, Job};
-use weft_proto::attach::REPORTER_VARIABLE;
+use weft_proto::control::attach::REPORTER_VARIABLE;
 
 /// How long an ending process waits for a stream that another thread holds, as one in `fgets` does.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);

@@ -15,12 +15,12 @@ use std::time::{Duration, Instant};
 
 use nix::libc::{FIONREAD, STDERR_FILENO, ioctl};
 use weft_proto::Rank;
-use weft_proto::attach::{RANK_VARIABLE, SIZE_VARIABLE, TICKET_VARIABLE};
-use weft_proto::ticket::Ticket;
+use weft_proto::control::attach::{RANK_VARIABLE, SIZE_VARIABLE, TICKET_VARIABLE};
+use weft_proto::control::ticket::Ticket;
 
 use crate::attachment::Attachment;
 use crate::connection::Connection;
-use crate::wait::lock;
+use crate::sync::wait::lock;
 use crate::{Error, Result};
 
 use mpi::Mpi;

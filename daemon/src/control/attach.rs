@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::OwnedFd;
 use std::time::SystemTime;
 
-use weft_proto::admin::node::State;
-use weft_proto::attach::{Answer, Attach, NewTicket};
-use weft_proto::peer::{Arrive, JobName, Say};
-use weft_proto::record::Extent;
-use weft_proto::ticket::{JobKey, Ticket};
-use weft_proto::{Rank, Roster, SegmentId, queue};
+use weft_proto::control::admin::node::State;
+use weft_proto::control::attach::{Answer, Attach, NewTicket};
+use weft_proto::control::peer::{Arrive, JobName, Say};
+use weft_proto::control::ticket::{JobKey, Ticket};
+use weft_proto::shm::queue;
+use weft_proto::wire::record::Extent;
+use weft_proto::{Rank, Roster, SegmentId};
 
 use super::clients::{Client, Handled, Role};
 use super::events::Timer;

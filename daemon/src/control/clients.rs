@@ -7,9 +7,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::libc;
 use nix::sys::socket::{self, Shutdown, SockFlag, getsockopt, setsockopt, sockopt};
-use weft_proto::admin::event::Kind;
-use weft_proto::attach::{self, Abort, Answer, Ask, Request, Response};
-use weft_proto::mapping::sealed_len;
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::attach::{self, Abort, Answer, Ask, Request, Response};
+use weft_proto::shm::mapping::sealed_len;
 use weft_proto::{Rank, VERSION};
 
 use super::events::Source;

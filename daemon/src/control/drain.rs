@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use sd_notify::NotifyState;
-use weft_proto::admin::event::Kind;
-use weft_proto::admin::node::State;
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::admin::node::State;
 
 use super::events::Timer;
 use super::registry::failure;

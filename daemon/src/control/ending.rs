@@ -5,16 +5,16 @@
 
 use std::time::Duration;
 
-use weft_proto::admin::event::Kind;
-use weft_proto::attach::{Abort, Answer};
-use weft_proto::peer::{Failure, JobName, Say};
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::attach::{Abort, Answer};
+use weft_proto::control::peer::{Failure, JobName, Say};
 
 use super::events::Timer;
 use super::registry::{Entry, Link, Meeting, Phase, failure};
 use super::table::Key;
 use super::{Control, MAX_REASON};
 use crate::engine::Report;
-use crate::job::{Fault, Need};
+use crate::shard::{Fault, Need};
 use crate::text::{self, printable};
 
 /// How long the home waits for the cause of a broken link.

@@ -7,7 +7,7 @@ use std::io;
 
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
-use weft_proto::peer::{Hello, Say, VERSION};
+use weft_proto::control::peer::{Hello, Say, VERSION};
 
 use crate::settings::ClusterKey;
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use weft_proto::admin::{self, Device};
+use weft_proto::control::admin::{self, Device};
 
 use super::events::Mailbox;
 use super::placement;
@@ -13,8 +13,8 @@ use crate::engine::{Assignment, Driver, Engine, JobId};
 use crate::fabric::Fabric;
 use crate::fabric::tcp::Tcp;
 use crate::fabric::verbs::Verbs;
-use crate::job::{Fault, Job};
 use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
+use crate::shard::{Fault, Shard};
 
 pub struct Lane {
     engine: Engine,
@@ -117,7 +117,7 @@ impl Lanes {
         &self,
         lane: usize,
         job: Key,
-        action: impl FnOnce(&mut Job) -> Result<(), Fault> + Send + 'static,
+        action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
     ) {
         self.all[lane].engine.apply(JobId(job.0), action);
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use weft_proto::Node;
-use weft_proto::peer::{OpenLink, Say};
+use weft_proto::control::peer::{OpenLink, Say};
 
 use super::Control;
 use super::peers::{Peer, Purpose};

@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 
 use weft_proto::Rank;
-use weft_proto::attach::{Answer, Welcome};
-use weft_proto::peer::{Arrive, Placement, Say};
+use weft_proto::control::attach::{Answer, Welcome};
+use weft_proto::control::peer::{Arrive, Placement, Say};
 
 use super::Control;
 use super::attach::check_rank;

@@ -38,18 +38,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use mio::net::TcpListener;
 use nix::sys::signalfd::SignalFd;
-use weft_proto::admin::node::State;
-use weft_proto::attach::Abort;
-use weft_proto::peer::JobName;
+use weft_proto::control::admin::node::State;
+use weft_proto::control::attach::Abort;
+use weft_proto::control::peer::JobName;
 
 pub use handshake::Handshake;
 pub use service::{check, serve};
 pub(crate) use wire::Wire;
 
 use crate::doctor::Doctor;
-use crate::job::{Fault, Job};
 use crate::logger::Throttle;
 use crate::settings::Settings;
+use crate::shard::{Fault, Shard};
 use events::{Events, Source, Timer};
 use table::{Key, Table};
 
@@ -152,7 +152,11 @@ impl Control {
     }
 
     /// Calls `action` on the engine that has the job, if one does.
-    fn apply(&self, job: Key, action: impl FnOnce(&mut Job) -> Result<(), Fault> + Send + 'static) {
+    fn apply(
+        &self,
+        job: Key,
+        action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
+    ) {
         if let Some(running) = self.jobs.get(job).and_then(|entry| entry.running.as_ref()) {
             self.lanes.apply(running.lane, job, action);
         }

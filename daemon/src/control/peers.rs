@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mio::net::TcpStream;
 use weft_proto::Node;
-use weft_proto::peer::{MAX_FRAME, MAX_HANDSHAKE_FRAME, Say};
+use weft_proto::control::peer::{MAX_FRAME, MAX_HANDSHAKE_FRAME, Say};
 
 use super::events::{Source, Timer};
 use super::handshake::Handshake;

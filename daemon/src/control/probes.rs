@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weft_proto::peer::{Probe, Say};
+use weft_proto::control::peer::{Probe, Say};
 
 use super::Control;
 use super::registry::failure;

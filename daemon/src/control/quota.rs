@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use weft_proto::admin::{Amounts, ListQuotasResponse, UserQuota};
+use weft_proto::control::admin::{Amounts, ListQuotasResponse, UserQuota};
 
 use crate::settings::{Quotas, Resource};
 

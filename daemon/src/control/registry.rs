@@ -6,16 +6,16 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use weft_proto::attach::Abort;
-use weft_proto::peer::JobName;
-use weft_proto::record::Extent;
+use weft_proto::control::attach::Abort;
+use weft_proto::control::peer::JobName;
+use weft_proto::wire::record::Extent;
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
 use super::quota::Charge;
 use super::table::Key;
 use crate::fabric::Domain;
-use crate::job::Counters;
 use crate::memory::Memory;
+use crate::shard::Counters;
 
 /// One job.
 pub struct Entry {

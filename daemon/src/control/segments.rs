@@ -4,10 +4,10 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use weft_proto::attach::{AddSegment, Answer, Ask, Opened};
-use weft_proto::mapping::{Mapping, sealed_len};
-use weft_proto::peer::Say;
-use weft_proto::record::Extent;
+use weft_proto::control::attach::{AddSegment, Answer, Ask, Opened};
+use weft_proto::control::peer::Say;
+use weft_proto::shm::mapping::{Mapping, sealed_len};
+use weft_proto::wire::record::Extent;
 use weft_proto::{Rank, SegmentId};
 
 use super::Control;
@@ -15,9 +15,9 @@ use super::clients::{Handled, Role};
 use super::registry::{Entry, Member, Offered, failure};
 use super::table::Key;
 use crate::fabric::Domain;
-use crate::job::Segment;
 use crate::memory::Memory;
 use crate::settings::Resource;
+use crate::shard::Segment;
 
 impl Control {
     pub(super) fn serve_rank(

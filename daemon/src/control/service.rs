@@ -11,8 +11,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::SockType;
 use sd_notify::NotifyState;
-use weft_proto::admin::node::State;
-use weft_proto::admin::socket_beside;
+use weft_proto::control::admin::node::State;
+use weft_proto::control::admin::socket_beside;
 
 use super::admin::Listeners;
 use super::events::{Events, Source, Timer};

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::Pid;
-use weft_proto::admin::event::Kind;
-use weft_proto::attach::{Answer, Welcome};
-use weft_proto::mapping::sealed_memfd;
-use weft_proto::peer::{Placement, Say};
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::attach::{Answer, Welcome};
+use weft_proto::control::peer::{Placement, Say};
+use weft_proto::shm::mapping::sealed_memfd;
 use weft_proto::{Node, Roster, SegmentId};
 
 use super::Control;
@@ -22,9 +22,9 @@ use super::segments::register;
 use super::table::Key;
 use crate::engine::Assignment;
 use crate::fabric::{Domain, Fabric};
-use crate::job::Job;
 use crate::memory::Memory;
 use crate::settings::Resource;
+use crate::shard::Shard;
 
 /// What the worker needs to make a job's share of this node.
 struct Plan {
@@ -124,7 +124,7 @@ impl Plan {
             self.ranks.iter().map(|(_, memfd, bytes)| register(memfd, *bytes, domain.as_deref()));
         let queues = queues.collect::<io::Result<Vec<_>>>()?;
         let reads_directly = self.fabric.as_ref().is_some_and(|fabric| fabric.reads_directly());
-        let job = Job::new(self.roster.clone(), self.node, queues.clone(), reads_directly)
+        let job = Shard::new(self.roster.clone(), self.node, queues.clone(), reads_directly)
             .map_err(io::Error::other)?;
 
         let doorbell: OwnedFd =

@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use prost::Message;
 use tokio::sync::mpsc::UnboundedSender;
-use weft_proto::admin::{self, JobDetail, rank};
-use weft_proto::peer::{Findings, Say, Survey};
-use weft_proto::queue::Queue;
-use weft_proto::team::Run;
+use weft_proto::control::admin::{self, JobDetail, rank};
+use weft_proto::control::peer::{Findings, Say, Survey};
+use weft_proto::shm::queue::Queue;
+use weft_proto::wire::team::Run;
 use weft_proto::{Node, Rank};
 
 use super::Control;
 use super::registry::{Entry, Meeting, Member, Phase, Site};
 use super::table::Key;
-use crate::job::TeamStatus;
+use crate::shard::TeamStatus;
 
 const MAX_MISSING: usize = 4096;
 
@@ -190,7 +190,7 @@ pub fn merge(detail: &mut JobDetail, asked: u32, answers: Vec<Findings>) {
             (0..len as i32).map(move |at| start.0.wrapping_add_signed(stride.wrapping_mul(at)))
         });
         let far = |&rank: &u32| node_of(rank).is_some_and(|node| !entered.contains(&node));
-        team.absent_ranks.extend(members.take(weft_proto::team::MAX_MEMBERS).filter(far));
+        team.absent_ranks.extend(members.take(weft_proto::wire::team::MAX_MEMBERS).filter(far));
         team.absent_ranks.sort_unstable();
         team.absent_ranks.dedup();
     }

@@ -4,8 +4,8 @@ use std::time::{Instant, SystemTime};
 
 use sha2::{Digest, Sha256};
 use tokio::sync::broadcast;
-use weft_proto::admin::event::Kind;
-use weft_proto::admin::{self, Counters, Event, job};
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::admin::{self, Counters, Event, job};
 
 use super::Control;
 use super::registry::{Entry, Link, Phase};

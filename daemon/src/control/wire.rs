@@ -9,7 +9,7 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use nix::sys::socket::{setsockopt, sockopt};
 use prost::Message;
-use weft_proto::peer::{Envelope, Say};
+use weft_proto::control::peer::{Envelope, Say};
 
 const PREFIX: usize = size_of::<u32>();
 

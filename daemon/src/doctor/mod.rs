@@ -7,8 +7,8 @@ mod stand;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use weft_proto::admin::Finding;
-use weft_proto::admin::finding::Health;
+use weft_proto::control::admin::Finding;
+use weft_proto::control::admin::finding::Health;
 
 pub use stand::Stand;
 

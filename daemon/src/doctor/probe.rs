@@ -7,9 +7,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use weft_proto::Node;
-use weft_proto::attach::Abort;
-use weft_proto::peer::{MAX_HANDSHAKE_FRAME, Probe, Say};
-use weft_proto::record::{Read, Write};
+use weft_proto::control::attach::Abort;
+use weft_proto::control::peer::{MAX_HANDSHAKE_FRAME, Probe, Say};
+use weft_proto::wire::record::{Read, Write};
 
 use super::{Doctor, Stand};
 use crate::control::{Handshake, Wire};

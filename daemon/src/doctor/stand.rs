@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 
 use bytemuck::bytes_of;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use weft_proto::bell::Interest;
-use weft_proto::mapping::{self, Mapping};
-use weft_proto::queue::{self, Queue, Reader, Writer};
-use weft_proto::record::{Body, Bulk, Describe, Extent, Header, Ping, ReplyTo, Spot};
+use weft_proto::shm::bell::Interest;
+use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::wire::record::{Body, Bulk, Describe, Extent, Header, Ping, ReplyTo, Spot};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
 use crate::engine::{Assignment, Driver, Engine, JobId, Report};
 use crate::fabric::{Domain, Fabric, NewLink};
-use crate::job::{Fault, Job, Segment};
 use crate::memory::Memory;
+use crate::shard::{Fault, Segment, Shard};
 
 const JOB: JobId = JobId(0);
 const DATA: SegmentId = SegmentId(1);
@@ -53,7 +53,7 @@ impl Stand {
         let (queue, data) = (new_memory(&*domain, queue::LEN)?, new_memory(&*domain, len)?);
         let (rank, extent) = (Rank(node.0), Extent { owner_address: 0, len: len as u64 });
         let roster = Arc::new(Roster::new((0..nodes).map(Node)).map_err(io::Error::other)?);
-        let mut job = Job::new(roster, node, vec![queue.clone()], fabric.reads_directly())
+        let mut job = Shard::new(roster, node, vec![queue.clone()], fabric.reads_directly())
             .map_err(io::Error::other)?;
         job.add_segment(rank, DATA, Segment { memory: data.clone(), extent })
             .map_err(io::Error::other)?;
@@ -85,7 +85,7 @@ impl Stand {
     }
 
     /// Calls `action` on the engine's thread.
-    pub fn apply(&self, action: impl FnOnce(&mut Job) -> Result<(), Fault> + Send + 'static) {
+    pub fn apply(&self, action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static) {
         self.engine.apply(JOB, action);
     }
 

@@ -4,7 +4,6 @@
 
 mod linger;
 mod panics;
-mod reactor;
 mod run;
 
 use std::io;
@@ -14,12 +13,12 @@ use std::thread::JoinHandle;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+pub(crate) use crate::reactor::{Completion, Socket, Spans, Way};
+pub use crate::reactor::{Driver, Port};
 pub use panics::abort_on_other_panics;
-pub(crate) use reactor::{Completion, Socket, Spans, Way};
-pub use reactor::{Driver, Port};
 
 use crate::fabric::Transport;
-use crate::job::{Fault, Job, Need};
+use crate::shard::{Fault, Need, Shard};
 
 /// The control thread's name for a job. It is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,7 +27,7 @@ pub struct JobId(pub u64);
 /// A job, with all that an engine needs to run it.
 pub struct Assignment {
     /// Its state.
-    pub job: Job,
+    pub job: Shard,
     /// Its links; none if it has one node.
     pub transport: Option<Box<dyn Transport>>,
     /// The eventfd that its ranks write. It is never read, since a client could make that block.
@@ -47,7 +46,7 @@ pub enum Report {
     Stopped(Box<Assignment>),
 }
 
-type Action = Box<dyn FnOnce(&mut Job) -> Result<(), Fault> + Send>;
+type Action = Box<dyn FnOnce(&mut Shard) -> Result<(), Fault> + Send>;
 
 enum Order {
     Start(JobId, Box<Assignment>),
@@ -84,7 +83,7 @@ impl Engine {
     pub fn apply(
         &self,
         id: JobId,
-        action: impl FnOnce(&mut Job) -> Result<(), Fault> + Send + 'static,
+        action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
     ) {
         self.order(Order::Apply(id, Box::new(action)));
     }

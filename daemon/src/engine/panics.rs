@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::job::Fault;
+use crate::shard::Fault;
 
 thread_local! {
     static CONTAINED: Cell<bool> = const { Cell::new(false) };

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::EventFd;
 use slab::Slab;
-use weft_proto::pacer::Pacer;
-use weft_proto::presence::Core;
+use weft_proto::shm::pacer::Pacer;
+use weft_proto::shm::presence::Core;
 
 use super::linger::Linger;
 use super::panics::contain;
-use super::reactor::{Driver, Reactor};
 use super::{Assignment, JobId, Order, Port, Report};
-use crate::job::{Fault, Rest, Share};
+use crate::reactor::{Driver, Reactor};
+use crate::shard::{Fault, Rest, Share};
 
 /// The reactor's key for the bell of the orders.
 const ORDERS: usize = usize::MAX >> 8;

@@ -11,11 +11,11 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use weft_proto::Node;
-use weft_proto::mapping::Mapping;
+use weft_proto::shm::mapping::Mapping;
 
 use crate::engine::Port;
-use crate::job::{Fault, Job};
 use crate::memory::Memory;
+use crate::shard::{Fault, Shard};
 
 /// A node's way to other nodes.
 pub trait Fabric: Send + Sync {
@@ -57,7 +57,7 @@ pub trait NewLink: Send {
 /// A job's links, on the engine's thread. No call blocks.
 pub trait Transport: Send {
     /// Sends and receives a bounded amount, and returns whether anything moved.
-    fn drive(&mut self, job: &mut Job, port: &mut Port) -> Result<bool, Fault>;
+    fn drive(&mut self, job: &mut Shard, port: &mut Port) -> Result<bool, Fault>;
 
     /// Sees to it that news wakes the job. The engine drives it once more before it sleeps.
     fn arm(&mut self, port: &mut Port) -> Result<(), Fault>;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use weft_proto::admin::Amounts;
-use weft_proto::team::MAX_TEAMS;
+use weft_proto::control::admin::Amounts;
+use weft_proto::wire::team::MAX_TEAMS;
 
 use super::values::{self, Parsed};
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use weft_proto::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE};
+use weft_proto::control::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 
 use super::values::{self, Parsed, address, choice, list, timeout};
 use super::{ClusterKey, DEFAULT_PORT, Draft, DriverChoice, FabricChoice, Resource};

@@ -6,9 +6,9 @@ mod network;
 mod rounds;
 
 use bytemuck::cast_slice;
-use weft_proto::collective::RoutineKind;
-use weft_proto::reduce::Number;
-use weft_proto::team::TeamId;
+use weft_proto::kernels::reduce::Number;
+use weft_proto::wire::collective::RoutineKind;
+use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank};
 
 use network::{Cluster, Counts, Dice};

@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytemuck::{Zeroable, bytes_of, cast_slice, pod_read_unaligned};
-use weft_proto::collective::{Dispute, Enrol, Enter, MAX_INLINE, Mode, Outcome, Resign, Signature};
-use weft_proto::mapping::{self, Mapping};
-use weft_proto::queue::{self, Queue, Reader, Writer};
-use weft_proto::record::{Body, Done, Extent, Header, ReplyTo, Spot};
-use weft_proto::team::{TeamId, TeamMap};
+use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::wire::collective::{
+    Dispute, Enrol, Enter, MAX_INLINE, Mode, Outcome, Resign, Signature,
+};
+use weft_proto::wire::record::{Body, Done, Extent, Header, ReplyTo, Spot};
+use weft_proto::wire::team::{TeamId, TeamMap};
 use weft_proto::{Node, Rank, Roster, SegmentId};
-use weftd::job::{Fault, Frame, Job, Need, Segment, Transfer};
 use weftd::memory::Memory;
+use weftd::shard::{Fault, Frame, Need, Segment, Shard, Transfer};
 
 /// The segment of each rank that holds long parts and results.
 const DATA: SegmentId = SegmentId(1);
@@ -74,7 +76,7 @@ struct Process {
 }
 
 pub struct Daemon {
-    pub job: Job,
+    pub job: Shard,
     pub counts: Counts,
     peers: BTreeSet<usize>,
     ended: bool,
@@ -117,7 +119,7 @@ impl Cluster {
         let daemon = |node| {
             let ranks = roster.ranks_on(node);
             let queues = ranks.iter().map(|rank| processes[rank.index()].queue.clone()).collect();
-            let mut job = Job::new(roster.clone(), node, queues, false).unwrap();
+            let mut job = Shard::new(roster.clone(), node, queues, false).unwrap();
             for &rank in ranks {
                 let memory = processes[rank.index()].data.clone();
                 let extent = Extent { owner_address: 0, len: DATA_LEN as u64 };
@@ -144,7 +146,7 @@ impl Cluster {
         let mut endpoints = BTreeMap::new();
         let member = |&rank| {
             let endpoint = *endpoints.entry(rank).and_modify(|it| *it += 1).or_insert(0);
-            weft_proto::team::Member { rank, endpoint }
+            weft_proto::wire::team::Member { rank, endpoint }
         };
         let map: TeamMap = ranks.iter().map(member).collect();
         for (index, &rank) in (0..).zip(ranks) {

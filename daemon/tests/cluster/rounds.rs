@@ -2,9 +2,9 @@
 
 use bytemuck::{Zeroable, cast_slice};
 use weft_proto::Rank;
-use weft_proto::collective::{Mode, RoutineKind, Signature, Terms, Text};
-use weft_proto::reduce::{Number, Operator};
-use weft_proto::team::TeamId;
+use weft_proto::kernels::reduce::{Number, Operator};
+use weft_proto::wire::collective::{Mode, RoutineKind, Signature, Terms, Text};
+use weft_proto::wire::team::TeamId;
 
 use crate::network::{Cluster, Dice, Entered, Share};
 

@@ -3,10 +3,10 @@
 //! Sleeps have no time limit here, so loom reports a lost wake-up as a deadlock.
 
 #[allow(dead_code)]
-#[path = "../../src/bell.rs"]
+#[path = "../../src/shm/bell.rs"]
 mod bell;
 #[allow(dead_code)]
-#[path = "../../src/ring.rs"]
+#[path = "../../src/shm/ring.rs"]
 mod ring;
 mod sync;
 

@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use weft_proto::accumulate::{Locks, Target, try_accumulate};
-use weft_proto::atomic::{Op, Operation, Word};
-use weft_proto::mapping::Shared;
-use weft_proto::shape::Shape;
+use weft_proto::kernels::accumulate::{Locks, Target, try_accumulate};
+use weft_proto::kernels::atomic::{Op, Operation, Word};
+use weft_proto::kernels::shape::Shape;
+use weft_proto::shm::mapping::Shared;
 
 use crate::shapes::Sample;
 

@@ -3,11 +3,11 @@ use std::collections::VecDeque;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use weft_proto::Rank;
-use weft_proto::mapping::Shared;
-use weft_proto::queue::{Reader, Ring, Writer};
-use weft_proto::record::{self, Done, Header, MAX_DATA, MAX_LEN, Record};
-use weft_proto::ring::Positions;
-use weft_proto::ticket::{JobKey, Ticket};
+use weft_proto::control::ticket::{JobKey, Ticket};
+use weft_proto::shm::mapping::Shared;
+use weft_proto::shm::queue::{Reader, Ring, Writer};
+use weft_proto::shm::ring::Positions;
+use weft_proto::wire::record::{self, Done, Header, MAX_DATA, MAX_LEN, Record};
 
 const CAPACITY: usize = 2 * MAX_LEN;
 
@@ -84,7 +84,7 @@ proptest! {
     fn a_corrupt_ring_yields_only_records_inside_it(fill: u64, claimed in 0..3 * CAPACITY) {
         let (positions, mut memory) = (Positions::default(), memory(fill & !0xc000_0000));
         let ring = Ring::new(&positions, Shared::from(bytemuck::cast_slice_mut(&mut memory)));
-        weft_proto::ring::Producer::new(CAPACITY).publish(&positions, claimed);
+        weft_proto::shm::ring::Producer::new(CAPACITY).publish(&positions, claimed);
         let (mut reader, mut taken) = (Reader::new(CAPACITY), 0);
         while let Ok(Some(next)) = reader.peek(ring) {
             taken += reader.copy_out(next, &mut [0; MAX_LEN]).header.stride();

@@ -1,7 +1,7 @@
 use arrayvec::ArrayVec;
 use proptest::collection::vec;
 use proptest::prelude::*;
-use weft_proto::shape::{self, Dim, Piece, Shape};
+use weft_proto::kernels::shape::{self, Dim, Piece, Shape};
 
 #[derive(Clone, Debug)]
 pub enum Sample {

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use prost::Message;
 use weft_proto::Node;
-use weft_proto::attach::{Request, Response};
-use weft_proto::peer::Envelope;
-use weft_proto::ticket::Ticket;
+use weft_proto::control::attach::{Request, Response};
+use weft_proto::control::peer::Envelope;
+use weft_proto::control::ticket::Ticket;
 use weftd::control::Handshake;
 use weftd::doctor::Stand;
 use weftd::engine::Driver;

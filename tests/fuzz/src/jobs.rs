@@ -4,14 +4,14 @@
 use std::sync::Arc;
 
 use bytemuck::{Zeroable, bytes_of, cast_slice, pod_collect_to_vec};
-use weft_proto::collective::{Enrol, Enter, MAX_INLINE, Mode};
-use weft_proto::mapping::{self, Mapping};
-use weft_proto::queue::{self, Queue, Reader, Writer};
-use weft_proto::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
-use weft_proto::team::{Run, TeamId};
+use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::wire::collective::{Enrol, Enter, MAX_INLINE, Mode};
+use weft_proto::wire::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
+use weft_proto::wire::team::{Run, TeamId};
 use weft_proto::{Node, Rank, Roster, SegmentId};
-use weftd::job::{Fault, Job, Segment, Transfer};
 use weftd::memory::Memory;
+use weftd::shard::{Fault, Segment, Shard, Transfer};
 
 const NODE_OF: [usize; 3] = [0, 1, 0];
 const DATA: SegmentId = SegmentId(1);
@@ -42,7 +42,7 @@ struct Process {
 }
 
 struct Bed {
-    jobs: [Job; 2],
+    jobs: [Shard; 2],
     ranks: [Process; 3],
 }
 
@@ -64,7 +64,7 @@ impl Bed {
         let roster = Arc::new(Roster::new(NODE_OF.map(|node| Node(node as u32))).unwrap());
         let jobs = [Node(0), Node(1)].map(|node| {
             let queues = roster.ranks_on(node).iter().map(|it| ranks[it.index()].queue.clone());
-            Job::new(roster.clone(), node, queues.collect(), reads_directly).unwrap()
+            Shard::new(roster.clone(), node, queues.collect(), reads_directly).unwrap()
         });
         let mut bed = Self { jobs, ranks };
         (0..3).try_for_each(|rank| bed.toggle_data(rank)).unwrap();

@@ -7,9 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 use tonic::Code;
-use weft_proto::admin::admin_client::AdminClient;
-use weft_proto::admin::{self, DrainRequest, GetJobRequest, KillJobRequest, ListJobsRequest};
-use weft_proto::attach::{Ask, Attach};
+use weft_proto::control::admin::admin_client::AdminClient;
+use weft_proto::control::admin::{
+    self, DrainRequest, GetJobRequest, KillJobRequest, ListJobsRequest,
+};
+use weft_proto::control::attach::{Ask, Attach};
 use weft_tests::{Bed, Context, Daemon, Result, Route, Signal, Suite, ensure, repository};
 
 use super::raw::{self, Raw, contains};

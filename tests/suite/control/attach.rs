@@ -6,7 +6,9 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use weft_proto::attach::{self, Answer, Ask, Leave, OpenSegment, Request, WithdrawSegment};
+use weft_proto::control::attach::{
+    self, Answer, Ask, Leave, OpenSegment, Request, WithdrawSegment,
+};
 use weft_proto::{SegmentId, VERSION};
 use weft_tests::{Bed, Result, Route, Suite, bail, ensure};
 

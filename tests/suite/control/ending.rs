@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use weft_proto::attach::{self, Abort, Ask};
+use weft_proto::control::attach::{self, Abort, Ask};
 use weft_tests::{Bed, Program, Result, Route, Signal, Suite, ensure};
 
 use super::raw::{self, Raw};

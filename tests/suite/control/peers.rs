@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use prost::Message;
-use weft_proto::peer::{Envelope, OpenLink, Say};
-use weft_proto::ticket::Ticket;
+use weft_proto::control::peer::{Envelope, OpenLink, Say};
+use weft_proto::control::ticket::Ticket;
 use weft_tests::{Bed, Context, Daemon, Result, Route, Suite, bail, ensure};
 use weftd::control::Handshake;
 use weftd::settings::ClusterKey;

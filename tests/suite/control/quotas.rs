@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use weft_proto::attach::{Ask, NewTicket, WithdrawSegment};
+use weft_proto::control::attach::{Ask, NewTicket, WithdrawSegment};
 use weft_tests::{Bed, Result, Suite};
 
 use super::raw::{self, Raw, add_segment, memfd};

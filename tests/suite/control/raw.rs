@@ -5,10 +5,10 @@ use std::path::Path;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
-use weft_proto::attach::{self, Abort, AddSegment, Answer, Ask, Attach, Leave, NewTicket};
-use weft_proto::attach::{Request, Response, Welcome};
-use weft_proto::mapping::{self, Mapping};
-use weft_proto::queue::{self, Queue};
+use weft_proto::control::attach::{self, Abort, AddSegment, Answer, Ask, Attach, Leave, NewTicket};
+use weft_proto::control::attach::{Request, Response, Welcome};
+use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::queue::{self, Queue};
 use weft_tests::{Daemon, Result, bail, ensure};
 
 pub struct Raw {

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fastrand::Rng;
 use nix::fcntl::{FallocateFlags, fallocate};
-use weft_proto::attach::{Ask, OpenSegment};
-use weft_proto::mapping::Mapping;
-use weft_proto::queue;
-use weft_proto::record::{self, Body, Header, Put, Spot};
+use weft_proto::control::attach::{Ask, OpenSegment};
+use weft_proto::shm::mapping::Mapping;
+use weft_proto::shm::queue;
+use weft_proto::wire::record::{self, Body, Header, Put, Spot};
 use weft_proto::{Rank, SegmentId};
 use weft_tests::{Bed, Context, Daemon, Program, Result, Route};
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
-use weft_proto::attach::TICKET_VARIABLE;
-use weft_proto::ticket::Ticket;
+use weft_proto::control::attach::TICKET_VARIABLE;
+use weft_proto::control::ticket::Ticket;
 use weft_tests::{Bed, Context, Daemon, Process, Program, Result, Route, Signal, ensure};
 
 use super::Victims;

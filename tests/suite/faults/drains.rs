@@ -1,6 +1,6 @@
 //! Daemons that are drained or told to stop.
 
-use weft_proto::attach::SOCKET_VARIABLE;
+use weft_proto::control::attach::SOCKET_VARIABLE;
 use weft_tests::{Bed, Daemon, Result, Signal};
 
 use super::Victims;

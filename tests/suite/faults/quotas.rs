@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use weft_proto::attach::{Answer, Ask, NewTicket};
+use weft_proto::control::attach::{Answer, Ask, NewTicket};
 use weft_tests::{Bed, Result, bail};
 
 use super::Victims;

@@ -5,9 +5,9 @@ use std::io::Write;
 
 use bytemuck::bytes_of;
 use weft_proto::Rank;
-use weft_proto::mapping::Mapping;
-use weft_proto::queue::{self, Queue, Reader, Writer};
-use weft_proto::record::{Body, Header, Ping, ReplyTo};
+use weft_proto::shm::mapping::Mapping;
+use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::wire::record::{Body, Header, Ping, ReplyTo};
 use weft_tests::{Bed, Context, Daemon, Result};
 
 use crate::control::raw::Raw;

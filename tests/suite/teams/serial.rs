@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use anyhow::{Result, ensure};
 use weft::team::{Call, Datatype, Op, Routine};
 use weft::{Complex64, Job, Pod, Segment, Team};
-use weft_proto::team::TeamId;
+use weft_proto::wire::team::TeamId;
 
 const ROUTINES: usize = 12;
 

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::mpsc;
 
-use weft_proto::record::{Read, Write};
+use weft_proto::wire::record::{Read, Write};
 use weft_tests::{Bed, Result, Signal};
 use weftd::doctor::Stand;
 use weftd::fabric::verbs::{Costs, Verbs};

@@ -3,13 +3,13 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use weft_proto::record::{Describe, Extent, Write};
+use weft_proto::wire::record::{Describe, Extent, Write};
 use weft_proto::{Rank, SegmentId};
 use weft_tests::{Bed, Result};
 use weftd::doctor::Stand;
 use weftd::fabric::Fabric;
 use weftd::fabric::verbs::{Verbs, device_names};
-use weftd::job::Segment;
+use weftd::shard::Segment;
 
 use super::rig::{devices, fault, pair, put, sockets, stand};
 

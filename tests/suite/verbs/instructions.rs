@@ -1,7 +1,7 @@
 //! The instructions that engines run for each operation, as callgrind counts them.
 
-use weft_proto::atomic::{Op, Operation, Word};
-use weft_proto::record::{Fetch, Read, Spot, Write};
+use weft_proto::kernels::atomic::{Op, Operation, Word};
+use weft_proto::wire::record::{Fetch, Read, Spot, Write};
 use weft_tests::{Bed, Context, Program, Result, ensure};
 use weftd::doctor::Stand;
 

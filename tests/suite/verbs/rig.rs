@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use weft_proto::Node;
-use weft_proto::record::Put;
+use weft_proto::wire::record::Put;
 use weft_tests::{Context, Result, ensure};
 use weftd::doctor::Stand;
 use weftd::engine::Driver;

@@ -1,6 +1,6 @@
 //! Data arrives whole and in the promised order.
 
-use weft_proto::record::{MAX_DATA, Read, Write};
+use weft_proto::wire::record::{MAX_DATA, Read, Write};
 use weft_tests::{Bed, Result};
 
 use super::rig::{connect, device_counter, devices, eventually, pair, put, sockets, stand};

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 use bytemuck::{Pod, Zeroable};
 use weft::pages::{self, Mirror};
 use weft::{Context, Place, Rank, SegmentId, Shortcut, Window};
-use weft_proto::mapping::Shared;
+use weft_proto::shm::mapping::Shared;
 
 use super::Armci;
 use crate::runtime::{OrFail, fail, lock, say};

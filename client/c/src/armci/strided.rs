@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use arrayvec::ArrayVec;
 use weft::{Dim, Shape};
-use weft_proto::shape::{self, MAX_DIMS};
+use weft_proto::kernels::shape::{self, MAX_DIMS};
 
 use super::completion::Handle;
 use super::transfer::{Action, Transfer, transfers};

@@ -1,7 +1,7 @@
 //! Contexts, and the ordering and completion of their operations.
 
 use weft::{Context, Rank, Team, Tracker};
-use weft_proto::mapping::Shared;
+use weft_proto::shm::mapping::Shared;
 
 use super::handles::{Handles, Slots};
 use super::symmetric::Remote;

@@ -3,8 +3,8 @@
 use std::mem::MaybeUninit;
 
 use weft::{Completion, Dim, Op, Shape, Tracker};
-use weft_proto::mapping::{Shared, copy_whole};
-use weft_proto::shape;
+use weft_proto::kernels::shape;
+use weft_proto::shm::mapping::{Shared, copy_whole};
 
 use super::context::ContextHandle;
 use super::symmetric::{Remote, Target};
@@ -239,7 +239,7 @@ unsafe fn write_and_signal(
     };
     // The signal follows at once, rather than a round trip later when a large source is free.
     let (context, to) = ctx.aim(word, pe, call);
-    let is_slow = data.2 > weft_proto::record::MAX_DATA && to.place(call).as_ptr().is_none();
+    let is_slow = data.2 > weft_proto::wire::record::MAX_DATA && to.place(call).as_ptr().is_none();
     let tracker = (blocks && is_slow).then(Tracker::new);
     let completion = match &tracker {
         Some(tracker) => Completion::Tracked(tracker),

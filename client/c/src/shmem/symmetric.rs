@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use weft::{Place, Rank, SegmentId, Shortcut, Window};
-use weft_proto::mapping::Shared;
+use weft_proto::shm::mapping::Shared;
 
 use super::{Call, setup};
 use crate::runtime::{OrFail, fail, lock};

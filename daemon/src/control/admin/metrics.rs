@@ -8,8 +8,8 @@ use hyper::{Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio_stream::StreamExt;
-use weft_proto::admin::node::State;
-use weft_proto::admin::{ListQuotasResponse, Node, UserQuota};
+use weft_proto::control::admin::node::State;
+use weft_proto::control::admin::{ListQuotasResponse, Node, UserQuota};
 
 use super::connections::Incoming;
 use super::service::Calls;

@@ -18,8 +18,8 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service, http};
 use tonic::transport::Server;
-use weft_proto::admin::DESCRIPTORS;
-use weft_proto::admin::admin_server::{AdminServer, SERVICE_NAME};
+use weft_proto::control::admin::DESCRIPTORS;
+use weft_proto::control::admin::admin_server::{AdminServer, SERVICE_NAME};
 
 use super::events::Mailbox;
 use super::listener::listen_on;

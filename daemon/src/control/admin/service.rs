@@ -12,10 +12,10 @@ use tonic::transport::server::TlsConnectInfo;
 use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
-use weft_proto::admin::admin_server::{Admin, SERVICE_NAME};
-use weft_proto::admin::event::Kind;
-use weft_proto::admin::node::State;
-use weft_proto::admin::*;
+use weft_proto::control::admin::admin_server::{Admin, SERVICE_NAME};
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::admin::node::State;
+use weft_proto::control::admin::*;
 
 use crate::control::events::Mailbox;
 use crate::control::registry::failure;

@@ -4,13 +4,13 @@
 //! from the socket to its segment, except for what the receive that found its prefix had read ahead.
 
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
-use weft_proto::record::{MAX_BULK, Malformed};
+use weft_proto::wire::record::{MAX_BULK, Malformed};
 use weft_proto::{Address, Node, Rank};
 
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
 use crate::engine::Spans;
-use crate::job::{Fault, Frame, Job};
 use crate::memory::Region;
+use crate::shard::{Fault, Frame, Shard};
 
 const BUFFER: usize = 128 << 10;
 /// How far a receive reads into the unknown. If that is a write, copying it costs less than it would
@@ -51,7 +51,7 @@ impl Inbound {
     }
 
     /// Acts on `len` bytes that have arrived in the offered memory.
-    pub fn received(&mut self, mut len: usize, job: &mut Job) -> Result<(), Fault> {
+    pub fn received(&mut self, mut len: usize, job: &mut Shard) -> Result<(), Fault> {
         if let Some(landing) = &mut self.landing {
             let rest = landing.region.bytes().len() - landing.done;
             if len < rest {
@@ -82,7 +82,7 @@ impl Inbound {
         &mut self,
         start: usize,
         end: usize,
-        job: &mut Job,
+        job: &mut Shard,
     ) -> Result<Option<usize>, Fault> {
         let bytes = &cast_slice::<_, u8>(&self.buffer)[start..end];
         let Some(Prefix { kind, len }) = bytes.get(..PREFIX_LEN).map(pod_read_unaligned) else {

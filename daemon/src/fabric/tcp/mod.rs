@@ -15,12 +15,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use weft_proto::Node;
-use weft_proto::mapping::Mapping;
+use weft_proto::shm::mapping::Mapping;
 
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::engine::{Completion, Driver, Port, Socket, Spans, Way};
-use crate::job::{Fault, Job};
 use crate::memory::Memory;
+use crate::shard::{Fault, Shard};
 use inbound::Inbound;
 use outbound::Outbound;
 
@@ -127,7 +127,7 @@ impl Links {
         Ok(())
     }
 
-    fn finish(&mut self, done: Completion, job: &mut Job, port: &mut Port) -> Result<(), Fault> {
+    fn finish(&mut self, done: Completion, job: &mut Shard, port: &mut Port) -> Result<(), Fault> {
         let Completion { peer, way, result } = done;
         let link = self.link(peer).expect("only a link starts operations");
         let len = result.map_err(|error| broken(peer, error))?;
@@ -147,7 +147,7 @@ impl Links {
         Ok(())
     }
 
-    fn send(&mut self, peer: Node, job: &mut Job, port: &mut Port) {
+    fn send(&mut self, peer: Node, job: &mut Shard, port: &mut Port) {
         let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
         if link.outbound.load(job) {
             link.sending = true;
@@ -159,7 +159,7 @@ impl Links {
 }
 
 impl Transport for Links {
-    fn drive(&mut self, job: &mut Job, port: &mut Port) -> Result<bool, Fault> {
+    fn drive(&mut self, job: &mut Shard, port: &mut Port) -> Result<bool, Fault> {
         let mut moved = false;
         while let Some(done) = port.pop_completion() {
             self.finish(done, job, port)?;

@@ -7,7 +7,7 @@ use weft_proto::Node;
 
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
 use crate::engine::Spans;
-use crate::job::{Fault, Job, Transfer};
+use crate::shard::{Fault, Shard, Transfer};
 
 /// The most transfers in one send.
 const BATCH: usize = 32;
@@ -63,7 +63,7 @@ impl Outbound {
 
     /// Takes a batch from the outbox once the last has left, so that frames keep filling while the
     /// socket is full. Returns whether there is something to send.
-    pub fn load(&mut self, job: &mut Job) -> bool {
+    pub fn load(&mut self, job: &mut Shard) -> bool {
         if self.pieces.is_empty() {
             let mut data = 0;
             while self.pieces.len() < BATCH
@@ -96,7 +96,7 @@ impl Outbound {
     }
 
     /// Steps over `len` offered bytes, and gives the transfers that have left back to the job.
-    pub fn sent(&mut self, len: usize, job: &mut Job) -> Result<(), Fault> {
+    pub fn sent(&mut self, len: usize, job: &mut Shard) -> Result<(), Fault> {
         self.sent += len;
         while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= self.sent) {
             self.sent -= piece.len();

@@ -11,9 +11,9 @@ use bytemuck::bytes_of;
 use nix::sys::eventfd::EventFd;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use weft_proto::mapping::{self, Mapping, Shared};
-use weft_proto::queue::{self, Queue, Reader, Writer};
-use weft_proto::record::{
+use weft_proto::shm::mapping::{self, Mapping, Shared};
+use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::wire::record::{
     Body, Bulk, Describe, Extent, Header, Ping, Put, Read, ReplyTo, Spot, Write,
 };
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
@@ -22,8 +22,8 @@ use super::wire::{self, Prefix};
 use super::{Inbound, Outbound, Tcp};
 use crate::engine::{Assignment, Driver, Engine, JobId, Report, Spans};
 use crate::fabric::Fabric;
-use crate::job::{Fault, Job, Segment, Share};
 use crate::memory::Memory;
+use crate::shard::{Fault, Segment, Shard, Share};
 
 const SEGMENT: SegmentId = SegmentId(1);
 const DRIVERS: [Driver; 2] = [Driver::IoUring, Driver::Mio];
@@ -51,12 +51,12 @@ struct Client {
 }
 
 impl Client {
-    fn new(node: u32, len: usize) -> (Self, Job) {
+    fn new(node: u32, len: usize) -> (Self, Shard) {
         let (rank, queue, segment) = (Rank(node), memory(queue::LEN), memory(len));
         let contents: Vec<u8> = (0..len).map(|at| (at % 251) as u8 ^ (node as u8 * 85)).collect();
         segment.bytes().write(0, &contents);
         let roster = Arc::new(Roster::new([Node(0), Node(1)]).unwrap());
-        let mut job = Job::new(roster, Node(node), vec![queue.clone()], false).unwrap();
+        let mut job = Shard::new(roster, Node(node), vec![queue.clone()], false).unwrap();
         let extent = Extent { owner_address: 0, len: len as u64 };
         job.add_segment(rank, SEGMENT, Segment { memory: segment.clone(), extent }).unwrap();
         let (commands, answers) = (Writer::new(queue::COMMANDS), Reader::new(queue::ANSWERS));
@@ -124,7 +124,7 @@ fn views(spans: &Spans) -> impl Iterator<Item = Shared<'_>> {
 }
 
 /// Takes at most `limit` bytes, as a socket would.
-fn send(outbound: &mut Outbound, job: &mut Job, limit: usize) -> Vec<u8> {
+fn send(outbound: &mut Outbound, job: &mut Shard, limit: usize) -> Vec<u8> {
     let (mut spans, mut bytes) = (Spans::default(), Vec::new());
     if outbound.load(job) {
         outbound.offer(&mut spans);
@@ -138,7 +138,7 @@ fn send(outbound: &mut Outbound, job: &mut Job, limit: usize) -> Vec<u8> {
     bytes
 }
 
-fn receive(inbound: &mut Inbound, job: &mut Job, mut bytes: &[u8]) -> Result<(), Fault> {
+fn receive(inbound: &mut Inbound, job: &mut Shard, mut bytes: &[u8]) -> Result<(), Fault> {
     while !bytes.is_empty() {
         let (mut spans, before) = (Spans::default(), bytes.len());
         inbound.offer(&mut spans);
@@ -151,7 +151,7 @@ fn receive(inbound: &mut Inbound, job: &mut Job, mut bytes: &[u8]) -> Result<(),
 }
 
 /// Carries the streams of both jobs, in parts of the sizes `cuts`, until `client` has its answers.
-fn exchange(client: &mut Client, jobs: &mut [Job; 2], cuts: &[usize]) {
+fn exchange(client: &mut Client, jobs: &mut [Shard; 2], cuts: &[usize]) {
     let mut halves = [1, 0].map(|peer| (Outbound::new(Node(peer)), Inbound::new(Node(peer))));
     let mut cuts = cuts.iter().cycle();
     while !client.is_answered() {

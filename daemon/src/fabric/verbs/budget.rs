@@ -55,7 +55,7 @@ impl Budget {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::Frame;
+    use crate::shard::Frame;
 
     const SMALL: Limits =
         Limits { ports: 1, receives: 16383, sends: 8192, completions: 32767, reads: 16 };

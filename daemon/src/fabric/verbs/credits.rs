@@ -4,7 +4,7 @@
 //! credits of the frames that have been run, and may ask for a prompt answer. An end has one
 //! question open at most, so a bare question and a bare answer need one more buffer each.
 
-use weft_proto::record::Malformed;
+use weft_proto::wire::record::Malformed;
 
 /// The receive buffers that a link needs beyond its window.
 pub const RESERVE: usize = 2;

@@ -14,7 +14,7 @@ use weft_proto::Node;
 use super::Costs;
 use super::credits::Credits;
 use super::ibv::{Arrival, Buffers, Chain, Direction, Failure, QueuePair, Queues, Span};
-use crate::job::{Direct, FarKey, Fault, Job, Transfer};
+use crate::shard::{Direct, FarKey, Fault, Shard, Transfer};
 
 /// A frame below this length gains from being left to fill.
 const SHORT_FRAME: usize = 2048;
@@ -106,7 +106,7 @@ impl Link {
 
     /// Posts one chain of what can be sent now. Returns whether more remains, in which case either
     /// something was posted or a completion is on its way.
-    pub fn send(&mut self, job: &mut Job, sender: &mut Sender) -> Result<bool, Fault> {
+    pub fn send(&mut self, job: &mut Shard, sender: &mut Sender) -> Result<bool, Fault> {
         let in_queue = self.pair.posted().wrapping_sub(self.completed) as usize;
         let room = (self.depth - in_queue).min(Chain::CAPACITY);
         let held = self.held.len();
@@ -140,7 +140,7 @@ impl Link {
     }
 
     /// Adds at most one request to the chain.
-    fn take(&mut self, job: &mut Job, sender: &mut Sender) -> Step {
+    fn take(&mut self, job: &mut Shard, sender: &mut Sender) -> Step {
         if let Some(splitting) = self.splitting.take() {
             self.add_piece(splitting, &mut sender.chain);
             return Step::Taken;
@@ -223,7 +223,7 @@ impl Link {
     }
 
     /// Releases what the first `count` requests held.
-    pub fn sent(&mut self, count: u32, job: &mut Job, sender: &mut Sender) -> Result<(), Fault> {
+    pub fn sent(&mut self, count: u32, job: &mut Shard, sender: &mut Sender) -> Result<(), Fault> {
         self.completed = count;
         let reached = |(due, _): &mut (u32, Held)| count.wrapping_sub(*due) as i32 >= 0;
         while let Some((_, held)) = self.held.pop_front_if(reached) {
@@ -242,7 +242,7 @@ impl Link {
     pub fn arrived(
         &mut self,
         arrival: Arrival,
-        job: &mut Job,
+        job: &mut Shard,
         queues: &Queues,
     ) -> Result<bool, Fault> {
         let (note, records) = (arrival.note, queues.contents(&arrival));

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use weft_proto::Node;
-use weft_proto::mapping::Mapping;
+use weft_proto::shm::mapping::Mapping;
 
 pub use ibv::memlock_advice;
 

@@ -16,7 +16,7 @@ use super::link::{Link, Sender};
 use super::{Costs, Share};
 use crate::engine::Port;
 use crate::fabric::Transport;
-use crate::job::{Fault, Job};
+use crate::shard::{Fault, Shard};
 
 // The keys of the epoll set. Those of sockets are their nodes.
 const CHANNEL: u64 = u64::MAX;
@@ -109,7 +109,7 @@ impl Links {
         }
     }
 
-    fn complete(&mut self, completion: Completion, job: &mut Job) -> Result<(), Fault> {
+    fn complete(&mut self, completion: Completion, job: &mut Shard) -> Result<(), Fault> {
         let node = self.by_pair.get(&completion.pair);
         let Some(link) = node.and_then(|node| self.by_node[node.index()].as_deref_mut()) else {
             self.early.push(completion);
@@ -128,7 +128,7 @@ impl Links {
         }
     }
 
-    fn send(&mut self, job: &mut Job) -> Result<(), Fault> {
+    fn send(&mut self, job: &mut Shard) -> Result<(), Fault> {
         while let Some(node) = job.pop_filled() {
             self.list(node);
         }
@@ -189,7 +189,7 @@ impl Links {
 }
 
 impl Transport for Links {
-    fn drive(&mut self, job: &mut Job, _: &mut Port) -> Result<bool, Fault> {
+    fn drive(&mut self, job: &mut Shard, _: &mut Port) -> Result<bool, Fault> {
         self.turns_since_look += 1;
         if self.turns_since_look > TURNS_BETWEEN_LOOKS {
             self.look()?;

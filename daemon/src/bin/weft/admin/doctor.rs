@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use weft::{Job, Rank};
-use weft_proto::admin::finding::Health;
-use weft_proto::admin::{DiagnoseRequest, Diagnosis, Finding, name};
+use weft_proto::control::admin::finding::Health;
+use weft_proto::control::admin::{DiagnoseRequest, Diagnosis, Finding, name};
 use weftd::doctor::{examine_machine, finding};
 use weftd::settings::{self, Settings, values};
 

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use weft_proto::admin::node::State;
-use weft_proto::admin::{DrainRequest, GetNodeRequest, ResumeRequest};
+use weft_proto::control::admin::node::State;
+use weft_proto::control::admin::{DrainRequest, GetNodeRequest, ResumeRequest};
 use weftd::settings::values;
 
 use super::{Common, connect, status};

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use weft_proto::admin::{self, GetJobRequest, Job, JobDetail, ListJobsRequest, Rank, rank};
+use weft_proto::control::admin::{
+    self, GetJobRequest, Job, JobDetail, ListJobsRequest, Rank, rank,
+};
 use weftd::text;
 
 use super::format::{self, Users, bytes, count, section, table};

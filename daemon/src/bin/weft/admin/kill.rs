@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use weft_proto::admin::KillJobRequest;
+use weft_proto::control::admin::KillJobRequest;
 
 use super::{Common, connect, explain};
 

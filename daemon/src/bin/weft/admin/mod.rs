@@ -15,9 +15,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 use tonic::transport::{Channel, Endpoint};
-use weft_proto::admin::admin_client::AdminClient;
-use weft_proto::admin::socket_beside;
-use weft_proto::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE, socket_from_environment};
+use weft_proto::control::admin::admin_client::AdminClient;
+use weft_proto::control::admin::socket_beside;
+use weft_proto::control::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE, socket_from_environment};
 
 /// How long the daemon has to answer a call.
 const PATIENCE: Duration = Duration::from_secs(60);

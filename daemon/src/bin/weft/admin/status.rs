@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use weft_proto::admin::{
+use weft_proto::control::admin::{
     self, Amounts, GetNodeRequest, ListQuotasRequest, ListQuotasResponse, Node,
 };
 use weftd::settings::Resource;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use weft_proto::admin::{Counters, Sample, WatchCountersRequest};
+use weft_proto::control::admin::{Counters, Sample, WatchCountersRequest};
 use weftd::settings::values;
 
 use super::format::{Users, bytes, count, table};

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, getpgrp};
-use weft_proto::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
+use weft_proto::control::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
 use weftd::settings::ClusterKey;
 
 use super::processes::{self, Footprint};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use nix::sys::signal::Signal;
 use nix::sys::wait::WaitStatus;
-use weft_proto::attach::Abort;
+use weft_proto::control::attach::Abort;
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq)]

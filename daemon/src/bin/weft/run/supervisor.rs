@@ -13,7 +13,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use weft_proto::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
+use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
 
 use super::Options;
 use super::nodes::Nodes;

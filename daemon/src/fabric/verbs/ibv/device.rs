@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{io, mem, slice};
 
 use rdma_sys::*;
-use weft_proto::mapping::Mapping;
+use weft_proto::shm::mapping::Mapping;
 
 use super::{Owned, check, set_nonblocking};
 use crate::memory::Keys;

@@ -8,10 +8,10 @@ use std::time::Duration;
 use std::{io, mem};
 
 use rdma_sys::*;
-use weft_proto::mapping::Shared;
+use weft_proto::shm::mapping::Shared;
 
 use super::{Owned, Queues, check};
-use crate::job::FarKey;
+use crate::shard::FarKey;
 
 /// The sizes of inline data to ask for. No verb tells a device's limit; it only refuses.
 const INLINE_SIZES: [usize; 3] = [220, 64, 0];

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::{fmt, io, slice};
 
 use rdma_sys::*;
-use weft_proto::mapping::{self, Mapping, Shared};
+use weft_proto::shm::mapping::{self, Mapping, Shared};
 
 use super::device::{Protection, Registration};
 use super::{Owned, Span, check, set_nonblocking};
-use crate::job::Frame;
+use crate::shard::Frame;
 
 /// Marks the id of a receive request, whose other bits are the address of its buffer. A failed
 /// completion has no valid opcode to tell receives from sends.

@@ -1,0 +1,285 @@
+//! Sending active messages.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
+use weft_proto::shm::bell::Interest;
+use weft_proto::wire::record::{self, Header, MAX_ARGUMENTS, Record};
+use weft_proto::{Address, Rank};
+
+use super::Peer;
+use super::incoming::in_handler;
+use crate::{Context, Error, GlobalPtr, Place, Result};
+
+/// A flood takes its replies as it goes, or they would pile up in the daemon. Looking after every
+/// request would cost a cache miss for each reply.
+const REQUESTS_PER_POLL: u32 = 32;
+
+/// An active message to be sent: short, unless it is given a payload.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    handler: u16,
+    arguments: &'a [u32],
+    cargo: Cargo<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Cargo<'a> {
+    None,
+    Medium(&'a [u8]),
+    Long(Place<'a>, &'a [u8]),
+    /// A long payload that has been put already.
+    Put(LongPayload),
+}
+
+/// The end of a long message's tail.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct LongPayload {
+    pub address: Address,
+    pub len: u64,
+}
+
+impl<'a> Message<'a> {
+    /// The most arguments.
+    pub const MAX_ARGUMENTS: usize = MAX_ARGUMENTS;
+    /// The most bytes in a medium payload.
+    pub const MAX_MEDIUM: usize = record::MAX_DATA;
+
+    /// A message that runs `handler` with `arguments`.
+    #[inline]
+    pub fn new(handler: u16, arguments: &'a [u32]) -> Self {
+        Self { handler, arguments, cargo: Cargo::None }
+    }
+
+    /// Adds a payload that the handler may read while it runs.
+    #[inline]
+    pub fn medium(self, payload: &'a [u8]) -> Self {
+        Self { cargo: Cargo::Medium(payload), ..self }
+    }
+
+    /// Adds a payload of any length, which is written to the target's `to` before the handler runs.
+    #[inline]
+    pub fn long<T: Pod>(self, to: Place<'a, T>, payload: &'a [T]) -> Self {
+        Self { cargo: Cargo::Long(to.cast(), cast_slice(payload)), ..self }
+    }
+
+    /// As [`Self::long`], for `len` bytes whose put this rank has started already. The handler
+    /// is given `at` unchecked.
+    #[inline]
+    pub fn long_after_put(self, at: GlobalPtr<u8>, len: usize) -> Self {
+        Self { cargo: Cargo::Put(LongPayload { address: at.address(), len: len as u64 }), ..self }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Request,
+    RequestIfRoom,
+    Reply,
+}
+
+/// A checked message as a record.
+#[derive(Clone, Copy)]
+struct Encoded<'a> {
+    header: Header,
+    body: record::Message,
+    arguments: &'a [u8],
+    payload: &'a [u8],
+}
+
+impl<'a> Encoded<'a> {
+    #[inline(always)]
+    fn new(
+        [from, to]: [Peer; 2],
+        (handler, arguments): (u16, &'a [u32]),
+        flags: u8,
+        payload: &'a [u8],
+    ) -> Self {
+        let body = record::Message {
+            source: from.rank,
+            source_endpoint: from.endpoint,
+            endpoint: to.endpoint,
+            handler,
+            arguments: arguments.len() as u8,
+            flags,
+            credit: 0,
+        };
+        let tail = size_of_val(arguments).next_multiple_of(8) + payload.len();
+        let header = Header::new::<record::Message>(to.rank, tail);
+        Self { header, body, arguments: cast_slice(arguments), payload }
+    }
+
+    #[inline(always)]
+    fn fill(&self, tail: &mut [u8]) {
+        let (arguments, payload) = tail.split_at_mut(tail.len() - self.payload.len());
+        // Most messages lack one or the other, and a call of `memcpy` shows in their cost.
+        for (room, bytes) in [(arguments, self.arguments), (payload, self.payload)] {
+            if !bytes.is_empty() {
+                room[..bytes.len()].copy_from_slice(bytes);
+            }
+        }
+    }
+}
+
+impl Context {
+    /// Whether a request to `rank`, with any arguments and a medium payload of `len` bytes, would
+    /// leave without waiting. Another thread may take the room, and only polling renews it.
+    pub fn can_request(&self, rank: Rank, len: usize) -> bool {
+        let tail = size_of::<[u32; MAX_ARGUMENTS]>()
+            + len.clamp(size_of::<LongPayload>(), Message::MAX_MEDIUM);
+        let (messages, header) =
+            (&self.attachment.messages, Header::new::<record::Message>(rank, tail));
+        match self.roster().position_on(self.node(), rank) {
+            Some(position) => messages.neighbours.to(position).has_room(header),
+            None => {
+                rank.index() < self.size()
+                    && messages.credits.can_spend(header)
+                    && self.has_room(header, None)
+            }
+        }
+    }
+
+    /// Returns false if there was no room and `kind` does not wait for any.
+    #[inline(always)]
+    pub(super) fn send(&self, from: u16, to: Peer, message: Message, kind: Kind) -> Result<bool> {
+        let Message { handler, arguments, cargo } = message;
+        self.check()?;
+        self.attachment.node_of(to.rank)?;
+        Error::check_limit("the number of arguments", arguments.len(), MAX_ARGUMENTS)?;
+        if kind != Kind::Reply {
+            if in_handler() {
+                return Err(Error::Invalid("a handler may reply, but not send a request".into()));
+            }
+            let requests = &self.attachment.messages.requests;
+            requests.store(requests.load(Relaxed).wrapping_add(1), Relaxed);
+            if requests.load(Relaxed).is_multiple_of(REQUESTS_PER_POLL) {
+                self.poll()?;
+            }
+        }
+        let long;
+        let (flags, payload) = match cargo {
+            Cargo::None => (0, &[][..]),
+            Cargo::Medium(payload) => {
+                Error::check_limit(
+                    "a medium payload's length",
+                    payload.len(),
+                    Message::MAX_MEDIUM,
+                )?;
+                (record::Message::MEDIUM, payload)
+            }
+            Cargo::Long(place, data) => {
+                long = self.put_long(to.rank, place, data)?;
+                (record::Message::LONG, bytes_of(&long))
+            }
+            Cargo::Put(ref long) => (record::Message::LONG, bytes_of(long)),
+        };
+        let flags = flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 };
+        let (source, message) = (Peer { rank: self.rank(), endpoint: from }, (handler, arguments));
+        // Encoded twice, so that the usual way keeps it in registers. Read back from the stack, it
+        // would wait for the last message to leave the core.
+        let position = self.roster().position_on(self.node(), to.rank);
+        if let Some(position) = position.filter(|_| to.rank != self.rank())
+            && self.try_channel(position, Encoded::new([source, to], message, flags, payload))?
+        {
+            return Ok(true);
+        }
+        let encoded = Encoded::new([source, to], message, flags, payload);
+        match position {
+            Some(_) if to.rank == self.rank() => self.send_to_self(encoded).map(|()| true),
+            Some(position) => self.meet_full_channel(position, encoded, kind),
+            None => self.send_far(encoded, kind),
+        }
+    }
+
+    fn put_long(&self, target: Rank, to: Place, data: &[u8]) -> Result<LongPayload> {
+        if to.rank() != target {
+            let owner = to.rank();
+            let text =
+                format!("a long message to rank {target} has its payload go to rank {owner}");
+            return Err(Error::Invalid(text));
+        }
+        to.bytes("a long payload", data.len())?;
+        self.put(to, data)?;
+        Ok(LongPayload { address: to.address(), len: data.len() as u64 })
+    }
+
+    fn send_to_self(&self, message: Encoded) -> Result<()> {
+        let (mut small, mut large, words) = ([0u64; 16], Vec::new(), message.header.stride() / 8);
+        if words > small.len() {
+            large.resize(words, 0);
+        }
+        let bytes = cast_slice_mut(if large.is_empty() { &mut small } else { &mut large[..] });
+        message.fill(record::encode(bytes, message.header, &message.body));
+        let contents = &bytes[Header::LEN..message.header.len.into()];
+        self.deliver(Record { header: message.header, contents })?;
+        self.announce_deliveries();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_channel(&self, position: usize, message: Encoded) -> Result<bool> {
+        let target = self.attachment.neighbour(position)?;
+        let channel = self.attachment.messages.neighbours.to(position);
+        let deliveries = self.attachment.messages.deliveries.load(Relaxed);
+        let is_sent = channel.send(
+            message.header,
+            &message.body,
+            deliveries,
+            #[inline(always)]
+            |tail| message.fill(tail),
+        );
+        // A rank with handlers naps, so this needs no fence.
+        target.control().bell.0.nudge(Interest::EVENT);
+        Ok(is_sent)
+    }
+
+    #[cold]
+    fn meet_full_channel(&self, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
+        match kind {
+            Kind::RequestIfRoom => Ok(false),
+            Kind::Request => {
+                let channel = self.attachment.messages.neighbours.to(position);
+                let attempt = || {
+                    let is_sent = channel
+                        .has_room(message.header)
+                        .then(|| self.try_channel(position, message));
+                    is_sent.filter(|is_sent| !matches!(is_sent, Ok(false)))
+                };
+                // The receiver only nudges, so this waits as for memory.
+                self.wait_on(Interest::ROOM.and(Interest::MEMORY), attempt)?
+            }
+            Kind::Reply => {
+                self.attachment
+                    .admit(message.header, None)?
+                    .send(&message.body, |tail| message.fill(tail));
+                Ok(true)
+            }
+        }
+    }
+
+    fn send_far(&self, message: Encoded, kind: Kind) -> Result<bool> {
+        let (credits, header) = (&self.attachment.messages.credits, message.header);
+        if kind != Kind::Reply && !credits.try_spend(header) {
+            if kind == Kind::RequestIfRoom {
+                return Ok(false);
+            }
+            // Credit comes in messages, which a rank with no handlers must take too.
+            self.wait_on(Interest::EVENT, || match self.take_messages() {
+                Ok(_) => credits.try_spend(header).then_some(Ok(())),
+                Err(ended) => Some(Err(ended)),
+            })??;
+        }
+        let port = self.attachment.admit(header, None)?;
+        let body = record::Message { credit: credits.take_owed(header.rank), ..message.body };
+        port.send(&body, |tail| message.fill(tail));
+        Ok(true)
+    }
+
+    pub(super) fn return_credit(&self, to: Rank) -> Result<()> {
+        let flags = record::Message::CREDIT_ONLY | record::Message::REPLY;
+        let body = record::Message { source: self.rank(), flags, ..Zeroable::zeroed() };
+        let header = Header::new::<record::Message>(to, 0);
+        self.send_far(Encoded { header, body, arguments: &[], payload: &[] }, Kind::Reply).map(drop)
+    }
+}

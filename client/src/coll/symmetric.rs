@@ -1,0 +1,86 @@
+//! Arrays that every member of a team has.
+
+use std::ops::Deref;
+
+use bytemuck::{Pod, Zeroable};
+use weft_proto::Address;
+use weft_proto::wire::collective::RoutineKind;
+
+use super::call::Request;
+use super::{Call, Datatype, Team};
+use crate::{Error, GlobalPtr, Result, Segment};
+
+/// An array of the same length on every member of a team. It dereferences to this member's.
+///
+/// ```
+/// # let job = weft::Job::join()?;
+/// let world = job.world();
+/// let inbox = world.allocate::<u64>(1)?;
+/// let next = job.open(inbox.on((world.index() + 1) % world.size()))?;
+/// job.put(next.at(0), &[42])?;
+/// world.barrier()?;
+/// assert_eq!(inbox.load(0)?, 42);
+/// inbox.free()?;
+/// # job.finish()?;
+/// # Ok::<(), weft::Error>(())
+/// ```
+pub struct Symmetric<T> {
+    own: Segment<T>,
+    all: Vec<GlobalPtr<T>>,
+    team: Team,
+}
+
+impl Team {
+    /// Makes an array of `len` zeros on every member. It fails on all or on none.
+    pub fn allocate<T: Pod>(&self, len: usize) -> Result<Symmetric<T>> {
+        // This checks the length and the type, before anybody spends memory.
+        let call = Call { datatype: Datatype::of::<T>(), count: len, ..Call::barrier("allocate") };
+        let mut request = Request { purpose: Some(RoutineKind::Allocate), ..call.into() };
+        // SAFETY: a barrier touches no memory.
+        unsafe { self.run_request(&mut request) }?;
+
+        let (own, failed) = (self.0.hub.context.segment(len), GlobalPtr::new(Address::zeroed()));
+        let all = self.tell_all(
+            "allocate",
+            RoutineKind::Allocate,
+            own.as_ref().map_or(failed, Segment::ptr),
+        )?;
+        let own = own?;
+        match all.iter().position(|start| start.address() == failed.address()) {
+            Some(index) => Err(Error::Mismatch(format!(
+                "rank {} could not allocate {len} elements of {} bytes",
+                self.0.rank(index),
+                size_of::<T>()
+            ))),
+            None => Ok(Symmetric { own, all, team: self.clone() }),
+        }
+    }
+}
+
+impl<T: Pod> Symmetric<T> {
+    /// The start of the array of member `index`. Panics if the team has no such member.
+    pub fn on(&self, index: usize) -> GlobalPtr<T> {
+        self.all[index]
+    }
+
+    /// Frees the array after a [barrier](Team::barrier). Merely dropping it waits for nobody.
+    pub fn free(self) -> Result<()> {
+        self.team.barrier()
+    }
+}
+
+impl<T> Deref for Symmetric<T> {
+    type Target = Segment<T>;
+
+    fn deref(&self) -> &Segment<T> {
+        &self.own
+    }
+}
+
+impl<T> Drop for Symmetric<T> {
+    fn drop(&mut self) {
+        for Address { rank, segment, .. } in self.all.iter().map(|start| start.address()) {
+            self.team.0.hub.forget(rank, segment);
+        }
+    }
+}

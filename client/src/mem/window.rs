@@ -1,0 +1,195 @@
+//! Windows: any rank's segment, resolved so that an operation on it needs no look-up.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+
+use weft_proto::shm::bell::Interest;
+use weft_proto::shm::mapping::Shared;
+use weft_proto::shm::queue::Control;
+use weft_proto::wire::record::{Describe, Extent, Header, Spot};
+use weft_proto::{Address, Node, Rank, SegmentId};
+
+use crate::attachment::QueueSegment;
+use crate::rma::port::{Hold, Landing, Request};
+use crate::{Context, Error, Place, Result, Tracker};
+
+/// The way to one segment of any rank. Opening one costs a round trip, so keep it.
+#[derive(Clone)]
+pub struct Window {
+    pub(crate) rank: Rank,
+    pub(crate) segment: SegmentId,
+    pub(crate) node: Node,
+    pub(crate) extent: Extent,
+    pub(crate) mapped: Option<Mapped>,
+}
+
+/// A segment of this node, in this process's memory.
+#[derive(Clone)]
+pub(crate) struct Mapped {
+    pub start: *mut u8,
+    /// Keeps the segment's pages mapped at `start`.
+    pub pages: Arc<dyn Send + Sync>,
+    pub owner: Arc<QueueSegment>,
+}
+
+// SAFETY: the pointer is only used for memory that other processes write concurrently anyway.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
+
+impl Mapped {
+    /// Wakes the owner if it sleeps on its memory.
+    #[inline]
+    pub fn written(&self) {
+        self.owner.control().bell.0.nudge(Interest::MEMORY);
+    }
+}
+
+impl Window {
+    /// The segment's owner.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The segment's name.
+    #[inline]
+    pub fn segment(&self) -> SegmentId {
+        self.segment
+    }
+
+    /// The bytes in the segment.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.extent.len as usize
+    }
+
+    /// Where the segment starts in its owner's process.
+    #[inline]
+    pub fn owner_address(&self) -> usize {
+        self.extent.owner_address as usize
+    }
+
+    /// Where the segment starts in this process, if it is on this node. The pointer is valid for as
+    /// long as the window lives.
+    #[inline]
+    pub fn as_ptr(&self) -> Option<*mut u8> {
+        self.mapped.as_ref().map(|mapped| mapped.start)
+    }
+
+    /// The place `offset` bytes into the segment. Operations check it.
+    #[inline]
+    pub fn at(&self, offset: usize) -> Place<'_> {
+        Place::new(self, offset)
+    }
+
+    /// All of the segment, if it is on this node.
+    #[inline]
+    pub(crate) fn bytes(&self) -> Option<Shared<'_>> {
+        // SAFETY: `pages` keeps that many bytes mapped, and nobody has references into them.
+        self.as_ptr().map(|start| unsafe { Shared::from_raw(start, self.size()) })
+    }
+}
+
+/// A window on this node, reduced to what lets a C entry point try the usual case in a few loads.
+#[doc(hidden)]
+pub struct Shortcut {
+    start: AtomicPtr<u8>,
+    /// 0 until it is opened, and for ever if the window is on another node.
+    len: AtomicUsize,
+    owner: AtomicPtr<Control>,
+}
+
+impl Default for Shortcut {
+    fn default() -> Self {
+        Self::closed()
+    }
+}
+
+impl Shortcut {
+    /// One that grants nothing.
+    pub const fn closed() -> Self {
+        let (start, owner) = (AtomicPtr::new(null_mut()), AtomicPtr::new(null_mut()));
+        Self { start, len: AtomicUsize::new(0), owner }
+    }
+
+    /// Leads to `window` from now on, if that is on this node.
+    ///
+    /// # Safety
+    /// The window must outlive the shortcut's use, and be the only one that it is opened on.
+    pub unsafe fn open(&self, window: &Window) {
+        if let Some(Mapped { start, owner, .. }) = &window.mapped {
+            self.start.store(*start, Ordering::Relaxed);
+            self.owner.store(std::ptr::from_ref(owner.control()).cast_mut(), Ordering::Relaxed);
+            self.len.store(window.size(), Ordering::Release);
+        }
+    }
+
+    /// The `len` bytes at `offset`, if an operation on them needs nothing but the access itself: they
+    /// are in range, the job runs, and their owner does not sleep on its memory.
+    #[inline(always)]
+    pub fn plain(&self, offset: usize, len: usize) -> Option<Shared<'_>> {
+        let size = self.len.load(Ordering::Acquire);
+        (len > 0 && offset.checked_add(len)? <= size).then_some(())?;
+        // SAFETY: the size is not 0, so the shortcut is open and its window keeps both mapped.
+        unsafe {
+            let owner = &*self.owner.load(Ordering::Relaxed);
+            let bytes = Shared::from_raw(self.start.load(Ordering::Relaxed).add(offset), len);
+            (!owner.bell.0.is_awaited(Interest::MEMORY) && !owner.verdict.0.is_given())
+                .then_some(bytes)
+        }
+    }
+}
+
+impl Context {
+    /// Opens a segment of any rank.
+    pub fn window(&self, rank: Rank, segment: SegmentId) -> Result<Window> {
+        let attachment = &self.attachment;
+        let node = attachment.node_of(rank)?;
+        let missing = || Error::NoSegment { rank, segment };
+        if segment == SegmentId::QUEUE {
+            return Err(missing());
+        }
+        if rank == self.rank() {
+            return attachment.own_segments().window(segment).cloned().ok_or_else(missing);
+        }
+        let Some(position) = self.roster().position_on(self.node(), rank) else {
+            let extent = self.describe(rank, segment)?.ok_or_else(missing)?;
+            return Ok(Window { rank, segment, node, extent, mapped: None });
+        };
+        let owner = attachment.neighbour(position)?.clone();
+        let (mapping, opened) = attachment.map_neighbours(rank, segment)?;
+        let len = opened.len.min(mapping.bytes().len() as u64);
+        let extent = Extent { owner_address: opened.owner_address, len };
+        let mapped = Mapped { start: mapping.bytes().as_ptr(), pages: Arc::new(mapping), owner };
+        Ok(Window { rank, segment, node, extent, mapped: Some(mapped) })
+    }
+
+    /// A window on all of this process's memory but the first page, for this rank's use alone.
+    ///
+    /// # Safety
+    /// Every operation on it must name bytes that are valid for that operation.
+    pub unsafe fn private_window(&self) -> Window {
+        let first = crate::mem::pages::page_size();
+        let extent =
+            Extent { owner_address: first as u64, len: (isize::MAX as usize - first) as u64 };
+        let (start, owner) =
+            (std::ptr::with_exposed_provenance_mut(first), self.attachment.queue.clone());
+        let mapped = Some(Mapped { start, pages: Arc::new(()), owner });
+        Window { rank: self.rank(), segment: SegmentId::QUEUE, node: self.node(), extent, mapped }
+    }
+
+    fn describe(&self, rank: Rank, segment: SegmentId) -> Result<Option<Extent>> {
+        const NO_DATA: Extent = Extent { owner_address: 0, len: u64::MAX };
+        let (mut extent, tracker) = (NO_DATA, Tracker::new());
+        let hold = Hold::Answer(size_of::<Extent>());
+        let landing = Landing::Bytes { to: (&raw mut extent).cast(), len: size_of::<Extent>() };
+        let mut port = self.attachment.admit(Header::new::<Describe>(rank, 0), Some(hold))?;
+        let reply = port.expect(Request::new(hold, landing, Some(&tracker)));
+        let segment = Spot::new(Address { rank, segment, offset: 0 }, 0);
+        port.send(&Describe { segment, reply }, |_| {});
+        self.attachment.wait_quietly(Interest::EVENT, || tracker.is_done().then_some(()))?;
+        Ok(Some(extent).filter(|&extent| extent != NO_DATA))
+    }
+}

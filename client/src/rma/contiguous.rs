@@ -1,0 +1,209 @@
+//! Puts and gets of bytes in a row.
+//!
+//! On this node they are copies. To another, small data travels inside records; large data moves
+//! straight between segments, or through the staging area if this side is private memory.
+
+use weft_proto::SegmentId;
+use weft_proto::shm::mapping::copy_whole;
+use weft_proto::shm::queue::STAGING_AT;
+use weft_proto::wire::record::{
+    Bulk, Gather, Header, MAX_BULK, MAX_DATA, Patch, Put, Read, Spot, Write,
+};
+
+use crate::rma::port::{CHUNK, Hold, Landing, Request};
+use crate::{Completion, Context, Place, Result, Tracker};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Put,
+    Get,
+}
+
+impl Context {
+    /// Copies `len` bytes from `from` to `to`.
+    ///
+    /// # Safety
+    /// The source must stay readable until `completion`. With `len` 0 it may be anything.
+    #[inline]
+    pub unsafe fn put_raw(
+        &self,
+        to: Place,
+        from: *const u8,
+        len: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: `bytes` checks one side, and the caller vouches for the other.
+        unsafe {
+            match to.bytes("put", len)?.zip(to.window.mapped.as_ref()) {
+                Some((target, mapped)) => {
+                    copy_whole(from, target.as_ptr(), len);
+                    mapped.written();
+                    self.check()
+                }
+                None if len <= MAX_DATA => self.put_inline(to, from, len),
+                None => self.far_completing(Direction::Put, to, from.cast_mut(), len, completion),
+            }
+        }
+    }
+
+    /// Copies `len` bytes from `from` to `into`.
+    ///
+    /// # Safety
+    /// The destination must stay writable and unused until `completion`, or until a call has
+    /// returned [`Error::Ended`](crate::Error::Ended). With `len` 0 it may be anything.
+    #[inline]
+    pub unsafe fn get_raw(
+        &self,
+        from: Place,
+        into: *mut u8,
+        len: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: `bytes` checks one side, and the caller vouches for the other.
+        unsafe {
+            match from.bytes("get", len)? {
+                Some(source) => {
+                    copy_whole(source.as_ptr(), into, len);
+                    self.check()
+                }
+                None => self.far_completing(Direction::Get, from, into, len, completion),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::far`].
+    #[inline(never)]
+    unsafe fn far_completing(
+        &self,
+        direction: Direction,
+        far: Place,
+        near: *mut u8,
+        len: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        self.completing(completion, |tracker| unsafe {
+            self.far(direction, far, near, len, tracker)
+        })
+    }
+
+    /// Moves `len` bytes between `near` and the checked place `far`, which is on another node.
+    ///
+    /// # Safety
+    /// `near` must be valid until the requests that this makes have been answered.
+    pub(crate) unsafe fn far(
+        &self,
+        direction: Direction,
+        far: Place,
+        near: *mut u8,
+        len: usize,
+        tracker: Option<&Tracker>,
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match direction {
+                _ if len > MAX_DATA => self.bulk(direction, far, near, len, tracker),
+                Direction::Put => self.put_inline(far, near, len),
+                Direction::Get if len == 0 => self.check(),
+                Direction::Get => {
+                    let patch =
+                        Patch { base: Spot::new(far.address(), 0), block: len as u64, skip: 0 };
+                    self.gather(far, patch, &[], len, Landing::Bytes { to: near, len }, tracker)
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `from` must be readable for `len` bytes.
+    #[inline(never)]
+    unsafe fn put_inline(&self, to: Place, from: *const u8, len: usize) -> Result<()> {
+        if len == 0 {
+            return self.check();
+        }
+        let mut port = self.admit(to.window.node, Header::new::<Put>(to.rank(), len), None)?;
+        self.enter_write(&mut port, to.window.node);
+        // SAFETY: the tail has `len` bytes, and the caller vouches for the source.
+        let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
+        port.send(&Put { to: Spot::new(to.address(), 0) }, fill);
+        Ok(())
+    }
+
+    /// Asks for `len` bytes of `patch`, whose shape has `entries`, in one record.
+    pub(crate) fn gather(
+        &self,
+        far: Place,
+        patch: Patch,
+        entries: &[u8],
+        len: usize,
+        landing: Landing,
+        tracker: Option<&Tracker>,
+    ) -> Result<()> {
+        let (node, hold) = (far.window.node, Hold::Answer(len));
+        let header = Header::new::<Gather>(far.rank(), entries.len());
+        let mut port = self.admit(node, header, Some(hold))?;
+        let reply = self.enter_request(&mut port, node, Request::new(hold, landing, tracker), 0);
+        port.send(&Gather { from: patch, len: len as u64, reply }, |tail| {
+            tail.copy_from_slice(entries)
+        });
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Self::far`].
+    unsafe fn bulk(
+        &self,
+        direction: Direction,
+        far: Place,
+        near: *mut u8,
+        len: usize,
+        tracker: Option<&Tracker>,
+    ) -> Result<()> {
+        let node = far.window.node;
+        let header = match direction {
+            Direction::Put => Header::new::<Write>(far.rank(), 0),
+            Direction::Get => Header::new::<Read>(far.rank(), 0),
+        };
+        let own = self.attachment.own_segments().find(near.addr(), len);
+        let (step, hold) =
+            if own.is_some() { (MAX_BULK, Hold::Bulk) } else { (CHUNK, Hold::StagedBulk) };
+        for done in (0..len).step_by(step) {
+            let (near, len) = (near.wrapping_add(done), step.min(len - done));
+            let mut port = self.admit(node, header, Some(hold))?;
+            let request;
+            let (segment, offset) = if let Some((segment, offset, transfers)) = &own {
+                let trackers =
+                    [tracker, Some(transfers)].map(|tracker| tracker.map(Tracker::begin));
+                request = Request { trackers, ..Request::new(hold, Landing::Nowhere, None) };
+                (*segment, offset + done)
+            } else {
+                let chunk = port.take_chunk();
+                let staged = match direction {
+                    Direction::Get => Request::new(hold, Landing::Bytes { to: near, len }, tracker),
+                    Direction::Put => {
+                        let staging = self.attachment.queue.view().staging().part(chunk, len);
+                        // SAFETY: the chunk is ours, and the caller vouches for the source.
+                        unsafe { copy_whole(near, staging.as_ptr(), len) };
+                        Request::new(hold, Landing::Nowhere, None)
+                    }
+                };
+                request = Request { chunk: Some(chunk), ..staged };
+                (SegmentId::QUEUE, STAGING_AT + chunk)
+            };
+            let bulk = Bulk {
+                far: Spot::new(far.skip(done).address(), self.must_follow(&port).into()),
+                near: Spot { segment, detail: len as u32, offset: offset as u64 },
+                reply: self.enter_request(&mut port, node, request, 0),
+            };
+            match direction {
+                Direction::Put => {
+                    self.enter_write(&mut port, node);
+                    port.send(&Write { bulk }, |_| {});
+                }
+                Direction::Get => port.send(&Read { bulk }, |_| {}),
+            }
+        }
+        Ok(())
+    }
+}

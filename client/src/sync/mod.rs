@@ -1,0 +1,3 @@
+//! Waits and locks.
+
+pub(crate) mod wait;

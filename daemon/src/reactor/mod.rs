@@ -1,0 +1,305 @@
+//! An engine's one source of I/O events, on which it also sleeps.
+//!
+//! Sockets have the same face on both drivers: a job starts a send or a receive, [`Reactor::poll`]
+//! carries it out, and the job later pops its [`Completion`]. So a turn makes no system call.
+
+mod epoll;
+mod uring;
+
+use std::collections::{HashMap, VecDeque};
+use std::net::TcpStream;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
+use std::{fmt, io, mem};
+
+use nix::errno::Errno;
+use nix::libc::{self, MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
+use slab::Slab;
+use weft_proto::Node;
+use weft_proto::shm::mapping::Shared;
+
+/// The kernel interface under a reactor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    /// Completions, through io_uring.
+    IoUring,
+    /// Readiness, through epoll.
+    Mio,
+}
+
+impl Driver {
+    /// The best driver that the kernel allows.
+    pub fn detect() -> Self {
+        match uring::Uring::new() {
+            Ok(_) => Self::IoUring,
+            Err(error) => {
+                log::debug!("io_uring is not available: {error}");
+                Self::Mio
+            }
+        }
+    }
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::IoUring => "io_uring",
+            Self::Mio => "mio",
+        })
+    }
+}
+
+/// A direction on a socket. Each has at most one operation under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Receive,
+    Send,
+}
+
+/// The end of a send or a receive.
+pub(crate) struct Completion {
+    pub peer: Node,
+    pub way: Way,
+    /// The bytes moved, which may be fewer than were offered.
+    pub result: io::Result<usize>,
+}
+
+/// A socket that a reactor holds.
+pub(crate) struct Socket(usize);
+
+/// The memory of one send or receive, in order.
+#[derive(Default)]
+pub(crate) struct Spans(Vec<iovec>);
+
+impl Spans {
+    pub fn push(&mut self, span: Shared) {
+        self.0.push(iovec { iov_base: span.as_ptr().cast(), iov_len: span.len() });
+    }
+
+    /// Adds bytes that are only to be sent.
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        self.0.push(iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() });
+    }
+
+    /// Drops what lies beyond the first `room` bytes.
+    fn truncate(&mut self, mut room: usize) {
+        self.0.retain_mut(|span| {
+            span.iov_len = span.iov_len.min(room);
+            room -= span.iov_len;
+            span.iov_len > 0
+        });
+    }
+
+    pub fn as_slice(&self) -> &[iovec] {
+        &self.0
+    }
+}
+
+struct Operation {
+    under_way: bool,
+    /// Whether the socket may have data or room, as far as the driver knows.
+    ready: bool,
+    spans: Spans,
+    /// Points into `spans`.
+    message: msghdr,
+}
+
+// SAFETY: only the kernel follows the pointers.
+unsafe impl Send for Operation {}
+
+impl Default for Operation {
+    fn default() -> Self {
+        // SAFETY: zeros are an empty message.
+        let message = unsafe { mem::zeroed() };
+        Self { under_way: false, ready: true, spans: Spans::default(), message }
+    }
+}
+
+/// A watched descriptor or a socket.
+struct Source {
+    fd: RawFd,
+    /// The job to wake.
+    key: usize,
+    socket: Option<(Node, TcpStream)>,
+    /// By [`Way`], and boxed since the kernel is given their addresses.
+    operations: Box<[Operation; 2]>,
+    hung_up: bool,
+}
+
+/// What the drivers share.
+#[derive(Default)]
+struct Sources {
+    all: Slab<Source>,
+    /// By key.
+    completions: Vec<VecDeque<Completion>>,
+    woken: Vec<usize>,
+}
+
+impl Sources {
+    /// Tries a started operation with a system call of its own, and returns whether it has ended.
+    fn try_now(&mut self, index: usize, way: Way) -> bool {
+        let Source { fd, operations, .. } = &mut self.all[index];
+        let Operation { spans, message, ready, .. } = &mut operations[way as usize];
+        // SAFETY: whoever started the operation keeps its spans valid.
+        let moved = Errno::result(unsafe {
+            match (way, spans.as_slice()) {
+                (Way::Receive, [span]) => {
+                    libc::recv(*fd, span.iov_base, span.iov_len, MSG_DONTWAIT)
+                }
+                (Way::Receive, _) => libc::recvmsg(*fd, message, MSG_DONTWAIT),
+                (Way::Send, _) => libc::sendmsg(*fd, message, MSG_DONTWAIT | MSG_NOSIGNAL),
+            }
+        });
+        let result = match moved {
+            Err(Errno::EAGAIN) => {
+                *ready = false;
+                return false;
+            }
+            Err(error) => Err(error.into()),
+            Ok(moved) => {
+                // A short read has emptied a stream (epoll(7)), so the call that would say so is saved.
+                let offered: usize = spans.as_slice().iter().map(|span| span.iov_len).sum();
+                *ready = way == Way::Send || moved as usize == offered;
+                Ok(moved as usize)
+            }
+        };
+        self.complete(index, way, result);
+        true
+    }
+
+    fn complete(&mut self, index: usize, way: Way, result: io::Result<usize>) {
+        let source = &mut self.all[index];
+        source.operations[way as usize].under_way = false;
+        if let Some((peer, _)) = source.socket {
+            self.completions[source.key].push_back(Completion { peer, way, result });
+        }
+        self.woken.push(source.key);
+    }
+}
+
+/// A kernel interface. Sources are named by their index.
+trait Backend: Send {
+    fn add(&mut self, sources: &mut Sources, index: usize) -> io::Result<()>;
+
+    /// Returns once the kernel has let go of the source's memory.
+    fn remove(&mut self, sources: &mut Sources, index: usize);
+
+    fn start(&mut self, sources: &mut Sources, index: usize, way: Way);
+
+    fn poll(&mut self, sources: &mut Sources, limit: Option<Duration>) -> io::Result<()>;
+}
+
+pub(crate) struct Reactor {
+    backend: Box<dyn Backend>,
+    sources: Sources,
+    watched: HashMap<RawFd, usize>,
+}
+
+/// The reactor as one job sees it.
+pub struct Port<'a> {
+    reactor: &'a mut Reactor,
+    key: usize,
+}
+
+impl Reactor {
+    pub fn new(driver: Driver) -> io::Result<Self> {
+        let backend: Box<dyn Backend> = match driver {
+            Driver::IoUring => Box::new(uring::Uring::new()?),
+            Driver::Mio => Box::new(epoll::Epoll::new()?),
+        };
+        Ok(Self { backend, sources: Sources::default(), watched: HashMap::new() })
+    }
+
+    pub fn port(&mut self, key: usize) -> Port<'_> {
+        Port { reactor: self, key }
+    }
+
+    /// Carries out what has been started, and waits for events for at most `limit`.
+    pub fn poll(&mut self, limit: Option<Duration>) -> io::Result<()> {
+        self.backend.poll(&mut self.sources, limit)
+    }
+
+    /// The key of a job that has news.
+    pub fn pop_woken(&mut self) -> Option<usize> {
+        self.sources.woken.pop()
+    }
+
+    /// Takes back all that the job with this key has registered, and closes its sockets.
+    pub fn clear(&mut self, key: usize) {
+        let owned = self.sources.all.iter().filter(|(_, source)| source.key == key);
+        for index in owned.map(|(index, _)| index).collect::<Vec<_>>() {
+            self.remove(index);
+        }
+        if let Some(completions) = self.sources.completions.get_mut(key) {
+            completions.clear();
+        }
+    }
+
+    fn remove(&mut self, index: usize) {
+        self.backend.remove(&mut self.sources, index);
+        self.watched.remove(&self.sources.all.remove(index).fd);
+    }
+}
+
+impl Port<'_> {
+    /// Wakes the job each time that `fd` gets something new to read, or is closed by its peer.
+    /// `fd` must stay open until it is unwatched or the job is stopped.
+    pub fn watch(&mut self, fd: BorrowedFd) -> io::Result<()> {
+        let index = self.add(fd.as_raw_fd(), None)?;
+        self.reactor.watched.insert(fd.as_raw_fd(), index);
+        Ok(())
+    }
+
+    /// Undoes [`Self::watch`].
+    pub fn unwatch(&mut self, fd: BorrowedFd) {
+        if let Some(&index) = self.reactor.watched.get(&fd.as_raw_fd()) {
+            self.reactor.remove(index);
+        }
+    }
+
+    /// Takes over a non-blocking socket until the job is stopped.
+    pub(crate) fn adopt(&mut self, peer: Node, socket: TcpStream) -> io::Result<Socket> {
+        let completions = &mut self.reactor.sources.completions;
+        completions.resize_with(completions.len().max(self.key + 1), VecDeque::new);
+        self.add(socket.as_raw_fd(), Some((peer, socket))).map(Socket)
+    }
+
+    /// Starts to send or receive at most `limit` bytes of the spans that `fill` names. The completion
+    /// of the last operation in that direction must have been popped.
+    ///
+    /// # Safety
+    /// The spans must stay valid and untouched until the completion is popped or the job stopped.
+    pub(crate) unsafe fn start(
+        &mut self,
+        socket: &Socket,
+        way: Way,
+        limit: usize,
+        fill: impl FnOnce(&mut Spans),
+    ) {
+        let Reactor { backend, sources, .. } = self.reactor;
+        let operation = &mut sources.all[socket.0].operations[way as usize];
+        assert!(!operation.under_way);
+        operation.spans.0.clear();
+        fill(&mut operation.spans);
+        operation.spans.truncate(limit);
+        operation.message.msg_iov = operation.spans.0.as_mut_ptr();
+        operation.message.msg_iovlen = operation.spans.0.len() as _;
+        operation.under_way = true;
+        backend.start(sources, socket.0, way);
+    }
+
+    /// The next of the job's sends and receives that has ended.
+    #[inline]
+    pub(crate) fn pop_completion(&mut self) -> Option<Completion> {
+        self.reactor.sources.completions.get_mut(self.key)?.pop_front()
+    }
+
+    fn add(&mut self, fd: RawFd, socket: Option<(Node, TcpStream)>) -> io::Result<usize> {
+        let Reactor { backend, sources, .. } = self.reactor;
+        let source =
+            Source { fd, key: self.key, socket, operations: Box::default(), hung_up: false };
+        let index = sources.all.insert(source);
+        backend.add(sources, index).inspect_err(|_| drop(sources.all.remove(index)))?;
+        Ok(index)
+    }
+}

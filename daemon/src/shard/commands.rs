@@ -1,0 +1,147 @@
+//! Draining the ranks' command queues into the outboxes.
+//!
+//! A command is copied out of shared memory once. Most are checked only for their kind and target
+//! here, and in full by the daemon that runs them.
+
+use weft_proto::shm::bell::Interest;
+use weft_proto::wire::collective::Enrol;
+use weft_proto::wire::record::{
+    Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Header, Malformed, Message, Ping, Put,
+    Read, Record, Scatter, Write,
+};
+use weft_proto::{Node, Rank};
+
+use super::links::Cause;
+use super::resident::Resident;
+use super::{Direct, Fault, Frame, Shard, Transfer};
+
+/// A rank that floods its queue gets room back in steps of this size, so that it sleeps meanwhile.
+const RELEASE_BYTES: usize = 32 << 10;
+
+impl Shard {
+    pub(super) fn drain_commands(&mut self) -> Result<bool, Fault> {
+        let mut scratch = self.scratch.take().unwrap_or_else(Frame::new);
+        let mut worked = false;
+        let count = self.residents.all.len();
+        // Whoever is served first has first pick of the outboxes, so that goes round.
+        for position in (self.first_served..count).chain(0..self.first_served) {
+            let rank = self.residents.all[position].rank;
+            let drained = self.drain(position, &mut scratch).map_err(|fault| match fault {
+                Fault::Malformed(cause) => Fault::CorruptQueue { rank, cause },
+                fault => fault,
+            })?;
+            worked |= drained > 0;
+            self.load.add(drained);
+            let resident = &mut self.residents.all[position];
+            resident.unreleased += drained;
+            let has_more = drained >= self.share.commands;
+            if resident.unreleased >= if has_more { RELEASE_BYTES } else { 1 } {
+                resident.unreleased = 0;
+                resident.commands.release(resident.queue.view().commands());
+                self.residents.notify(position, Interest::ROOM);
+            }
+        }
+        if worked {
+            self.first_served = (self.first_served + 1) % count;
+        }
+        self.scratch = Some(scratch);
+        Ok(worked)
+    }
+
+    /// Returns the bytes of the rank's share that it has used.
+    fn drain(&mut self, position: usize, scratch: &mut Frame) -> Result<usize, Fault> {
+        let (mut drained, share) = (0, self.share.commands);
+        while drained < share {
+            let Resident { rank, queue, commands, .. } = &mut self.residents.all[position];
+            let Some(next) = commands.peek(queue.view().commands())? else { break };
+            let (origin, header) = (*rank, next.header);
+            let node = self.roster.node_of(header.rank);
+            let node = node.ok_or_else(|| Malformed::new("the target rank", header.rank.0))?;
+            if node != self.node && !self.links.admits(node, header) {
+                break;
+            }
+            if node != self.node && passes_through(header.kind, self.reads_directly) {
+                let frame = self.links.frame(node, header, Cause::Command)?;
+                commands.copy_out(next, frame.extend(header));
+                drained += header.stride();
+                // Whatever follows for the same node joins it, with no further look at the outbox.
+                let follows = |next: Header| {
+                    self.roster.node_of(next.rank) == Some(node)
+                        && passes_through(next.kind, self.reads_directly)
+                };
+                let (bytes, count) = frame.fill(share.saturating_sub(drained), |room| {
+                    commands.copy_run(queue.view().commands(), room, follows)
+                });
+                self.counters[node.index()].operations.add(1 + count);
+                drained += bytes;
+            } else {
+                self.counters[node.index()].operations.add(1);
+                // Laying a team out takes time in proportion to its size.
+                drained += if header.kind == Enrol::KIND { share } else { header.stride() };
+                let record = commands.copy_out(next, scratch.clear().extend(header));
+                self.command(origin, node, record)?;
+            }
+        }
+        Ok(drained)
+    }
+
+    /// Runs a command that this daemon has to act on itself.
+    fn command(&mut self, origin: Rank, node: Node, record: Record) -> Result<(), Fault> {
+        let target = record.header.rank;
+        let transfer = match (record.header.kind, node == self.node) {
+            // A reply for which the direct way to a neighbour had no room.
+            (Message::KIND, true) => {
+                self.residents.deliver(record)?;
+                return self.check_held();
+            }
+            (Write::KIND, false) => Transfer::Write(self.direct(
+                origin,
+                node,
+                target,
+                record.decode::<Write>()?.0.bulk,
+            )?),
+            (Read::KIND, false) => Transfer::Read(self.direct(
+                origin,
+                node,
+                target,
+                record.decode::<Read>()?.0.bulk,
+            )?),
+            (_, true) => return self.team_command(origin, record),
+            _ => return Err(record.unexpected().into()),
+        };
+        self.links.push(node, transfer, Cause::Command)
+    }
+
+    fn direct(
+        &mut self,
+        origin: Rank,
+        node: Node,
+        target: Rank,
+        bulk: Bulk,
+    ) -> Result<Direct, Fault> {
+        let (far, len) = (bulk.far.of(target), bulk.checked_len()?);
+        Ok(Direct {
+            near: self.locate(bulk.near.of(origin), len)?,
+            far,
+            far_key: self.links.far_key(node, far, len)?,
+            ordered: bulk.far.detail != 0,
+            reply: Some(bulk.reply),
+        })
+    }
+}
+
+/// Whether a command goes to its target's node as it is.
+#[inline]
+fn passes_through(kind: u16, reads_directly: bool) -> bool {
+    match kind {
+        Put::KIND
+        | Scatter::KIND
+        | Accumulate::KIND
+        | Gather::KIND
+        | Atomic::KIND
+        | Fetch::KIND => true,
+        Ping::KIND | Message::KIND | Describe::KIND => true,
+        Read::KIND => !reads_directly,
+        _ => false,
+    }
+}

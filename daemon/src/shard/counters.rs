@@ -1,0 +1,55 @@
+//! A job's traffic with each other node. Reading it does not disturb the engine.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use weft_proto::control::admin;
+
+use super::Transfer;
+
+/// A count that one thread raises, so that it needs no locked instruction.
+#[derive(Default)]
+pub(super) struct Count(AtomicU64);
+
+impl Count {
+    #[inline]
+    pub fn add(&self, amount: usize) {
+        self.0.store(self.0.load(Relaxed).wrapping_add(amount as u64), Relaxed);
+    }
+}
+
+/// The traffic with one node.
+#[derive(Default)]
+pub struct LinkCounters {
+    pub(super) operations: Count,
+    frames_sent: Count,
+    bytes_sent: Count,
+    pub(super) bytes_received: Count,
+}
+
+/// The traffic with each node.
+pub type Counters = Arc<[LinkCounters]>;
+
+impl LinkCounters {
+    #[inline]
+    pub(super) fn count(&self, transfer: &Transfer) {
+        match transfer {
+            Transfer::Frame(frame) => {
+                self.frames_sent.add(1);
+                self.bytes_sent.add(frame.records().len());
+            }
+            Transfer::Write(direct) => self.bytes_sent.add(direct.near.bytes().len()),
+            Transfer::Read(direct) => self.bytes_received.add(direct.near.bytes().len()),
+        }
+    }
+
+    /// The counts so far.
+    pub fn read(&self) -> admin::Counters {
+        admin::Counters {
+            operations: self.operations.0.load(Relaxed),
+            frames_sent: self.frames_sent.0.load(Relaxed),
+            bytes_sent: self.bytes_sent.0.load(Relaxed),
+            bytes_received: self.bytes_received.0.load(Relaxed),
+        }
+    }
+}

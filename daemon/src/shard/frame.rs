@@ -1,0 +1,64 @@
+//! Frames: runs of records, packed for one peer node.
+
+use weft_proto::wire::record::{self, Header};
+
+/// Up to [`Frame::CAPACITY`] bytes of whole records, 8-byte aligned.
+pub struct Frame {
+    words: Box<[u64]>,
+    len: usize,
+}
+
+impl Frame {
+    /// The most bytes in a frame.
+    pub const CAPACITY: usize = record::MAX_LEN;
+
+    pub(super) fn new() -> Self {
+        Self { words: vec![0; Self::CAPACITY / 8].into(), len: 0 }
+    }
+
+    /// The records.
+    #[inline]
+    pub fn records(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.len]
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self, header: Header) -> bool {
+        self.len + header.stride() <= Self::CAPACITY
+    }
+
+    /// Adds a record, for which there is room, and returns its bytes to be filled.
+    #[inline]
+    pub(super) fn extend(&mut self, header: Header) -> &mut [u8] {
+        let start = self.len;
+        self.len += header.stride();
+        &mut bytemuck::cast_slice_mut(&mut self.words)[start..self.len]
+    }
+
+    /// Adds the records that `fill` writes into at most `limit` bytes. It returns their bytes and
+    /// their number, and so does this.
+    #[inline]
+    pub(super) fn fill(
+        &mut self,
+        limit: usize,
+        fill: impl FnOnce(&mut [u8]) -> (usize, usize),
+    ) -> (usize, usize) {
+        let end = Self::CAPACITY.min(self.len + limit);
+        let (bytes, count) = fill(&mut bytemuck::cast_slice_mut(&mut self.words)[self.len..end]);
+        self.len += bytes;
+        (bytes, count)
+    }
+
+    /// Adds a copy of a record, for which there is room.
+    pub(super) fn push(&mut self, record: record::Record) {
+        let (header, contents) = self.extend(record.header).split_at_mut(Header::LEN);
+        header.copy_from_slice(bytemuck::bytes_of(&record.header));
+        contents[..record.contents.len()].copy_from_slice(record.contents);
+    }
+
+    #[inline]
+    pub(super) fn clear(&mut self) -> &mut Self {
+        self.len = 0;
+        self
+    }
+}

@@ -1,0 +1,253 @@
+//! One job on one node: the protocol logic between its ranks' queues and its links.
+//!
+//! It does no I/O and reads no clock. An engine calls [`Shard::turn`]; a fabric takes what is to be
+//! sent with [`Shard::pop_transfer`] and brings what arrives to [`Shard::receive`]. Whatever arrives is
+//! consumed at once, so no rank can hold up a link. Every error ends this job and nothing else.
+
+mod commands;
+mod counters;
+mod execute;
+mod fault;
+mod frame;
+mod links;
+mod parked;
+mod resident;
+mod segments;
+mod share;
+mod teams;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weft_proto::shm::bell::Interest;
+use weft_proto::shm::presence::Core;
+use weft_proto::wire::record::{Extent, Record};
+use weft_proto::{Address, Node, Rank, Roster};
+
+pub use counters::{Counters, LinkCounters};
+pub use fault::Fault;
+pub use frame::Frame;
+pub use links::{Direct, FarKey, Transfer};
+pub use share::{Load, Share};
+pub use teams::TeamStatus;
+
+use crate::memory::{Memory, Region};
+use links::Links;
+use parked::Parked;
+use resident::Residents;
+
+/// The most that the daemon keeps for a job's ranks that do not poll or that hold a lock.
+const MAX_HELD_BYTES: usize = 256 << 20;
+/// How soon a sleeping engine tries a held lock again.
+const LOCK_RETRY: Duration = Duration::from_micros(200);
+
+/// What a job needs from the control thread.
+pub enum Need {
+    /// There is something to send to this node. Said once for each node.
+    Link(Node),
+    /// No peer will touch this withdrawn segment again, so it may be deregistered.
+    Release(Arc<Memory>),
+}
+
+/// Whether an engine may stop polling a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// There is work to do.
+    Busy,
+    /// It may, until the job's doorbell rings or its fabric has news.
+    Idle,
+    /// As `Idle`, but for this long at most.
+    AtMost(Duration),
+}
+
+/// The state of one job on this node.
+pub struct Shard {
+    /// What its next turn may move.
+    pub share: Share,
+    /// What it has moved. A fabric adds the bytes that it copies.
+    pub load: Load,
+    roster: Arc<Roster>,
+    node: Node,
+    /// Whether the fabric reads far memory by itself, as opposed to asking the far daemon.
+    reads_directly: bool,
+    residents: Residents,
+    links: Links,
+    counters: Counters,
+    parked: Parked,
+    teams: teams::Teams,
+    withdrawals: Vec<segments::Withdrawal>,
+    needs: VecDeque<Need>,
+    /// The position of the rank whose queue is drained first in the next turn.
+    first_served: usize,
+    /// Holds the command that is being looked at. Absent only during a turn.
+    scratch: Option<Frame>,
+}
+
+impl Shard {
+    /// The part of a job on `node`, whose ranks have the queue segments `queues`, in rank order.
+    pub fn new(
+        roster: Arc<Roster>,
+        node: Node,
+        queues: Vec<Arc<Memory>>,
+        reads_directly: bool,
+    ) -> Result<Self, Fault> {
+        Ok(Self {
+            share: Share::WHOLE,
+            load: Load::default(),
+            residents: Residents::new(roster.clone(), node, queues)?,
+            links: Links::new(roster.clone()),
+            counters: (0..roster.nodes()).map(|_| LinkCounters::default()).collect(),
+            teams: teams::Teams::new(roster.ranks_on(node).len()),
+            roster,
+            node,
+            reads_directly,
+            parked: Parked::default(),
+            withdrawals: Vec::new(),
+            needs: VecDeque::new(),
+            first_served: 0,
+            scratch: Some(Frame::new()),
+        })
+    }
+
+    /// Where the job's ranks are.
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// This node.
+    pub fn node(&self) -> Node {
+        self.node
+    }
+
+    /// The job's traffic with each node, which any thread may read.
+    pub fn counters(&self) -> Counters {
+        self.counters.clone()
+    }
+
+    /// Does a bounded amount of the ranks' work, and returns whether there was any.
+    pub fn turn(&mut self) -> Result<bool, Fault> {
+        let worked = self.advance_teams()?
+            | self.drain_commands()?
+            | self.retry_parked()?
+            | self.residents.refill_inboxes()?;
+        self.residents.ring_bells();
+        Ok(worked)
+    }
+
+    /// Shows the ranks that their engine is giving them a turn on `core`.
+    pub fn show_turn(&self, core: Core) {
+        for resident in &self.residents.all {
+            resident.queue.view().control().presence.count_turn(core);
+        }
+    }
+
+    /// Asks the ranks to ring the doorbell from now on, and looks for work once more.
+    pub fn arm(&mut self) -> Result<Rest, Fault> {
+        self.residents.arm();
+        Ok(match self.turn()? {
+            true => Rest::Busy,
+            false if self.parked.is_empty() => Rest::Idle,
+            false => Rest::AtMost(LOCK_RETRY),
+        })
+    }
+
+    /// Tells the ranks that their queues are polled again.
+    pub fn disarm(&mut self) {
+        self.residents.disarm();
+    }
+
+    /// Whether a rank has had an answer, a message or a write since the last call.
+    pub fn take_told(&mut self) -> bool {
+        std::mem::take(&mut self.residents.told)
+    }
+
+    /// The next thing that the job needs from the control thread.
+    pub fn pop_need(&mut self) -> Option<Need> {
+        self.links.pop_wanted().map(Need::Link).or_else(|| self.needs.pop_front())
+    }
+
+    /// Tells this node's ranks that the job is over.
+    pub fn end(&mut self, status: i32, reason: &str) {
+        self.residents.end(status, reason);
+    }
+
+    /// A node whose outbox has gone from empty to filled. The fabric must come back to it by itself
+    /// until [`Self::pop_transfer`] has emptied it, and when its link is first made.
+    pub fn pop_filled(&mut self) -> Option<Node> {
+        self.links.pop_filled()
+    }
+
+    /// What is next to be sent to `node`.
+    pub fn peek_transfer(&self, node: Node) -> Option<&Transfer> {
+        self.links.peek(node)
+    }
+
+    /// Takes what is next to be sent to `node`. Transfers must reach it in this order. The last
+    /// frame keeps filling until it is taken, so a fabric takes only what it can send now.
+    pub fn pop_transfer(&mut self, node: Node) -> Option<Transfer> {
+        let transfer = self.links.pop(node)?;
+        self.counters[node.index()].count(&transfer);
+        Some(transfer)
+    }
+
+    /// Gives back a frame that has been sent.
+    pub fn recycle(&mut self, frame: Frame) {
+        self.links.recycle(frame);
+    }
+
+    /// Reports that the source of a write is free again, or that a read has arrived. A fabric does
+    /// so for each link's writes and reads in the order in which it took them. A rank that sleeps
+    /// is woken in the next turn, once for them all.
+    pub fn transferred(&mut self, node: Node, direct: Direct) -> Result<(), Fault> {
+        self.links.transferred(node)?;
+        if let Some(reply) = direct.reply {
+            self.residents.answer(reply.rank, reply.token.into(), &[])?;
+        }
+        Ok(())
+    }
+
+    /// Runs whole `records` from `node`, which lie 8-byte aligned in the daemon's own memory.
+    pub fn receive(&mut self, node: Node, mut records: &[u8]) -> Result<(), Fault> {
+        self.count_received(node, records.len());
+        self.load.add(records.len());
+        while !records.is_empty() {
+            self.execute(node, Record::take(&mut records)?)?;
+        }
+        self.residents.ring_bells();
+        self.check_held()
+    }
+
+    /// Counts bytes from `node`. A fabric does so for the writes that it receives itself.
+    #[inline]
+    pub fn count_received(&self, node: Node, bytes: usize) {
+        self.counters[node.index()].bytes_received.add(bytes);
+    }
+
+    fn check_held(&self) -> Result<(), Fault> {
+        if self.parked.bytes() + self.residents.backlog_bytes() > MAX_HELD_BYTES {
+            return Err(Fault::Overloaded { limit: MAX_HELD_BYTES });
+        }
+        Ok(())
+    }
+
+    /// The memory into which a fabric without RDMA receives a peer's write.
+    pub fn locate(&self, address: Address, len: usize) -> Result<Region, Fault> {
+        self.residents.segment(address)?.region(address, len)
+    }
+
+    /// Reports that a write into memory from [`Self::locate`] has arrived.
+    pub fn landed(&mut self, rank: Rank) -> Result<(), Fault> {
+        self.residents.notify(self.residents.position(rank)?, Interest::MEMORY);
+        self.residents.ring_bells();
+        Ok(())
+    }
+}
+
+/// A segment that a rank has added.
+pub struct Segment {
+    /// Its pages.
+    pub memory: Arc<Memory>,
+    /// What other ranks learn of it. Its length is at most the memory's.
+    pub extent: Extent,
+}

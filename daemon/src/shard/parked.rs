@@ -1,0 +1,116 @@
+//! Accumulates from other nodes, and the parking of those that meet a held lock.
+//!
+//! Later records do not wait for a parked accumulate. A rank that needs the order waits for the
+//! accumulate's own answer, so a stopped lock holder stalls nobody else.
+
+use std::collections::VecDeque;
+
+use weft_proto::Node;
+use weft_proto::kernels::accumulate::{Element, Scale, Target, try_accumulate};
+use weft_proto::kernels::shape::Shape;
+use weft_proto::wire::record::{Accumulate, Header, Malformed, Record};
+
+use super::{Fault, Shard};
+
+const RETRIES_PER_TURN: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Parked {
+    waiting: VecDeque<Waiting>,
+    bytes: usize,
+}
+
+struct Waiting {
+    node: Node,
+    header: Header,
+    /// The record's contents, as words for the sake of alignment.
+    contents: Vec<u64>,
+    done: usize,
+}
+
+impl Parked {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Waiting {
+    fn record(&self) -> Record<'_> {
+        let len = usize::from(self.header.len) - Header::LEN;
+        Record { header: self.header, contents: &bytemuck::cast_slice(&self.contents)[..len] }
+    }
+}
+
+impl Shard {
+    pub(super) fn accumulate(&mut self, node: Node, record: Record) -> Result<(), Fault> {
+        let mut done = 0;
+        if !self.advance_accumulate(node, record, &mut done)? {
+            let contents = bytemuck::pod_collect_to_vec(record.contents);
+            self.parked.waiting.push_back(Waiting { node, header: record.header, contents, done });
+            self.parked.bytes += record.header.stride();
+        }
+        Ok(())
+    }
+
+    pub(super) fn retry_parked(&mut self) -> Result<bool, Fault> {
+        let mut worked = false;
+        for _ in 0..self.parked.waiting.len().min(RETRIES_PER_TURN) {
+            let Some(mut waiting) = self.parked.waiting.pop_front() else { break };
+            let mut done = waiting.done;
+            if self.advance_accumulate(waiting.node, waiting.record(), &mut done)? {
+                self.parked.bytes -= waiting.header.stride();
+                worked = true;
+            } else {
+                waiting.done = done;
+                self.parked.waiting.push_back(waiting);
+            }
+        }
+        Ok(worked)
+    }
+
+    /// Adds what it can beyond the `done` bytes, and answers and returns true if that was all.
+    fn advance_accumulate(
+        &mut self,
+        node: Node,
+        record: Record,
+        done: &mut usize,
+    ) -> Result<bool, Fault> {
+        let rank = record.header.rank;
+        let (Accumulate { to, element, scale, reply }, tail) = record.decode()?;
+        let (shape, data) = Shape::decode(&to, tail)?;
+        let whole = |element: &Element| {
+            let size = element.size();
+            element.fills(shape)
+                && data.len().is_multiple_of(size)
+                && to.skip.is_multiple_of(size as u64)
+        };
+        let element = Element::from_code(element)
+            .filter(whole)
+            .ok_or(Malformed::new("the element type", element))?;
+
+        let position = self.residents.position(rank)?;
+        let resident = &self.residents.all[position];
+        let segment = resident.segment(to.base.of(rank))?;
+        let mut walk = segment.walk(rank, &to, shape, data.len())?;
+        walk.skip(*done);
+        let target = Target {
+            locks: &resident.queue.view().control().locks,
+            segment: segment.usable().as_ptr(),
+            offset: to.base.offset as usize,
+            walk: &mut walk,
+        };
+        let (scale, rest) = (Scale { element, bytes: scale }, &data[*done..]);
+        let source = &mut Shape::contiguous(rest.len()).walk(0);
+        // SAFETY: both walks cover `rest` in whole elements, and the target lies inside the segment.
+        *done += unsafe { try_accumulate(scale, rest.as_ptr(), source, target, rest.len()) };
+        if *done < data.len() {
+            return Ok(false);
+        }
+        self.stored(position);
+        self.links.answer(node, reply, 0).map(|_| true)
+    }
+}

@@ -1,0 +1,218 @@
+//! The ranks on this node: their queues, their segments, and what is delivered to them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use weft_proto::shm::bell::Interest;
+use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::wire::record::{Done, Extent, Header, Record};
+use weft_proto::{Address, Node, Rank, Roster, SegmentId};
+
+use super::segments::{Held, Segments};
+use super::{Fault, Frame, Segment};
+use crate::memory::Memory;
+
+/// A queue segment whose length has been checked.
+pub(super) struct QueueMemory(Arc<Memory>);
+
+impl QueueMemory {
+    #[inline]
+    pub fn view(&self) -> Queue<'_> {
+        Queue::new(self.0.bytes()).expect("checked when the job began")
+    }
+}
+
+pub(super) struct Resident {
+    pub rank: Rank,
+    pub queue: QueueMemory,
+    pub commands: Reader,
+    /// The bytes of commands that have been run, and whose room the rank does not have back.
+    pub unreleased: usize,
+    pub segments: Segments,
+    answers: Writer,
+    inbox: Writer,
+    /// Messages that the inbox had no room for. The senders' windows bound them.
+    backlog: VecDeque<Frame>,
+    /// The bytes of the backlog's first frame that have been delivered.
+    delivered: usize,
+    news: Interest,
+}
+
+pub(super) struct Residents {
+    roster: Arc<Roster>,
+    node: Node,
+    pub all: Vec<Resident>,
+    /// The positions of those with news, so that a batch costs one ring for each.
+    to_ring: Vec<usize>,
+    backlog_frames: usize,
+    /// Whether a rank has had more news than room in its queue.
+    pub told: bool,
+}
+
+impl Residents {
+    pub fn new(roster: Arc<Roster>, node: Node, queues: Vec<Arc<Memory>>) -> Result<Self, Fault> {
+        let mut queues = queues.into_iter();
+        let resident = |&rank| {
+            let memory = queues.next().filter(|memory| Queue::new(memory.bytes()).is_some());
+            let memory = memory.ok_or(Fault::ShortQueue(rank))?;
+            let extent = Extent { owner_address: 0, len: queue::LEN as u64 };
+            let mut segments = Segments::default();
+            segments.insert(SegmentId::QUEUE, Segment { memory: memory.clone(), extent });
+            Ok(Resident {
+                rank,
+                queue: QueueMemory(memory),
+                commands: Reader::new(queue::COMMANDS),
+                unreleased: 0,
+                segments,
+                answers: Writer::new(queue::ANSWERS),
+                inbox: Writer::new(queue::INBOX),
+                backlog: VecDeque::new(),
+                delivered: 0,
+                news: Interest::NONE,
+            })
+        };
+        let all = roster.ranks_on(node).iter().map(resident).collect::<Result<_, Fault>>()?;
+        Ok(Self { roster, node, all, to_ring: Vec::new(), backlog_frames: 0, told: false })
+    }
+
+    #[inline]
+    pub fn position(&self, rank: Rank) -> Result<usize, Fault> {
+        // An unused fault would have to be dropped, which is a call.
+        match self.roster.position_on(self.node, rank) {
+            Some(position) => Ok(position),
+            None => Err(Fault::Misrouted(rank)),
+        }
+    }
+
+    #[inline]
+    pub fn segment(&self, address: Address) -> Result<&Held, Fault> {
+        self.all[self.position(address.rank)?].segment(address)
+    }
+
+    #[inline]
+    pub fn notify(&mut self, position: usize, news: Interest) {
+        let resident = &mut self.all[position];
+        if resident.news == Interest::NONE {
+            self.to_ring.push(position);
+        }
+        resident.news = resident.news.and(news);
+    }
+
+    #[inline]
+    pub fn ring_bells(&mut self) {
+        for position in self.to_ring.drain(..) {
+            let resident = &mut self.all[position];
+            let news = std::mem::replace(&mut resident.news, Interest::NONE);
+            self.told |= news != Interest::ROOM;
+            resident.queue.view().control().bell.0.ring(news);
+        }
+    }
+
+    /// Completes a request of `rank` with `data`, which is no longer than a record's tail.
+    pub fn answer(&mut self, rank: Rank, token: u64, data: &[u8]) -> Result<(), Fault> {
+        let position = self.position(rank)?;
+        let Resident { queue, answers, .. } = &mut self.all[position];
+        let header = Header::new::<Done>(rank, data.len());
+        if !answers.copy_in(queue.view().answers(), header, &[&token.to_le_bytes(), data]) {
+            return Err(Fault::TooManyAnswers(rank));
+        }
+        self.notify(position, Interest::EVENT);
+        Ok(())
+    }
+
+    /// Puts a message into its rank's inbox, or behind those that wait for room there.
+    pub fn deliver(&mut self, message: Record) -> Result<(), Fault> {
+        let position = self.position(message.header.rank)?;
+        let Resident { queue, inbox, backlog, .. } = &mut self.all[position];
+        if backlog.is_empty()
+            && inbox.copy_in(queue.view().inbox(), message.header, &[message.contents])
+        {
+            self.notify(position, Interest::EVENT);
+            return Ok(());
+        }
+        let frame = match backlog.back_mut() {
+            Some(frame) if frame.has_room(message.header) => frame,
+            _ => {
+                self.backlog_frames += 1;
+                backlog.push_back_mut(Frame::new())
+            }
+        };
+        frame.push(message);
+        Ok(())
+    }
+
+    /// Moves waiting messages into the inboxes that have room, and returns whether any moved.
+    pub fn refill_inboxes(&mut self) -> Result<bool, Fault> {
+        let mut worked = false;
+        for position in 0..if self.backlog_frames > 0 { self.all.len() } else { 0 } {
+            let resident = &mut self.all[position];
+            let frames = resident.backlog.len();
+            if resident.refill_inbox()? {
+                self.backlog_frames -= frames - resident.backlog.len();
+                self.notify(position, Interest::EVENT);
+                worked = true;
+            }
+        }
+        Ok(worked)
+    }
+
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog_frames * Frame::CAPACITY
+    }
+
+    pub fn arm(&self) {
+        for resident in &self.all {
+            let control = resident.queue.view().control();
+            control.doorbell.0.arm();
+            if !resident.backlog.is_empty() {
+                control.inbox_doorbell.0.arm();
+            }
+        }
+    }
+
+    pub fn disarm(&self) {
+        for resident in &self.all {
+            let control = resident.queue.view().control();
+            control.doorbell.0.disarm();
+            control.inbox_doorbell.0.disarm();
+        }
+    }
+
+    pub fn end(&self, status: i32, reason: &str) {
+        for resident in &self.all {
+            let control = resident.queue.view().control();
+            control.verdict.0.give(status, reason);
+            control.bell.0.ring(Interest::ALL);
+        }
+    }
+}
+
+impl Resident {
+    #[inline]
+    pub fn segment(&self, address: Address) -> Result<&Held, Fault> {
+        let Address { rank, segment, .. } = address;
+        match self.segments.get(segment) {
+            Some(held) => Ok(held),
+            None => Err(Fault::NoSegment { rank, segment }),
+        }
+    }
+
+    /// Moves at most an inbox's worth, however fast the rank reads.
+    fn refill_inbox(&mut self) -> Result<bool, Fault> {
+        let mut moved = 0;
+        while let Some(frame) = self.backlog.front().filter(|_| moved < queue::INBOX) {
+            let mut rest = &frame.records()[self.delivered..];
+            let Record { header, contents } = Record::take(&mut rest)?;
+            if !self.inbox.copy_in(self.queue.view().inbox(), header, &[contents]) {
+                break;
+            }
+            moved += header.stride();
+            self.delivered += header.stride();
+            if rest.is_empty() {
+                self.backlog.pop_front();
+                self.delivered = 0;
+            }
+        }
+        Ok(moved > 0)
+    }
+}

@@ -1,0 +1,163 @@
+//! The segments of this node's ranks: range checks, descriptions for peers, and withdrawal.
+//!
+//! A peer learns a segment's key by asking for it. The segment stays registered until every peer
+//! that asked has acknowledged its withdrawal, since a stale key would break the whole link.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use weft_proto::kernels::shape::{Shape, Walk};
+use weft_proto::shm::mapping::Shared;
+use weft_proto::wire::record::{Describe, Described, Malformed, Patch, Spot, Withdraw};
+use weft_proto::{Address, Node, Rank, SegmentId};
+
+use super::{Fault, Need, Segment, Shard};
+use crate::memory::{Memory, Region};
+
+pub(super) struct Held {
+    id: SegmentId,
+    segment: Segment,
+    described_to: BTreeSet<Node>,
+}
+
+/// One rank's segments, by slot.
+#[derive(Default)]
+pub(super) struct Segments(Vec<Option<Held>>);
+
+pub(super) struct Withdrawal {
+    rank: Rank,
+    id: SegmentId,
+    memory: Arc<Memory>,
+    awaited: BTreeSet<Node>,
+}
+
+impl Segments {
+    pub fn insert(&mut self, id: SegmentId, segment: Segment) {
+        if self.0.len() <= id.slot() {
+            self.0.resize_with(id.slot() + 1, || None);
+        }
+        self.0[id.slot()] = Some(Held { id, segment, described_to: BTreeSet::new() });
+    }
+
+    #[inline]
+    pub fn get(&self, id: SegmentId) -> Option<&Held> {
+        self.0.get(id.slot())?.as_ref().filter(|held| held.id == id)
+    }
+
+    fn get_mut(&mut self, id: SegmentId) -> Option<&mut Held> {
+        self.0.get_mut(id.slot())?.as_mut().filter(|held| held.id == id)
+    }
+
+    fn remove(&mut self, id: SegmentId) -> Option<Held> {
+        self.0.get_mut(id.slot())?.take_if(|held| held.id == id)
+    }
+}
+
+impl Held {
+    /// The bytes that peers may use.
+    #[inline]
+    pub fn usable(&self) -> Shared<'_> {
+        let all = self.segment.memory.bytes();
+        all.part(0, all.len().min(self.segment.extent.len as usize))
+    }
+
+    #[inline]
+    pub fn bytes(&self, address: Address, len: usize) -> Result<Shared<'_>, Fault> {
+        self.usable().get(address.offset as usize, len).ok_or_else(|| self.left(address, len))
+    }
+
+    pub fn region(&self, address: Address, len: usize) -> Result<Region, Fault> {
+        self.bytes(address, len)?;
+        let region = Region::new(&self.segment.memory, address.offset as usize, len);
+        region.ok_or_else(|| self.left(address, len))
+    }
+
+    /// A walk over `len` bytes of `patch`, all of which lie inside this segment.
+    pub fn walk<'a>(
+        &self,
+        rank: Rank,
+        patch: &Patch,
+        shape: Shape<'a>,
+        len: usize,
+    ) -> Result<Walk<'a>, Fault> {
+        let skip = patch.skip as usize;
+        let measure = shape
+            .measure()
+            .filter(|measure| skip.checked_add(len).is_some_and(|end| end <= measure.len));
+        let measure = measure.ok_or(Malformed::new("the position in a shape", skip))?;
+        if !measure.fits(patch.base.offset as usize, self.usable().len()) {
+            return Err(self.left(patch.base.of(rank), measure.len));
+        }
+        Ok(shape.walk(skip))
+    }
+
+    #[cold]
+    fn left(&self, address: Address, len: usize) -> Fault {
+        Fault::OutOfRange { address, len, size: self.usable().len() }
+    }
+}
+
+impl Shard {
+    /// Opens a segment of `rank` to the job. The caller has checked that its slot is free.
+    pub fn add_segment(
+        &mut self,
+        rank: Rank,
+        id: SegmentId,
+        segment: Segment,
+    ) -> Result<(), Fault> {
+        let position = self.residents.position(rank)?;
+        self.residents.all[position].segments.insert(id, segment);
+        Ok(())
+    }
+
+    /// Closes a segment of `rank`. A [`Need::Release`] follows when no peer knows it any more.
+    pub fn withdraw_segment(&mut self, rank: Rank, id: SegmentId) -> Result<(), Fault> {
+        let position = self.residents.position(rank)?;
+        let held = self.residents.all[position].segments.remove(id);
+        let Held { segment, described_to, .. } =
+            held.ok_or(Fault::NoSegment { rank, segment: id })?;
+        for &node in &described_to {
+            let segment = Spot { segment: id, detail: 0, offset: 0 };
+            self.links.send(node, rank, Withdraw { segment }, 0)?;
+        }
+        if described_to.is_empty() {
+            self.needs.push_back(Need::Release(segment.memory));
+        } else {
+            self.withdrawals.push(Withdrawal {
+                rank,
+                id,
+                memory: segment.memory,
+                awaited: described_to,
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn withdrawn(&mut self, node: Node, rank: Rank, id: SegmentId) {
+        let settled = self.withdrawals.extract_if(.., |withdrawal| {
+            (withdrawal.rank, withdrawal.id) == (rank, id)
+                && withdrawal.awaited.remove(&node)
+                && withdrawal.awaited.is_empty()
+        });
+        self.needs.extend(settled.map(|withdrawal| Need::Release(withdrawal.memory)));
+    }
+
+    pub(super) fn describe(
+        &mut self,
+        node: Node,
+        rank: Rank,
+        request: Describe,
+    ) -> Result<(), Fault> {
+        let Describe { segment: Spot { segment: id, .. }, reply } = request;
+        let position = self.residents.position(rank)?;
+        let Some(held) = self.residents.all[position].segments.get_mut(id) else {
+            return self.links.answer(node, reply, 0).map(drop);
+        };
+        held.described_to.insert(node);
+        let Segment { memory, extent } = &held.segment;
+        // Only a NIC has a use for the daemon's addresses.
+        let offset = if self.reads_directly { memory.bytes().as_ptr().addr() as u64 } else { 0 };
+        let segment = Spot { segment: id, detail: memory.keys.remote, offset };
+        self.links.send(node, rank, Described { segment, extent: *extent, reply }, 0).map(drop)
+    }
+}

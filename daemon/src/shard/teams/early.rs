@@ -1,0 +1,77 @@
+//! Records that arrive before their step. A peer is at most one round ahead, which bounds them.
+
+use std::collections::VecDeque;
+
+use weft_proto::Rank;
+use weft_proto::wire::collective::{Claim, Place, Tally};
+use weft_proto::wire::record::{Body, Header, Malformed, Record};
+
+use crate::shard::Fault;
+
+/// Several times the records of the longest round.
+const MAX_RECORDS: usize = 1024;
+/// What a record costs beside its contents, counting a team that exists only for its sake.
+const OVERHEAD: usize = 512;
+/// A buffer of up to this many bytes is kept for the next record.
+const SPARE_LEN: usize = 1024;
+
+struct Held {
+    at: Place,
+    header: Header,
+    contents: Vec<u8>,
+}
+
+/// One team's early records, in order of arrival.
+#[derive(Default)]
+pub struct Early {
+    held: VecDeque<Held>,
+    spare: Vec<u8>,
+    bytes: usize,
+}
+
+impl Early {
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn keep(&mut self, at: Place, record: Record) -> Result<(), Fault> {
+        if self.held.len() == MAX_RECORDS {
+            return Err(Malformed::new("the number of early steps", MAX_RECORDS).into());
+        }
+        let mut contents = std::mem::take(&mut self.spare);
+        record.contents.clone_into(&mut contents);
+        self.bytes += contents.len() + OVERHEAD;
+        self.held.push_back(Held { at, header: record.header, contents });
+        Ok(())
+    }
+
+    /// Hands the first record for `place` to `accept`, and returns whether there was one.
+    pub fn take(
+        &mut self,
+        place: Place,
+        accept: impl FnOnce(Record) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        let due = |held: &Held| (held.at.round, held.at.step) == (place.round, place.step);
+        let found = self.held.iter().position(due).and_then(|at| self.held.remove(at));
+        let Some(Held { header, contents, .. }) = found else { return Ok(false) };
+        self.bytes -= contents.len() + OVERHEAD;
+        accept(Record { header, contents: &contents })?;
+        if contents.len() <= SPARE_LEN {
+            self.spare = contents;
+        }
+        Ok(true)
+    }
+
+    /// A member on another node that has entered a round, and a member here for whom it waits,
+    /// unless it is past a closing barrier that has not ended here.
+    pub fn caller(&self, closings: u64) -> Option<(Claim, Rank)> {
+        let held = self.held.iter().find(|held| held.header.kind == Tally::KIND)?;
+        let record = Record { header: held.header, contents: &held.contents };
+        let (tally, _) = record.decode::<Tally>().ok()?;
+        (tally.closings <= closings).then_some((tally.claim, held.header.rank))
+    }
+}

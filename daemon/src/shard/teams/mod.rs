@@ -1,0 +1,247 @@
+//! A job's teams, and the rounds of their collectives that cross nodes.
+//!
+//! Every team's map is kept here. Rounds come here only if the team spans nodes; the members of
+//! other teams meet in shared memory.
+
+mod early;
+mod round;
+mod schedule;
+mod status;
+mod team;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use weft_proto::wire::collective::{
+    Claim, Desertion, Enrol, Enter, MAX_INLINE, MAX_ROUND, Mode, Outcome, Piece, Resign,
+    RoutineKind,
+};
+use weft_proto::wire::record::{Body, Malformed, Record, Spot};
+use weft_proto::wire::team::{MAX_TEAMS, Run, TeamId};
+use weft_proto::{Rank, SegmentId};
+
+pub use status::TeamStatus;
+
+use super::{Fault, Shard};
+use round::Entry;
+use team::{Closing, Surroundings, Team};
+
+/// The bytes that a job's collectives move or combine in a turn.
+const TURN_BYTES: usize = 256 << 10;
+/// The most that a job's teams and their waiting rounds take on one node.
+const MAX_BYTES: usize = 256 << 20;
+
+pub(super) struct Teams {
+    all: BTreeMap<TeamId, Box<Team>>,
+    /// Those that go on without a further record.
+    paused: VecDeque<TeamId>,
+    /// The seats that each rank of this node has taken.
+    seats_taken: Vec<usize>,
+    seat_limit: usize,
+    closing: Closing,
+    spare_buffers: Vec<Vec<u8>>,
+    budget: usize,
+    team_bytes: usize,
+    entry_bytes: usize,
+}
+
+impl Teams {
+    pub fn new(ranks: usize) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            paused: VecDeque::new(),
+            seats_taken: vec![0; ranks],
+            seat_limit: MAX_TEAMS,
+            closing: Closing::default(),
+            spare_buffers: Vec::new(),
+            budget: TURN_BYTES,
+            team_bytes: 0,
+            entry_bytes: 0,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.team_bytes + self.entry_bytes
+    }
+}
+
+impl Shard {
+    /// Lowers the number of teams that each rank may be in. The world and the node's team count.
+    pub fn limit_teams(&mut self, limit: usize) {
+        self.teams.seat_limit = limit.min(MAX_TEAMS);
+    }
+
+    /// The bytes of state that the job's teams take on this node.
+    pub fn team_bytes(&self) -> usize {
+        self.teams.bytes()
+    }
+
+    /// Runs a command of `origin` that concerns a team.
+    pub(super) fn team_command(&mut self, origin: Rank, record: Record) -> Result<(), Fault> {
+        match record.header.kind {
+            Enrol::KIND => self.enrol(origin, record.decode()?),
+            Resign::KIND => self.resign(origin, record.decode()?.0),
+            Enter::KIND => self.enter(origin, record.decode()?),
+            _ => Err(record.unexpected().into()),
+        }
+    }
+
+    /// Takes a step of a round from another node.
+    pub(super) fn team_step(&mut self, record: Record) -> Result<(), Fault> {
+        // Both kinds of step begin with their place.
+        let (Piece { at }, _) = record.decode()?;
+        self.with_team(at.team, |team| match team.round.expects(at) {
+            true => team.round.accept(record),
+            false => team.early.keep(at, record),
+        })
+    }
+
+    /// Gives the paused teams a turn, and returns whether any got on.
+    pub(super) fn advance_teams(&mut self) -> Result<bool, Fault> {
+        const TEAMS_PER_TURN: usize = 256;
+        self.teams.budget = TURN_BYTES;
+        let waiting = self.teams.paused.len();
+        for _ in 0..waiting.min(TEAMS_PER_TURN) {
+            let Some(id) = self.teams.paused.pop_front_if(|_| self.teams.budget > 0) else { break };
+            self.with_team(id, |team| {
+                team.paused = false;
+                Ok(())
+            })?;
+        }
+        Ok(self.teams.budget < TURN_BYTES || waiting > TEAMS_PER_TURN)
+    }
+
+    fn enrol(&mut self, origin: Rank, (request, runs): (Enrol, &[u8])) -> Result<(), Fault> {
+        let Enrol { team: id, index, first_run, runs: all_runs, reply } = request;
+        let position = self.residents.position(origin)?;
+        let refusal = if self.teams.seats_taken[position] >= self.teams.seat_limit {
+            format!("the quota of {} teams for each rank is used up", self.teams.seat_limit)
+        } else if self.teams.bytes() > MAX_BYTES / 2 {
+            format!("the job's teams have used up their quota of {} MiB", MAX_BYTES >> 21)
+        } else {
+            String::new()
+        };
+        if refusal.is_empty() {
+            let (roster, node) = (self.roster.clone(), self.node);
+            let runs = runs.chunks_exact(size_of::<Run>()).map(bytemuck::pod_read_unaligned);
+            let last = first_run as usize + runs.len() == all_runs as usize;
+            self.with_team(id, |team| {
+                // Every member sends the same map, so whichever comes first adds to it.
+                if team.layout.is_none() && team.map.runs().len() == first_run as usize {
+                    let valid = runs.clone().all(|run| team.map.push_checked(run, roster.size()));
+                    if !valid || (last && !team.lay_out(id, &roster, node)) {
+                        return Err(Malformed::new("the map of a team", id.0).into());
+                    }
+                }
+                if last {
+                    set_taken(team, index, origin, true)?;
+                }
+                Ok(())
+            })?;
+            self.teams.seats_taken[position] += usize::from(last);
+        }
+        self.residents.answer(origin, reply.token.into(), refusal.as_bytes())
+    }
+
+    fn resign(&mut self, origin: Rank, Resign { team, index }: Resign) -> Result<(), Fault> {
+        self.with_team(team, |team| set_taken(team, index, origin, false))?;
+        self.teams.seats_taken[self.residents.position(origin)?] -= 1;
+        Ok(())
+    }
+
+    fn enter(&mut self, origin: Rank, (request, tail): (Enter, &[u8])) -> Result<(), Fault> {
+        let entry = self.check_entry(origin, &request, tail)?;
+        self.teams.entry_bytes += entry.bytes();
+        let finishes = request.signature.terms.routine == RoutineKind::Finish as u8;
+        let begins_to_finish =
+            finishes && self.teams.closing.ranks.insert(origin, request.signature.name).is_none();
+        self.with_team(request.team, |team| Ok(team.enter(entry)?))?;
+        if begins_to_finish {
+            let Teams { all, closing, .. } = &self.teams;
+            all.iter().try_for_each(|(&id, team)| check_deserters(id, team, closing))?;
+        }
+        Ok(())
+    }
+
+    fn check_entry(&mut self, origin: Rank, request: &Enter, tail: &[u8]) -> Result<Entry, Fault> {
+        let &Enter { index, mode, holder, source, dest, signature, outcome, .. } = request;
+        let mode = Mode::from_code(mode.into()).ok_or(Malformed::new("the mode", mode))?;
+        let kernel = mode.kernel(&signature.terms);
+        let kernel = kernel.ok_or(Malformed::new("the operator", signature.terms.operator))?;
+        let (len, at) = (request.len as usize, request.part_at as usize);
+        let part = at..at + request.part_len as usize;
+        let fits = match mode {
+            Mode::Reduce => part == (0..len),
+            Mode::Join => part.end <= len,
+            Mode::Spread => part == (0..len) || part == (0..0),
+        };
+        let long = len > MAX_INLINE;
+        if !fits || len > MAX_ROUND || tail.len() != if long { 0 } else { part.len() } {
+            return Err(Malformed::new("the length of a collective", len).into());
+        }
+        let region = |wanted: bool, spot: Spot, len| {
+            wanted.then(|| self.locate(spot.of(origin), len)).transpose()
+        };
+        let source = region(long && !part.is_empty(), source, part.len())?;
+        let dest = region(long || dest.segment != SegmentId::QUEUE, dest, len)?;
+        let mut data = self.teams.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
+        tail.clone_into(&mut data);
+        let claim = Claim { rank: origin, index, signature };
+        let outcome = self.locate(outcome.of(origin), Outcome::room(len))?;
+        let continues = request.continues != 0;
+        Ok(Entry { claim, mode, kernel, holder, len, part, data, source, dest, continues, outcome })
+    }
+
+    /// Changes a team, lets it go as far as it can, and keeps the books.
+    fn with_team(
+        &mut self,
+        id: TeamId,
+        change: impl FnOnce(&mut Team) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let Teams { all, paused, closing, spare_buffers, budget, team_bytes, entry_bytes, .. } =
+            &mut self.teams;
+        let team = all.entry(id).and_modify(|team| *team_bytes -= team.bytes()).or_default();
+        let (roster, links, residents) = (&*self.roster, &mut self.links, &mut self.residents);
+        let mut around =
+            Surroundings { roster, links, residents, spare_buffers, budget, closing, entry_bytes };
+        let wants_turn = change(team).and_then(|()| team.advance(&mut around));
+        *team_bytes += team.bytes();
+        if wants_turn? && !std::mem::replace(&mut team.paused, true) {
+            paused.push_back(id);
+        }
+        check_deserters(id, team, closing)?;
+        let being_mapped = team.layout.is_none() && team.map.size() > 0;
+        if team.is_unused() && !being_mapped {
+            *team_bytes -= team.bytes();
+            all.remove(&id);
+        }
+        match self.teams.bytes() {
+            bytes if bytes > MAX_BYTES => Err(Fault::TooManyRounds { limit: MAX_BYTES }),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn set_taken(team: &mut Team, index: u64, rank: Rank, taken: bool) -> Result<(), Fault> {
+    if std::mem::replace(&mut team.seat(index, rank)?.taken, taken) == taken {
+        return Err(Malformed::new("the index in a team", index).into());
+    }
+    team.seats_taken = if taken { team.seats_taken + 1 } else { team.seats_taken - 1 };
+    Ok(())
+}
+
+/// Fails if a round waits for a rank that is finishing, and so will never enter it. The world is
+/// where ranks finish, so there they meet in a dispute instead.
+fn check_deserters(id: TeamId, team: &Team, closing: &Closing) -> Result<(), Fault> {
+    if closing.ranks.is_empty() || id == TeamId::WORLD {
+        return Ok(());
+    }
+    let Some((claim, mut late)) = team.latecomers(closing.ended) else { return Ok(()) };
+    match late.find_map(|rank| closing.ranks.get_key_value(&rank)) {
+        Some((&rank, &name)) => Err(Fault::Deserted(Box::new(Desertion {
+            team: id,
+            waiter: (claim.rank, claim.signature.name),
+            deserter: (rank, name),
+        }))),
+        None => Ok(()),
+    }
+}

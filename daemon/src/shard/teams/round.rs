@@ -1,0 +1,337 @@
+//! One round of one team on this node, once all of the node's members have entered it.
+//!
+//! A round first opens: the nodes combine their claims, and a short round's data with them. A long
+//! round then folds the members' parts into one member's destination, moves that between the nodes,
+//! and copies it to the other members. Nothing is written before all have entered and agree.
+
+use std::ops::Range;
+
+use bytemuck::{bytes_of, pod_read_unaligned};
+use weft_proto::kernels::reduce::Kernel;
+use weft_proto::shm::mapping::Shared;
+use weft_proto::wire::collective::{Claim, MAX_INLINE, Mode, Piece, Place, Tally};
+use weft_proto::wire::record::{self, Body, Header, MAX_DATA, Malformed, Record};
+use weft_proto::wire::team::TeamId;
+use weft_proto::{Node, Rank};
+
+use super::early::Early;
+use super::schedule::{Arrival, Schedule, Step};
+use crate::memory::Region;
+use crate::shard::Fault;
+use crate::shard::links::{Cause, Links};
+
+/// A member's checked [`Enter`](weft_proto::wire::collective::Enter).
+pub struct Entry {
+    pub claim: Claim,
+    pub mode: Mode,
+    pub kernel: Kernel,
+    pub holder: Rank,
+    pub len: usize,
+    pub part: Range<usize>,
+    /// The part of a short round.
+    pub data: Vec<u8>,
+    /// The part of a long round, unless it is empty.
+    pub source: Option<Region>,
+    /// A long round has one. Without it, a short round's result follows the outcome.
+    pub dest: Option<Region>,
+    pub continues: bool,
+    pub outcome: Region,
+}
+
+impl Entry {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.data.len()
+    }
+
+    fn long_dest(&self) -> Shared<'_> {
+        self.dest.as_ref().expect("a long round has a destination").bytes()
+    }
+}
+
+/// A team's nodes, in the order of their first members.
+pub struct Layout {
+    pub id: TeamId,
+    /// Each node, with its first member.
+    pub nodes: Vec<(Node, Rank)>,
+    pub schedule: Schedule,
+}
+
+/// What a round works with.
+pub struct Means<'a> {
+    pub layout: &'a Layout,
+    pub links: &'a mut Links,
+    pub early: &'a mut Early,
+    /// The bytes that may still be moved in this turn.
+    pub budget: &'a mut usize,
+    pub closings: u64,
+}
+
+/// Where a round has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Halt {
+    /// It waits for a peer.
+    Awaiting,
+    /// It waits for room in an outbox, or for another turn.
+    Paused,
+    Over,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Opening,
+    Folding,
+    Moving,
+    Copying,
+}
+
+/// A round's state. A team keeps one, so that its buffers serve every round.
+#[derive(Default)]
+pub struct Round {
+    /// The number of earlier rounds.
+    pub number: u32,
+    /// The entry of each of this node's members; empty between rounds.
+    pub entries: Vec<Entry>,
+    /// The first member's claim, followed by a rival's if there is a dispute.
+    pub claims: Vec<Claim>,
+    /// A short round's combination; empty while no part has been seen.
+    pub result: Vec<u8>,
+    /// The position of the node that has the part, in [`Mode::Spread`].
+    holder: Option<usize>,
+    /// The entry whose memory a long round works in.
+    worker: usize,
+    phase: Phase,
+    step: usize,
+    /// What is left of the current step.
+    pending: Option<Step>,
+    /// The entry and the offset that folding or copying has reached.
+    cursor: (usize, usize),
+}
+
+impl Round {
+    /// Starts on `self.entries`. `holder` is the position of the node of their holder.
+    pub fn begin(&mut self, layout: &Layout, holder: Option<usize>) -> Result<(), Fault> {
+        let first = &self.entries[0];
+        let agrees = |it: &&Entry| it.claim.signature.terms.agree(&first.claim.signature.terms);
+        self.claims.clear();
+        self.claims.push(first.claim);
+        self.claims.extend(self.entries.iter().find(|it| !agrees(it)).map(|rival| rival.claim));
+        self.result.clear();
+        for entry in self.entries.iter().filter(|_| self.claims.len() == 1) {
+            if (entry.mode, entry.len) != (first.mode, first.len) {
+                return Err(Malformed::new("the length of a collective", entry.len).into());
+            } else if entry.mode == Mode::Reduce {
+                absorb(&mut self.result, &entry.data, first.kernel, Arrival::Right);
+            } else if !entry.data.is_empty() {
+                self.result.resize(entry.len, 0);
+                self.result[entry.part.clone()].copy_from_slice(&entry.data);
+            }
+        }
+        let holds = |entry: &Entry| entry.mode == Mode::Spread && !entry.part.is_empty();
+        self.worker = self.entries.iter().position(holds).unwrap_or(0);
+        (self.holder, self.phase, self.step) = (holder, Phase::Opening, 0);
+        self.pending = layout.schedule.opening(0);
+        Ok(())
+    }
+
+    /// The position of the node that the round waits for.
+    pub fn awaited(&self) -> Option<usize> {
+        self.pending.as_ref().filter(|step| !step.receive.is_empty()).map(|step| step.peer)
+    }
+
+    /// Whether the round can take a record for `place` now.
+    pub fn expects(&self, place: Place) -> bool {
+        let sent = |step: &Step| self.phase == Phase::Moving || step.send.is_empty();
+        (place.round, usize::from(place.step)) == (self.number, self.step)
+            && self.pending.as_ref().is_some_and(|step| sent(step) && !step.receive.is_empty())
+    }
+
+    /// Takes a record that it [expects](Self::expects).
+    pub fn accept(&mut self, record: Record) -> Result<(), Fault> {
+        match (self.phase, record.header.kind) {
+            (Phase::Opening, Tally::KIND) => self.accept_tally(record.decode()?),
+            (Phase::Moving, Piece::KIND) => self.accept_piece(record.decode::<Piece>()?.1),
+            _ => Err(record.unexpected().into()),
+        }
+    }
+
+    /// Goes as far as it can.
+    pub fn advance(&mut self, means: &mut Means) -> Result<Halt, Fault> {
+        let schedule = means.layout.schedule;
+        loop {
+            let halt = match self.phase {
+                Phase::Opening | Phase::Moving => self.exchange(means)?,
+                Phase::Folding | Phase::Copying => self.sweep(means.budget),
+            };
+            if halt != Halt::Over {
+                return Ok(halt);
+            }
+            let (len, opening) = (self.entries[0].len, schedule.opening_steps());
+            self.step += usize::from(matches!(self.phase, Phase::Opening | Phase::Moving));
+            (self.pending, self.cursor) = (None, (0, 0));
+            match self.phase {
+                Phase::Opening if self.step < opening => self.pending = schedule.opening(self.step),
+                Phase::Opening if len > MAX_INLINE && self.claims.len() == 1 => {
+                    self.phase = Phase::Folding;
+                }
+                Phase::Folding | Phase::Moving if self.step < opening + schedule.long_steps() => {
+                    self.phase = Phase::Moving;
+                    self.pending = schedule.long(self.step - opening, len, self.holder);
+                }
+                Phase::Folding | Phase::Moving => self.phase = Phase::Copying,
+                Phase::Opening | Phase::Copying => return Ok(Halt::Over),
+            }
+        }
+    }
+
+    fn exchange(&mut self, means: &mut Means) -> Result<Halt, Fault> {
+        let Some(Step { peer, mut send, .. }) = self.pending.clone() else { return Ok(Halt::Over) };
+        let (node, rank) = means.layout.nodes[peer];
+        let (team, disputed) = (means.layout.id, (self.claims.len() > 1).into());
+        let at = Place { team, round: self.number, step: self.step as u16, disputed };
+        if self.phase == Phase::Opening && !send.is_empty() {
+            let tail = self.claims.get(1).map_or(&self.result[..], bytes_of);
+            let header = Header::new::<Tally>(rank, tail.len());
+            if !means.links.admits(node, header) {
+                return Ok(Halt::Paused);
+            }
+            let (tally, room) = (
+                Tally { at, claim: self.claims[0], closings: means.closings },
+                means.links.extend(node, header, Cause::Command)?,
+            );
+            record::encode(room, header, &tally).copy_from_slice(tail);
+            *means.budget = means.budget.saturating_sub(header.stride());
+            send = 0..0;
+        }
+        while !send.is_empty() && *means.budget > 0 {
+            let len = send.len().min(MAX_DATA);
+            let header = Header::new::<Piece>(rank, len);
+            if !means.links.admits(node, header) {
+                break;
+            }
+            let room = means.links.extend(node, header, Cause::Command)?;
+            self.work().read(send.start, record::encode(room, header, &Piece { at }));
+            send.start += len;
+            *means.budget = means.budget.saturating_sub(len);
+        }
+        let sent = send.is_empty();
+        if let Some(step) = &mut self.pending {
+            step.send = send;
+        }
+        while self.expects(at) && means.early.take(at, |record| self.accept(record))? {}
+        Ok(match self.awaited() {
+            _ if !sent => Halt::Paused,
+            Some(_) => Halt::Awaiting,
+            None => Halt::Over,
+        })
+    }
+
+    fn accept_tally(
+        &mut self,
+        (Tally { at, claim, .. }, tail): (Tally, &[u8]),
+    ) -> Result<(), Fault> {
+        let Some(Step { receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
+        *receive = 0..0;
+        let (disputed, Entry { len, kernel, .. }) = (self.claims.len() > 1, &self.entries[0]);
+        let bad_length = Malformed::new("the length of a collective", tail.len());
+        // Of two disputes the left one stands, so that every node reports the same.
+        if at.disputed != 0 {
+            let rival = Some(tail).filter(|tail| tail.len() == size_of::<Claim>());
+            let rival = pod_read_unaligned(rival.ok_or(bad_length)?);
+            if !disputed || *arrival != Arrival::Right {
+                self.claims = vec![claim, rival];
+            }
+        } else if !disputed {
+            let agreed = claim.signature.terms.agree(&self.claims[0].signature.terms);
+            self.claims.insert(usize::from(*arrival == Arrival::Right), claim);
+            if agreed {
+                if !tail.is_empty() && (tail.len() != *len || *len > MAX_INLINE) {
+                    return Err(bad_length.into());
+                }
+                self.claims.pop();
+                absorb(&mut self.result, tail, *kernel, *arrival);
+            }
+        }
+        Ok(())
+    }
+
+    fn accept_piece(&mut self, data: &[u8]) -> Result<(), Fault> {
+        let Some(Step { receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
+        if data.len() > receive.len() {
+            return Err(Malformed::new("the length of a piece", data.len()).into());
+        }
+        let (at, arrival) = (receive.start, *arrival);
+        receive.start += data.len();
+        combine(self.work().part(at, data.len()), data.as_ptr(), self.entries[0].kernel, arrival);
+        Ok(())
+    }
+
+    /// The memory that a long round works in. On the holder's node it is only read.
+    fn work(&self) -> Shared<'_> {
+        let worker = &self.entries[self.worker];
+        let held = worker.source.as_ref().filter(|_| worker.mode == Mode::Spread);
+        held.map_or_else(|| worker.long_dest(), Region::bytes)
+    }
+
+    /// Folds the members' parts into the work, or copies the work out to them, a block at a time so
+    /// that it stays in the cache.
+    fn sweep(&mut self, budget: &mut usize) -> Halt {
+        const BLOCK: usize = 32 << 10;
+        while self.cursor.1 < self.entries[0].len {
+            if *budget == 0 {
+                return Halt::Paused;
+            }
+            let (position, start) = self.cursor;
+            let block = start..self.entries[0].len.min(start + BLOCK);
+            *budget = budget.saturating_sub(self.sweep_block(position, block.clone()));
+            let last = position + 1 == self.entries.len();
+            self.cursor = if last { (0, block.end) } else { (position + 1, start) };
+        }
+        Halt::Over
+    }
+
+    /// Returns the bytes that it moved.
+    fn sweep_block(&self, position: usize, block: Range<usize>) -> usize {
+        let (work, entry) = (self.work(), &self.entries[position]);
+        if self.phase == Phase::Copying {
+            let [to, from] = [entry.long_dest(), work].map(|it| it.part(block.start, block.len()));
+            return combine(to, from.as_ptr(), entry.kernel, Arrival::Final);
+        }
+        if entry.mode == Mode::Join && position == 0 {
+            // SAFETY: `part` has checked the range.
+            unsafe { work.part(block.start, block.len()).as_ptr().write_bytes(0, block.len()) };
+        }
+        let common = block.start.max(entry.part.start)..block.end.min(entry.part.end);
+        let Some(source) = entry.source.as_ref().filter(|_| !common.is_empty()) else {
+            return if entry.mode == Mode::Join { block.len() } else { 0 };
+        };
+        let from = source.bytes().part(common.start - entry.part.start, common.len());
+        let adds = entry.mode == Mode::Reduce && position > 0;
+        let arrival = if adds { Arrival::Right } else { Arrival::Final };
+        combine(work.part(common.start, common.len()), from.as_ptr(), entry.kernel, arrival)
+    }
+}
+
+/// Combines a short round's `data`, which is empty or whole, into `result`.
+fn absorb(result: &mut Vec<u8>, data: &[u8], kernel: Kernel, arrival: Arrival) {
+    if result.is_empty() {
+        result.extend_from_slice(data);
+    } else if result.len() == data.len() {
+        combine(Shared::from(&mut result[..]), data.as_ptr(), kernel, arrival);
+    }
+}
+
+/// Combines as many bytes at `data` as `into` has, and returns how many it had to move.
+fn combine(into: Shared, data: *const u8, kernel: Kernel, arrival: Arrival) -> usize {
+    let (out, len) = (into.as_ptr(), into.len());
+    // SAFETY: every caller in this module has checked that `data` is as long as `into`.
+    unsafe {
+        match arrival {
+            Arrival::Left => kernel.combine(out, data, out, len),
+            Arrival::Right => kernel.combine(out, out, data, len),
+            Arrival::Final if data == out => return 0,
+            Arrival::Final => std::ptr::copy(data, out, len),
+        }
+    }
+    len
+}

@@ -1,0 +1,219 @@
+//! What daemons say to each other over TCP.
+//!
+//! A frame is a little-endian `u32` length and one [`Envelope`]. Every connection opens with
+//! [`Hello`] from the dialer, [`Hello`] with a proof from the acceptor, and [`Say::Proof`] from the
+//! dialer. The dialer's next message gives the connection its purpose:
+//!
+//! - [`Arrive`] joins a job at its home. The home answers with [`Placement`] once every rank has
+//!   arrived, with [`Say::Start`] once every node is [`Say::Prepared`], and at last with
+//!   [`Say::Finish`] or [`Say::End`].
+//! - [`OpenLink`] asks for a data link. Each side sends a [`Say::Greeting`], the acceptor first.
+//!   After the acceptor's [`Say::Ready`] the connection belongs to the fabric.
+//! - [`Probe`] asks for a link to test. The acceptor answers in kind, and then each side sends a
+//!   [`Say::Greeting`] and a [`Say::Ready`].
+
+use prost::{Message, Oneof};
+
+use crate::control::attach::Abort;
+
+/// The version of these messages and of what travels on links. Two daemons speak the lower of
+/// their versions, and the newer one hangs up if it cannot.
+pub const VERSION: u32 = 1;
+/// The longest frame before both sides have proved the key.
+pub const MAX_HANDSHAKE_FRAME: usize = 256;
+/// The longest frame, which holds the placement of the largest job.
+pub const MAX_FRAME: usize = 64 << 20;
+
+/// One frame.
+#[derive(Clone, PartialEq, Message)]
+pub struct Envelope {
+    /// Absent if the sender is newer and says something unknown, which is ignored.
+    #[prost(oneof = "Say", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    pub say: Option<Say>,
+}
+
+/// What a daemon can say.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Say {
+    /// Opens a connection.
+    #[prost(message, tag = "1")]
+    Hello(Hello),
+    /// The dialer's proof of the cluster key.
+    #[prost(bytes, tag = "2")]
+    Proof(Vec<u8>),
+    /// To the home: a rank has attached.
+    #[prost(message, tag = "3")]
+    Arrive(Arrive),
+    /// From the home: every rank has attached.
+    #[prost(message, tag = "4")]
+    Placement(Placement),
+    /// To the home: this node runs the job, and accepts its links.
+    #[prost(message, tag = "5")]
+    Prepared(()),
+    /// From the home: the ranks may begin.
+    #[prost(message, tag = "6")]
+    Start(()),
+    /// To the home: every rank of this node has left in good order.
+    #[prost(message, tag = "7")]
+    Left(()),
+    /// From the home: every rank has left in good order.
+    #[prost(message, tag = "8")]
+    Finish(()),
+    /// To the home: the job cannot go on.
+    #[prost(message, tag = "9")]
+    Failed(Failure),
+    /// The verdict on the job, or why the dialer's request is refused.
+    #[prost(message, tag = "10")]
+    End(Abort),
+    /// Asks for a data link.
+    #[prost(message, tag = "11")]
+    OpenLink(OpenLink),
+    /// The acceptor is the lower node and has dialled too, so its own connection will be the link.
+    #[prost(message, tag = "12")]
+    Crossed(()),
+    /// What the fabric at the other end needs to know.
+    #[prost(bytes, tag = "13")]
+    Greeting(Vec<u8>),
+    /// Both ends of the link are connected.
+    #[prost(message, tag = "14")]
+    Ready(()),
+    /// Asks for a link to test, or agrees to one.
+    #[prost(message, tag = "15")]
+    Probe(Probe),
+    /// To and from the home: an administrator asks what the job's ranks wait for.
+    #[prost(message, tag = "16")]
+    Survey(Survey),
+    /// To and from the home: one node's answer to that.
+    #[prost(message, tag = "17")]
+    Findings(Findings),
+}
+
+/// One end of a link that belongs to no job.
+#[derive(Clone, PartialEq, Message)]
+pub struct Probe {
+    /// The sender's fabric.
+    #[prost(string, tag = "1")]
+    pub fabric: String,
+    /// Its device and address, for people.
+    #[prost(string, tag = "2")]
+    pub description: String,
+    /// As [`Placement::rail`].
+    #[prost(uint32, tag = "3")]
+    pub rail: u32,
+}
+
+/// A challenge.
+#[derive(Clone, PartialEq, Message)]
+pub struct Hello {
+    /// The sender's [`VERSION`].
+    #[prost(uint32, tag = "1")]
+    pub version: u32,
+    /// 32 fresh random bytes.
+    #[prost(bytes, tag = "2")]
+    pub nonce: Vec<u8>,
+    /// From the acceptor: HMAC-SHA-256 under the cluster key of the prover's role (`weft acceptor`,
+    /// or `weft dialer` in [`Say::Proof`]), then the dialer's version and nonce, then the acceptor's.
+    #[prost(bytes, tag = "3")]
+    pub proof: Vec<u8>,
+}
+
+/// What names a job on every node.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct JobName {
+    /// The key of its ticket.
+    #[prost(bytes, tag = "1")]
+    pub key: Vec<u8>,
+    /// Its user.
+    #[prost(uint32, tag = "2")]
+    pub uid: u32,
+}
+
+/// A rank has attached to the sender.
+#[derive(Clone, PartialEq, Message)]
+pub struct Arrive {
+    /// The job.
+    #[prost(message, required, tag = "1")]
+    pub job: JobName,
+    /// The rank.
+    #[prost(uint32, tag = "2")]
+    pub rank: u32,
+    /// The number of ranks that it expects.
+    #[prost(uint32, tag = "3")]
+    pub size: u32,
+    /// The program's name.
+    #[prost(string, tag = "4")]
+    pub program: String,
+    /// The sender's `ADDRESS:PORT`.
+    #[prost(string, tag = "5")]
+    pub address: String,
+    /// The sender's fabric.
+    #[prost(string, tag = "6")]
+    pub fabric: String,
+}
+
+/// Where a job's ranks are.
+#[derive(Clone, PartialEq, Message)]
+pub struct Placement {
+    /// The node of each rank.
+    #[prost(uint32, repeated, tag = "1")]
+    pub nodes: Vec<u32>,
+    /// The `ADDRESS:PORT` of each node.
+    #[prost(string, repeated, tag = "2")]
+    pub addresses: Vec<String>,
+    /// Each node uses this one of its devices, modulo their number.
+    #[prost(uint32, tag = "3")]
+    pub rail: u32,
+}
+
+/// Why a node cannot go on with a job.
+#[derive(Clone, PartialEq, Message)]
+pub struct Failure {
+    /// The verdict that the sender proposes.
+    #[prost(message, required, tag = "1")]
+    pub verdict: Abort,
+    /// Whether this may only follow from a failure elsewhere, as a broken link does.
+    #[prost(bool, tag = "2")]
+    pub consequent: bool,
+}
+
+/// Asks for a data link.
+#[derive(Clone, PartialEq, Message)]
+pub struct OpenLink {
+    /// The job.
+    #[prost(message, required, tag = "1")]
+    pub job: JobName,
+    /// The dialer's node.
+    #[prost(uint32, tag = "2")]
+    pub from: u32,
+    /// The node that the dialer means to reach.
+    #[prost(uint32, tag = "3")]
+    pub to: u32,
+}
+
+/// A question to every node of a job.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Survey {
+    /// Tells the asker's surveys apart.
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// The node that asks; absent for the home.
+    #[prost(uint32, optional, tag = "2")]
+    pub origin: Option<u32>,
+}
+
+/// What one node knows of a job.
+#[derive(Clone, PartialEq, Message)]
+pub struct Findings {
+    /// The question.
+    #[prost(message, required, tag = "1")]
+    pub survey: Survey,
+    /// The node that answers.
+    #[prost(uint32, tag = "2")]
+    pub node: u32,
+    /// Its ranks and teams, as an encoded `weft.admin.v1.JobDetail`.
+    #[prost(bytes, tag = "3")]
+    pub detail: Vec<u8>,
+    /// The [`Run`](crate::wire::team::Run)s of each of those teams that is awaited.
+    #[prost(bytes, repeated, tag = "4")]
+    pub maps: Vec<Vec<u8>>,
+}

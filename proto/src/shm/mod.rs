@@ -1,0 +1,10 @@
+//! Every layout that processes share in memory, and how they sleep and wake on it.
+
+pub mod bell;
+pub mod mapping;
+pub mod pacer;
+pub mod presence;
+pub mod queue;
+pub mod ring;
+pub mod sleepers;
+mod sync;

@@ -1,0 +1,5 @@
+//! What travels in command queues and on links: records, teams and collectives.
+
+pub mod collective;
+pub mod record;
+pub mod team;
