@@ -9,6 +9,7 @@ pub mod engine;
 pub mod fabric;
 pub mod logger;
 pub mod memory;
+pub mod peer;
 pub mod reactor;
 pub mod settings;
 pub mod shard;

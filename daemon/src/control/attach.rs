@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use weft_proto::control::admin::node::State;
 use weft_proto::control::attach::{Answer, Attach, NewTicket};
-use weft_proto::control::peer::{Arrive, JobName, Say};
+use weft_proto::control::peer::{Arrive, JobName, PeerMessage};
 use weft_proto::control::ticket::{JobKey, Ticket};
 use weft_proto::shm::queue;
 use weft_proto::wire::record::Extent;
@@ -78,7 +78,7 @@ impl Control {
         let address = self.address().map(|address| address.to_string()).unwrap_or_default();
         let fabric = self.lanes.fabric_name().into();
         let arrive = Arrive { job: name, rank: rank.0, size, program, address, fabric };
-        self.tell_home(job, Say::Arrive(arrive));
+        self.tell_home(job, PeerMessage::Arrive(arrive));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::attach::{Abort, Answer};
-use weft_proto::control::peer::{Failure, JobName, Say};
+use weft_proto::control::peer::{Failure, JobName, PeerMessage};
 
 use super::events::Timer;
 use super::registry::{Entry, Link, Meeting, Phase, failure};
@@ -62,7 +62,7 @@ impl Control {
             self.events.set(Timer::Job(job), patience);
         }
         if let Some(home) = home {
-            self.say(home, Say::Failed(failure));
+            self.say(home, PeerMessage::Failed(failure));
         }
     }
 
@@ -89,10 +89,10 @@ impl Control {
         let (launcher, peers) = (entry.launcher.take(), entry.peers());
         let lane = entry.running.as_ref().map(|running| running.lane);
         let last = match (&entry.meeting, verdict.clone()) {
-            (Meeting::Home(_), Some(verdict)) => Some(Say::End(verdict)),
-            (Meeting::Home(_), None) => Some(Say::Finish(())),
+            (Meeting::Home(_), Some(verdict)) => Some(PeerMessage::End(verdict)),
+            (Meeting::Home(_), None) => Some(PeerMessage::Finish(())),
             (Meeting::Away(_), verdict) => {
-                verdict.map(|verdict| Say::Failed(Failure { verdict, consequent: false }))
+                verdict.map(|verdict| PeerMessage::Failed(Failure { verdict, consequent: false }))
             }
         };
         let unfinished_links = entry.unfinished_links();

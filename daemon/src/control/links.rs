@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use weft_proto::Node;
-use weft_proto::control::peer::{OpenLink, Say};
+use weft_proto::control::peer::{OpenLink, PeerMessage};
 
 use super::Control;
 use super::peers::{Peer, Purpose};
@@ -37,7 +37,7 @@ impl Control {
         match self.dial(address) {
             Ok(peer) => {
                 self.assign(peer, Purpose::Link(job, node, Step::Asked(domain)));
-                self.say(peer, Say::OpenLink(open));
+                self.say(peer, PeerMessage::OpenLink(open));
                 self.set_link(job, node, Link::Dialled(peer));
             }
             Err(error) => self.link_failed(job, node, &error.to_string()),
@@ -51,12 +51,12 @@ impl Control {
         let Some((job, (here, domain, link))) = found.filter(|(_, (here, ..))| here.0 == open.to)
         else {
             let reason = format!("the daemon on {} does not run that part of the job", self.host);
-            return self.part(peer, Some(Say::End(failure(reason))));
+            return self.part(peer, Some(PeerMessage::End(failure(reason))));
         };
         match link {
             None | Some(Link::Awaited) => {}
             Some(Link::Dialled(ours)) if node < here => self.part(ours, None),
-            Some(_) => return self.part(peer, Some(Say::Crossed(()))),
+            Some(_) => return self.part(peer, Some(PeerMessage::Crossed(()))),
         }
         self.set_link(job, node, Link::Accepted(peer));
         self.assign(peer, Purpose::Link(job, node, Step::Working));
@@ -69,37 +69,37 @@ impl Control {
         );
     }
 
-    pub(super) fn advance_link(&mut self, peer: Key, say: Say) -> io::Result<()> {
+    pub(super) fn advance_link(&mut self, peer: Key, say: PeerMessage) -> io::Result<()> {
         let Some(Peer { purpose: Purpose::Link(job, node, step), .. }) = self.peers.get_mut(peer)
         else {
             return Ok(());
         };
         let (job, node) = (*job, *node);
         match (std::mem::replace(step, Step::Working), say) {
-            (Step::Asked(_), Say::Crossed(())) => {
+            (Step::Asked(_), PeerMessage::Crossed(())) => {
                 self.set_link(job, node, Link::Awaited);
                 self.part(peer, None);
             }
-            (Step::Asked(domain), Say::Greeting(greeting)) => self.work_on_link(
+            (Step::Asked(domain), PeerMessage::Greeting(greeting)) => self.work_on_link(
                 peer,
                 move || connect(domain.link(node)?, &greeting),
                 |control, peer, link| control.greet(peer, link, Step::Connected),
             ),
-            (Step::Greeted(link), Say::Greeting(greeting)) => {
+            (Step::Greeted(link), PeerMessage::Greeting(greeting)) => {
                 self.work_on_link(
                     peer,
                     move || connect(link, &greeting),
                     |control, peer, link| {
-                        control.say(peer, Say::Ready(()));
+                        control.say(peer, PeerMessage::Ready(()));
                         control.hand_over(peer, link);
                     },
                 );
             }
-            (Step::Connected(link), Say::Ready(())) => self.hand_over(peer, link),
+            (Step::Connected(link), PeerMessage::Ready(())) => self.hand_over(peer, link),
             (step, say) => {
                 self.worker.discard(step);
                 return Err(io::Error::other(match say {
-                    Say::End(refusal) => refusal.reason,
+                    PeerMessage::End(refusal) => refusal.reason,
                     _ => "it spoke out of turn".into(),
                 }));
             }
@@ -125,7 +125,7 @@ impl Control {
     }
 
     fn greet(&mut self, peer: Key, link: Box<dyn NewLink>, next: fn(Box<dyn NewLink>) -> Step) {
-        self.say(peer, Say::Greeting(link.greeting()));
+        self.say(peer, PeerMessage::Greeting(link.greeting()));
         if let Some(Peer { purpose: Purpose::Link(.., step), .. }) = self.peers.get_mut(peer) {
             *step = next(link);
         }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use weft_proto::Rank;
 use weft_proto::control::attach::{Answer, Welcome};
-use weft_proto::control::peer::{Arrive, Placement, Say};
+use weft_proto::control::peer::{Arrive, PeerMessage, Placement};
 
 use super::Control;
 use super::attach::check_rank;
@@ -18,7 +18,7 @@ use super::table::Key;
 use crate::text;
 
 impl Control {
-    pub(super) fn tell_home(&mut self, job: Key, say: Say) {
+    pub(super) fn tell_home(&mut self, job: Key, say: PeerMessage) {
         match self.jobs.get(job).map(|entry| &entry.meeting) {
             Some(Meeting::Home(_)) => self.heard_at_home(job, Site::Here, say),
             Some(&Meeting::Away(home)) => self.say(home, say),
@@ -32,26 +32,26 @@ impl Control {
         let refusal = match job.and_then(|job| Some((job, self.jobs.get(job)?))) {
             Some((job, Entry { meeting: Meeting::Home(_), phase: Phase::Gathering, .. })) => {
                 self.assign(peer, Purpose::FromSite(job));
-                return self.heard_at_home(job, Site::Peer(peer), Say::Arrive(arrive));
+                return self.heard_at_home(job, Site::Peer(peer), PeerMessage::Arrive(arrive));
             }
             Some((_, Entry { meeting: Meeting::Home(_), .. })) => {
                 failure(format!("rank {} has already attached to this job", arrive.rank))
             }
             _ => failure(self.unknown_ticket(arrive.job.uid)),
         };
-        self.part(peer, Some(Say::End(self.verdict_on(&arrive.job).unwrap_or(refusal))));
+        self.part(peer, Some(PeerMessage::End(self.verdict_on(&arrive.job).unwrap_or(refusal))));
     }
 
-    pub(super) fn heard_at_home(&mut self, job: Key, site: Site, say: Say) {
+    pub(super) fn heard_at_home(&mut self, job: Key, site: Site, say: PeerMessage) {
         let Some(entry) = self.jobs.get_mut(job).filter(|entry| !entry.is_ending()) else { return };
         let Meeting::Home(home) = &mut entry.meeting else { return };
         match say {
-            Say::Arrive(arrive) => {
+            PeerMessage::Arrive(arrive) => {
                 if let Err(reason) = self.arrive(job, site, arrive) {
                     self.fail(job, failure(reason));
                 }
             }
-            Say::Prepared(()) if home.unprepared.remove(&site) => {
+            PeerMessage::Prepared(()) if home.unprepared.remove(&site) => {
                 if home.unprepared.is_empty() {
                     let fabric = home.sites.get(&site).filter(|_| home.sites.len() > 1);
                     let fabric = fabric.map(|facts| facts.fabric.clone()).unwrap_or_default();
@@ -59,31 +59,31 @@ impl Control {
                         let welcome = Welcome { fabric, ..Welcome::default() };
                         self.answer(launcher, Some(Answer::Welcome(welcome)), &[]);
                     }
-                    self.announce(job, Say::Start(()));
+                    self.announce(job, PeerMessage::Start(()));
                 }
             }
-            Say::Left(()) if home.staying.remove(&site) => {
+            PeerMessage::Left(()) if home.staying.remove(&site) => {
                 if home.staying.is_empty() {
                     self.end(job, None);
                 }
             }
-            Say::Failed(failed) if failed.consequent => self.suspect(job, failed.verdict),
-            Say::Failed(failed) => self.fail(job, failed.verdict),
+            PeerMessage::Failed(failed) if failed.consequent => self.suspect(job, failed.verdict),
+            PeerMessage::Failed(failed) => self.fail(job, failed.verdict),
             _ => self.fail(job, failure("a peer daemon spoke out of turn")),
         }
     }
 
-    pub(super) fn heard_from_home(&mut self, job: Key, say: Say) {
+    pub(super) fn heard_from_home(&mut self, job: Key, say: PeerMessage) {
         let Some(entry) = self.jobs.get(job).filter(|entry| !entry.is_ending()) else { return };
         match (say, &entry.phase) {
-            (Say::Placement(placement), Phase::Gathering) => {
+            (PeerMessage::Placement(placement), Phase::Gathering) => {
                 if let Err(reason) = self.prepare(job, placement) {
                     self.fail(job, failure(reason));
                 }
             }
-            (Say::Start(()), Phase::Preparing) => self.start(job),
-            (Say::Finish(()), Phase::Running) if entry.staying == 0 => self.end(job, None),
-            (Say::End(verdict), _) => self.end(job, Some(verdict)),
+            (PeerMessage::Start(()), Phase::Preparing) => self.start(job),
+            (PeerMessage::Finish(()), Phase::Running) if entry.staying == 0 => self.end(job, None),
+            (PeerMessage::End(verdict), _) => self.end(job, Some(verdict)),
             _ => self.fail(job, failure("the job's home daemon spoke out of turn")),
         }
     }
@@ -106,12 +106,12 @@ impl Control {
             if entry.suspicion.is_none() {
                 self.events.cancel(Timer::Job(job));
             }
-            self.announce(job, Say::Placement(placement));
+            self.announce(job, PeerMessage::Placement(placement));
         }
         Ok(())
     }
 
-    fn announce(&mut self, job: Key, say: Say) {
+    fn announce(&mut self, job: Key, say: PeerMessage) {
         for peer in self.jobs.get(job).map(Entry::peers).unwrap_or_default() {
             self.say(peer, say.clone());
         }

@@ -9,7 +9,6 @@ mod clients;
 mod drain;
 mod ending;
 mod events;
-mod handshake;
 mod lanes;
 mod links;
 mod listener;
@@ -26,7 +25,6 @@ mod survey;
 mod systemd;
 mod table;
 mod views;
-mod wire;
 mod worker;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -42,9 +40,7 @@ use weft_proto::control::admin::node::State;
 use weft_proto::control::attach::Abort;
 use weft_proto::control::peer::JobName;
 
-pub use handshake::Handshake;
 pub use service::{check, serve};
-pub(crate) use wire::Wire;
 
 use crate::doctor::Doctor;
 use crate::logger::Throttle;

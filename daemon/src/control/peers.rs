@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use mio::net::TcpStream;
 use weft_proto::Node;
-use weft_proto::control::peer::{MAX_FRAME, MAX_HANDSHAKE_FRAME, Say};
+use weft_proto::control::peer::{MAX_FRAME, MAX_HANDSHAKE_FRAME, PeerMessage};
 
 use super::events::{Source, Timer};
-use super::handshake::Handshake;
 use super::links::Step;
 use super::registry::{Meeting, Site, failure};
 use super::table::Key;
-use super::wire::Wire;
 use super::{BATCH, Control};
+use crate::peer::{Handshake, MessageStream};
 
 /// How long a daemon that dialled this one has to prove the key and say what it wants.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
@@ -23,12 +22,12 @@ const MAX_STRANGERS: usize = 2048;
 const MAX_UNSENT: usize = 16 << 20;
 
 pub struct Peer {
-    pub wire: Wire,
+    pub wire: MessageStream,
     pub purpose: Purpose,
     address: SocketAddr,
     handshake: Handshake,
     /// What is to be said once the peer has proved the key.
-    held: Vec<Say>,
+    held: Vec<PeerMessage>,
 }
 
 pub enum Purpose {
@@ -90,7 +89,7 @@ impl Control {
         address: SocketAddr,
         handshake: Handshake,
     ) -> io::Result<Key> {
-        let wire = Wire::new(socket, self.settings.link_timeout)?;
+        let wire = MessageStream::new(socket, self.settings.link_timeout)?;
         self.events.watch(&wire.socket, Source::Peer(self.peers.next_key()))?;
         let (purpose, held) = (Purpose::Stranger, Vec::new());
         Ok(self.peers.insert(Peer { wire, purpose, address, handshake, held }))
@@ -107,7 +106,7 @@ impl Control {
         }
     }
 
-    pub(super) fn say(&mut self, key: Key, say: Say) {
+    pub(super) fn say(&mut self, key: Key, say: PeerMessage) {
         match self.peers.get_mut(key) {
             Some(peer) if peer.handshake.is_proved() => peer.wire.send(say),
             Some(peer) => peer.held.push(say),
@@ -116,14 +115,14 @@ impl Control {
     }
 
     /// Says something that can be lost, unless the peer is far behind with its reading.
-    pub(super) fn mention(&mut self, key: Key, say: Say) {
+    pub(super) fn mention(&mut self, key: Key, say: PeerMessage) {
         if self.peers.get(key).is_some_and(|peer| peer.wire.unsent() < MAX_UNSENT) {
             self.say(key, say);
         }
     }
 
     /// Ends a connection after its `last` message.
-    pub(super) fn part(&mut self, key: Key, last: Option<Say>) {
+    pub(super) fn part(&mut self, key: Key, last: Option<PeerMessage>) {
         if self.peers.get(key).is_none() {
             return;
         }
@@ -151,9 +150,9 @@ impl Control {
         };
         let flushed = peer.wire.flush();
         if !peer.handshake.is_proved() {
-            let say = peer.wire.receive(MAX_HANDSHAKE_FRAME)?.say;
+            let say = peer.wire.receive(MAX_HANDSHAKE_FRAME)?.message;
             let say = say.ok_or_else(|| io::Error::other("it does not speak Weft's protocol"))?;
-            let reply = peer.handshake.hear(&cluster.key, say)?;
+            let reply = peer.handshake.handle(&cluster.key, say)?;
             reply.into_iter().chain(peer.held.drain(..)).for_each(|say| peer.wire.send(say));
             if matches!(peer.purpose, Purpose::ToHome(_)) {
                 self.events.cancel(Timer::Peer(key));
@@ -163,16 +162,22 @@ impl Control {
         if flushed && matches!(peer.purpose, Purpose::Parting) {
             peer.wire.socket.shutdown(Shutdown::Write)?;
         }
-        let Some(say) = peer.wire.receive(MAX_FRAME)?.say else { return Ok(()) };
+        let Some(say) = peer.wire.receive(MAX_FRAME)?.message else { return Ok(()) };
         match (&peer.purpose, say) {
-            (Purpose::Stranger, Say::Arrive(arrive)) => self.first_from_peer(key, arrive),
-            (Purpose::Stranger, Say::OpenLink(open)) => self.accept_link(key, open),
-            (Purpose::Stranger, Say::Probe(probe)) => self.accept_probe(key, probe),
+            (Purpose::Stranger, PeerMessage::Arrive(arrive)) => self.first_from_peer(key, arrive),
+            (Purpose::Stranger, PeerMessage::OpenLink(open)) => self.accept_link(key, open),
+            (Purpose::Stranger, PeerMessage::Probe(probe)) => self.accept_probe(key, probe),
             (Purpose::Stranger, _) => return Err(io::Error::other("it spoke out of turn")),
-            (&(Purpose::ToHome(job) | Purpose::FromSite(job)), Say::Survey(survey)) => {
+            (
+                &(Purpose::ToHome(job) | Purpose::FromSite(job)),
+                PeerMessage::StatusQuery(survey),
+            ) => {
                 self.heard_survey(job, survey);
             }
-            (&(Purpose::ToHome(job) | Purpose::FromSite(job)), Say::Findings(findings)) => {
+            (
+                &(Purpose::ToHome(job) | Purpose::FromSite(job)),
+                PeerMessage::StatusReport(findings),
+            ) => {
                 self.heard_findings(job, findings);
             }
             (&Purpose::ToHome(job), say) => self.heard_from_home(job, say),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weft_proto::control::peer::{Probe, Say};
+use weft_proto::control::peer::{PeerMessage, Probe};
 
 use super::Control;
 use super::registry::failure;
@@ -14,7 +14,7 @@ const MAX_PROBES: usize = 8;
 impl Control {
     pub(super) fn accept_probe(&mut self, key: Key, probe: Probe) {
         if Arc::strong_count(&self.doctor) > MAX_PROBES {
-            return self.part(key, Some(Say::End(failure("it is busy with other probes"))));
+            return self.part(key, Some(PeerMessage::End(failure("it is busy with other probes"))));
         }
         let (Some(peer), doctor) = (self.remove_peer(key), self.doctor.clone()) else { return };
         let serving = self.events.unwatch(&peer.wire.socket).and_then(|()| {

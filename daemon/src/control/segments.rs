@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use weft_proto::control::attach::{AddSegment, Answer, Ask, Opened};
-use weft_proto::control::peer::Say;
+use weft_proto::control::peer::PeerMessage;
 use weft_proto::shm::mapping::{Mapping, sealed_len};
 use weft_proto::wire::record::Extent;
 use weft_proto::{Rank, SegmentId};
@@ -156,7 +156,7 @@ impl Control {
         let Some(entry) = self.jobs.get_mut(job) else { return };
         entry.staying -= 1;
         if entry.staying == 0 {
-            self.tell_home(job, Say::Left(()));
+            self.tell_home(job, PeerMessage::Left(()));
         }
     }
 

@@ -11,7 +11,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::Pid;
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::attach::{Answer, Welcome};
-use weft_proto::control::peer::{Placement, Say};
+use weft_proto::control::peer::{PeerMessage, Placement};
 use weft_proto::shm::mapping::sealed_memfd;
 use weft_proto::{Node, Roster, SegmentId};
 
@@ -92,7 +92,7 @@ impl Control {
         let (spare_cores, links) = (assignment.spare_core, BTreeMap::new());
         entry.running = Some(Running { lane, domain, spare_cores, descriptors, links, counters });
         self.lanes.start(lane, job, assignment);
-        self.tell_home(job, Say::Prepared(()));
+        self.tell_home(job, PeerMessage::Prepared(()));
     }
 
     /// Welcomes this node's ranks, now that every node runs the job.

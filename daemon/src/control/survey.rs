@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use prost::Message;
 use tokio::sync::mpsc::UnboundedSender;
 use weft_proto::control::admin::{self, JobDetail, rank};
-use weft_proto::control::peer::{Findings, Say, Survey};
+use weft_proto::control::peer::{PeerMessage, StatusQuery, StatusReport};
 use weft_proto::shm::queue::Queue;
 use weft_proto::wire::team::Run;
 use weft_proto::{Node, Rank};
@@ -24,7 +24,7 @@ const MAX_MISSING: usize = 4096;
 #[derive(Default)]
 pub struct Surveys {
     latest: u64,
-    open: HashMap<u64, UnboundedSender<Findings>>,
+    open: HashMap<u64, UnboundedSender<StatusReport>>,
 }
 
 impl Control {
@@ -32,7 +32,7 @@ impl Control {
     pub(super) fn begin_survey(
         &mut self,
         job: Key,
-        answers: UnboundedSender<Findings>,
+        answers: UnboundedSender<StatusReport>,
     ) -> Option<(JobDetail, u32)> {
         let entry = self.jobs.get(job)?;
         let view = entry.view(job);
@@ -48,17 +48,17 @@ impl Control {
             self.surveys.latest += 1;
             self.surveys.open.retain(|_, answers| !answers.is_closed());
             self.surveys.open.insert(self.surveys.latest, answers);
-            self.heard_survey(job, Survey { id: self.surveys.latest, origin: entry.origin() });
+            self.heard_survey(job, StatusQuery { id: self.surveys.latest, origin: entry.origin() });
         }
         Some((detail, asked))
     }
 
-    pub(super) fn heard_survey(&mut self, key: Key, survey: Survey) {
+    pub(super) fn heard_survey(&mut self, key: Key, survey: StatusQuery) {
         let Some(entry) = self.jobs.get(key) else { return };
         let (is_ours, asker) = (survey.origin == entry.origin(), entry.way_to(survey.origin));
         if is_ours || matches!(entry.meeting, Meeting::Home(_)) {
             for peer in entry.peers().into_iter().filter(|&peer| is_ours || Some(peer) != asker) {
-                self.mention(peer, Say::Survey(survey));
+                self.mention(peer, PeerMessage::StatusQuery(survey));
             }
         }
         let mailbox = self.events.mailbox.clone();
@@ -69,7 +69,7 @@ impl Control {
         });
     }
 
-    fn answer_survey(&mut self, job: Key, survey: Survey, node: Node, teams: Vec<TeamStatus>) {
+    fn answer_survey(&mut self, job: Key, survey: StatusQuery, node: Node, teams: Vec<TeamStatus>) {
         let Some(entry) = self.jobs.get(job) else { return };
         let is_ours = survey.origin == entry.origin();
         let (mut detail, mut maps) = (JobDetail::default(), Vec::new());
@@ -85,17 +85,18 @@ impl Control {
                 detail.teams.push(admin::Team { id, size, members, absent_ranks, awaited });
             }
         }
-        let findings = Findings { survey, node: node.0, detail: detail.encode_to_vec(), maps };
+        let findings =
+            StatusReport { query: survey, node: node.0, detail: detail.encode_to_vec(), maps };
         self.heard_findings(job, findings);
     }
 
-    pub(super) fn heard_findings(&mut self, job: Key, findings: Findings) {
+    pub(super) fn heard_findings(&mut self, job: Key, findings: StatusReport) {
         let Some(entry) = self.jobs.get(job) else { return };
-        if findings.survey.origin == entry.origin() {
+        if findings.query.origin == entry.origin() {
             // The asker may have given up.
-            let _ = self.surveys.open.get(&findings.survey.id).map(|to| to.send(findings));
-        } else if let Some(peer) = entry.way_to(findings.survey.origin) {
-            self.mention(peer, Say::Findings(findings));
+            let _ = self.surveys.open.get(&findings.query.id).map(|to| to.send(findings));
+        } else if let Some(peer) = entry.way_to(findings.query.origin) {
+            self.mention(peer, PeerMessage::StatusReport(findings));
         }
     }
 }
@@ -160,12 +161,12 @@ impl Member {
 }
 
 /// Adds the findings of those of the `asked` nodes that have answered to `detail`.
-pub fn merge(detail: &mut JobDetail, asked: u32, answers: Vec<Findings>) {
+pub fn merge(detail: &mut JobDetail, asked: u32, answers: Vec<StatusReport>) {
     let mut silent: BTreeSet<u32> = (0..asked).collect();
     let mut teams = BTreeMap::<String, admin::Team>::new();
     // For each team in a collective: its map, and the nodes on which a rank has entered.
     let mut under_way = HashMap::<String, (Vec<Run>, BTreeSet<u32>)>::new();
-    for Findings { node, detail: part, maps, .. } in answers {
+    for StatusReport { node, detail: part, maps, .. } in answers {
         let Ok(part) = JobDetail::decode(&part[..]) else { continue };
         silent.remove(&node);
         detail.ranks.extend(part.ranks);

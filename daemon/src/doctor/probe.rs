@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use weft_proto::Node;
 use weft_proto::control::attach::Abort;
-use weft_proto::control::peer::{MAX_HANDSHAKE_FRAME, Probe, Say};
+use weft_proto::control::peer::{MAX_HANDSHAKE_FRAME, PeerMessage, Probe};
 use weft_proto::wire::record::{Read, Write};
 
 use super::{Doctor, Stand};
-use crate::control::{Handshake, Wire};
 use crate::fabric::Fabric;
+use crate::peer::{Handshake, MessageStream};
 use crate::settings::Cluster;
 use crate::text::printable;
 
@@ -34,8 +34,10 @@ impl Doctor {
     ) -> io::Result<String> {
         let mut wire = dial(cluster, address)?;
         let fabric = self.fabric(rail)?;
-        wire.send(Say::Probe(introduction(fabric, rail)));
-        let Say::Probe(far) = hear(&mut wire, MAX_FRAME)? else { return Err(out_of_turn()) };
+        wire.send(PeerMessage::Probe(introduction(fabric, rail)));
+        let PeerMessage::Probe(far) = hear(&mut wire, MAX_FRAME)? else {
+            return Err(out_of_turn());
+        };
         let ends = format!(
             "this end is {}; the other is {}",
             fabric.describe(),
@@ -64,7 +66,7 @@ impl Doctor {
     /// Serves a probe from a daemon that has proved the key, until that one hangs up.
     pub fn serve_probe(&self, socket: TcpStream, far: &Probe) -> io::Result<()> {
         let (mut wire, fabric) = (blocking(socket)?, self.fabric(far.rail)?);
-        wire.send(Say::Probe(introduction(fabric, far.rail)));
+        wire.send(PeerMessage::Probe(introduction(fabric, far.rail)));
         let mut stand = self.join(wire, fabric, far, Node(1))?;
         stand.patience = 3 * PATIENCE;
         stand.await_fault();
@@ -79,7 +81,7 @@ impl Doctor {
     /// Makes this end of the link. The other end hears why, if that fails.
     fn join(
         &self,
-        mut wire: Wire,
+        mut wire: MessageStream,
         fabric: &dyn Fabric,
         far: &Probe,
         node: Node,
@@ -92,11 +94,15 @@ impl Doctor {
         let mut connect = || {
             let stand = Stand::new(fabric, self.driver, (node, 2), 2 * LEN)?;
             let mut link = stand.link()?;
-            wire.send(Say::Greeting(link.greeting()));
-            let Say::Greeting(far) = hear(&mut wire, MAX_FRAME)? else { return Err(out_of_turn()) };
+            wire.send(PeerMessage::Greeting(link.greeting()));
+            let PeerMessage::Greeting(far) = hear(&mut wire, MAX_FRAME)? else {
+                return Err(out_of_turn());
+            };
             link.connect(&far)?;
-            wire.send(Say::Ready(()));
-            let Say::Ready(()) = hear(&mut wire, MAX_FRAME)? else { return Err(out_of_turn()) };
+            wire.send(PeerMessage::Ready(()));
+            let PeerMessage::Ready(()) = hear(&mut wire, MAX_FRAME)? else {
+                return Err(out_of_turn());
+            };
             Ok((stand, link))
         };
         match connect() {
@@ -105,7 +111,10 @@ impl Doctor {
                 stand.start(link, wire.socket.into()).map(|()| stand)
             }
             Err(error) => {
-                wire.send(Say::End(Abort { reason: error.to_string(), ..Abort::default() }));
+                wire.send(PeerMessage::End(Abort {
+                    reason: error.to_string(),
+                    ..Abort::default()
+                }));
                 // Closing over an unread greeting would reset the connection, and hide the reason.
                 let _ = wire.receive(MAX_FRAME);
                 Err(error)
@@ -118,7 +127,7 @@ fn introduction(fabric: &dyn Fabric, rail: u32) -> Probe {
     Probe { fabric: fabric.name().into(), description: fabric.describe(), rail }
 }
 
-fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<Wire> {
+fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<MessageStream> {
     if !cluster.allows(address.ip()) {
         return Err(io::Error::other("it lies outside this daemon's networks; add it to `allow`"));
     }
@@ -133,23 +142,23 @@ fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<Wire> {
     let challenge = hear(&mut wire, MAX_HANDSHAKE_FRAME).map_err(|error| {
         io::Error::other(format!("{error}; check that its `allow` includes this node"))
     })?;
-    let proof = handshake.hear(&cluster.key, challenge).map_err(|error| {
+    let proof = handshake.handle(&cluster.key, challenge).map_err(|error| {
         io::Error::other(format!("{error}; copy one key file to every node, and restart weftd"))
     })?;
     proof.into_iter().for_each(|proof| wire.send(proof));
     Ok(wire)
 }
 
-fn blocking(socket: TcpStream) -> io::Result<Wire> {
+fn blocking(socket: TcpStream) -> io::Result<MessageStream> {
     socket.set_nonblocking(false)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.set_write_timeout(Some(PATIENCE))?;
-    Wire::new(mio::net::TcpStream::from_std(socket), 3 * PATIENCE)
+    MessageStream::new(mio::net::TcpStream::from_std(socket), 3 * PATIENCE)
 }
 
-fn hear(wire: &mut Wire, limit: usize) -> io::Result<Say> {
-    match wire.receive(limit).map(|envelope| envelope.say) {
-        Ok(Some(Say::End(refusal))) => {
+fn hear(wire: &mut MessageStream, limit: usize) -> io::Result<PeerMessage> {
+    match wire.receive(limit).map(|envelope| envelope.message) {
+        Ok(Some(PeerMessage::End(refusal))) => {
             Err(io::Error::other(format!("it says: {}", printable(&refusal.reason, MAX_FRAME))))
         }
         Ok(say) => say.ok_or_else(out_of_turn),

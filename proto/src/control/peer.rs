@@ -1,16 +1,16 @@
 //! What daemons say to each other over TCP.
 //!
 //! A frame is a little-endian `u32` length and one [`Envelope`]. Every connection opens with
-//! [`Hello`] from the dialer, [`Hello`] with a proof from the acceptor, and [`Say::Proof`] from the
+//! [`Hello`] from the dialer, [`Hello`] with a proof from the acceptor, and [`PeerMessage::Proof`] from the
 //! dialer. The dialer's next message gives the connection its purpose:
 //!
 //! - [`Arrive`] joins a job at its home. The home answers with [`Placement`] once every rank has
-//!   arrived, with [`Say::Start`] once every node is [`Say::Prepared`], and at last with
-//!   [`Say::Finish`] or [`Say::End`].
-//! - [`OpenLink`] asks for a data link. Each side sends a [`Say::Greeting`], the acceptor first.
-//!   After the acceptor's [`Say::Ready`] the connection belongs to the fabric.
+//!   arrived, with [`PeerMessage::Start`] once every node is [`PeerMessage::Prepared`], and at last with
+//!   [`PeerMessage::Finish`] or [`PeerMessage::End`].
+//! - [`OpenLink`] asks for a data link. Each side sends a [`PeerMessage::Greeting`], the acceptor first.
+//!   After the acceptor's [`PeerMessage::Ready`] the connection belongs to the fabric.
 //! - [`Probe`] asks for a link to test. The acceptor answers in kind, and then each side sends a
-//!   [`Say::Greeting`] and a [`Say::Ready`].
+//!   [`PeerMessage::Greeting`] and a [`PeerMessage::Ready`].
 
 use prost::{Message, Oneof};
 
@@ -28,13 +28,16 @@ pub const MAX_FRAME: usize = 64 << 20;
 #[derive(Clone, PartialEq, Message)]
 pub struct Envelope {
     /// Absent if the sender is newer and says something unknown, which is ignored.
-    #[prost(oneof = "Say", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
-    pub say: Option<Say>,
+    #[prost(
+        oneof = "PeerMessage",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17"
+    )]
+    pub message: Option<PeerMessage>,
 }
 
-/// What a daemon can say.
+/// What a daemon can send.
 #[derive(Clone, PartialEq, Oneof)]
-pub enum Say {
+pub enum PeerMessage {
     /// Opens a connection.
     #[prost(message, tag = "1")]
     Hello(Hello),
@@ -82,10 +85,10 @@ pub enum Say {
     Probe(Probe),
     /// To and from the home: an administrator asks what the job's ranks wait for.
     #[prost(message, tag = "16")]
-    Survey(Survey),
+    StatusQuery(StatusQuery),
     /// To and from the home: one node's answer to that.
     #[prost(message, tag = "17")]
-    Findings(Findings),
+    StatusReport(StatusReport),
 }
 
 /// One end of a link that belongs to no job.
@@ -112,7 +115,7 @@ pub struct Hello {
     #[prost(bytes, tag = "2")]
     pub nonce: Vec<u8>,
     /// From the acceptor: HMAC-SHA-256 under the cluster key of the prover's role (`weft acceptor`,
-    /// or `weft dialer` in [`Say::Proof`]), then the dialer's version and nonce, then the acceptor's.
+    /// or `weft dialer` in [`PeerMessage::Proof`]), then the dialer's version and nonce, then the acceptor's.
     #[prost(bytes, tag = "3")]
     pub proof: Vec<u8>,
 }
@@ -192,8 +195,8 @@ pub struct OpenLink {
 
 /// A question to every node of a job.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Survey {
-    /// Tells the asker's surveys apart.
+pub struct StatusQuery {
+    /// Tells the asker's queries apart.
     #[prost(uint64, tag = "1")]
     pub id: u64,
     /// The node that asks; absent for the home.
@@ -203,10 +206,10 @@ pub struct Survey {
 
 /// What one node knows of a job.
 #[derive(Clone, PartialEq, Message)]
-pub struct Findings {
+pub struct StatusReport {
     /// The question.
     #[prost(message, required, tag = "1")]
-    pub survey: Survey,
+    pub query: StatusQuery,
     /// The node that answers.
     #[prost(uint32, tag = "2")]
     pub node: u32,

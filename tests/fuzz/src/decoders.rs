@@ -10,10 +10,10 @@ use weft_proto::Node;
 use weft_proto::control::attach::{Request, Response};
 use weft_proto::control::peer::Envelope;
 use weft_proto::control::ticket::Ticket;
-use weftd::control::Handshake;
 use weftd::doctor::Stand;
 use weftd::engine::Driver;
 use weftd::fabric::tcp::Tcp;
+use weftd::peer::Handshake;
 use weftd::settings::ClusterKey;
 use weftd::text::printable;
 
@@ -39,9 +39,9 @@ pub fn messages(mut input: &[u8]) {
 
     let key = ClusterKey::new(b"the key that the input lacks").unwrap();
     let mut sides = [Handshake::accept(), Handshake::dial().unwrap().0];
-    while let Ok(Envelope { say: Some(say) }) = Envelope::decode_length_delimited(&mut input) {
+    while let Ok(Envelope { message: Some(say) }) = Envelope::decode_length_delimited(&mut input) {
         for side in &mut sides {
-            drop(side.hear(&key, say.clone()));
+            drop(side.handle(&key, say.clone()));
             assert!(!side.is_proved());
         }
     }

@@ -6,10 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use prost::Message;
-use weft_proto::control::peer::{Envelope, OpenLink, Say};
+use weft_proto::control::peer::{Envelope, OpenLink, PeerMessage};
 use weft_proto::control::ticket::Ticket;
 use weft_tests::{Bed, Context, Daemon, Result, Route, Suite, bail, ensure};
-use weftd::control::Handshake;
+use weftd::peer::Handshake;
 use weftd::settings::ClusterKey;
 
 use super::raw::{self, Raw};
@@ -30,17 +30,17 @@ impl Peer {
         Ok(Self(socket))
     }
 
-    pub fn say(&mut self, say: &Say) -> Result<()> {
-        let frame = Envelope { say: Some(say.clone()) }.encode_to_vec();
+    pub fn say(&mut self, say: &PeerMessage) -> Result<()> {
+        let frame = Envelope { message: Some(say.clone()) }.encode_to_vec();
         Ok(self.0.write_all(&[&(frame.len() as u32).to_le_bytes(), &frame[..]].concat())?)
     }
 
-    pub fn hear(&mut self) -> Result<Say> {
+    pub fn hear(&mut self) -> Result<PeerMessage> {
         let mut len = [0; 4];
         self.0.read_exact(&mut len)?;
         let mut frame = vec![0; u32::from_le_bytes(len) as usize];
         self.0.read_exact(&mut frame)?;
-        Envelope::decode(&frame[..])?.say.context("a known message")
+        Envelope::decode(&frame[..])?.message.context("a known message")
     }
 
     fn await_drop(mut self) -> Result<()> {
@@ -64,21 +64,21 @@ fn wrong_key(bed: &Bed) -> Result<()> {
 
 /// Replays, reflects and skips the proof of the key.
 pub fn forge_handshakes(bed: &Bed, daemon: &Daemon) -> Result<()> {
-    let request = Say::OpenLink(OpenLink::default());
+    let request = PeerMessage::OpenLink(OpenLink::default());
     let (mut ours, hello) = Handshake::dial()?;
     let mut honest = Peer::dial(daemon)?;
     honest.say(&hello)?;
-    let proof = ours.hear(&ClusterKey::load(&bed.key_file()?)?, honest.hear()?)?;
+    let proof = ours.handle(&ClusterKey::load(&bed.key_file()?)?, honest.hear()?)?;
     let proof = proof.context("the dialer answers")?;
     honest.say(&proof)?;
     honest.say(&request)?;
-    ensure!(matches!(honest.hear()?, Say::End(_)), "a proved peer gets an answer");
+    ensure!(matches!(honest.hear()?, PeerMessage::End(_)), "a proved peer gets an answer");
 
     for reflect in [false, true] {
         let mut forger = Peer::dial(daemon)?;
         forger.say(&hello)?;
-        let Say::Hello(challenge) = forger.hear()? else { bail!("no challenge") };
-        forger.say(&if reflect { Say::Proof(challenge.proof) } else { proof.clone() })?;
+        let PeerMessage::Hello(challenge) = forger.hear()? else { bail!("no challenge") };
+        forger.say(&if reflect { PeerMessage::Proof(challenge.proof) } else { proof.clone() })?;
         forger.await_drop()?;
     }
     let mut hasty = Peer::dial(daemon)?;

@@ -5,11 +5,11 @@ use std::io::Write;
 use bytemuck::bytes_of;
 use fastrand::Rng;
 use weft_proto::Rank;
-use weft_proto::control::peer::{Arrive, JobName, OpenLink, Say};
+use weft_proto::control::peer::{Arrive, JobName, OpenLink, PeerMessage};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::wire::record::{self, Body, Header};
 use weft_tests::{Bed, Context, Daemon, Result, Route, ensure};
-use weftd::control::Handshake;
+use weftd::peer::Handshake;
 use weftd::settings::ClusterKey;
 
 use super::witness::status;
@@ -53,7 +53,7 @@ pub fn break_the_rules(bed: &Bed, daemon: &Daemon) -> Result<()> {
 fn proved(bed: &Bed, daemon: &Daemon) -> Result<Peer> {
     let (mut peer, (mut handshake, hello)) = (Peer::dial(daemon)?, Handshake::dial()?);
     peer.say(&hello)?;
-    let proof = handshake.hear(&ClusterKey::load(&bed.key_file()?)?, peer.hear()?)?;
+    let proof = handshake.handle(&ClusterKey::load(&bed.key_file()?)?, peer.hear()?)?;
     peer.say(&proof.context("the dialer answers")?).map(|()| peer)
 }
 
@@ -66,7 +66,7 @@ fn join(bed: &Bed, daemon: &Daemon) -> Result<(Raw, Peer, Peer)> {
     let (mut site, mut link) = (proved(bed, daemon)?, proved(bed, daemon)?);
     // Nobody dials this address, since the pretender makes the only link.
     let (address, fabric) = (home.context("it listens")?.to_string(), "tcp".into());
-    site.say(&Say::Arrive(Arrive {
+    site.say(&PeerMessage::Arrive(Arrive {
         job: job.clone(),
         rank: 1,
         size: 2,
@@ -74,13 +74,13 @@ fn join(bed: &Bed, daemon: &Daemon) -> Result<(Raw, Peer, Peer)> {
         fabric,
         ..Arrive::default()
     }))?;
-    ensure!(matches!(site.hear()?, Say::Placement(_)));
-    site.say(&Say::Prepared(()))?;
+    ensure!(matches!(site.hear()?, PeerMessage::Placement(_)));
+    site.say(&PeerMessage::Prepared(()))?;
     rank.welcome()?;
-    link.say(&Say::OpenLink(OpenLink { job, from: 1, to: 0 }))?;
-    ensure!(matches!(link.hear()?, Say::Greeting(_)));
-    link.say(&Say::Greeting(Vec::new()))?;
-    ensure!(matches!(link.hear()?, Say::Ready(())));
+    link.say(&PeerMessage::OpenLink(OpenLink { job, from: 1, to: 0 }))?;
+    ensure!(matches!(link.hear()?, PeerMessage::Greeting(_)));
+    link.say(&PeerMessage::Greeting(Vec::new()))?;
+    ensure!(matches!(link.hear()?, PeerMessage::Ready(())));
     Ok((rank, site, link))
 }
 
@@ -109,7 +109,7 @@ fn send_nonsense(bed: &Bed, daemon: &Daemon) -> Result<()> {
     }
 
     let (rank, mut site, _link) = join(bed, daemon)?;
-    site.say(&Say::Start(()))?;
+    site.say(&PeerMessage::Start(()))?;
     rank.ended("out of turn")?;
     let (rank, mut site, _link) = join(bed, daemon)?;
     site.0.write_all(&noise)?;

@@ -9,11 +9,11 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use nix::sys::socket::{setsockopt, sockopt};
 use prost::Message;
-use weft_proto::control::peer::{Envelope, Say};
+use weft_proto::control::peer::{Envelope, PeerMessage};
 
 const PREFIX: usize = size_of::<u32>();
 
-pub struct Wire {
+pub struct MessageStream {
     pub socket: TcpStream,
     input: Vec<u8>,
     output: VecDeque<u8>,
@@ -21,7 +21,7 @@ pub struct Wire {
     broken: Option<io::Error>,
 }
 
-impl Wire {
+impl MessageStream {
     /// The connection fails once the peer's machine has been silent for `patience`.
     pub fn new(socket: TcpStream, patience: Duration) -> io::Result<Self> {
         let probe_seconds = (patience.as_secs() / 6).clamp(1, 60) as u32;
@@ -34,8 +34,8 @@ impl Wire {
         Ok(Self { socket, input: Vec::new(), output: VecDeque::new(), broken: None })
     }
 
-    pub fn send(&mut self, say: Say) {
-        let frame = Envelope { say: Some(say) }.encode_to_vec();
+    pub fn send(&mut self, message: PeerMessage) {
+        let frame = Envelope { message: Some(message) }.encode_to_vec();
         self.output.extend((frame.len() as u32).to_le_bytes());
         self.output.extend(frame);
         self.flush();

@@ -7,7 +7,7 @@ use std::io;
 
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
-use weft_proto::control::peer::{Hello, Say, VERSION};
+use weft_proto::control::peer::{Hello, PeerMessage, VERSION};
 
 use crate::settings::ClusterKey;
 
@@ -28,9 +28,9 @@ enum State {
 
 impl Handshake {
     /// The dialer's side, and what it says first.
-    pub fn dial() -> io::Result<(Self, Say)> {
+    pub fn dial() -> io::Result<(Self, PeerMessage)> {
         let hello = challenge()?;
-        Ok((Self(State::Dialled(hello.clone())), Say::Hello(hello)))
+        Ok((Self(State::Dialled(hello.clone())), PeerMessage::Hello(hello)))
     }
 
     /// The acceptor's side.
@@ -44,23 +44,30 @@ impl Handshake {
     }
 
     /// Takes the other side's next message, and returns the reply.
-    pub fn hear(&mut self, key: &ClusterKey, say: Say) -> io::Result<Option<Say>> {
+    pub fn handle(
+        &mut self,
+        key: &ClusterKey,
+        message: PeerMessage,
+    ) -> io::Result<Option<PeerMessage>> {
         let wrong_key = |_| io::Error::other(WRONG_KEY);
-        let (next, reply) = match (&self.0, say) {
-            (State::Accepted, Say::Hello(dialer)) => {
+        let (next, reply) = match (&self.0, message) {
+            (State::Accepted, PeerMessage::Hello(dialer)) => {
                 check(&dialer)?;
                 let mut acceptor = challenge()?;
                 acceptor.proof = seal(proof(key, ACCEPTOR, &dialer, &acceptor));
-                let reply = Say::Hello(acceptor.clone());
+                let reply = PeerMessage::Hello(acceptor.clone());
                 (State::Challenged { dialer, acceptor }, Some(reply))
             }
-            (State::Dialled(dialer), Say::Hello(acceptor)) => {
+            (State::Dialled(dialer), PeerMessage::Hello(acceptor)) => {
                 check(&acceptor)?;
                 let expected = proof(key, ACCEPTOR, dialer, &acceptor);
                 expected.verify_slice(&acceptor.proof).map_err(wrong_key)?;
-                (State::Proved, Some(Say::Proof(seal(proof(key, DIALER, dialer, &acceptor)))))
+                (
+                    State::Proved,
+                    Some(PeerMessage::Proof(seal(proof(key, DIALER, dialer, &acceptor)))),
+                )
             }
-            (State::Challenged { dialer, acceptor }, Say::Proof(given)) => {
+            (State::Challenged { dialer, acceptor }, PeerMessage::Proof(given)) => {
                 proof(key, DIALER, dialer, acceptor).verify_slice(&given).map_err(wrong_key)?;
                 (State::Proved, None)
             }
