@@ -5,15 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
-use weft_proto::Rank;
 use weft_proto::control::attach::{Ask, Leave};
 use weft_proto::control::ticket::Ticket;
+use weft_proto::shm::mapping::Mapping;
+use weft_proto::{Node, Rank, Roster};
 
-use crate::attachment::Attachment;
-use crate::coll::{Roots, Team};
-use crate::connection::{Connection, daemon_lost};
-use crate::launch::{self, Launch};
-use crate::sync::wait::lock;
+use crate::am::{self, Messages};
+use crate::attachment::connection::{Connection, daemon_lost};
+use crate::attachment::{Attachment, Launch, UpperLayers};
+use crate::coll::{self, Roots, Tasks, Team};
+use crate::launch;
+use crate::mem::registration::OwnSegments;
+use crate::mutex::lock;
 use crate::{Context, Ending, Error, Result};
 
 /// This process's membership of a job. It dereferences to its default [`Context`].
@@ -145,6 +148,36 @@ impl Watch {
         if let (Some(hook), Error::Ended(ending)) = (hook, ended) {
             hook(&ending);
         }
+    }
+}
+
+impl UpperLayers for Attachment {
+    type Context = Context;
+    type Segments = OwnSegments;
+    type Messages = Messages;
+    type Tasks = Tasks;
+
+    fn commons_len(ranks: usize) -> usize {
+        coll::commons_len(ranks) + am::commons_len(ranks)
+    }
+
+    fn new_messages(roster: &Roster, node: Node, rank: Rank, commons: Arc<Mapping>) -> Messages {
+        Messages::new(roster, node, rank, commons)
+    }
+
+    #[inline]
+    fn has_handlers(&self) -> bool {
+        self.messages.has_handlers()
+    }
+
+    #[inline(always)]
+    fn run_handlers(context: &Context) -> Result<bool> {
+        context.take_messages()
+    }
+
+    #[inline]
+    fn advance_collectives(&self) -> bool {
+        self.tasks.advance()
     }
 }
 

@@ -23,16 +23,42 @@
 //! out. Every type here may be used from any number of threads. When a rank dies, the calls of the
 //! others return [`Error::Ended`].
 
-mod am;
-mod attachment;
-mod coll;
-mod connection;
+// The layers, from the bottom up. Each imports only from those before it. The little that a lower
+// one needs of an upper one goes through `attachment::UpperLayers`. An upper layer adds its methods
+// to `Context` in as few files as it can: one, unless it has both a typed and a raw face.
+
+// Errors, and how a job ended.
 mod error;
-mod job;
+
+// Locking a standard mutex.
+mod mutex;
+
+// A rank's state in its job: the daemon's socket, the command queue and the wait loop.
+mod attachment;
+
+// Learning a rank's place from its launcher, and attaching there.
 mod launch;
+
+// Streams of operations: their order, completion and progress.
+mod context;
+
+// Segments, windows, global pointers and heaps.
 mod mem;
+
+// Puts, gets, atomics and accumulates.
 mod rma;
+
+// Active messages.
+mod am;
+
+// Teams and collectives.
+mod coll;
+
+// Waits and locks that are built on all of those.
 mod sync;
+
+// Joining a job and leaving it, which ties the layers together.
+mod job;
 
 /// Teams and their collectives.
 pub mod team {
@@ -47,8 +73,12 @@ pub use weft_proto::kernels::atomic::{Op, Operation, Word, WordType};
 pub use weft_proto::kernels::shape::{Dim, Piece, Shape};
 pub use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
-pub use am::{Draft, Endpoint, Incoming, Message, Payload, Peer, Waiter};
+pub use am::{Draft, Endpoint, Incoming, Message, Payload, Peer};
+pub use attachment::tracker::Tracker;
 pub use coll::{Symmetric, Team};
+pub use context::Context;
+pub use context::pending::{Fetching, Pending};
+pub use context::progress::Completion;
 pub use error::{Ending, Error, Result};
 pub use job::Job;
 pub use mem::pointer::{GlobalPtr, Place, Remote};
@@ -56,5 +86,4 @@ pub use mem::registration::Registration;
 pub use mem::segment::Segment;
 pub use mem::window::{Shortcut, Window};
 pub use mem::{heap, pages};
-pub use rma::context::Context;
-pub use rma::pending::{Completion, Fetching, Pending, Tracker};
+pub use sync::waiter::Waiter;

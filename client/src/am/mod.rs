@@ -10,7 +10,6 @@ mod endpoint;
 mod incoming;
 mod neighbours;
 mod outgoing;
-mod waiter;
 
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
@@ -23,7 +22,6 @@ pub use endpoint::{Draft, Endpoint};
 pub use incoming::{Incoming, Payload};
 pub(crate) use neighbours::commons_len;
 pub use outgoing::Message;
-pub use waiter::Waiter;
 
 use credit::Credits;
 use endpoint::Endpoints;
@@ -53,7 +51,7 @@ pub(crate) struct Messages {
     credits: Credits,
     inbox: Mutex<Reader>,
     /// Changes whenever handlers have run.
-    deliveries: AtomicU32,
+    pub deliveries: AtomicU32,
     /// Roughly how many requests have been sent.
     requests: AtomicU32,
 }

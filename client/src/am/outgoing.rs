@@ -251,7 +251,7 @@ impl Context {
             }
             Kind::Reply => {
                 self.attachment
-                    .admit(message.header, None)?
+                    .reserve(message.header, None)?
                     .send(&message.body, |tail| message.fill(tail));
                 Ok(true)
             }
@@ -270,9 +270,9 @@ impl Context {
                 Err(ended) => Some(Err(ended)),
             })??;
         }
-        let port = self.attachment.admit(header, None)?;
+        let slot = self.attachment.reserve(header, None)?;
         let body = record::Message { credit: credits.take_owed(header.rank), ..message.body };
-        port.send(&body, |tail| message.fill(tail));
+        slot.send(&body, |tail| message.fill(tail));
         Ok(true)
     }
 

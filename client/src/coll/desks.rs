@@ -15,7 +15,7 @@ use weft_proto::wire::collective::{Terms, Text};
 use weft_proto::wire::team::MAX_TEAMS;
 
 use crate::attachment::Attachment;
-use crate::sync::wait::lock;
+use crate::mutex::lock;
 use crate::{Error, Result};
 
 /// The longest part that lies in a post.

@@ -115,7 +115,7 @@ impl Run<'_> {
         let header = Header::new::<Enter>(hub.context.rank(), if long { 0 } else { part_len });
         // SAFETY: the tail is empty or as long as the part.
         let fill = |tail: &mut [u8]| unsafe { copy(part, tail.as_mut_ptr(), tail.len()) };
-        hub.context.attachment.admit(header, None)?.send(&enter, fill);
+        hub.context.attachment.reserve(header, None)?.send(&enter, fill);
         self.flights.push_back(flight);
         Ok(())
     }

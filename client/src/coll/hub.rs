@@ -8,7 +8,7 @@ use weft_proto::wire::record::Spot;
 use weft_proto::{Rank, SegmentId};
 
 use super::desks::Desks;
-use crate::sync::wait::lock;
+use crate::mutex::lock;
 use crate::{Context, Registration, Result, Window};
 
 const SMALLEST_BLOCK: usize = 512;

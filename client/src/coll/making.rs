@@ -15,9 +15,8 @@ use super::call::Request;
 use super::hub::Hub;
 use super::near::Table;
 use super::{Call, Member, Seat, Team};
-use crate::rma::port::{self, Hold, Landing};
-use crate::sync::wait::lock;
-use crate::{Context, Error, Result, Tracker};
+use crate::mutex::lock;
+use crate::{Context, Error, Result};
 
 /// The teams that every job has.
 pub(crate) struct Roots {
@@ -187,16 +186,10 @@ fn tell_daemon(context: &Context, team: TeamId, map: &TeamMap, index: usize) -> 
     let (attachment, runs) = (&context.attachment, map.runs().len() as u32);
     for (first_run, some) in (0..).step_by(RUNS_PER_RECORD).zip(map.runs().chunks(RUNS_PER_RECORD))
     {
-        let (mut refusal, tracker) = (Text::<256>::new(""), Tracker::new());
-        let (to, len) = ((&raw mut refusal).cast(), size_of_val(&refusal));
-        let (header, hold) =
-            (Header::new::<Enrol>(context.rank(), size_of_val(some)), Hold::Answer(len));
-        let mut port = attachment.admit(header, Some(hold))?;
-        let reply =
-            port.expect(port::Request::new(hold, Landing::Bytes { to, len }, Some(&tracker)));
-        let enrol = Enrol { team, index: index as u64, first_run, runs, reply };
-        port.send(&enrol, |tail| tail.copy_from_slice(bytemuck::cast_slice(some)));
-        attachment.wait_quietly(Interest::EVENT, || tracker.is_done().then_some(()))?;
+        let mut refusal = Text::<256>::new("");
+        let enrol = |reply| Enrol { team, index: index as u64, first_run, runs, reply };
+        let answer = bytemuck::bytes_of_mut(&mut refusal);
+        attachment.round_trip(context.rank(), enrol, bytemuck::cast_slice(some), answer)?;
         if !refusal.is_empty() {
             return Err(Error::Refused(refusal.to_string()));
         }
@@ -210,10 +203,10 @@ impl Drop for Seat {
         self.table.iter_mut().for_each(|table| table.leave(desks, self.index));
         let header = Header::new::<Resign>(context.rank(), 0);
         // It is admitted unless the job has ended, which has freed the seat.
-        if let Some(Ok(port)) =
-            context.attachment.daemon.as_ref().map(|_| context.attachment.admit(header, None))
+        if let Some(Ok(slot)) =
+            context.attachment.daemon.as_ref().map(|_| context.attachment.reserve(header, None))
         {
-            port.send(&Resign { team: self.id, index: self.index as u64 }, |_| {});
+            slot.send(&Resign { team: self.id, index: self.index as u64 }, |_| {});
         }
     }
 }

@@ -341,7 +341,7 @@ impl<'a> Posts<'a> {
         }
         let rank: Rank = self.seat.rank(index);
         let window = self.seat.hub.window(rank, spot.segment)?;
-        let start = window.at(spot.offset as usize).near_bytes("a collective", len)?.as_ptr();
+        let start = window.at(spot.offset as usize).mapped_bytes("a collective", len)?.as_ptr();
         Ok(Some((start, window)))
     }
 

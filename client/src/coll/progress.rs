@@ -17,7 +17,7 @@ use super::desks::MAX_POSTED;
 use super::near::Table;
 use super::round::{Round, Run, until};
 use super::{Call, Seat, Team};
-use crate::sync::wait::lock;
+use crate::mutex::lock;
 use crate::{Error, Result};
 
 /// The non-blocking collectives of a rank that are not over.

@@ -18,9 +18,9 @@ use weft_proto::Rank;
 use weft_proto::control::attach::{RANK_VARIABLE, SIZE_VARIABLE, TICKET_VARIABLE};
 use weft_proto::control::ticket::Ticket;
 
-use crate::attachment::Attachment;
-use crate::connection::Connection;
-use crate::sync::wait::lock;
+use crate::attachment::connection::Connection;
+use crate::attachment::{Attachment, Launch};
+use crate::mutex::lock;
 use crate::{Error, Result};
 
 use mpi::Mpi;
@@ -33,13 +33,6 @@ const KEY: &str = "weft.ticket";
 const NO_TICKET: &str = "none";
 /// Above the length of any ticket.
 const MAX_WORD: usize = 128;
-
-/// What a rank needs in order to attach.
-pub(crate) struct Launch {
-    pub ticket: Ticket,
-    pub rank: Rank,
-    pub size: usize,
-}
 
 /// A connection to a launcher that knows nothing of Weft.
 trait Launcher: Send {

@@ -127,7 +127,7 @@ impl<'a, T> Place<'a, T> {
 
     /// As [`Self::bytes`], for what works only on this node.
     #[inline]
-    pub(crate) fn near_bytes(self, what: &'static str, len: usize) -> Result<Shared<'a>> {
+    pub(crate) fn mapped_bytes(self, what: &'static str, len: usize) -> Result<Shared<'a>> {
         self.bytes(what, len)?.ok_or_else(|| Error::NotOnThisNode { what, address: self.address() })
     }
 

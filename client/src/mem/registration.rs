@@ -6,7 +6,6 @@ use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use weft_proto::SegmentId;
 use weft_proto::control::attach::{AddSegment, Ask, WithdrawSegment};
-use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::wire::record::Extent;
 
@@ -137,11 +136,9 @@ impl Drop for Registration {
         own.by_address.remove(&self.window.owner_address());
         own.by_id.remove(&segment);
         drop(own);
-        let withdrawn = attachment
-            .wait_quietly(Interest::EVENT, || self.transfers.is_done().then_some(()))
-            .and_then(|()| {
-                attachment.ask(Ask::WithdrawSegment(WithdrawSegment { segment: segment.0 }), &[])
-            });
+        let withdrawn = attachment.wait_for_answers(&self.transfers).and_then(|()| {
+            attachment.ask(Ask::WithdrawSegment(WithdrawSegment { segment: segment.0 }), &[])
+        });
         if withdrawn.is_ok() {
             attachment.own_segments_mut().free.push(segment.successor());
         }

@@ -58,14 +58,14 @@ impl<T: Pod> Segment<T> {
     /// Fills `into` with the elements from `start` on.
     #[inline]
     pub fn read(&self, start: usize, into: &mut [T]) -> Result<()> {
-        self.at(start).near_bytes("read", size_of_val(into))?.read(0, cast_slice_mut(into));
+        self.at(start).mapped_bytes("read", size_of_val(into))?.read(0, cast_slice_mut(into));
         Ok(())
     }
 
     /// Copies `data` over the elements from `start` on.
     #[inline]
     pub fn write(&self, start: usize, data: &[T]) -> Result<()> {
-        self.at(start).near_bytes("write", size_of_val(data))?.write(0, cast_slice(data));
+        self.at(start).mapped_bytes("write", size_of_val(data))?.write(0, cast_slice(data));
         Ok(())
     }
 

@@ -7,12 +7,11 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::shm::queue::Control;
-use weft_proto::wire::record::{Describe, Extent, Header, Spot};
+use weft_proto::wire::record::{Describe, Extent, Spot};
 use weft_proto::{Address, Node, Rank, SegmentId};
 
 use crate::attachment::QueueSegment;
-use crate::rma::port::{Hold, Landing, Request};
-use crate::{Context, Error, Place, Result, Tracker};
+use crate::{Context, Error, Place, Result};
 
 /// The way to one segment of any rank. Opening one costs a round trip, so keep it.
 #[derive(Clone)]
@@ -182,14 +181,10 @@ impl Context {
 
     fn describe(&self, rank: Rank, segment: SegmentId) -> Result<Option<Extent>> {
         const NO_DATA: Extent = Extent { owner_address: 0, len: u64::MAX };
-        let (mut extent, tracker) = (NO_DATA, Tracker::new());
-        let hold = Hold::Answer(size_of::<Extent>());
-        let landing = Landing::Bytes { to: (&raw mut extent).cast(), len: size_of::<Extent>() };
-        let mut port = self.attachment.admit(Header::new::<Describe>(rank, 0), Some(hold))?;
-        let reply = port.expect(Request::new(hold, landing, Some(&tracker)));
+        let mut extent = NO_DATA;
         let segment = Spot::new(Address { rank, segment, offset: 0 }, 0);
-        port.send(&Describe { segment, reply }, |_| {});
-        self.attachment.wait_quietly(Interest::EVENT, || tracker.is_done().then_some(()))?;
+        let describe = |reply| Describe { segment, reply };
+        self.attachment.round_trip(rank, describe, &[], bytemuck::bytes_of_mut(&mut extent))?;
         Ok(Some(extent).filter(|&extent| extent != NO_DATA))
     }
 }

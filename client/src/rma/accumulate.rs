@@ -5,7 +5,7 @@ use weft_proto::kernels::shape::Shape;
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::record::{Accumulate, Header};
 
-use crate::rma::port::{Hold, Landing, Request};
+use crate::attachment::request::{Destination, Request, Reservation};
 use crate::rma::shaped::{Cutter, Pairing, Storage, pack};
 use crate::{Context, Error, Place, Result};
 
@@ -28,20 +28,20 @@ impl Context {
         from_shape: Shape,
     ) -> Result<()> {
         let mut storage = Storage::default();
-        let Pairing { far, near, len } =
+        let Pairing { remote, local, len } =
             Pairing::new("accumulate", (to, to_shape), from_shape, &mut storage)?;
-        if !scale.element.fills(far) || !scale.element.fills(near) {
+        if !scale.element.fills(remote) || !scale.element.fills(local) {
             let size = scale.element.size();
             let text =
                 format!("a block of an accumulate does not hold whole elements of {size} bytes");
             return Err(Error::Invalid(text));
         }
         self.check()?;
-        let source = &mut near.walk(0);
+        let source = &mut local.walk(0);
         if let Some(mapped) = &to.window.mapped {
-            let (locks, mut walk, mut left) = (&mapped.owner.control().locks, far.walk(0), len);
+            let (locks, mut walk, mut left) = (&mapped.owner.control().locks, remote.walk(0), len);
             // Unlocking wakes nobody, so this waits as for memory.
-            self.attachment.wait_quietly(Interest::MEMORY, || {
+            self.attachment.wait_without_handlers(Interest::MEMORY, || {
                 let target =
                     Target { locks, segment: mapped.start, offset: to.offset, walk: &mut walk };
                 // SAFETY: both walks have `left` valid bytes, in whole elements.
@@ -51,17 +51,17 @@ impl Context {
             mapped.written();
             return Ok(());
         }
-        let (mut records, node) = (Cutter::new(far, len), to.window.node);
+        let (mut records, node) = (Cutter::new(remote, len), to.window.node);
         while let Some(part) = records.next_record() {
             let (patch, entries) = part.encode(to);
             let header = Header::new::<Accumulate>(to.rank(), entries.len() + part.len);
-            let mut port = self.admit_accumulate(node, header, WINDOW)?;
-            let request = Request::new(Hold::Answer(0), Landing::Nowhere, None);
-            let reply = self.enter_request(&mut port, node, request, header.stride());
+            let mut slot = self.reserve_accumulate(node, header, WINDOW)?;
+            let request = Request::new(Reservation::Answer(0), Destination::None, None);
+            let reply = self.count_request(&mut slot, node, request, header.stride());
             let body =
                 Accumulate { to: patch, element: scale.element as u64, scale: scale.bytes, reply };
             // SAFETY: both shapes have as many bytes left, and the caller vouches for these.
-            port.send(&body, |tail| unsafe { pack(entries, from, source, tail) });
+            slot.send(&body, |tail| unsafe { pack(entries, from, source, tail) });
         }
         Ok(())
     }

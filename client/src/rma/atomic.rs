@@ -4,14 +4,14 @@ use weft_proto::kernels::atomic::Operation;
 use weft_proto::shm::mapping::copy_whole;
 use weft_proto::wire::record::{Atomic, Fetch, Header, Spot};
 
-use crate::rma::port::{Hold, Landing, Request};
+use crate::attachment::request::{Destination, Request, Reservation};
 use crate::{Completion, Context, Error, Place, Result};
 
 impl Context {
     /// Runs `operation` on the word at `at`. The bits of `operand` are in its low bytes.
     #[inline(always)]
     pub fn atomic_raw(&self, at: Place, operation: Operation, operand: u64) -> Result<()> {
-        match run_if_near(at, operation, operand, 0)? {
+        match run_if_mapped(at, operation, operand, 0)? {
             Some(_) => self.check(),
             None => self.send_atomic(at, operation, operand),
         }
@@ -31,7 +31,7 @@ impl Context {
         into: *mut u8,
         completion: Completion,
     ) -> Result<()> {
-        let Some(earlier) = run_if_near(at, operation, operand, expected)? else {
+        let Some(earlier) = run_if_mapped(at, operation, operand, expected)? else {
             return self.send_fetch(at, operation, [operand, expected], into, completion);
         };
         // SAFETY: the value is in the low bytes, and the caller vouches for the destination.
@@ -40,9 +40,9 @@ impl Context {
     }
 
     fn send_atomic(&self, at: Place, operation: Operation, operand: u64) -> Result<()> {
-        let mut port = self.admit(at.window.node, Header::new::<Atomic>(at.rank(), 0), None)?;
-        self.enter_write(&mut port, at.window.node);
-        port.send(&Atomic { word: Spot::new(at.address(), operation.code()), operand }, |_| {});
+        let mut slot = self.reserve(at.window.node, Header::new::<Atomic>(at.rank(), 0), None)?;
+        self.count_write(&mut slot, at.window.node);
+        slot.send(&Atomic { word: Spot::new(at.address(), operation.code()), operand }, |_| {});
         Ok(())
     }
 
@@ -55,13 +55,18 @@ impl Context {
         completion: Completion,
     ) -> Result<()> {
         self.completing(completion, |tracker| {
-            let (node, hold) = (at.window.node, Hold::Answer(size_of::<u64>()));
-            let mut port = self.admit(node, Header::new::<Fetch>(at.rank(), 0), Some(hold))?;
-            let landing = Landing::Bytes { to, len: operation.word.size() };
-            let reply =
-                self.enter_request(&mut port, node, Request::new(hold, landing, tracker), 0);
+            let (node, reservation) = (at.window.node, Reservation::Answer(size_of::<u64>()));
+            let mut slot =
+                self.reserve(node, Header::new::<Fetch>(at.rank(), 0), Some(reservation))?;
+            let destination = Destination::Bytes { to, len: operation.word.size() };
+            let reply = self.count_request(
+                &mut slot,
+                node,
+                Request::new(reservation, destination, tracker),
+                0,
+            );
             let word = Spot::new(at.address(), operation.code());
-            port.send(&Fetch { word, operand, expected, reply }, |_| {});
+            slot.send(&Fetch { word, operand, expected, reply }, |_| {});
             Ok(())
         })
     }
@@ -81,7 +86,7 @@ impl Place<'_> {
 
 /// Checks the word, and if it is on this node runs the operation and returns its earlier bits.
 #[inline(always)]
-fn run_if_near(
+fn run_if_mapped(
     at: Place,
     operation: Operation,
     operand: u64,

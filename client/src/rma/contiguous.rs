@@ -10,7 +10,8 @@ use weft_proto::wire::record::{
     Bulk, Gather, Header, MAX_BULK, MAX_DATA, Patch, Put, Read, Spot, Write,
 };
 
-use crate::rma::port::{CHUNK, Hold, Landing, Request};
+use crate::attachment::commands::CHUNK;
+use crate::attachment::request::{Destination, Request, Reservation};
 use crate::{Completion, Context, Place, Result, Tracker};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +42,9 @@ impl Context {
                     self.check()
                 }
                 None if len <= MAX_DATA => self.put_inline(to, from, len),
-                None => self.far_completing(Direction::Put, to, from.cast_mut(), len, completion),
+                None => {
+                    self.transfer_completing(Direction::Put, to, from.cast_mut(), len, completion)
+                }
             }
         }
     }
@@ -66,50 +69,57 @@ impl Context {
                     copy_whole(source.as_ptr(), into, len);
                     self.check()
                 }
-                None => self.far_completing(Direction::Get, from, into, len, completion),
+                None => self.transfer_completing(Direction::Get, from, into, len, completion),
             }
         }
     }
 
     /// # Safety
-    /// As for [`Self::far`].
+    /// As for [`Self::transfer`].
     #[inline(never)]
-    unsafe fn far_completing(
+    unsafe fn transfer_completing(
         &self,
         direction: Direction,
-        far: Place,
-        near: *mut u8,
+        remote: Place,
+        local: *mut u8,
         len: usize,
         completion: Completion,
     ) -> Result<()> {
         // SAFETY: the contract is the same.
         self.completing(completion, |tracker| unsafe {
-            self.far(direction, far, near, len, tracker)
+            self.transfer(direction, remote, local, len, tracker)
         })
     }
 
-    /// Moves `len` bytes between `near` and the checked place `far`, which is on another node.
+    /// Moves `len` bytes between `local` and the checked place `remote`, which is on another node.
     ///
     /// # Safety
-    /// `near` must be valid until the requests that this makes have been answered.
-    pub(crate) unsafe fn far(
+    /// `local` must be valid until the requests that this makes have been answered.
+    pub(crate) unsafe fn transfer(
         &self,
         direction: Direction,
-        far: Place,
-        near: *mut u8,
+        remote: Place,
+        local: *mut u8,
         len: usize,
         tracker: Option<&Tracker>,
     ) -> Result<()> {
         // SAFETY: the contract is the same.
         unsafe {
             match direction {
-                _ if len > MAX_DATA => self.bulk(direction, far, near, len, tracker),
-                Direction::Put => self.put_inline(far, near, len),
+                _ if len > MAX_DATA => self.bulk(direction, remote, local, len, tracker),
+                Direction::Put => self.put_inline(remote, local, len),
                 Direction::Get if len == 0 => self.check(),
                 Direction::Get => {
                     let patch =
-                        Patch { base: Spot::new(far.address(), 0), block: len as u64, skip: 0 };
-                    self.gather(far, patch, &[], len, Landing::Bytes { to: near, len }, tracker)
+                        Patch { base: Spot::new(remote.address(), 0), block: len as u64, skip: 0 };
+                    self.gather(
+                        remote,
+                        patch,
+                        &[],
+                        len,
+                        Destination::Bytes { to: local, len },
+                        tracker,
+                    )
                 }
             }
         }
@@ -122,86 +132,93 @@ impl Context {
         if len == 0 {
             return self.check();
         }
-        let mut port = self.admit(to.window.node, Header::new::<Put>(to.rank(), len), None)?;
-        self.enter_write(&mut port, to.window.node);
+        let mut slot = self.reserve(to.window.node, Header::new::<Put>(to.rank(), len), None)?;
+        self.count_write(&mut slot, to.window.node);
         // SAFETY: the tail has `len` bytes, and the caller vouches for the source.
         let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
-        port.send(&Put { to: Spot::new(to.address(), 0) }, fill);
+        slot.send(&Put { to: Spot::new(to.address(), 0) }, fill);
         Ok(())
     }
 
     /// Asks for `len` bytes of `patch`, whose shape has `entries`, in one record.
     pub(crate) fn gather(
         &self,
-        far: Place,
+        remote: Place,
         patch: Patch,
         entries: &[u8],
         len: usize,
-        landing: Landing,
+        destination: Destination,
         tracker: Option<&Tracker>,
     ) -> Result<()> {
-        let (node, hold) = (far.window.node, Hold::Answer(len));
-        let header = Header::new::<Gather>(far.rank(), entries.len());
-        let mut port = self.admit(node, header, Some(hold))?;
-        let reply = self.enter_request(&mut port, node, Request::new(hold, landing, tracker), 0);
-        port.send(&Gather { from: patch, len: len as u64, reply }, |tail| {
+        let (node, reservation) = (remote.window.node, Reservation::Answer(len));
+        let header = Header::new::<Gather>(remote.rank(), entries.len());
+        let mut slot = self.reserve(node, header, Some(reservation))?;
+        let reply =
+            self.count_request(&mut slot, node, Request::new(reservation, destination, tracker), 0);
+        slot.send(&Gather { from: patch, len: len as u64, reply }, |tail| {
             tail.copy_from_slice(entries)
         });
         Ok(())
     }
 
     /// # Safety
-    /// As for [`Self::far`].
+    /// As for [`Self::transfer`].
     unsafe fn bulk(
         &self,
         direction: Direction,
-        far: Place,
-        near: *mut u8,
+        remote: Place,
+        local: *mut u8,
         len: usize,
         tracker: Option<&Tracker>,
     ) -> Result<()> {
-        let node = far.window.node;
+        let node = remote.window.node;
         let header = match direction {
-            Direction::Put => Header::new::<Write>(far.rank(), 0),
-            Direction::Get => Header::new::<Read>(far.rank(), 0),
+            Direction::Put => Header::new::<Write>(remote.rank(), 0),
+            Direction::Get => Header::new::<Read>(remote.rank(), 0),
         };
-        let own = self.attachment.own_segments().find(near.addr(), len);
-        let (step, hold) =
-            if own.is_some() { (MAX_BULK, Hold::Bulk) } else { (CHUNK, Hold::StagedBulk) };
+        let own = self.attachment.own_segments().find(local.addr(), len);
+        let (step, reservation) = if own.is_some() {
+            (MAX_BULK, Reservation::Bulk)
+        } else {
+            (CHUNK, Reservation::StagedBulk)
+        };
         for done in (0..len).step_by(step) {
-            let (near, len) = (near.wrapping_add(done), step.min(len - done));
-            let mut port = self.admit(node, header, Some(hold))?;
+            let (local, len) = (local.wrapping_add(done), step.min(len - done));
+            let mut slot = self.reserve(node, header, Some(reservation))?;
             let request;
             let (segment, offset) = if let Some((segment, offset, transfers)) = &own {
                 let trackers =
                     [tracker, Some(transfers)].map(|tracker| tracker.map(Tracker::begin));
-                request = Request { trackers, ..Request::new(hold, Landing::Nowhere, None) };
+                request =
+                    Request { trackers, ..Request::new(reservation, Destination::None, None) };
                 (*segment, offset + done)
             } else {
-                let chunk = port.take_chunk();
+                let chunk = slot.take_chunk();
                 let staged = match direction {
-                    Direction::Get => Request::new(hold, Landing::Bytes { to: near, len }, tracker),
+                    Direction::Get => {
+                        Request::new(reservation, Destination::Bytes { to: local, len }, tracker)
+                    }
                     Direction::Put => {
                         let staging = self.attachment.queue.view().staging().part(chunk, len);
                         // SAFETY: the chunk is ours, and the caller vouches for the source.
-                        unsafe { copy_whole(near, staging.as_ptr(), len) };
-                        Request::new(hold, Landing::Nowhere, None)
+                        unsafe { copy_whole(local, staging.as_ptr(), len) };
+                        Request::new(reservation, Destination::None, None)
                     }
                 };
                 request = Request { chunk: Some(chunk), ..staged };
                 (SegmentId::QUEUE, STAGING_AT + chunk)
             };
             let bulk = Bulk {
-                far: Spot::new(far.skip(done).address(), self.must_follow(&port).into()),
+                far: Spot::new(remote.skip(done).address(), self.must_follow(&slot).into()),
                 near: Spot { segment, detail: len as u32, offset: offset as u64 },
-                reply: self.enter_request(&mut port, node, request, 0),
+                reply: self.count_request(&mut slot, node, request, 0),
             };
             match direction {
                 Direction::Put => {
-                    self.enter_write(&mut port, node);
-                    port.send(&Write { bulk }, |_| {});
+                    self.count_write(&mut slot, node);
+                    slot.send(&Write { bulk }, |_| {});
                 }
-                Direction::Get => port.send(&Read { bulk }, |_| {}),
+                Direction::Get => slot.send(&Read { bulk }, |_| {}),
             }
         }
         Ok(())

@@ -75,7 +75,7 @@ impl Context {
             unsafe { self.put_raw(to.cast(), source.as_ptr(), len, Completion::Implicit)? };
             return Ok(Pending::new(self, to.rank()));
         }
-        let into = to.near_bytes("copy", len)?.as_ptr();
+        let into = to.mapped_bytes("copy", len)?.as_ptr();
         let tracker =
             to.window.mapped.as_ref().map(|mapped| Tracker::holding(mapped.pages.clone()));
         let completion = tracker.as_ref().map_or(Completion::Now, Completion::Tracked);
@@ -118,7 +118,7 @@ impl Context {
 
     /// Waits until the element at `at`, on this node, satisfies `wanted`, and returns it.
     pub fn wait_until<T: Pod>(&self, at: Place<T>, mut wanted: impl FnMut(T) -> bool) -> Result<T> {
-        let bytes = at.near_bytes("a wait", size_of::<T>())?;
+        let bytes = at.mapped_bytes("a wait", size_of::<T>())?;
         self.wait_on(Interest::MEMORY, || {
             let mut value = T::zeroed();
             bytes.read(0, bytes_of_mut(&mut value));

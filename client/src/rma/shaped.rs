@@ -1,43 +1,43 @@
 //! Strided, indexed and vector transfers.
 //!
-//! To another node, the far shape travels as a descriptor, with as much data as a record holds.
+//! To another node, the remote shape travels as a descriptor, with as much data as a record holds.
 //! Only blocks that are large on both sides move one by one, with no copy.
 
 use arrayvec::ArrayVec;
 use weft_proto::kernels::shape::{self, Dim, MAX_DIMS, Measure, Piece, Shape, Walk};
 use weft_proto::wire::record::{Header, MAX_DATA, Patch, Scatter, Spot};
 
+use crate::attachment::request::{Destination, OwnedPart};
 use crate::rma::contiguous::Direction;
-use crate::rma::port::Landing;
 use crate::{Completion, Context, Error, Place, Result, Tracker};
 
 /// Room for the simplified dimensions of both sides.
 pub(crate) type Storage = [ArrayVec<Dim, MAX_DIMS>; 2];
 
-/// The two shapes of a transfer: simplified, equally long, and the far one inside its segment.
+/// The two shapes of a transfer: simplified, equally long, and the remote one inside its segment.
 pub(crate) struct Pairing<'a> {
-    pub far: Shape<'a>,
-    pub near: Shape<'a>,
+    pub remote: Shape<'a>,
+    pub local: Shape<'a>,
     pub len: usize,
 }
 
 impl<'a> Pairing<'a> {
     pub fn new(
         what: &'static str,
-        (place, far): (Place, Shape<'a>),
-        near: Shape<'a>,
-        [far_dims, near_dims]: &'a mut Storage,
+        (place, remote): (Place, Shape<'a>),
+        local: Shape<'a>,
+        [remote_dims, local_dims]: &'a mut Storage,
     ) -> Result<Self> {
-        let (far, far_size) = measure(what, far, far_dims)?;
-        let (near, Measure { len, .. }) = measure(what, near, near_dims)?;
-        if far_size.len != len {
-            let far = far_size.len;
+        let (remote, remote_size) = measure(what, remote, remote_dims)?;
+        let (local, Measure { len, .. }) = measure(what, local, local_dims)?;
+        if remote_size.len != len {
+            let remote = remote_size.len;
             return Err(Error::Invalid(format!(
-                "{what} pairs {len} local bytes with {far} remote ones"
+                "{what} pairs {len} local bytes with {remote} remote ones"
             )));
         }
-        place.check_shape(what, &far_size)?;
-        Ok(Self { far, near, len })
+        place.check_shape(what, &remote_size)?;
+        Ok(Self { remote, local, len })
     }
 }
 
@@ -108,6 +108,10 @@ impl<'a> Cutter<'a> {
 }
 
 impl<'a> Part<'a> {
+    fn to_owned_part(self) -> OwnedPart {
+        OwnedPart::new(self.shape, self.skip, self.len)
+    }
+
     /// The part as a record names it, and the entries that open the record's tail.
     pub fn encode(self, base: Place) -> (Patch, &'a [u8]) {
         let (block, entries) = self.shape.encode();
@@ -116,34 +120,6 @@ impl<'a> Part<'a> {
             Patch { base: Spot::new(base.address(), count as u32), block, skip: self.skip as u64 },
             entries,
         )
-    }
-}
-
-/// A [`Part`] that waits for its data.
-pub(crate) enum OwnedPart {
-    Strided { block: usize, dims: Box<[Dim]>, skip: usize, len: usize },
-    Pieces { pieces: Box<[Piece]>, len: usize },
-}
-
-impl OwnedPart {
-    fn new(Part { shape, skip, len }: Part) -> Self {
-        match shape {
-            Shape::Strided { block, dims } => Self::Strided { block, dims: dims.into(), skip, len },
-            Shape::Pieces(pieces) => Self::Pieces { pieces: pieces.into(), len },
-        }
-    }
-
-    /// # Safety
-    /// The part's bytes around `base` must be writable.
-    pub unsafe fn unpack(&self, data: &[u8], base: *mut u8) {
-        let (mut walk, len) = match *self {
-            Self::Strided { block, ref dims, skip, len } => {
-                (Shape::Strided { block, dims }.walk(skip), len)
-            }
-            Self::Pieces { ref pieces, len } => (Shape::Pieces(pieces).walk(0), len),
-        };
-        // SAFETY: the walk has `len` bytes left, for which the caller vouches.
-        unsafe { shape::unpack(&data[..len.min(data.len())], base, &mut walk) }
     }
 }
 
@@ -165,12 +141,13 @@ impl Context {
         let Some(mapped) = &to.window.mapped else {
             // SAFETY: the contract is the same.
             return self.completing(completion, |tracker| unsafe {
-                self.far_shaped(Direction::Put, to, from.cast_mut(), pairing, tracker)
+                self.transfer_shaped(Direction::Put, to, from.cast_mut(), pairing, tracker)
             });
         };
-        let (Pairing { far, near, len }, base) = (pairing, mapped.start.wrapping_add(to.offset));
+        let (Pairing { remote, local, len }, base) =
+            (pairing, mapped.start.wrapping_add(to.offset));
         // SAFETY: the pairing has checked one side, and the caller vouches for the other.
-        unsafe { shape::copy(from, &mut near.walk(0), base, &mut far.walk(0), len) };
+        unsafe { shape::copy(from, &mut local.walk(0), base, &mut remote.walk(0), len) };
         mapped.written();
         self.check()
     }
@@ -192,56 +169,62 @@ impl Context {
         let Some(start) = from.window.as_ptr() else {
             // SAFETY: the contract is the same.
             return self.completing(completion, |tracker| unsafe {
-                self.far_shaped(Direction::Get, from, into, pairing, tracker)
+                self.transfer_shaped(Direction::Get, from, into, pairing, tracker)
             });
         };
-        let (Pairing { far, near, len }, base) = (pairing, start.wrapping_add(from.offset));
+        let (Pairing { remote, local, len }, base) = (pairing, start.wrapping_add(from.offset));
         // SAFETY: the pairing has checked one side, and the caller vouches for the other.
-        unsafe { shape::copy(base, &mut far.walk(0), into, &mut near.walk(0), len) };
+        unsafe { shape::copy(base, &mut remote.walk(0), into, &mut local.walk(0), len) };
         self.check()
     }
 
     /// # Safety
-    /// The near shape around `base` must be valid until the requests made have been answered.
-    unsafe fn far_shaped(
+    /// The local shape around `base` must be valid until the requests made have been answered.
+    unsafe fn transfer_shaped(
         &self,
         direction: Direction,
         place: Place,
         base: *mut u8,
-        Pairing { far, near, len }: Pairing,
+        Pairing { remote, local, len }: Pairing,
         tracker: Option<&Tracker>,
     ) -> Result<()> {
         self.check()?;
-        if mean_run(far, len).min(mean_run(near, len)) > MAX_DATA {
-            let (mut far, mut near, mut left) = (far.walk(0), near.walk(0), len);
+        if mean_run(remote, len).min(mean_run(local, len)) > MAX_DATA {
+            let (mut remote, mut local, mut left) = (remote.walk(0), local.walk(0), len);
             while left > 0 {
-                let (there, here) = (far.peek(left), near.peek(left));
+                let (there, here) = (remote.peek(left), local.peek(left));
                 let run = there.block.min(here.block);
                 let place = place.window.at(place.offset.wrapping_add_signed(there.offset));
                 // SAFETY: the run is part of both shapes.
                 unsafe {
-                    self.far(direction, place, base.wrapping_offset(here.offset), run, tracker)?
+                    self.transfer(
+                        direction,
+                        place,
+                        base.wrapping_offset(here.offset),
+                        run,
+                        tracker,
+                    )?
                 };
-                far.advance(run);
-                near.advance(run);
+                remote.advance(run);
+                local.advance(run);
                 left -= run;
             }
             return Ok(());
         }
-        let (mut records, mut near) = (Cutter::new(far, len), Cutter::new(near, len));
+        let (mut records, mut local) = (Cutter::new(remote, len), Cutter::new(local, len));
         while let Some(part) = records.next_record() {
             let ((patch, entries), node) = (part.encode(place), place.window.node);
             if direction == Direction::Get {
-                let landing =
-                    Landing::Shaped { base, part: OwnedPart::new(near.take(part.len, 0)) };
-                self.gather(place, patch, entries, part.len, landing, tracker)?;
+                let destination =
+                    Destination::Shaped { base, part: local.take(part.len, 0).to_owned_part() };
+                self.gather(place, patch, entries, part.len, destination, tracker)?;
             } else {
                 let header = Header::new::<Scatter>(place.rank(), entries.len() + part.len);
-                let mut port = self.admit(node, header, None)?;
-                self.enter_write(&mut port, node);
+                let mut slot = self.reserve(node, header, None)?;
+                self.count_write(&mut slot, node);
                 // SAFETY: both shapes have as many bytes left, and the caller vouches for these.
-                port.send(&Scatter { to: patch }, |tail| unsafe {
-                    pack(entries, base, &mut near.walk, tail)
+                slot.send(&Scatter { to: patch }, |tail| unsafe {
+                    pack(entries, base, &mut local.walk, tail)
                 });
             }
         }

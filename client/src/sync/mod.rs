@@ -1,3 +1,3 @@
-//! Waits and locks.
+//! Waits and locks that are built on the layers below.
 
-pub(crate) mod wait;
+pub(crate) mod waiter;

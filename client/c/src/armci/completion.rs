@@ -80,7 +80,7 @@ impl Armci {
     fn fence(&self, call: &str, ranks: impl IntoIterator<Item = Rank>) {
         fence(Ordering::SeqCst);
         let mut tracker = None;
-        for rank in ranks.into_iter().filter(|&rank| !self.is_near(rank)) {
+        for rank in ranks.into_iter().filter(|&rank| !self.is_on_node(rank)) {
             self.context.flush_to(rank, tracker.get_or_insert_default()).or_fail(call);
         }
         tracker

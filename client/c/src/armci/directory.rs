@@ -155,7 +155,7 @@ impl Armci {
         let Range { start, end } = chunk.addresses();
         newest.prune(|known| known.start < end && start < known.addresses().end);
         let mut access = Access::default();
-        if self.is_near(rank) {
+        if self.is_on_node(rank) {
             let window = access.window.get_or_init(|| chunk.open(call, &self.context, rank));
             // SAFETY: the two live and die together.
             unsafe { access.shortcut.open(window) };

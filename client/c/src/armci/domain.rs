@@ -72,5 +72,5 @@ routines! {
         let ranks = domains(CALL, kind).named(CALL, id);
         (ranks.start as usize + index(CALL, "position", position, ranks.len())) as c_int
     }
-    fn ARMCI_Same_node(proc: c_int) -> c_int { armci(CALL).is_near(Rank(proc.cast_unsigned())).into() }
+    fn ARMCI_Same_node(proc: c_int) -> c_int { armci(CALL).is_on_node(Rank(proc.cast_unsigned())).into() }
 }

@@ -89,7 +89,7 @@ impl Armci {
     }
 
     #[inline]
-    fn is_near(&self, rank: Rank) -> bool {
+    fn is_on_node(&self, rank: Rank) -> bool {
         self.context.roster().node_of(rank) == Some(self.context.node())
     }
 }

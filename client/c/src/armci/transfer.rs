@@ -74,7 +74,7 @@ impl Transfer {
         let start =
             |completion: Completion| start(armci, &armci.target(self.call, rank), completion);
         // The source of an accumulate is free on return, as is everything on this node.
-        if armci.is_near(rank) || matches!(self.action, Action::Accumulate(_)) {
+        if armci.is_on_node(rank) || matches!(self.action, Action::Accumulate(_)) {
             start(Completion::Now);
         } else {
             // SAFETY: the caller's promise.

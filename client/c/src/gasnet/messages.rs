@@ -120,7 +120,7 @@ impl Outgoing {
         }
         let place = directory::place(call, peer, to, len);
         let sources =
-            (len > Message::MAX_MEDIUM && !job.is_near(place)).then(|| match self.release {
+            (len > Message::MAX_MEDIUM && !job.is_on_node(place)).then(|| match self.release {
                 Release::GROUP => implicit::tracker(Part::Sources),
                 _ => Tracker::new(),
             });
@@ -133,9 +133,9 @@ impl Outgoing {
 
 /// Whether a request of `len` bytes, which is long or else not, can leave without waiting.
 pub fn has_room(job: &Job, peer: Peer, is_long: bool, len: usize) -> bool {
-    let is_near = job.roster().node_of(peer.rank) == Some(job.node());
+    let is_on_node = job.roster().node_of(peer.rank) == Some(job.node());
     job.can_request(peer.rank, if is_long { 0 } else { len })
-        && (!is_long || is_near || job.can_put(len))
+        && (!is_long || is_on_node || job.can_put(len))
 }
 
 /// # Safety

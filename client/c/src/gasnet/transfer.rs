@@ -61,7 +61,7 @@ impl Transfer {
         start: impl FnOnce(&Job, Completion) -> weft::Result<()>,
     ) -> Handle {
         let (Self { call, form, place, .. }, job) = (self, job(self.call));
-        if job.is_near(place) {
+        if job.is_on_node(place) {
             start(job, Completion::Now).or_fail(call);
             release.give(Handle::DONE);
             return Handle::DONE;
@@ -96,13 +96,13 @@ impl Transfer {
     #[inline(always)]
     pub fn read(self, start: impl FnOnce(&Job, Completion) -> weft::Result<()>) -> Handle {
         let (call, job) = (self.call, job(self.call));
-        let is_near = job.is_near(self.place);
-        if !is_near && self.flags & IMMEDIATE != 0 && !job.can_get(self.len) {
+        let is_on_node = job.is_on_node(self.place);
+        if !is_on_node && self.flags & IMMEDIATE != 0 && !job.can_get(self.len) {
             return Handle::NO_OP;
         }
         let tracker = match self.form {
-            Form::Implicit if !is_near => Some(implicit::tracker(Part::Reads)),
-            Form::Explicit if !is_near => Some(Tracker::new()),
+            Form::Implicit if !is_on_node => Some(implicit::tracker(Part::Reads)),
+            Form::Explicit if !is_on_node => Some(Tracker::new()),
             _ => None,
         };
         start(job, tracker.as_ref().map_or(Completion::Now, Completion::Tracked)).or_fail(call);

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::mman::{MRemapFlags, ProtFlags, mremap};
 
 use super::{Pages, Reserved};
-use crate::sync::wait::lock;
+use crate::mutex::lock;
 use crate::{Context, Error, Registration, Result, Window};
 
 /// Above AddressSanitizer's shadow, and below its heap, the program and the kernel's own choices.

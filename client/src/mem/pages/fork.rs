@@ -13,7 +13,7 @@ use nix::libc;
 use nix::sys::mman::MapFlags;
 
 use super::{Pages, READ_WRITE, Reserved, Span, transfer};
-use crate::sync::wait::lock;
+use crate::mutex::lock;
 
 struct Entry {
     span: Span,

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{Pages, page_size};
-use crate::sync::wait::lock;
+use crate::mutex::lock;
 use crate::{Context, Error, Registration, Result, Window};
 
 /// Memory that the program has lent to its job. It is private again when the last loan of its

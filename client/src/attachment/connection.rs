@@ -9,7 +9,7 @@ use nix::sys::socket::{Shutdown, shutdown};
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
 use weft_proto::control::ticket::Ticket;
 
-use crate::sync::wait::lock;
+use crate::mutex::lock;
 use crate::{Ending, Error, Result};
 
 pub(crate) struct Connection {

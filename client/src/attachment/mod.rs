@@ -1,23 +1,62 @@
 //! A rank's attachment to its job: the state that all handles of a process share.
 
+pub(crate) mod commands;
+pub(crate) mod connection;
+pub(crate) mod outstanding;
+pub(crate) mod request;
+pub(crate) mod submit;
+pub(crate) mod tracker;
+pub(crate) mod wait;
+
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock, RwLock};
 
 use weft_proto::control::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
+use weft_proto::control::ticket::Ticket;
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::queue::{self, Control, Queue};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
-use crate::am::{self, Messages};
-use crate::coll::{self, Tasks};
-use crate::connection::{Connection, Granted, unexpected};
-use crate::launch::Launch;
-use crate::mem::registration::OwnSegments;
-use crate::rma::port::{Port, PortLock};
 use crate::{Ending, Error, Result};
+use commands::{CommandLock, CommandQueue};
+use connection::{Connection, Granted, daemon_lost, unexpected};
+
+/// What a rank needs in order to attach.
+pub(crate) struct Launch {
+    pub ticket: Ticket,
+    pub rank: Rank,
+    pub size: usize,
+}
+
+/// All that the lower layers know of the upper ones: the state that those keep in the attachment,
+/// and the work that they add to every wait. `job.rs` binds it at compile time, so it costs nothing.
+pub(crate) trait UpperLayers {
+    type Context;
+    type Segments: Default;
+    type Messages;
+    type Tasks: Default;
+
+    /// The bytes that `ranks` ranks of one node share, for their collectives and messages.
+    fn commons_len(ranks: usize) -> usize;
+
+    fn new_messages(
+        roster: &Roster,
+        node: Node,
+        rank: Rank,
+        commons: Arc<Mapping>,
+    ) -> Self::Messages;
+
+    fn has_handlers(&self) -> bool;
+
+    /// Runs the handlers of the active messages that have come, and returns whether there were any.
+    fn run_handlers(context: &Self::Context) -> Result<bool>;
+
+    /// Advances the non-blocking collectives, and returns whether one has ended.
+    fn advance_collectives(&self) -> bool;
+}
 
 pub(crate) struct Attachment {
     pub rank: Rank,
@@ -25,12 +64,12 @@ pub(crate) struct Attachment {
     pub roster: Roster,
     pub welcome: Welcome,
     pub queue: Arc<QueueSegment>,
-    pub port: PortLock,
-    pub segments: RwLock<OwnSegments>,
-    pub messages: Messages,
-    pub tasks: Tasks,
+    pub commands: CommandLock,
+    pub segments: RwLock<<Self as UpperLayers>::Segments>,
+    pub messages: <Self as UpperLayers>::Messages,
+    pub tasks: <Self as UpperLayers>::Tasks,
     /// What a thread does between the naps of a long wait.
-    pub chore: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub idle_hook: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// The memory that the node's ranks share: the teams' desks, and then the message rings.
     pub commons: Arc<Mapping>,
     /// Absent in a job of one rank on a machine with no daemon.
@@ -119,17 +158,17 @@ impl Attachment {
         let neighbour = |&other| if other == rank { queue.clone().into() } else { OnceLock::new() };
         // Every rank grows it to the same length.
         let ranks = roster.ranks_on(node).len();
-        let commons = mapping::grow(&commons, coll::commons_len(ranks) + am::commons_len(ranks))
+        let commons = mapping::grow(&commons, Self::commons_len(ranks))
             .and_then(|()| Mapping::new(&commons).map(Arc::new))
             .map_err(Error::system("map the memory that the node's ranks share"))?;
         Ok(Self {
             neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),
-            messages: Messages::new(&roster, node, rank, commons.clone()),
-            tasks: Tasks::default(),
+            messages: Self::new_messages(&roster, node, rank, commons.clone()),
+            tasks: Default::default(),
             commons,
-            port: PortLock::new(Port::new()),
+            commands: CommandLock::new(CommandQueue::new()),
             segments: RwLock::default(),
-            chore: OnceLock::new(),
+            idle_hook: OnceLock::new(),
             ending: OnceLock::new(),
             rank,
             node,
@@ -193,7 +232,23 @@ impl Attachment {
         }
     }
 
-    /// Fails if the job is over. The caller must not hold the port.
+    /// Completes the requests whose answers have come, and returns whether there were any.
+    #[inline]
+    pub fn take_answers(&self) -> bool {
+        !self.queue.view().answers().is_drained() && self.drain_answers()
+    }
+
+    fn drain_answers(&self) -> bool {
+        let taken = self.commands.lock().take_answers(self.queue.view());
+        if let Err(cause) = &taken {
+            self.fail(&format_args!("the daemon sent a {cause}"));
+        }
+        // Another thread may sleep for one of them.
+        self.queue.control().bell.0.ring(Interest::EVENT);
+        taken.unwrap_or(true)
+    }
+
+    /// Fails if the job is over. The caller must not hold the command queue.
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.queue.control().verdict.0.is_given() { Err(self.ended()) } else { Ok(()) }
@@ -201,7 +256,7 @@ impl Attachment {
 
     #[cold]
     fn ended(&self) -> Error {
-        self.end(crate::connection::daemon_lost())
+        self.end(daemon_lost())
     }
 
     /// Ends the job for this process, with `ending` unless a cause is known already. Afterwards no
@@ -210,7 +265,7 @@ impl Attachment {
         let control = self.queue.control();
         let given = || control.verdict.0.read().map(|(status, reason)| Ending { status, reason });
         let ending = self.ending.get_or_init(|| given().unwrap_or(ending));
-        self.port.lock().close();
+        self.commands.lock().close();
         control.verdict.0.close();
         control.bell.0.ring(Interest::ALL);
         Error::Ended(ending.clone())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::pacer::Pacer;
 
-use crate::sync::wait::{FIRST_NAP, LONGEST_NAP};
+use crate::attachment::wait::{FIRST_NAP, LONGEST_NAP};
 use crate::{Context, Result};
 
 /// The state of one such wait, between the calls of [`Context::pause`].

@@ -1,15 +1,18 @@
 //! Contexts: streams of operations, with their ordering and completion.
 
+pub(crate) mod pending;
+pub(crate) mod progress;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
-use weft_proto::shm::bell::Interest;
 use weft_proto::wire::record::{Header, Ping, ReplyTo};
 use weft_proto::{Node, Rank, Roster};
 
 use crate::attachment::Attachment;
-use crate::rma::ledger::{Account, Ledger};
-use crate::rma::port::{Admitted, Entry, Hold, Landing, Request};
+use crate::attachment::outstanding::{OnNode, Outstanding};
+use crate::attachment::request::{Destination, Entry, Request, Reservation};
+use crate::attachment::submit::CommandSlot;
 use crate::{Error, Result, Tracker};
 
 /// A stream of operations, which is fenced and quieted apart from all others.
@@ -18,16 +21,17 @@ use crate::{Error, Result, Tracker};
 /// and quiet cover every thread that uses the context. Dropping a context quiets it.
 pub struct Context {
     pub(crate) attachment: Arc<Attachment>,
-    ledger: usize,
-    /// False if the ledger is known to be settled, which spares a quiet the port's lock.
+    /// Its index among the command queue's contexts.
+    key: usize,
+    /// False if it is known to be settled, which spares a quiet the command queue's lock.
     unsettled: AtomicBool,
     ordered: bool,
 }
 
 impl Context {
     pub(crate) fn new(attachment: Arc<Attachment>, ordered: bool) -> Self {
-        let ledger = attachment.port.lock().ledgers.insert(Ledger::default());
-        Self { attachment, ledger, unsettled: AtomicBool::new(false), ordered }
+        let key = attachment.commands.lock().contexts.insert(Outstanding::default());
+        Self { attachment, key, unsettled: AtomicBool::new(false), ordered }
     }
 
     /// Makes another context.
@@ -96,11 +100,11 @@ impl Context {
     }
 
     fn fence_links(&self) -> Result<()> {
-        let mut port = self.attachment.port.lock();
-        let ledger = &mut port.ledgers[self.ledger];
-        ledger.fenced = true;
-        let accumulating = ledger.is_accumulating();
-        drop(port);
+        let mut slot = self.attachment.commands.lock();
+        let context = &mut slot.contexts[self.key];
+        context.fenced = true;
+        let accumulating = context.is_accumulating();
+        drop(slot);
         // A link keeps the order of everything but an accumulate that meets a held lock.
         if accumulating { self.quiet() } else { self.check() }
     }
@@ -121,12 +125,12 @@ impl Context {
     /// Starts a [`quiet`](Self::quiet), which is over when `tracker` is done.
     pub fn flush(&self, tracker: &Tracker) -> Result<()> {
         fence(Ordering::SeqCst);
-        let mut port = self.attachment.port.lock();
-        let nodes = port.ledgers[self.ledger].unsettled().to_vec();
+        let mut slot = self.attachment.commands.lock();
+        let nodes = slot.contexts[self.key].unsettled().to_vec();
         self.unsettled.store(!nodes.is_empty(), Ordering::Release);
-        drop(port);
+        drop(slot);
         self.check()?;
-        nodes.into_iter().try_for_each(|node| self.attachment.flush(self.ledger, node, tracker))
+        nodes.into_iter().try_for_each(|node| self.attachment.flush(self.key, node, tracker))
     }
 
     /// As [`flush`](Self::flush), for the operations on `rank` and its node alone.
@@ -136,126 +140,130 @@ impl Context {
                 fence(Ordering::SeqCst);
                 self.check()
             }
-            node => self.attachment.flush(self.ledger, node, tracker),
+            node => self.attachment.flush(self.key, node, tracker),
         }
     }
 
-    /// Admits a command for `node` that must not overtake what this context has ordered before it.
+    /// Reserves a slot for a command for `node` that must not overtake what this context has ordered before it.
     #[inline(always)]
-    pub(crate) fn admit(
+    pub(crate) fn reserve(
         &self,
         node: Node,
         header: Header,
-        hold: Option<Hold>,
-    ) -> Result<Admitted<'_>> {
+        reservation: Option<Reservation>,
+    ) -> Result<CommandSlot<'_>> {
         if self.ordered {
             self.await_accumulates(node)?;
         }
-        self.attachment.admit(header, hold)
+        self.attachment.reserve(header, reservation)
     }
 
     fn await_accumulates(&self, node: Node) -> Result<()> {
-        let mut port = self.attachment.port.lock();
-        let account = port.ledgers[self.ledger].account(node);
-        if account.accumulating == 0 {
+        let mut slot = self.attachment.commands.lock();
+        let counts = slot.contexts[self.key].on(node);
+        if counts.accumulating == 0 {
             return Ok(());
         }
         let tracker = Tracker::new();
-        account.watch(&tracker);
-        drop(port);
-        self.attachment.wait_quietly(Interest::EVENT, || tracker.is_done().then_some(()))
+        counts.watch(&tracker);
+        drop(slot);
+        self.attachment.wait_for_answers(&tracker)
     }
 
-    /// Admits an accumulate for `node` once fewer than `window` bytes of them are unanswered.
-    pub(crate) fn admit_accumulate(
+    /// Reserves a slot for an accumulate for `node` once fewer than `window` bytes of them are unanswered.
+    pub(crate) fn reserve_accumulate(
         &self,
         node: Node,
         header: Header,
         window: usize,
-    ) -> Result<Admitted<'_>> {
-        self.attachment.admit_when(header, Some(Hold::Answer(0)), |port| {
-            port.ledgers[self.ledger].account(node).accumulating < window
+    ) -> Result<CommandSlot<'_>> {
+        self.attachment.reserve_when(header, Some(Reservation::Answer(0)), |slot| {
+            slot.contexts[self.key].on(node).accumulating < window
         })
     }
 
     /// Whether a write or read has to wait until the target has run the records before it.
-    pub(crate) fn must_follow(&self, port: &Admitted) -> bool {
-        self.ordered || port.ledgers[self.ledger].fenced
+    pub(crate) fn must_follow(&self, slot: &CommandSlot) -> bool {
+        self.ordered || slot.contexts[self.key].fenced
     }
 
     #[inline]
-    fn account<'a>(&self, port: &'a mut Admitted, node: Node) -> &'a mut Account {
+    fn on<'a>(&self, slot: &'a mut CommandSlot, node: Node) -> &'a mut OnNode {
         self.unsettled.store(true, Ordering::Relaxed);
-        port.ledgers[self.ledger].account(node)
+        slot.contexts[self.key].on(node)
     }
 
-    /// Enters a write whose arrival nothing will report.
+    /// Counts a write whose arrival nothing will report.
     #[inline]
-    pub(crate) fn enter_write(&self, port: &mut Admitted, node: Node) {
-        self.account(port, node).unconfirmed = true;
+    pub(crate) fn count_write(&self, slot: &mut CommandSlot, node: Node) {
+        self.on(slot, node).unconfirmed = true;
     }
 
-    /// Enters a request, of which `accumulated` bytes are an accumulate.
+    /// Counts a request, of which `accumulated` bytes are an accumulate.
     #[inline]
-    pub(crate) fn enter_request(
+    pub(crate) fn count_request(
         &self,
-        port: &mut Admitted,
+        slot: &mut CommandSlot,
         node: Node,
         request: Request,
         accumulated: usize,
     ) -> ReplyTo {
-        self.account(port, node).accumulating += accumulated;
-        enter_request(port, self.ledger, node, request, accumulated)
+        self.on(slot, node).accumulating += accumulated;
+        count_request(slot, self.key, node, request, accumulated)
     }
 }
 
 #[inline]
-fn enter_request(
-    port: &mut Admitted,
-    ledger: usize,
+fn count_request(
+    slot: &mut CommandSlot,
+    context: usize,
     node: Node,
     request: Request,
     accumulated: usize,
 ) -> ReplyTo {
-    let account = port.ledgers[ledger].account(node);
+    let counts = slot.contexts[context].on(node);
     // An answer from the target's daemon vouches for all earlier writes. A bulk's may not be one.
-    account.unconfirmed &= !matches!(request.hold, Hold::Answer(_));
-    let entry = Some(Entry { ledger, node, number: account.asked(), accumulated });
-    port.expect(Request { entry, ..request })
+    counts.unconfirmed &= !matches!(request.reservation, Reservation::Answer(_));
+    let entry = Some(Entry { context, node, number: counts.asked(), accumulated });
+    slot.expect(Request { entry, ..request })
 }
 
 impl Attachment {
-    fn flush(&self, ledger: usize, node: Node, tracker: &Tracker) -> Result<()> {
-        let (header, hold) =
-            (Header::new::<Ping>(self.roster.ranks_on(node)[0], 0), Hold::Answer(0));
-        let mut port = self.admit(header, Some(hold))?;
+    fn flush(&self, context: usize, node: Node, tracker: &Tracker) -> Result<()> {
+        let (header, reservation) =
+            (Header::new::<Ping>(self.roster.ranks_on(node)[0], 0), Reservation::Answer(0));
+        let mut slot = self.reserve(header, Some(reservation))?;
         // Only a flush of all contexts can meet one that has been dropped, and so quieted.
-        let Some(account) = port.ledgers.get_mut(ledger).map(|ledger| ledger.account(node)) else {
+        let Some(counts) = slot.contexts.get_mut(context).map(|context| context.on(node)) else {
             return Ok(());
         };
-        if account.unconfirmed {
-            let ping = Request::new(hold, Landing::Nowhere, None);
-            let reply = enter_request(&mut port, ledger, node, ping, 0);
-            port.ledgers[ledger].account(node).watch(tracker);
-            port.send(&Ping { reply }, |_| {});
+        if counts.unconfirmed {
+            let ping = Request::new(reservation, Destination::None, None);
+            let reply = count_request(&mut slot, context, node, ping, 0);
+            slot.contexts[context].on(node).watch(tracker);
+            slot.send(&Ping { reply }, |_| {});
         } else {
-            account.watch(tracker);
+            counts.watch(tracker);
         }
         Ok(())
     }
 
     pub fn quiet_all_contexts(&self) -> Result<()> {
-        self.quiet_ledgers(|_| true)
+        self.quiet_chosen(|_| true)
     }
 
-    fn quiet_ledgers(&self, chosen: impl Fn(usize) -> bool) -> Result<()> {
+    fn quiet_chosen(&self, chosen: impl Fn(usize) -> bool) -> Result<()> {
         let mut unsettled = Vec::new();
-        for (key, ledger) in self.port.lock().ledgers.iter_mut().filter(|(key, _)| chosen(*key)) {
-            unsettled.extend(ledger.unsettled().iter().map(|&node| (key, node)));
+        for (key, context) in
+            self.commands.lock().contexts.iter_mut().filter(|(key, _)| chosen(*key))
+        {
+            unsettled.extend(context.unsettled().iter().map(|&node| (key, node)));
         }
         let tracker = Tracker::new();
-        unsettled.into_iter().try_for_each(|(ledger, node)| self.flush(ledger, node, &tracker))?;
-        self.wait_quietly(Interest::EVENT, || tracker.is_done().then_some(()))
+        unsettled
+            .into_iter()
+            .try_for_each(|(context, node)| self.flush(context, node, &tracker))?;
+        self.wait_for_answers(&tracker)
     }
 }
 
@@ -263,8 +271,8 @@ impl Drop for Context {
     fn drop(&mut self) {
         if *self.unsettled.get_mut() {
             // It fails only when the job has ended, and then no answer looks for the ledger.
-            let _ = self.attachment.quiet_ledgers(|ledger| ledger == self.ledger);
+            let _ = self.attachment.quiet_chosen(|context| context == self.key);
         }
-        self.attachment.port.lock().ledgers.remove(self.ledger);
+        self.attachment.commands.lock().contexts.remove(self.key);
     }
 }

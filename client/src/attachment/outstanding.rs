@@ -6,13 +6,12 @@ use std::collections::VecDeque;
 
 use weft_proto::Node;
 
-use crate::Tracker;
-use crate::rma::pending::Unfinished;
+use super::tracker::{InFlight, Tracker};
 
 #[derive(Default)]
-pub(crate) struct Ledger {
-    accounts: Vec<Account>,
-    /// The nodes whose accounts are listed.
+pub(crate) struct Outstanding {
+    nodes: Vec<OnNode>,
+    /// The nodes whose nodes are listed.
     active: Vec<Node>,
     /// Whether there has been a fence since everything was last settled.
     pub fenced: bool,
@@ -20,7 +19,7 @@ pub(crate) struct Ledger {
 
 /// The operations of one context on one node.
 #[derive(Default)]
-pub(crate) struct Account {
+pub(crate) struct OnNode {
     listed: bool,
     /// Whether something was written that no answer on its way will vouch for.
     pub unconfirmed: bool,
@@ -29,42 +28,42 @@ pub(crate) struct Account {
     /// The unanswered requests since the last flush.
     open: usize,
     /// For each waiting flush, the unanswered requests between it and the one before.
-    flushes: VecDeque<(usize, Unfinished)>,
+    flushes: VecDeque<(usize, InFlight)>,
     flushes_done: u64,
 }
 
-impl Ledger {
+impl Outstanding {
     #[inline]
-    pub fn account(&mut self, node: Node) -> &mut Account {
-        if !self.accounts.get(node.index()).is_some_and(|account| account.listed) {
+    pub fn on(&mut self, node: Node) -> &mut OnNode {
+        if !self.nodes.get(node.index()).is_some_and(|counts| counts.listed) {
             self.list(node);
         }
-        &mut self.accounts[node.index()]
+        &mut self.nodes[node.index()]
     }
 
     fn list(&mut self, node: Node) {
-        self.accounts.resize_with(self.accounts.len().max(node.index() + 1), Account::default);
-        self.accounts[node.index()].listed = true;
+        self.nodes.resize_with(self.nodes.len().max(node.index() + 1), OnNode::default);
+        self.nodes[node.index()].listed = true;
         self.active.push(node);
     }
 
     /// The nodes on which something is unconfirmed or unanswered.
     pub fn unsettled(&mut self) -> &[Node] {
         self.active.retain(|node| {
-            let account = &mut self.accounts[node.index()];
-            account.listed = account.unconfirmed || account.awaits_answers();
-            account.listed
+            let counts = &mut self.nodes[node.index()];
+            counts.listed = counts.unconfirmed || counts.awaits_answers();
+            counts.listed
         });
         self.fenced &= !self.active.is_empty();
         &self.active
     }
 
     pub fn is_accumulating(&self) -> bool {
-        self.active.iter().any(|node| self.accounts[node.index()].accumulating > 0)
+        self.active.iter().any(|node| self.nodes[node.index()].accumulating > 0)
     }
 }
 
-impl Account {
+impl OnNode {
     /// Counts a request, and returns the number to give [`Self::answered`].
     #[inline]
     pub fn asked(&mut self) -> u64 {

@@ -1,0 +1,120 @@
+//! Polling and waiting, and the progress that a thread makes meanwhile.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use weft_proto::shm::bell::Interest;
+use weft_proto::shm::pacer::Pacer;
+
+use crate::attachment::{Attachment, UpperLayers};
+use crate::{Context, Result, Tracker};
+
+/// A program that polls again within this time does nothing else.
+const SPIN_GAP: Duration = Duration::from_micros(1);
+
+/// When the caller's buffer is free again: the source of a put may be reused, or the destination of
+/// a get is filled. That a put has *arrived* is learnt apart, from [`Context::quiet`] or
+/// [`Context::flush`].
+#[derive(Clone, Copy)]
+pub enum Completion<'a> {
+    /// When the call returns.
+    Now,
+    /// After the context's next quiet or flush.
+    Implicit,
+    /// When the tracker is done, or as for `Implicit`.
+    Tracked(&'a Tracker),
+}
+
+impl Context {
+    /// Completes the operations whose answers have come, and runs the handlers of the active
+    /// messages that have. Returns whether there were any.
+    #[inline]
+    pub fn poll(&self) -> Result<bool> {
+        self.check()?;
+        Ok(self.attachment.take_answers()
+            | self.attachment.advance_collectives()
+            | Attachment::run_handlers(self)?)
+    }
+
+    /// As [`Self::poll`], for a program that polls in a loop of its own: if there was nothing to do
+    /// and cores are scarce, it lets another process run.
+    #[inline]
+    pub fn relax(&self) -> Result<()> {
+        thread_local!(static LAST_RETURN: Cell<Option<Instant>> = const { Cell::new(None) });
+        let spare_cores = self.attachment.welcome.spare_cores;
+        if !self.poll()? && !spare_cores && !Pacer::new(spare_cores).keep_polling() {
+            // The pacer would have us block, which we may not. A caller that only spins must yield
+            // all the same, or it is the neighbour that makes everybody else's yields slow.
+            if LAST_RETURN.get().is_some_and(|last| last.elapsed() < SPIN_GAP) {
+                std::thread::yield_now();
+            }
+            LAST_RETURN.set(Some(Instant::now()));
+        }
+        Ok(())
+    }
+
+    /// Waits until `done` holds, which may depend on handlers, other threads or any memory.
+    /// Handlers run meanwhile, as in every call that waits for another rank.
+    #[inline]
+    pub fn wait_for(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        self.wait_on(Interest::MEMORY, || done().then_some(()))
+    }
+
+    /// Has every long wait of this rank call `idle_hook` about once a millisecond, which keeps another
+    /// library's communication going. It must not call Weft. Only the first idle_hook is kept.
+    pub fn between_naps(&self, idle_hook: impl Fn() + Send + Sync + 'static) {
+        self.attachment.idle_hook.get_or_init(|| Box::new(idle_hook));
+    }
+
+    /// Waits until `outcome` has one. Whoever brings that about rings the bell with `interest`.
+    #[inline]
+    pub(crate) fn wait_on<T>(
+        &self,
+        interest: Interest,
+        mut outcome: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        match outcome() {
+            Some(value) => Ok(value),
+            None => self.attachment.wait(interest, outcome, || self.progress()),
+        }
+    }
+
+    /// All the work that a waiting thread does.
+    #[inline]
+    pub(crate) fn progress(&self) -> Result<bool> {
+        let ended = self.attachment.take_answers() | self.attachment.advance_collectives();
+        Ok(ended | (self.attachment.has_handlers() && Attachment::run_handlers(self)?))
+    }
+
+    /// Waits until all of `tracker`'s operations have finished.
+    #[inline]
+    pub fn wait(&self, tracker: &Tracker) -> Result<()> {
+        self.wait_on(Interest::EVENT, || tracker.is_done().then_some(()))
+    }
+
+    /// Makes some progress, and returns whether all of `tracker`'s operations have finished.
+    pub fn test(&self, tracker: &Tracker) -> Result<bool> {
+        if !tracker.is_done() {
+            self.check()?;
+            self.progress()?;
+        }
+        Ok(tracker.is_done())
+    }
+
+    /// Has `start` begin operations under the tracker that `completion` calls for.
+    pub(crate) fn completing(
+        &self,
+        completion: Completion,
+        start: impl FnOnce(Option<&Tracker>) -> Result<()>,
+    ) -> Result<()> {
+        match completion {
+            Completion::Implicit => start(None),
+            Completion::Tracked(tracker) => start(Some(tracker)),
+            Completion::Now => {
+                let tracker = Tracker::new();
+                start(Some(&tracker))?;
+                self.wait(&tracker)
+            }
+        }
+    }
+}
