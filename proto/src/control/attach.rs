@@ -15,6 +15,8 @@ use nix::libc::{SCM_RIGHTS, ucred};
 use nix::sys::socket::{self, ControlMessage, MsgFlags, sockopt};
 use prost::{Message, Oneof};
 
+use crate::descriptors::{StdioGuard, above_stdio, move_above_stdio};
+
 /// The variable that names the daemon's socket.
 pub const SOCKET_VARIABLE: &str = "WEFT_SOCKET";
 /// The variable in which a launcher passes the ticket.
@@ -203,9 +205,21 @@ pub struct Opened {
 /// Connects to the daemon at `path`.
 pub fn connect(path: &Path) -> io::Result<OwnedFd> {
     use socket::{AddressFamily::Unix, SockFlag, SockType::SeqPacket, UnixAddr};
-    let fd = socket::socket(Unix, SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
-    socket::connect(fd.as_raw_fd(), &UnixAddr::new(path)?)?;
+    let fd = above_stdio(|| socket::socket(Unix, SeqPacket, SockFlag::SOCK_CLOEXEC, None))?;
+    let address = UnixAddr::new(path)?;
+    // The call waits while the daemon's backlog is full.
+    uninterrupted(|| socket::connect(fd.as_raw_fd(), &address))?;
     Ok(fd)
+}
+
+/// Repeats a call that a signal has interrupted before it did anything.
+fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(nix::Error::EINTR) => {}
+            result => return Ok(result?),
+        }
+    }
 }
 
 /// Sends one packet.
@@ -215,15 +229,14 @@ pub fn send(to: impl AsFd, message: &impl Message, descriptors: &[BorrowedFd]) -
     let descriptors: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
     let rights = [ControlMessage::ScmRights(&descriptors)];
     let (fd, data) = (to.as_fd().as_raw_fd(), [IoSlice::new(&packet)]);
-    loop {
-        match socket::sendmsg::<()>(fd, &data, &rights, MsgFlags::MSG_NOSIGNAL, None) {
-            Err(nix::Error::EINTR) => continue,
-            result => return Ok(result.map(drop)?),
-        }
-    }
+    uninterrupted(|| socket::sendmsg::<()>(fd, &data, &rights, MsgFlags::MSG_NOSIGNAL, None))?;
+    Ok(())
 }
 
 /// Receives one packet. A closed connection is [`io::ErrorKind::UnexpectedEof`].
+///
+/// If this process has no room for the packet's descriptors, the packet is consumed and the error
+/// is `EMFILE`. The connection stays usable.
 pub fn receive<M: Message + Default>(from: impl AsFd) -> io::Result<(M, Vec<OwnedFd>)> {
     let mut descriptors = Vec::new();
     receive_into(from, &mut descriptors).map(|message| (message, descriptors))
@@ -235,9 +248,13 @@ pub fn receive_into<M: Message + Default>(
     descriptors: &mut Vec<OwnedFd>,
 ) -> io::Result<M> {
     let mut packet = [0; MAX_PACKET];
-    match take_packet(from.as_fd(), &mut packet, descriptors)? {
-        (0, _) => Err(io::ErrorKind::UnexpectedEof.into()),
-        (len, _) => Ok(M::decode_length_delimited(&packet[..len])?),
+    let _stdio = StdioGuard::hold();
+    let taken = take_packet(from.as_fd(), &mut packet, descriptors)?;
+    descriptors.iter_mut().try_for_each(move_above_stdio)?;
+    match taken {
+        Taken { len: 0, .. } => Err(io::ErrorKind::UnexpectedEof.into()),
+        Taken { lost_descriptors: true, .. } => Err(nix::Error::EMFILE.into()),
+        Taken { len, .. } => Ok(M::decode_length_delimited(&packet[..len])?),
     }
 }
 
@@ -246,27 +263,34 @@ pub fn discard_unread(from: impl AsFd) -> Vec<OwnedFd> {
     let mut descriptors = Vec::new();
     // With credentials beside it, an empty packet differs from the end of the connection.
     let _ = socket::setsockopt(&from, sockopt::PassCred, &true);
-    while let Ok((_, true)) = take_packet(from.as_fd(), &mut [], &mut descriptors) {}
+    while let Ok(Taken { has_control: true, .. }) =
+        take_packet(from.as_fd(), &mut [], &mut descriptors)
+    {}
     descriptors
 }
 
-/// Returns the bytes that were received, and whether any control message came with them.
+/// What came with one `recvmsg`.
+struct Taken {
+    len: usize,
+    has_control: bool,
+    /// The buffer holds any packet's descriptors, so `MSG_CTRUNC` means that the table is full.
+    lost_descriptors: bool,
+}
+
 fn take_packet(
     from: BorrowedFd,
     packet: &mut [u8],
     descriptors: &mut Vec<OwnedFd>,
-) -> io::Result<(usize, bool)> {
+) -> io::Result<Taken> {
     /// A control message's length, level and type.
     const HEADER: usize = 16;
     let mut control = nix::cmsg_space!(ucred, [RawFd; MAX_DESCRIPTORS]);
     let (fd, flags) = (from.as_raw_fd(), MsgFlags::MSG_CMSG_CLOEXEC);
-    let len = loop {
+    let (len, lost_descriptors) = uninterrupted(|| {
         let mut data = [IoSliceMut::new(packet)];
-        match socket::recvmsg::<()>(fd, &mut data, Some(&mut control), flags) {
-            Err(nix::Error::EINTR) => continue,
-            result => break result?.bytes,
-        }
-    };
+        let received = socket::recvmsg::<()>(fd, &mut data, Some(&mut control), flags)?;
+        Ok((received.bytes, received.flags.contains(MsgFlags::MSG_CTRUNC)))
+    })?;
     // nix hides, and so leaks, the descriptors that fitted before this process ran out of them.
     let mut at = 0;
     while let Some(header) = control.get(at..at + HEADER)
@@ -279,5 +303,5 @@ fn take_packet(
         }
         at += end.next_multiple_of(8);
     }
-    Ok((len, at > 0))
+    Ok(Taken { len, has_control: at > 0, lost_descriptors })
 }
