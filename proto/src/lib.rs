@@ -7,6 +7,7 @@
 mod coded_enum;
 
 pub mod control;
+pub mod deque;
 pub mod descriptors;
 pub mod kernels;
 pub mod shm;

@@ -166,5 +166,5 @@ fn contents(file: &File) -> String {
 }
 
 fn tail(text: &str) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(SHOWN))..]
+    (text.len().saturating_sub(SHOWN)..).find_map(|start| text.get(start..)).unwrap_or(text)
 }

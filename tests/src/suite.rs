@@ -87,7 +87,7 @@ impl Suite {
 
     fn add(&mut self, name: &str, script: Option<Script>) -> &mut Case {
         let name = format!("{}::{name}", self.area);
-        self.cases.push_mut(Case {
+        self.cases.push(Case {
             name,
             routes: Route::ALL.into(),
             timeout: Duration::from_secs(120),
@@ -99,7 +99,8 @@ impl Suite {
             arguments: Vec::new(),
             status: Some(0),
             texts: Vec::new(),
-        })
+        });
+        self.cases.last_mut().expect("one was just added")
     }
 }
 

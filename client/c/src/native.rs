@@ -12,10 +12,10 @@ macro_rules! export_native {
             unsafe extern "C" {
                 fn $native();
             }
-            cfg_select! {
-                target_arch = "x86_64" => { std::arch::naked_asm!("jmp {}", sym $native) }
-                _ => { std::arch::naked_asm!("b {}", sym $native) }
-            }
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("jmp {}", sym $native);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!("b {}", sym $native);
         }
     )*};
 }

@@ -72,7 +72,7 @@ pub fn init_with(call: &str, join: impl FnOnce() -> weft::Result<Job>) -> &'stat
 /// Counts a user out. The interface has completed its operations and met the other ranks.
 pub fn finalize(call: &str) {
     let counted =
-        USERS.try_update(Ordering::Relaxed, Ordering::Relaxed, |users| users.checked_sub(1));
+        USERS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |users| users.checked_sub(1));
     if counted.is_err() {
         not_initialized(call);
     }

@@ -44,7 +44,7 @@ impl Credits {
     #[inline]
     pub fn try_spend(&self, header: Header) -> bool {
         let within = |spent| Some(spent + cost(header)).filter(|&spent| spent <= self.window);
-        self.account(header.rank).spent.try_update(Relaxed, Relaxed, within).is_ok()
+        self.account(header.rank).spent.fetch_update(Relaxed, Relaxed, within).is_ok()
     }
 
     /// Whether [`Self::try_spend`] would succeed.

@@ -88,7 +88,7 @@ impl Context {
     pub fn new_endpoint(&self) -> Result<Endpoint<'_>> {
         let next = |count| Some(count + 1).filter(|&count| count <= Endpoint::MAX);
         let count = &self.attachment.messages.endpoints.count;
-        match count.try_update(Ordering::Relaxed, Ordering::Relaxed, next) {
+        match count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next) {
             Ok(index) => Ok(Endpoint { context: self, index: index as u16 }),
             Err(limit) => {
                 Err(Error::Limit { what: "the number of endpoints", value: limit + 1, limit })

@@ -274,7 +274,8 @@ impl Attachment {
     /// Ends the job for every rank.
     pub fn abort(&self, status: i32, reason: &str) -> Error {
         const LONGEST_REASON: usize = 1000;
-        let reason = reason[..reason.floor_char_boundary(LONGEST_REASON)].into();
+        let end = (0..=LONGEST_REASON).rfind(|&end| reason.is_char_boundary(end));
+        let reason = reason[..end.unwrap_or(0)].into();
         let ending = Ending { status, reason };
         if let (Ok(()), Some(daemon)) = (self.check(), &self.daemon) {
             daemon.connection.abort(ending.clone());

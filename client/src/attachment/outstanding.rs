@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use weft_proto::Node;
+use weft_proto::deque::PopFrontWhen;
 
 use super::tracker::{InFlight, Tracker};
 
@@ -76,7 +77,8 @@ impl OnNode {
             Some((unanswered, _)) => *unanswered -= 1,
             None => self.open -= 1,
         }
-        while let Some((_, flush)) = self.flushes.pop_front_if(|(unanswered, _)| *unanswered == 0) {
+        while let Some((_, flush)) = self.flushes.pop_front_when(|(unanswered, _)| *unanswered == 0)
+        {
             self.flushes_done += 1;
             flush.finish();
         }

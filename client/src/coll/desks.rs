@@ -102,7 +102,8 @@ impl Desks {
         let tries = if used < MAX_TEAMS { vacated.len().min(4) } else { vacated.len() };
         let reusable = (0..tries).find_map(|_| {
             vacated.rotate_left(1);
-            vacated.pop_back_if(|desk| office.readers[*desk].load(Ordering::Acquire) == 0)
+            let unread = office.readers[*vacated.back()?].load(Ordering::Acquire) == 0;
+            if unread { vacated.pop_back() } else { None }
         });
         let desk = reusable.unwrap_or(used);
         Error::check_limit("the number of teams that members still hold", desk + 1, MAX_TEAMS)?;
@@ -124,7 +125,8 @@ impl Desks {
     /// leaves every desk of its team.
     pub fn leave(&self, position: usize, desk: &Desk, own: bool) {
         let office = self.office(position);
-        let desk = office.desks.element_offset(desk).expect("it was found there");
+        let desk =
+            (std::ptr::from_ref(desk).addr() - office.desks.as_ptr().addr()) / size_of::<Desk>();
         office.readers[desk].fetch_sub(1, Ordering::Release);
         if own {
             lock(&self.vacated).push_back(desk);

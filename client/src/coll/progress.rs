@@ -268,7 +268,10 @@ impl Team {
         });
         let lane = match lanes.iter().rposition(|lane| Arc::ptr_eq(&lane.seat, &self.0)) {
             Some(at) => &mut lanes[at],
-            None => lanes.push_mut(Lane { seat: self.0.clone(), tasks: VecDeque::new() }),
+            None => {
+                lanes.push(Lane { seat: self.0.clone(), tasks: VecDeque::new() });
+                lanes.last_mut().expect("one was just added")
+            }
         };
         lane.tasks.push_back(Task { ticket, future, status: status.clone() });
         // Set first: a thread that is woken for this task must not pass the lanes by.

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::record::{self, Body, Header, ReplyTo, Spot, Withdrawn};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
@@ -236,7 +237,7 @@ impl Links {
     fn acknowledge_withdrawals(&mut self, node: Node) -> Result<(), Fault> {
         let done = self.link(node).directs_done;
         while let Some((_, rank, segment)) =
-            self.link(node).withdrawals.pop_front_if(|(after, ..)| *after <= done)
+            self.link(node).withdrawals.pop_front_when(|(after, ..)| *after <= done)
         {
             self.send(node, rank, Withdrawn { segment }, 0)?;
         }

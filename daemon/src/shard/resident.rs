@@ -134,7 +134,8 @@ impl Residents {
             Some(frame) if frame.has_room(message.header) => frame,
             _ => {
                 self.backlog_frames += 1;
-                backlog.push_back_mut(Frame::new())
+                backlog.push_back(Frame::new());
+                backlog.back_mut().expect("one was just added")
             }
         };
         frame.push(message);

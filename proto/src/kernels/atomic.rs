@@ -162,7 +162,7 @@ impl Operation {
                         };
                         Some(new(old))
                     };
-                    cell.try_update(SeqCst, SeqCst, next).map_err(|_| NotRun::Contended)
+                    cell.fetch_update(SeqCst, SeqCst, next).map_err(|_| NotRun::Contended)
                 };
                 let update = |new: fn($type, $type) -> $type| {
                     let new = |old| new(bytemuck::cast(old), value).to_word() as $bits;

@@ -58,7 +58,7 @@ fn pairs_of_shapes(job: &Job) -> Result<()> {
             let (start, there) = (memory.on(target).at(0), memory.on(target).at(base / 4));
             let (mut spread, mut picked) = (vec![0; SPAN], vec![0; SPAN]);
             for (there, here) in offsets(far).into_iter().zip(offsets(near)) {
-                spread[base.strict_add_signed(there)] = data[here as usize];
+                spread[base.wrapping_add_signed(there)] = data[here as usize];
                 picked[here as usize] = data[here as usize];
             }
             job.put(start, &[0; SPAN / 4])?.wait()?;

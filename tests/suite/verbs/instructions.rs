@@ -54,7 +54,8 @@ pub fn run_loads() -> Result<()> {
     let fabrics = devices()?;
     let mut pairs = Vec::new();
     for load in &LOADS {
-        let [origin, _] = pairs.push_mut(pair(&fabrics, 2, 4096)?);
+        pairs.push(pair(&fabrics, 2, 4096)?);
+        let [origin, _] = pairs.last_mut().expect("one was just added");
         let release = hold(origin);
         (0..load.count).try_for_each(|_| (load.submit)(origin))?;
         drop(release);

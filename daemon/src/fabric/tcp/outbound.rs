@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytemuck::bytes_of;
 use weft_proto::Node;
+use weft_proto::deque::PopFrontWhen;
 
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
 use crate::engine::Spans;
@@ -70,7 +71,9 @@ impl Outbound {
                 && data <= job.share.stream
                 && let Some(transfer) = job.pop_transfer(self.peer)
             {
-                data += self.pieces.push_back_mut(Piece::new(transfer)).body_len;
+                let piece = Piece::new(transfer);
+                data += piece.body_len;
+                self.pieces.push_back(piece);
             }
         }
         !self.pieces.is_empty()
@@ -98,7 +101,7 @@ impl Outbound {
     /// Steps over `len` offered bytes, and gives the transfers that have left back to the job.
     pub fn sent(&mut self, len: usize, job: &mut Shard) -> Result<(), Fault> {
         self.sent += len;
-        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= self.sent) {
+        while let Some(piece) = self.pieces.pop_front_when(|piece| piece.len() <= self.sent) {
             self.sent -= piece.len();
             match piece.transfer {
                 Transfer::Frame(frame) => job.recycle(frame),

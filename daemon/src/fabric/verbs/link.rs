@@ -10,6 +10,7 @@ use std::fmt::Display;
 use std::net::TcpStream;
 
 use weft_proto::Node;
+use weft_proto::deque::PopFrontWhen;
 
 use super::Costs;
 use super::credits::Credits;
@@ -226,7 +227,7 @@ impl Link {
     pub fn sent(&mut self, count: u32, job: &mut Shard, sender: &mut Sender) -> Result<(), Fault> {
         self.completed = count;
         let reached = |(due, _): &mut (u32, Held)| count.wrapping_sub(*due) as i32 >= 0;
-        while let Some((_, held)) = self.held.pop_front_if(reached) {
+        while let Some((_, held)) = self.held.pop_front_when(reached) {
             match held {
                 Held::Buffer(buffer) => sender.free_buffers.push(buffer),
                 Held::Direct(direction, direct) => {

@@ -11,6 +11,7 @@ mod team;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::collective::{
     Claim, Desertion, Enrol, Enter, MAX_INLINE, MAX_ROUND, Mode, Outcome, Piece, Resign,
     RoutineKind,
@@ -101,7 +102,9 @@ impl Shard {
         self.teams.budget = TURN_BYTES;
         let waiting = self.teams.paused.len();
         for _ in 0..waiting.min(TEAMS_PER_TURN) {
-            let Some(id) = self.teams.paused.pop_front_if(|_| self.teams.budget > 0) else { break };
+            let Some(id) = self.teams.paused.pop_front_when(|_| self.teams.budget > 0) else {
+                break;
+            };
             self.with_team(id, |team| {
                 team.paused = false;
                 Ok(())

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::atomic::{Ordering, fence};
 
+use weft_proto::deque::PopFrontWhen;
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::collective::{Claim, MAX_INLINE, Mode, Outcome, RoutineKind, Text};
 use weft_proto::wire::record::Malformed;
@@ -176,7 +177,7 @@ impl Team {
 impl Seat {
     /// Members who disagree may have split their calls into different numbers of rounds.
     fn void_rest_of_call(&mut self, around: &mut Surroundings) -> Result<(), Fault> {
-        while let Some(entry) = self.entries.pop_front_if(|it| self.disputed && it.continues) {
+        while let Some(entry) = self.entries.pop_front_when(|it| self.disputed && it.continues) {
             answer(entry, Outcome::Void, &[], around)?;
         }
         self.disputed &= self.entries.is_empty();
