@@ -52,7 +52,11 @@ fn agree_with_the_library(bed: &Bed) -> Result<()> {
 
 fn suit_every_dialect(bed: &Bed) -> Result<()> {
     let headers = "#include <mpp/shmem.h>\n#include <pshmem.h>\n#include <shmemx.h>\n";
-    fs::write(bed.path("a.c"), headers)?;
+    let older = "#if defined(__cplusplus) || __STDC_VERSION__ >= 201112L\n\
+                 void wait_for(volatile int *flag) { shmem_wait_until(flag, SHMEM_CMP_EQ, 1); }\n\
+                 #endif\nint my_pe, num_pes, I;\n";
+    let headers = format!("{headers}{older}");
+    fs::write(bed.path("a.c"), &headers)?;
     fs::write(bed.path("a.cpp"), format!("{headers}#include <rocshmem/rocshmem.hpp>\n"))?;
     let dialects =
         [("cc", "a.c", &["c89", "c99", "c11"][..]), ("c++", "a.cpp", &["c++98", "c++20"])];

@@ -13,6 +13,8 @@ pub fn cases(suite: &mut Suite) {
     suite.c("cxx_and_rocshmem", "shmem/cxx.cpp");
     suite.c("profiling", "shmem/profiling.c").routes(NODE);
     suite.test("rocshmem_on_a_communicator", on_a_communicator).routes(&[Route::TcpUring]);
+    suite.c("older_code", "shmem/older_code.cpp").routes(EACH_FABRIC);
+    two_programs(suite);
     memory(suite);
     lifecycle(suite);
     misuse(suite);
@@ -26,6 +28,25 @@ fn on_a_communicator(bed: &Bed) -> Result<()> {
     let mut job = bed.command("mpiexec.mpich");
     job.args(["-iface", "lo", "-genv", "UCX_TLS", "sm,self", "-n", "4"]).arg(program);
     bed.run(&mut job)?.succeeded().map(drop)
+}
+
+fn two_programs(suite: &mut Suite) {
+    const CHOOSE: &str = r#"[ $((WEFT_RANK % 2)) = 0 ] && exec "$0"; exec "$1""#;
+    let mut build = |flags: [&str; 2]| suite.c_program("shmem/two_programs.c", &flags);
+    let even = build(["-DWORDS=1", "-DVALUE=1"]);
+    let others = [
+        ("two_programs", build(["-DWORDS=9999", "-DVALUE=1"]), EACH_FABRIC),
+        ("two_programs_of_one_layout", build(["-DWORDS=1", "-DVALUE=2"]), HOST),
+    ];
+    for (name, odd, routes) in others {
+        let programs = [even.clone(), odd.clone()];
+        let test = suite.test(name, move |bed| {
+            let mut job = bed.weft_run(3, 2);
+            job.args(["sh", "-c", CHOOSE]).args(programs[0].words()?).args(programs[1].words()?);
+            bed.run(&mut job)?.succeeded().map(drop)
+        });
+        test.uses(&even).uses(&odd).routes(routes);
+    }
 }
 
 fn memory(suite: &mut Suite) {
@@ -90,6 +111,7 @@ fn lifecycle(suite: &mut Suite) {
         ("returns_after_start_pes", EACH_FABRIC),
         ("finalizes_with_puts_pending", EACH_FABRIC),
         ("finalizes_in_an_exit_handler", HOST),
+        ("finalizes_twice", EACH_FABRIC),
         ("finalizes_on_one_pe", HOST),
         ("initializes_again", EACH_FABRIC),
         ("starts_a_thread_first", HOST),

@@ -78,6 +78,8 @@ typedef struct {
 #define _SHMEM_BCAST_SYNC_SIZE SHMEM_BCAST_SYNC_SIZE
 #define _SHMEM_COLLECT_SYNC_SIZE SHMEM_COLLECT_SYNC_SIZE
 #define _SHMEM_REDUCE_SYNC_SIZE SHMEM_REDUCE_SYNC_SIZE
+#define _SHMEM_ALLTOALL_SYNC_SIZE SHMEM_ALLTOALL_SYNC_SIZE
+#define _SHMEM_ALLTOALLS_SYNC_SIZE SHMEM_ALLTOALLS_SYNC_SIZE
 #define _SHMEM_REDUCE_MIN_WRKDATA_SIZE SHMEM_REDUCE_MIN_WRKDATA_SIZE
 
 /* C++ and C90 have these types only as an extension. */
@@ -103,6 +105,12 @@ extern "C" {
 #endif
 
 #include "weft/shmem_generic.h"
+
+#ifdef __cplusplus
+extern "C++" {
+#include "weft/shmem_overloads.h"
+}
+#endif
 
 /* shmem_sync takes a team, or the four arguments of an active set. */
 #if defined(__cplusplus)

@@ -76,6 +76,18 @@ static void initializes_again(void) {
     CHECK(!strcmp(name, SHMEM_VENDOR_STRING));
 }
 
+/* The PEs need not agree on how many calls are too many. */
+static void finalizes_twice(void) {
+    atexit(shmem_finalize);
+    shmem_finalize();
+    for (int round = 0; round < 2; round++) {
+        start();
+        put_without_waiting();
+        for (int i = 0; i < 2 + me; i++) shmem_finalize();
+        check_table();
+    }
+}
+
 static void finalizes_on_one_pe(void) {
     start_pes(0);
     if (shmem_my_pe() == 0) shmem_finalize();
@@ -169,6 +181,7 @@ int main(int argc, char **argv) {
     MODE(finalizes_with_puts_pending);
     MODE(finalizes_in_an_exit_handler);
     MODE(initializes_again);
+    MODE(finalizes_twice);
     MODE(finalizes_on_one_pe);
     MODE(starts_a_thread_first);
     MODE(forks_first);

@@ -29,12 +29,12 @@ pub fn header(families: &[Family]) -> String {
     )
 }
 
-fn generic_name(family: &Family) -> String {
+pub fn generic_name(family: &Family) -> String {
     format!("{}{}", family.prefix, family.plain_stem())
 }
 
 /// The members that a compiler can tell apart.
-fn distinct(family: &Family) -> Vec<Routine<'_>> {
+pub fn distinct(family: &Family) -> Vec<Routine<'_>> {
     let mut seen = HashSet::new();
     let mut routines = family.routines();
     routines.retain(|Routine { element, takes_context, .. }| {
@@ -72,7 +72,12 @@ fn selection(name: &str, family: &Family, takes_context: bool) -> String {
         format!(", \\\n    {}: {}", routine.element.expect("it has a T").basic, routine.name())
     };
     let choices: String = routines.iter().map(choice).collect();
-    format!("#define {name}({arguments}) _Generic(*({pointer}){choices})({arguments})\n")
+    // The selection has checked the type, so the cast drops only a qualifier.
+    let passed = match family.takes_volatile() {
+        true => arguments.replacen(pointer, &format!("(void *)({pointer})"), 1),
+        false => arguments.clone(),
+    };
+    format!("#define {name}({arguments}) _Generic(*({pointer}){choices})({passed})\n")
 }
 
 /// Macros that yield the argument after the first N, for every N that a family needs.

@@ -1,6 +1,7 @@
 //! Generates OpenSHMEM's declarations and entry points, and rocSHMEM's headers, from one table.
 
 mod generic;
+mod overloads;
 mod roc;
 mod routine;
 mod table;
@@ -21,6 +22,7 @@ pub fn generate(output: &mut Output) {
     part("pshmem_routines.h", "pshmem.h", declarations(&standard, "p"));
     part("shmemx_routines.h", "shmemx.h", declarations(&extensions, ""));
     part("shmem_generic.h", "shmem.h", generic::header(&standard));
+    part("shmem_overloads.h", "shmem.h", overloads::header(&standard));
     roc::generate(output, &[&standard[..], &extensions].concat());
 
     // A profiling name is a function of its own: an alias or a jump would reach the tool's wrapper.

@@ -88,6 +88,12 @@ impl Family {
         Self { operator: Some(operator), ..self }
     }
 
+    /// Whether older programs pass a pointer to `volatile` first: to a lock, or to what they wait on.
+    pub fn takes_volatile(&self) -> bool {
+        self.runs.starts_with("lock::")
+            || self.runs.starts_with("wait::") && self.parameters.len() > 1
+    }
+
     /// The stem with no place for a size.
     pub fn plain_stem(&self) -> String {
         self.stem.replace('*', "")
@@ -131,7 +137,7 @@ impl Routine<'_> {
     }
 
     /// The type and the name of each parameter. The type of `...` is empty.
-    fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
         let context = self.takes_context.then_some("shmem_ctx_t ctx");
         let declarations = self.family.parameters.iter().map(String::as_str);
         context.into_iter().chain(declarations).map(|declaration| {
@@ -139,7 +145,8 @@ impl Routine<'_> {
         })
     }
 
-    fn c_type(self, of: &str) -> String {
+    /// The C spelling of `of`, in which `T` is the element type.
+    pub fn c_type(self, of: &str) -> String {
         match self.element {
             _ if of == "noreturn" => "__attribute__((__noreturn__)) void".into(),
             Some(element) => of.replace('T', element.c),

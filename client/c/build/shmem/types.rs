@@ -66,7 +66,8 @@ impl Type {
 pub const SMALL: &str = "char schar short uchar ushort int8 int16 uint8 uint16";
 pub const AMO: &str =
     "int long longlong uint ulong ulonglong int32 int64 uint32 uint64 size ptrdiff";
-pub const BITWISE_AMO: &str = "uint ulong ulonglong int32 int64 uint32 uint64";
+/// The last three are Open MPI's. They come last, so that generic names prefer the standard ones.
+pub const BITWISE_AMO: &str = "uint ulong ulonglong int32 int64 uint32 uint64 int long longlong";
 pub const FLOATS: &str = "float double";
 pub const LONG_DOUBLE: &str = "longdouble";
 pub const COMPLEX: &str = "complexf complexd";

@@ -9,11 +9,12 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD};
+use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use weft::pages::{Pages, page_size};
 use weft::{Job, Registration, SegmentId};
 
+use super::mpmd::{self, Identity};
 use super::symmetric::Region;
 use super::{Call, collective};
 use crate::runtime::{OrFail, fail, lock};
@@ -76,12 +77,17 @@ pub fn publish(job: &Job, call: Call) {
         Some(Err(error)) => fail(call, format_args!("the program's globals: {error}")),
     });
     let executable = Executable::find();
-    let program = executable.fingerprint();
+    let (program, build) = (executable.fingerprint(), executable.build_hash());
     let mut regions: Vec<_> = executable.constants().map(Region::of_constants).collect();
-    let [count] = collective::greatest(job.world(), [own.len()], call);
+    let [count] = collective::greatest(job.world(), [own.len().max(1)], call);
     for window in (0..count).map(|index| own.get(index).map(Registration::window)) {
-        let offer = window.map_or([0; 2], |window| [program, window.segment().0.into()]);
-        let offers = collective::all_gather(job.world(), offer, call);
+        let [layout, id] = window.map_or([0; 2], |window| [program, window.segment().0.into()]);
+        // Release 0.1 ignores the upper half of the second word.
+        let offers =
+            collective::all_gather(job.world(), [layout, u64::from(build) << 32 | id], call);
+        let all = offers.iter().map(|&[layout, id]| Identity { layout, build: (id >> 32) as u32 });
+        let image = executable.parts(PT_LOAD).map(|(part, _)| part).collect();
+        mpmd::record(Identity { layout: program, build }, all, image);
         let segment = |[theirs, id]: [u64; 2]| (theirs == program).then_some(SegmentId(id as u32));
         regions.extend(window.map(|window| {
             let start = window.owner_address();
@@ -152,6 +158,19 @@ impl Executable {
     fn fingerprint(&self) -> u64 {
         let layout: Vec<_> = self.headers.iter().map(|it| (it.p_vaddr, it.p_memsz)).collect();
         BuildHasherDefault::<DefaultHasher>::new().hash_one(layout)
+    }
+
+    /// Also tells apart programs with the same layout, by the notes that hold the build id. Never 0.
+    fn build_hash(&self) -> u32 {
+        // SAFETY: the notes lie in a loaded, read-only part of the executable.
+        let notes = self.parts(PT_NOTE).map(|(part, _)| unsafe {
+            std::slice::from_raw_parts(
+                std::ptr::with_exposed_provenance::<u8>(part.start),
+                part.len(),
+            )
+        });
+        let whole = (self.fingerprint(), notes.collect::<Vec<_>>());
+        (BuildHasherDefault::<DefaultHasher>::new().hash_one(whole) as u32).max(1)
     }
 
     /// The names of the symbols that it imports and exports.

@@ -189,11 +189,12 @@ pub fn free(block: *mut u8, call: Call) {
 }
 
 pub fn addr_accessible(address: *const u8, pe: i32, call: Call) -> i32 {
-    Remote::new(address, pe).find(call).is_ok().into()
+    (Remote::new(address, pe).find(call).is_ok() && !super::mpmd::lacks(pe, address)).into()
 }
 
 pub fn ptr(address: *const u8, pe: i32, call: Call) -> *mut u8 {
     match Remote::new(address, pe).find(call) {
+        _ if super::mpmd::lacks(pe, address) => null_mut(),
         Ok(Target::Segment(place)) => place.as_ptr().unwrap_or_default(),
         Ok(Target::Constant(_)) => address.cast_mut(),
         Err(_) => null_mut(),

@@ -11,6 +11,7 @@ mod globals;
 mod handles;
 mod lock;
 mod memory;
+mod mpmd;
 mod rma;
 mod settings;
 mod setup;

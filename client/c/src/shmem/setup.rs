@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use weft::Job;
 
-use super::{Call, active_set, collective, context, give, globals, memory, settings, team};
+use super::{Call, active_set, collective, context, give, globals, memory, mpmd, settings, team};
 use crate::runtime::{self, OrFail, fail, lock};
 
 const THREAD_MULTIPLE: i32 = 3;
@@ -65,6 +65,10 @@ pub fn finalize(call: Call) {
         return;
     }
     let _changing = lock(&CHANGING);
+    // Open MPI ignores a finalization too many, and programs count on that.
+    if !is_initialized() {
+        return;
+    }
     let is_last = DEPTH.load(Ordering::Relaxed) == 1;
     if is_last {
         context::destroy_if(|_| true);
@@ -105,7 +109,7 @@ pub fn n_pes(call: Call) -> i32 {
 }
 
 pub fn pe_accessible(pe: i32, call: Call) -> i32 {
-    (0..n_pes(call)).contains(&pe).into()
+    ((0..n_pes(call)).contains(&pe) && !mpmd::runs_another(pe)).into()
 }
 
 pub unsafe fn version(major: *mut i32, minor: *mut i32, call: Call) {
