@@ -5,8 +5,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::{Zeroable, bytes_of_mut};
-use weft_proto::wire::collective::{Dispute, Enter, MAX_INLINE, Mode, Outcome};
-use weft_proto::wire::record::{Header, Spot};
+use weft_proto::wire::collective::{Enter, MAX_INLINE, Mismatch, Mode, Outcome};
+use weft_proto::wire::record::{Header, Location};
 
 use super::hub::Block;
 use super::round::{Round, Run, until};
@@ -77,7 +77,7 @@ impl Run<'_> {
         let mut flight = Flight { seat, outcome, staged: [None, None], delivery: None };
         flight.outcome().store(Outcome::Pending as u64, Ordering::Relaxed);
 
-        let (mut source_spot, mut dest_spot) = (Spot::zeroed(), Spot::zeroed());
+        let (mut source_spot, mut dest_spot) = (Location::zeroed(), Location::zeroed());
         if long && part_len > 0 {
             // SAFETY: the caller vouches for the part.
             (source_spot, flight.staged[0]) = unsafe { hub.expose(part, part_len) }?;
@@ -87,13 +87,14 @@ impl Run<'_> {
             mode == Mode::Join && part_len > 0 && part == dest.wrapping_add(round.part_at);
         if mode == Mode::Spread && part_len > 0 {
             (dest_spot, flight.delivery) = (source_spot, Some((part, dest, len)));
-        } else if let Some(spot) = hub.locate(dest, len).filter(|_| len > 0 && !(long && in_place))
+        } else if let Some(location) =
+            hub.locate(dest, len).filter(|_| len > 0 && !(long && in_place))
         {
-            dest_spot = spot;
+            dest_spot = location;
         } else if long {
             let block = flight.staged[1].insert(hub.block(len)?);
             (dest_spot, flight.delivery) =
-                (block.spot, Some((block.as_ptr().cast_const(), dest, len)));
+                (block.location, Some((block.as_ptr().cast_const(), dest, len)));
         } else {
             flight.delivery = Some((result, dest, len));
         }
@@ -110,7 +111,7 @@ impl Run<'_> {
             source: source_spot,
             dest: dest_spot,
             signature: self.statement.signature(),
-            outcome: flight.outcome.spot,
+            outcome: flight.outcome.location,
         };
         let header = Header::new::<Enter>(hub.context.rank(), if long { 0 } else { part_len });
         // SAFETY: the tail is empty or as long as the part.
@@ -129,7 +130,7 @@ impl Run<'_> {
             // The daemon voids the later rounds, and until then may write their outcomes.
             until(|| self.flights.iter().all(Flight::is_over).then_some(())).await;
             self.flights.clear();
-            let mut dispute = Dispute::zeroed();
+            let mut dispute = Mismatch::zeroed();
             flight.outcome.bytes.read(Outcome::DATA_AT, bytes_of_mut(&mut dispute));
             return Err(Error::Mismatch(dispute.to_string()));
         }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use weft_proto::shm::mapping::Shared;
-use weft_proto::wire::record::Spot;
+use weft_proto::wire::record::Location;
 use weft_proto::{Rank, SegmentId};
 
 use super::desks::Desks;
@@ -40,7 +40,7 @@ struct Scratch {
 pub(super) struct Block<'a> {
     hub: &'a Hub,
     position: usize,
-    pub spot: Spot,
+    pub location: Location,
     pub bytes: Shared<'a>,
 }
 
@@ -72,29 +72,33 @@ impl Hub {
         let start = window.as_ptr().expect("an own segment is mapped").wrapping_add(offset);
         // SAFETY: the block lies inside a segment that lives as long as the hub.
         let bytes = unsafe { Shared::from_raw(start, len) };
-        let spot = Spot { segment: window.segment(), detail: 0, offset: offset as u64 };
-        Ok(Block { hub: self, position, spot, bytes })
+        let location = Location::at(window.segment(), offset as u64);
+        Ok(Block { hub: self, position, location, bytes })
     }
 
-    /// The spot of `len` bytes at `start`, if they lie in one of this rank's segments.
-    pub fn locate(&self, start: *const u8, len: usize) -> Option<Spot> {
+    /// The location of `len` bytes at `start`, if they lie in one of this rank's segments.
+    pub fn locate(&self, start: *const u8, len: usize) -> Option<Location> {
         let (segment, offset, _) =
             self.context.attachment.own_segments().find(start.addr(), len)?;
-        Some(Spot { segment, detail: 0, offset: offset as u64 })
+        Some(Location::at(segment, offset as u64))
     }
 
     /// Makes `len` bytes at `start` reachable, through a copy if they are private.
     ///
     /// # Safety
     /// They must be readable.
-    pub unsafe fn expose(&self, start: *const u8, len: usize) -> Result<(Spot, Option<Block<'_>>)> {
-        if let Some(spot) = self.locate(start, len) {
-            return Ok((spot, None));
+    pub unsafe fn expose(
+        &self,
+        start: *const u8,
+        len: usize,
+    ) -> Result<(Location, Option<Block<'_>>)> {
+        if let Some(location) = self.locate(start, len) {
+            return Ok((location, None));
         }
         let block = self.block(len)?;
         // SAFETY: the block is at least that long.
         unsafe { super::copy(start, block.as_ptr(), len) };
-        Ok((block.spot, Some(block)))
+        Ok((block.location, Some(block)))
     }
 
     pub fn window(&self, rank: Rank, segment: SegmentId) -> Result<Arc<Window>> {
@@ -126,7 +130,7 @@ impl Block<'_> {
 
 impl Drop for Block<'_> {
     fn drop(&mut self) {
-        let place = (self.position, self.spot.offset as usize);
+        let place = (self.position, self.location.offset as usize);
         lock(&self.hub.scratch).free[self.bytes.len().ilog2() as usize].push(place);
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::collective::{Enrol, Resign, RoutineKind, Text};
+use weft_proto::wire::collective::{JoinTeam, LeaveTeam, RoutineKind, Text};
 use weft_proto::wire::record::{Header, MAX_DATA};
 use weft_proto::wire::team::{MAX_MEMBERS, Run, TeamId, TeamMap};
 
@@ -187,7 +187,7 @@ fn tell_daemon(context: &Context, team: TeamId, map: &TeamMap, index: usize) -> 
     for (first_run, some) in (0..).step_by(RUNS_PER_RECORD).zip(map.runs().chunks(RUNS_PER_RECORD))
     {
         let mut refusal = Text::<256>::new("");
-        let enrol = |reply| Enrol { team, index: index as u64, first_run, runs, reply };
+        let enrol = |reply| JoinTeam { team, index: index as u64, first_run, runs, reply };
         let answer = bytemuck::bytes_of_mut(&mut refusal);
         attachment.round_trip(context.rank(), enrol, bytemuck::cast_slice(some), answer)?;
         if !refusal.is_empty() {
@@ -201,12 +201,12 @@ impl Drop for Seat {
     fn drop(&mut self) {
         let Hub { context, desks, .. } = &*self.hub;
         self.table.iter_mut().for_each(|table| table.leave(desks, self.index));
-        let header = Header::new::<Resign>(context.rank(), 0);
+        let header = Header::new::<LeaveTeam>(context.rank(), 0);
         // It is admitted unless the job has ended, which has freed the seat.
         if let Some(Ok(slot)) =
             context.attachment.daemon.as_ref().map(|_| context.attachment.reserve(header, None))
         {
-            slot.send(&Resign { team: self.id, index: self.index as u64 }, |_| {});
+            slot.send(&LeaveTeam { team: self.id, index: self.index as u64 }, |_| {});
         }
     }
 }

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering, fence};
 use bytemuck::Zeroable;
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::collective::{Claim, Desertion, Dispute, Mode, Signature, Text};
-use weft_proto::wire::record::Spot;
+use weft_proto::wire::collective::{Caller, MemberLeft, Mismatch, Mode, Signature, Text};
+use weft_proto::wire::record::Location;
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Rank, SegmentId};
 
@@ -35,7 +35,7 @@ struct Neighbour {
 }
 
 /// What is posted in place of a long part. The queue's segment stands for none.
-type Spots = [Spot; 2];
+type Spots = [Location; 2];
 
 /// Everybody's posts for a round that this member has entered and not left.
 #[derive(Clone, Copy)]
@@ -95,11 +95,11 @@ impl Table {
         let mut result = dest;
         if mode == Mode::Reduce && !dest.is_null() {
             spots[1] = match hub.locate(dest, len) {
-                Some(spot) => spot,
+                Some(location) => location,
                 None => {
                     let block = staged.take().map_or_else(|| hub.block(len), Ok)?;
                     result = block.as_ptr();
-                    staged.insert(block).spot
+                    staged.insert(block).location
                 }
             };
             posted.0 = (&raw const spots).cast();
@@ -276,7 +276,7 @@ impl<'a> Posts<'a> {
         let Seat { hub, id: team, .. } = self.seat;
         let waiter = (hub.context.rank(), Text::new(statement.request.call.name));
         let deserter = (self.seat.rank(late), self.deserter(late).unwrap_or(Text::new("finish")));
-        hub.context.abort(1, &Desertion { team: *team, waiter, deserter }.to_string())
+        hub.context.abort(1, &MemberLeft { team: *team, waiter, leaver: deserter }.to_string())
     }
 
     /// The heading of a member that has arrived.
@@ -299,9 +299,9 @@ impl<'a> Posts<'a> {
             // SAFETY: as for the heading.
             let (name, note) = unsafe { self.of(index).texts.get().read() };
             let signature = Signature { terms: self.heading(index).terms, name, note };
-            Claim { rank: self.seat.rank(index), index: index as u32, signature }
+            Caller { rank: self.seat.rank(index), index: index as u32, signature }
         };
-        Error::Mismatch(Dispute([0, rival].map(claim)).to_string())
+        Error::Mismatch(Mismatch([0, rival].map(claim)).to_string())
     }
 
     /// # Safety
@@ -327,7 +327,7 @@ impl<'a> Posts<'a> {
         }
     }
 
-    /// The address of `len` bytes at a spot that member `index` has posted, and what keeps it valid.
+    /// The address of `len` bytes at a location that member `index` has posted, and what keeps it valid.
     fn visit(
         self,
         index: usize,
@@ -335,13 +335,13 @@ impl<'a> Posts<'a> {
         len: usize,
     ) -> Result<Option<(*mut u8, Arc<Window>)>> {
         // SAFETY: the post is whole, and any bits are spots.
-        let spot = unsafe { self.data(index).cast::<Spots>().read_unaligned() }[which];
-        if spot.segment == SegmentId::QUEUE {
+        let location = unsafe { self.data(index).cast::<Spots>().read_unaligned() }[which];
+        if location.segment == SegmentId::QUEUE {
             return Ok(None);
         }
         let rank: Rank = self.seat.rank(index);
-        let window = self.seat.hub.window(rank, spot.segment)?;
-        let start = window.at(spot.offset as usize).mapped_bytes("a collective", len)?.as_ptr();
+        let window = self.seat.hub.window(rank, location.segment)?;
+        let start = window.at(location.offset as usize).mapped_bytes("a collective", len)?.as_ptr();
         Ok(Some((start, window)))
     }
 

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use weft_proto::wire::collective::{MAX_INLINE, MAX_ROUND, Mode};
-use weft_proto::wire::record::Spot;
+use weft_proto::wire::record::Location;
 
 use super::call::{Call, Op, Request, Routine};
 use super::round::{Round, Run, until};
@@ -21,7 +21,7 @@ const MIN_SLICE: usize = 4 << 10;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Offer {
-    first: Spot,
+    first: Location,
     stride: u64,
 }
 
@@ -293,7 +293,7 @@ impl Run<'_> {
                             )
                         };
                     }
-                    Offer { first: staged.spot, stride: len as u64 }
+                    Offer { first: staged.location, stride: len as u64 }
                 }
             };
         }

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::shm::queue::Control;
-use weft_proto::wire::record::{Describe, Extent, Spot};
-use weft_proto::{Address, Node, Rank, SegmentId};
+use weft_proto::wire::record::{Describe, Extent, Location};
+use weft_proto::{Node, Rank, SegmentId};
 
 use crate::attachment::QueueSegment;
 use crate::{Context, Error, Place, Result};
@@ -182,7 +182,7 @@ impl Context {
     fn describe(&self, rank: Rank, segment: SegmentId) -> Result<Option<Extent>> {
         const NO_DATA: Extent = Extent { owner_address: 0, len: u64::MAX };
         let mut extent = NO_DATA;
-        let segment = Spot::new(Address { rank, segment, offset: 0 }, 0);
+        let segment = Location::at(segment, 0);
         let describe = |reply| Describe { segment, reply };
         self.attachment.round_trip(rank, describe, &[], bytemuck::bytes_of_mut(&mut extent))?;
         Ok(Some(extent).filter(|&extent| extent != NO_DATA))

@@ -2,7 +2,7 @@
 
 use weft_proto::kernels::atomic::Operation;
 use weft_proto::shm::mapping::copy_whole;
-use weft_proto::wire::record::{Atomic, Fetch, Header, Spot};
+use weft_proto::wire::record::{Atomic, AtomicWord, Fetch, Header};
 
 use crate::attachment::request::{Destination, Request, Reservation};
 use crate::{Completion, Context, Error, Place, Result};
@@ -42,7 +42,10 @@ impl Context {
     fn send_atomic(&self, at: Place, operation: Operation, operand: u64) -> Result<()> {
         let mut slot = self.reserve(at.window.node, Header::new::<Atomic>(at.rank(), 0), None)?;
         self.count_write(&mut slot, at.window.node);
-        slot.send(&Atomic { word: Spot::new(at.address(), operation.code()), operand }, |_| {});
+        slot.send(
+            &Atomic { word: AtomicWord::new(at.address(), operation.code()), operand },
+            |_| {},
+        );
         Ok(())
     }
 
@@ -65,7 +68,7 @@ impl Context {
                 Request::new(reservation, destination, tracker),
                 0,
             );
-            let word = Spot::new(at.address(), operation.code());
+            let word = AtomicWord::new(at.address(), operation.code());
             slot.send(&Fetch { word, operand, expected, reply }, |_| {});
             Ok(())
         })

@@ -7,7 +7,8 @@ use weft_proto::SegmentId;
 use weft_proto::shm::mapping::copy_whole;
 use weft_proto::shm::queue::STAGING_AT;
 use weft_proto::wire::record::{
-    Bulk, Gather, Header, MAX_BULK, MAX_DATA, Patch, Put, Read, Spot, Write,
+    Bulk, BulkOrigin, BulkTarget, Gather, Header, MAX_BULK, MAX_DATA, Patch, Put, Read, ShapeBase,
+    Write,
 };
 
 use crate::attachment::commands::CHUNK;
@@ -110,8 +111,11 @@ impl Context {
                 Direction::Put => self.put_inline(remote, local, len),
                 Direction::Get if len == 0 => self.check(),
                 Direction::Get => {
-                    let patch =
-                        Patch { base: Spot::new(remote.address(), 0), block: len as u64, skip: 0 };
+                    let patch = Patch {
+                        base: ShapeBase::new(remote.address(), 0),
+                        block: len as u64,
+                        skip: 0,
+                    };
                     self.gather(
                         remote,
                         patch,
@@ -136,7 +140,7 @@ impl Context {
         self.count_write(&mut slot, to.window.node);
         // SAFETY: the tail has `len` bytes, and the caller vouches for the source.
         let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
-        slot.send(&Put { to: Spot::new(to.address(), 0) }, fill);
+        slot.send(&Put { to: to.address().into() }, fill);
         Ok(())
     }
 
@@ -209,8 +213,11 @@ impl Context {
                 (SegmentId::QUEUE, STAGING_AT + chunk)
             };
             let bulk = Bulk {
-                far: Spot::new(remote.skip(done).address(), self.must_follow(&slot).into()),
-                near: Spot { segment, detail: len as u32, offset: offset as u64 },
+                target: BulkTarget::new(
+                    remote.skip(done).address(),
+                    self.must_follow(&slot).into(),
+                ),
+                origin: BulkOrigin { segment, len: len as u32, offset: offset as u64 },
                 reply: self.count_request(&mut slot, node, request, 0),
             };
             match direction {

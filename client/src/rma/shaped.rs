@@ -5,7 +5,7 @@
 
 use arrayvec::ArrayVec;
 use weft_proto::kernels::shape::{self, Dim, MAX_DIMS, Measure, Piece, Shape, Walk};
-use weft_proto::wire::record::{Header, MAX_DATA, Patch, Scatter, Spot};
+use weft_proto::wire::record::{Header, MAX_DATA, Patch, Scatter, ShapeBase};
 
 use crate::attachment::request::{Destination, OwnedPart};
 use crate::rma::contiguous::Direction;
@@ -117,7 +117,11 @@ impl<'a> Part<'a> {
         let (block, entries) = self.shape.encode();
         let count = entries.len() / size_of::<Piece>();
         (
-            Patch { base: Spot::new(base.address(), count as u32), block, skip: self.skip as u64 },
+            Patch {
+                base: ShapeBase::new(base.address(), count as u32),
+                block,
+                skip: self.skip as u64,
+            },
             entries,
         )
     }

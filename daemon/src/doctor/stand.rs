@@ -12,7 +12,9 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
-use weft_proto::wire::record::{Body, Bulk, Describe, Extent, Header, Ping, ReplyTo, Spot};
+use weft_proto::wire::record::{
+    Body, Bulk, BulkOrigin, BulkTarget, Describe, Extent, Header, Location, Ping, ReplyTo,
+};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
 use crate::engine::{Assignment, Driver, Engine, JobId, Report};
@@ -107,8 +109,8 @@ impl Stand {
     }
 
     /// A place in a data segment.
-    pub fn spot(offset: usize) -> Spot {
-        Spot { segment: DATA, detail: 0, offset: offset as u64 }
+    pub fn location(offset: usize) -> Location {
+        Location::at(DATA, offset as u64)
     }
 
     /// Where answers go.
@@ -119,8 +121,8 @@ impl Stand {
     /// A transfer of `len` bytes between the data segments, which gives one answer.
     pub fn bulk(&self, near: usize, far: usize, len: usize, ordered: bool) -> Bulk {
         Bulk {
-            far: Spot { detail: ordered.into(), ..Self::spot(far) },
-            near: Spot { detail: len as u32, ..Self::spot(near) },
+            target: BulkTarget::new(Self::location(far), ordered.into()),
+            origin: BulkOrigin::new(Self::location(near), len as u32),
             reply: self.reply(),
         }
     }
@@ -154,7 +156,7 @@ impl Stand {
 
     /// Learns of the other stand's data segment, which transfers need.
     pub fn open_far_data(&mut self) -> io::Result<()> {
-        self.submit(Describe { segment: Self::spot(0), reply: self.reply() }, &[])?;
+        self.submit(Describe { segment: Self::location(0), reply: self.reply() }, &[])?;
         self.await_answers(1)
     }
 

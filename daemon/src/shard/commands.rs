@@ -4,7 +4,7 @@
 //! here, and in full by the daemon that runs them.
 
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::collective::Enrol;
+use weft_proto::wire::collective::JoinTeam;
 use weft_proto::wire::record::{
     Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Header, Malformed, Message, Ping, Put,
     Read, Record, Scatter, Write,
@@ -77,7 +77,7 @@ impl Shard {
             } else {
                 self.counters[node.index()].operations.add(1);
                 // Laying a team out takes time in proportion to its size.
-                drained += if header.kind == Enrol::KIND { share } else { header.stride() };
+                drained += if header.kind == JoinTeam::KIND { share } else { header.stride() };
                 let record = commands.copy_out(next, scratch.clear().extend(header));
                 self.command(origin, node, record)?;
             }
@@ -119,12 +119,12 @@ impl Shard {
         target: Rank,
         bulk: Bulk,
     ) -> Result<Direct, Fault> {
-        let (far, len) = (bulk.far.of(target), bulk.checked_len()?);
+        let (far, len) = (bulk.target.of(target), bulk.checked_len()?);
         Ok(Direct {
-            near: self.locate(bulk.near.of(origin), len)?,
+            near: self.locate(bulk.origin.of(origin), len)?,
             far,
             far_key: self.links.far_key(node, far, len)?,
-            ordered: bulk.far.detail != 0,
+            ordered: bulk.target.ordered != 0,
             reply: Some(bulk.reply),
         })
     }

@@ -5,10 +5,10 @@ use std::sync::atomic::{Ordering, fence};
 use weft_proto::kernels::atomic::{NotRun, Operation};
 use weft_proto::kernels::shape::{self, Shape};
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::collective::{Piece, Tally};
+use weft_proto::wire::collective::{Partial, Piece};
 use weft_proto::wire::record::{
-    Accumulate, Atomic, Body, Describe, Described, Done, Fetch, Gather, MAX_DATA, Malformed,
-    Message, Ping, Put, Read, Record, Scatter, Spot, Withdraw, Withdrawn,
+    Accumulate, Atomic, AtomicWord, Body, Describe, Described, Done, Fetch, Gather, MAX_DATA,
+    Malformed, Message, Ping, Put, Read, Record, Scatter, Withdraw, Withdrawn,
 };
 use weft_proto::{Node, Rank};
 
@@ -52,7 +52,7 @@ impl Shard {
                 self.withdrawn(node, rank, record.decode::<Withdrawn>()?.0.segment.segment);
                 Ok(())
             }
-            Tally::KIND | Piece::KIND => self.team_step(record),
+            Partial::KIND | Piece::KIND => self.team_step(record),
             _ => Err(record.unexpected().into()),
         }
     }
@@ -104,11 +104,11 @@ impl Shard {
     fn atomic(
         &mut self,
         rank: Rank,
-        word: Spot,
+        word: AtomicWord,
         operand: u64,
         expected: u64,
     ) -> Result<u64, Fault> {
-        let operation = Operation::from_code(word.detail)?;
+        let operation = Operation::from_code(word.operation)?;
         let (position, address) = (self.residents.position(rank)?, word.of(rank));
         let segment = self.residents.all[position].segment(address)?;
         let word = segment.bytes(address, operation.word.size())?;
@@ -123,8 +123,8 @@ impl Shard {
     /// Serves a read for a fabric that cannot, by writing back.
     fn read(&mut self, node: Node, rank: Rank, Read { bulk }: Read) -> Result<(), Fault> {
         let write = Direct {
-            near: self.locate(bulk.far.of(rank), bulk.checked_len()?)?,
-            far: bulk.near.of(bulk.reply.rank),
+            near: self.locate(bulk.target.of(rank), bulk.checked_len()?)?,
+            far: bulk.origin.of(bulk.reply.rank),
             far_key: FarKey::default(),
             ordered: false,
             reply: None,
@@ -135,7 +135,7 @@ impl Shard {
 
     fn described(&mut self, node: Node, owner: Rank, answer: Described) -> Result<(), Fault> {
         let Described { segment, extent, reply } = answer;
-        let start = FarKey { address: segment.offset, key: segment.detail };
+        let start = FarKey { address: segment.offset, key: segment.key };
         self.links.learn(
             node,
             owner,

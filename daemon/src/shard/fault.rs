@@ -1,6 +1,6 @@
 //! What ends a job in the engine.
 
-use weft_proto::wire::collective::Desertion;
+use weft_proto::wire::collective::MemberLeft;
 use weft_proto::wire::record::Malformed;
 use weft_proto::{Address, Node, Rank, SegmentId};
 
@@ -38,7 +38,7 @@ pub enum Fault {
     #[error("more than {} MiB of collectives wait for members who have not entered", limit >> 20)]
     TooManyRounds { limit: usize },
     #[error("{0}")]
-    Deserted(Box<Desertion>),
+    Deserted(Box<MemberLeft>),
     #[error("the link to node {node} failed: {cause}")]
     Link { node: Node, cause: String },
     #[error("the fabric failed: {0}")]

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use weft_proto::deque::PopFrontWhen;
-use weft_proto::wire::record::{self, Body, Header, ReplyTo, Spot, Withdrawn};
+use weft_proto::wire::record::{self, Body, Header, Location, ReplyTo, Withdrawn};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::{Fault, Frame};
@@ -72,7 +72,7 @@ struct Link {
     directs_queued: u64,
     directs_done: u64,
     /// Withdrawals to acknowledge once `directs_done` reaches their number.
-    withdrawals: VecDeque<(u64, Rank, Spot)>,
+    withdrawals: VecDeque<(u64, Rank, Location)>,
 }
 
 pub(super) struct Links {
@@ -220,7 +220,7 @@ impl Links {
     }
 
     /// Forgets a peer's segment, and says so once the writes and reads under way have finished.
-    pub fn forget(&mut self, node: Node, rank: Rank, segment: Spot) -> Result<(), Fault> {
+    pub fn forget(&mut self, node: Node, rank: Rank, segment: Location) -> Result<(), Fault> {
         let link = self.link(node);
         if link.far_segments.remove(&(rank, segment.segment)).is_none() {
             return Err(Fault::NoSegment { rank, segment: segment.segment });

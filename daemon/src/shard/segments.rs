@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use weft_proto::kernels::shape::{Shape, Walk};
 use weft_proto::shm::mapping::Shared;
-use weft_proto::wire::record::{Describe, Described, Malformed, Patch, Spot, Withdraw};
+use weft_proto::wire::record::{
+    Describe, Described, Location, Malformed, Patch, Registered, Withdraw,
+};
 use weft_proto::{Address, Node, Rank, SegmentId};
 
 use super::{Fault, Need, Segment, Shard};
@@ -117,7 +119,7 @@ impl Shard {
         let Held { segment, described_to, .. } =
             held.ok_or(Fault::NoSegment { rank, segment: id })?;
         for &node in &described_to {
-            let segment = Spot { segment: id, detail: 0, offset: 0 };
+            let segment = Location::at(id, 0);
             self.links.send(node, rank, Withdraw { segment }, 0)?;
         }
         if described_to.is_empty() {
@@ -148,7 +150,7 @@ impl Shard {
         rank: Rank,
         request: Describe,
     ) -> Result<(), Fault> {
-        let Describe { segment: Spot { segment: id, .. }, reply } = request;
+        let Describe { segment: Location { segment: id, .. }, reply } = request;
         let position = self.residents.position(rank)?;
         let Some(held) = self.residents.all[position].segments.get_mut(id) else {
             return self.links.answer(node, reply, 0).map(drop);
@@ -157,7 +159,7 @@ impl Shard {
         let Segment { memory, extent } = &held.segment;
         // Only a NIC has a use for the daemon's addresses.
         let offset = if self.reads_directly { memory.bytes().as_ptr().addr() as u64 } else { 0 };
-        let segment = Spot { segment: id, detail: memory.keys.remote, offset };
+        let segment = Registered { segment: id, key: memory.keys.remote, offset };
         self.links.send(node, rank, Described { segment, extent: *extent, reply }, 0).map(drop)
     }
 }

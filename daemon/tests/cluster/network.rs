@@ -10,9 +10,9 @@ use bytemuck::{Zeroable, bytes_of, cast_slice, pod_read_unaligned};
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
 use weft_proto::wire::collective::{
-    Dispute, Enrol, Enter, MAX_INLINE, Mode, Outcome, Resign, Signature,
+    Enter, JoinTeam, LeaveTeam, MAX_INLINE, Mismatch, Mode, Outcome, Signature,
 };
-use weft_proto::wire::record::{Body, Done, Extent, Header, ReplyTo, Spot};
+use weft_proto::wire::record::{Body, Done, Extent, Header, Location, ReplyTo};
 use weft_proto::wire::team::{TeamId, TeamMap};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 use weftd::memory::Memory;
@@ -151,14 +151,14 @@ impl Cluster {
         let map: TeamMap = ranks.iter().map(member).collect();
         for (index, &rank) in (0..).zip(ranks) {
             let (reply, runs) = (ReplyTo { rank, token: 0 }, map.runs().len() as u32);
-            let enrol = Enrol { team, index, first_run: 0, runs, reply };
+            let enrol = JoinTeam { team, index, first_run: 0, runs, reply };
             self.submit(rank, enrol, cast_slice(map.runs()));
         }
     }
 
     pub fn resign_all(&mut self, team: TeamId, ranks: &[Rank]) {
         for (index, &rank) in (0..).zip(ranks) {
-            self.submit(rank, Resign { team, index }, &[]);
+            self.submit(rank, LeaveTeam { team, index }, &[]);
         }
     }
 
@@ -169,7 +169,7 @@ impl Cluster {
         let [source, dest, outcome] = [part.len(), len, Outcome::room(len)].map(|len| {
             let offset = process.data_used as u64;
             process.data_used += len.next_multiple_of(8);
-            Spot { segment: DATA, offset, ..Spot::zeroed() }
+            Location::at(DATA, offset)
         });
         process.data.bytes().write(source.offset as usize, part);
         process.data.bytes().write(dest.offset as usize, &vec![0xa5; len]);
@@ -183,7 +183,7 @@ impl Cluster {
             part_at: part_at as u32,
             part_len: part.len() as u32,
             source,
-            dest: if has_dest { dest } else { Spot::zeroed() },
+            dest: if has_dest { dest } else { Location::zeroed() },
             signature,
             outcome,
         };
@@ -229,9 +229,9 @@ impl Cluster {
         match Outcome::from_code(pod_read_unaligned(&read(outcome_at, 8))).unwrap() {
             Outcome::Pending => None,
             Outcome::Agreed => Some(Ok(read(result_at, len))),
-            Outcome::Disputed => {
-                let dispute = read(outcome_at + Outcome::DATA_AT, size_of::<Dispute>());
-                Some(Err(pod_read_unaligned::<Dispute>(&dispute).to_string()))
+            Outcome::Mismatched => {
+                let dispute = read(outcome_at + Outcome::DATA_AT, size_of::<Mismatch>());
+                Some(Err(pod_read_unaligned::<Mismatch>(&dispute).to_string()))
             }
             Outcome::Void => Some(Err("void".into())),
         }

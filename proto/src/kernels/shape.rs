@@ -137,8 +137,8 @@ impl<'a> Shape<'a> {
     /// Splits a record's tail into the shape of `patch` and what follows it.
     #[inline]
     pub fn decode(patch: &Patch, tail: &'a [u8]) -> Result<(Self, &'a [u8]), Malformed> {
-        let bad = || Malformed::new("the number of entries in a shape", patch.base.detail);
-        let len = patch.base.detail as usize * size_of::<Dim>();
+        let bad = || Malformed::new("the number of entries in a shape", patch.base.entries);
+        let len = patch.base.entries as usize * size_of::<Dim>();
         let (entries, rest) = tail.split_at_checked(len).ok_or_else(bad)?;
         let shape = match patch.block as usize {
             0 => try_cast_slice(entries).map(Self::Pieces),

@@ -132,29 +132,84 @@ pub struct ReplyTo {
     pub token: u32,
 }
 
-/// A place in a segment of the header's rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Spot {
-    /// The segment.
-    pub segment: SegmentId,
-    /// A number whose meaning the body gives; else 0.
-    pub detail: u32,
-    /// Bytes from the start of the segment.
-    pub offset: u64,
+/// Declares locations in a segment of the header's rank. Each kind has its own use for the 32 bits
+/// between the segment and the offset.
+macro_rules! locations {
+    ($($(#[$doc:meta])* $name:ident { $(#[$field_doc:meta])* $field:ident })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct $name {
+            /// The segment.
+            pub segment: SegmentId,
+            $(#[$field_doc])*
+            pub $field: u32,
+            /// Bytes from the start of the segment.
+            pub offset: u64,
+        }
+
+        impl $name {
+            /// The location `at`, with its own field.
+            #[inline]
+            pub fn new(at: impl Into<Location>, $field: u32) -> Self {
+                let Location { segment, offset, .. } = at.into();
+                Self { segment, $field, offset }
+            }
+
+            /// The address, given the header's rank.
+            #[inline]
+            pub fn of(self, rank: Rank) -> Address {
+                Address { rank, segment: self.segment, offset: self.offset }
+            }
+        }
+    )*};
 }
 
-impl Spot {
-    /// The spot at `address`.
-    #[inline]
-    pub fn new(address: Address, detail: u32) -> Self {
-        Self { segment: address.segment, detail, offset: address.offset }
+locations! {
+    /// A location and nothing more.
+    Location {
+        /// 0.
+        padding
     }
+    /// What a shape's offsets count from.
+    ShapeBase {
+        /// The number of the shape's entries.
+        entries
+    }
+    /// The word of an atomic operation.
+    AtomicWord {
+        /// An [`Operation`](crate::kernels::atomic::Operation).
+        operation
+    }
+    /// The side of a [`Bulk`] that the header's rank has.
+    BulkTarget {
+        /// 1 if earlier records must take effect first.
+        ordered
+    }
+    /// The side of a [`Bulk`] that the asking rank has.
+    BulkOrigin {
+        /// The bytes to move, at most [`MAX_BULK`].
+        len
+    }
+    /// A segment as the fabric knows it. The offset is its address there.
+    Registered {
+        /// Its remote key.
+        key
+    }
+}
 
-    /// The spot's address, given the header's rank.
+impl Location {
+    /// `offset` bytes into `segment`.
     #[inline]
-    pub fn of(self, rank: Rank) -> Address {
-        Address { rank, segment: self.segment, offset: self.offset }
+    pub const fn at(segment: SegmentId, offset: u64) -> Self {
+        Self { segment, padding: 0, offset }
+    }
+}
+
+impl From<Address> for Location {
+    #[inline]
+    fn from(address: Address) -> Self {
+        Self::at(address.segment, address.offset)
     }
 }
 
@@ -162,8 +217,8 @@ impl Spot {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Patch {
-    /// What the shape's offsets count from. `detail` is the number of entries.
-    pub base: Spot,
+    /// Where the shape lies.
+    pub base: ShapeBase,
     /// The bytes in a block if the entries are dimensions, or 0 if they are pieces.
     pub block: u64,
     /// The bytes of the shape that earlier records covered.
@@ -174,18 +229,18 @@ pub struct Patch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Bulk {
-    /// The side of the header's rank. `detail` is 1 if earlier records must take effect first.
-    pub far: Spot,
-    /// The side of the rank that asks. `detail` is the length, at most [`MAX_BULK`].
-    pub near: Spot,
-    /// Answered when the near side is free for reuse (a write) or filled (a read).
+    /// The side of the header's rank.
+    pub target: BulkTarget,
+    /// The side of the rank that asks.
+    pub origin: BulkOrigin,
+    /// Answered when the origin's side is free for reuse (a write) or filled (a read).
     pub reply: ReplyTo,
 }
 
 impl Bulk {
     /// The number of bytes to move.
     pub fn checked_len(&self) -> Result<usize, Malformed> {
-        let len = self.near.detail as usize;
+        let len = self.origin.len as usize;
         let valid = (1..=MAX_BULK).contains(&len);
         if valid { Ok(len) } else { Err(Malformed::new("the length of a transfer", len)) }
     }
@@ -212,7 +267,7 @@ bodies! {
     /// Stores the tail.
     1 => Put {
         /// The destination.
-        to: Spot,
+        to: Location,
     }
     /// Stores the tail's data, which follows the shape's entries, over a patch.
     2 => Scatter {
@@ -241,15 +296,15 @@ bodies! {
     }
     /// Runs an atomic operation.
     5 => Atomic {
-        /// The word. `detail` is an [`Operation`](crate::kernels::atomic::Operation).
-        word: Spot,
+        /// The word, and what to do with it.
+        word: AtomicWord,
         /// The operand's bits.
         operand: u64,
     }
     /// Runs an atomic operation and asks for the earlier value.
     6 => Fetch {
-        /// The word. `detail` is an [`Operation`](crate::kernels::atomic::Operation).
-        word: Spot,
+        /// The word, and what to do with it.
+        word: AtomicWord,
         /// The operand's bits.
         operand: u64,
         /// The bits that a compare-and-swap expects.
@@ -262,12 +317,12 @@ bodies! {
         /// Answered with no data.
         reply: ReplyTo,
     }
-    /// Copies from near to far.
+    /// Copies from the origin to the target.
     8 => Write {
         /// The two sides.
         bulk: Bulk,
     }
-    /// Copies from far to near.
+    /// Copies from the target to the origin.
     9 => Read {
         /// The two sides.
         bulk: Bulk,
@@ -292,7 +347,7 @@ bodies! {
     /// Asks about a segment. A rank does so before it uses one on another node.
     11 => Describe {
         /// The segment.
-        segment: Spot,
+        segment: Location,
         /// Answered with an [`Extent`], or with no data if there is no such segment.
         reply: ReplyTo,
     }
@@ -303,8 +358,8 @@ bodies! {
     }
     /// Between daemons: the answer to a [`Describe`] that found its segment.
     13 => Described {
-        /// The segment. `detail` is its key on the fabric and `offset` its address there.
-        segment: Spot,
+        /// The segment.
+        segment: Registered,
         /// What the asking rank learns.
         extent: Extent,
         /// The request.
@@ -313,12 +368,12 @@ bodies! {
     /// Between daemons: a described segment of the header's rank is going away.
     14 => Withdraw {
         /// The segment.
-        segment: Spot,
+        segment: Location,
     }
     /// Between daemons: the sender's fabric will not touch a withdrawn segment again.
     15 => Withdrawn {
         /// The segment.
-        segment: Spot,
+        segment: Location,
     }
 }
 

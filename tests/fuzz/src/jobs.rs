@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Zeroable, bytes_of, cast_slice, pod_collect_to_vec};
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
-use weft_proto::wire::collective::{Enrol, Enter, MAX_INLINE, Mode};
+use weft_proto::wire::collective::{JoinTeam, Enter, MAX_INLINE, Mode};
 use weft_proto::wire::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
 use weft_proto::wire::team::{Run, TeamId};
 use weft_proto::{Node, Rank, Roster, SegmentId};
@@ -203,7 +203,7 @@ fn enrol_all(bed: &mut Bed, input: &mut Input) {
     let all = Run { start: Rank(0), stride: 1, len: 3, endpoint: 0 };
     for rank in 0..3 {
         let reply = ReplyTo { rank: Rank(rank), token: 0 };
-        let enrol = Enrol { team, index: rank.into(), first_run: 0, runs: 1, reply };
+        let enrol = JoinTeam { team, index: rank.into(), first_run: 0, runs: 1, reply };
         bed.submit_spoiled(rank, enrol, bytes_of(&all), input);
     }
 }

@@ -10,7 +10,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use weft_proto::control::attach::{Ask, OpenSegment};
 use weft_proto::shm::mapping::Mapping;
 use weft_proto::shm::queue;
-use weft_proto::wire::record::{self, Body, Header, Put, Spot};
+use weft_proto::wire::record::{self, Body, Header, Location, Put};
 use weft_proto::{Rank, SegmentId};
 use weft_tests::{Bed, Context, Daemon, Program, Result, Route};
 
@@ -58,8 +58,7 @@ fn rewrites_its_queue(daemons: &[Daemon], seed: u64) -> Result<()> {
             }
         });
         scope.spawn(|| {
-            let to =
-                Spot { segment: SegmentId::QUEUE, detail: 0, offset: queue::STAGING_AT as u64 };
+            let to = Location::at(SegmentId::QUEUE, queue::STAGING_AT as u64);
             while !over.load(Relaxed) && rogue.submit(Put { to }, &[7; 64]).is_ok() {
                 std::hint::spin_loop();
             }
@@ -73,10 +72,12 @@ fn rewrites_its_queue(daemons: &[Daemon], seed: u64) -> Result<()> {
 
 /// The witness's rank 1 has a segment 1 on the same daemon. This job's rank 1 has none.
 fn names_foreign_memory(daemons: &[Daemon]) -> Result<()> {
-    let foreign = Spot { segment: SegmentId(1), detail: 0, offset: 8 };
-    let own = Spot { segment: SegmentId::QUEUE, detail: 4096, offset: queue::STAGING_AT as u64 };
-    let bulk = record::Bulk { far: foreign, near: own, reply: REPLY };
-    let beyond = Spot { segment: SegmentId::QUEUE, detail: 0, offset: queue::LEN as u64 };
+    let foreign = Location::at(SegmentId(1), 8);
+    let own =
+        record::BulkOrigin::new(Location::at(SegmentId::QUEUE, queue::STAGING_AT as u64), 4096);
+    let bulk =
+        record::Bulk { target: record::BulkTarget::new(foreign, 0), origin: own, reply: REPLY };
+    let beyond = Location::at(SegmentId::QUEUE, queue::LEN as u64);
     type Trespass<'a> = &'a dyn Fn(&mut Rogue) -> Result<()>;
     let bodiless = Header { kind: Put::KIND, len: 8, rank: Rank(1) };
     let trespasses: [(Trespass, _); 5] = [
@@ -99,8 +100,7 @@ fn names_foreign_memory_on_its_node(daemons: &[Daemon]) -> Result<()> {
     let mut rogue = Rogue::new(daemons)?;
     let open = Ask::OpenSegment(OpenSegment { rank: 1, segment: 1 });
     rogue.ranks[0].refused(open, &[], "segment 1 of rank 1 was freed or never made")?;
-    rogue
-        .submit(Put { to: Spot { segment: SegmentId(1), detail: 0, offset: 8 } }, &[0xff; 4096])?;
+    rogue.submit(Put { to: Location::at(SegmentId(1), 8) }, &[0xff; 4096])?;
     rogue.await_end(daemons, "the queue of rank 0 is corrupt")
 }
 
@@ -111,7 +111,7 @@ fn punches_holes(bed: &Bed, daemons: &[Daemon]) -> Result<()> {
     rogue.ranks[1].granted(raw::add_segment(1, LEN as u64), &[segment.as_fd()])?;
     for offset in (0..LEN as u64).step_by(8192) {
         let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        rogue.submit(Put { to: Spot { segment: SegmentId(1), detail: 0, offset } }, &[1; 8192])?;
+        rogue.submit(Put { to: Location::at(SegmentId(1), offset) }, &[1; 8192])?;
         fallocate(&segment, hole, 0, LEN as i64)?;
         rogue.ping(bed)?;
     }

@@ -41,8 +41,8 @@ pub fn a_queue_pair_in_error_ends_its_job_alone(_: &Bed) -> Result<()> {
     b.apply(move |job| job.add_segment(Rank(1), id, foreign));
     a.quiet(0)?;
     let mut bulk = a.bulk(0, 0, 8, false);
-    bulk.far.segment = id;
-    a.submit(Describe { segment: bulk.far, reply: a.reply() }, &[])?;
+    bulk.target.segment = id;
+    a.submit(Describe { segment: bulk.target.of(Rank(1)).into(), reply: a.reply() }, &[])?;
     a.await_answers(1)?;
     a.data.bytes().write(0, b"trespass");
     a.submit(Write { bulk }, &[])?;
@@ -68,7 +68,7 @@ pub fn a_silent_peer_is_reported_with_both_gids(_: &Bed) -> Result<()> {
     let (mut link, [socket, _open]) = (a.link()?, sockets()?);
     link.connect(&stand(&far, 1, 2, 4096)?.link()?.greeting())?;
     a.start(link, socket)?;
-    a.submit(Describe { segment: Stand::spot(0), reply: a.reply() }, &[])?;
+    a.submit(Describe { segment: Stand::location(0), reply: a.reply() }, &[])?;
     assert_names(&fault(&a)?, &["node 1", "does not answer", ":192.0.2.1", ":192.0.2.2"]);
     Ok(())
 }

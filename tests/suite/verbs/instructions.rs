@@ -1,7 +1,7 @@
 //! The instructions that engines run for each operation, as callgrind counts them.
 
 use weft_proto::kernels::atomic::{Op, Operation, Word};
-use weft_proto::wire::record::{Fetch, Read, Spot, Write};
+use weft_proto::wire::record::{AtomicWord, Fetch, Read, Write};
 use weft_tests::{Bed, Context, Program, Result, ensure};
 use weftd::doctor::Stand;
 
@@ -45,7 +45,8 @@ const LOADS: [Load; 4] = [
 ];
 
 fn fetch_add(stand: &mut Stand) -> Result<()> {
-    let word = Spot { detail: Operation { op: Op::Add, word: u64::TYPE }.code(), ..Stand::spot(0) };
+    let word =
+        AtomicWord::new(Stand::location(0), Operation { op: Op::Add, word: u64::TYPE }.code());
     Ok(stand.submit(Fetch { word, operand: 1, expected: 0, reply: stand.reply() }, &[])?)
 }
 

@@ -50,7 +50,7 @@ pub fn pair(fabrics: &[Verbs; 2], nodes: u32, len: usize) -> Result<[Stand; 2]> 
 }
 
 pub fn put(stand: &mut Stand, offset: usize, data: &[u8]) -> Result<()> {
-    Ok(stand.submit(Put { to: Stand::spot(offset) }, data)?)
+    Ok(stand.submit(Put { to: Stand::location(offset) }, data)?)
 }
 
 pub fn fault(stand: &Stand) -> Result<String> {

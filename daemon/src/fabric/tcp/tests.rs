@@ -14,7 +14,8 @@ use proptest::test_runner::RngSeed;
 use weft_proto::shm::mapping::{self, Mapping, Shared};
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
 use weft_proto::wire::record::{
-    Body, Bulk, Describe, Extent, Header, Ping, Put, Read, ReplyTo, Spot, Write,
+    Body, Bulk, BulkOrigin, BulkTarget, Describe, Extent, Header, Location, Ping, Put, Read,
+    ReplyTo, Write,
 };
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
@@ -35,8 +36,13 @@ fn memory(len: usize) -> Arc<Memory> {
     Arc::new(Memory::unregistered(Mapping::new(fd).unwrap()))
 }
 
-fn spot(offset: usize, detail: usize) -> Spot {
-    Spot { segment: SEGMENT, detail: detail as u32, offset: offset as u64 }
+fn location(offset: usize) -> Location {
+    Location::at(SEGMENT, offset as u64)
+}
+
+fn bulk(origin: usize, target: usize, len: usize, reply: ReplyTo) -> Bulk {
+    let origin = BulkOrigin::new(location(origin), len as u32);
+    Bulk { target: BulkTarget::new(location(target), 0), origin, reply }
 }
 
 /// The one rank of a node in a job of two.
@@ -79,15 +85,15 @@ impl Client {
     }
 
     fn describe(&mut self) {
-        self.ask(|reply| Describe { segment: spot(0, 0), reply });
+        self.ask(|reply| Describe { segment: location(0), reply });
     }
 
     fn write(&mut self, near: usize, far: usize, len: usize) {
-        self.ask(|reply| Write { bulk: Bulk { far: spot(far, 0), near: spot(near, len), reply } });
+        self.ask(|reply| Write { bulk: bulk(near, far, len, reply) });
     }
 
     fn read(&mut self, near: usize, far: usize, len: usize) {
-        self.ask(|reply| Read { bulk: Bulk { far: spot(far, 0), near: spot(near, len), reply } });
+        self.ask(|reply| Read { bulk: bulk(near, far, len, reply) });
     }
 
     fn is_answered(&mut self) -> bool {
@@ -199,7 +205,7 @@ proptest! {
         for (kind, from, to, len) in steps {
             let len = if kind == 0 { len % 4000 } else { len };
             match kind {
-                0 => near.submit(Put { to: spot(to, 0) }, &near_model[from..][..len]),
+                0 => near.submit(Put { to: location(to) }, &near_model[from..][..len]),
                 1 => near.write(from, to, len),
                 _ => near.read(HALF + to, HALF + from, len),
             }
@@ -228,7 +234,7 @@ proptest! {
 fn a_word_lands_whole() {
     let ((client, mut job), mut inbound) = (Client::new(1, 64), Inbound::new(Node(0)));
     let before = client.contents();
-    let stream = [write_head(spot(8, 0).of(Rank(1)), 8), vec![0xff; 8]].concat();
+    let stream = [write_head(location(8).of(Rank(1)), 8), vec![0xff; 8]].concat();
     for byte in stream.chunks(1) {
         assert_eq!(client.contents(), before);
         receive(&mut inbound, &mut job, byte).unwrap();
@@ -239,7 +245,7 @@ fn a_word_lands_whole() {
 #[test]
 fn a_write_that_leaves_its_segment_is_a_fault() {
     let (_client, mut job) = Client::new(1, 4096);
-    let head = write_head(spot(4000, 0).of(Rank(1)), 100);
+    let head = write_head(location(4000).of(Rank(1)), 100);
     let fault = receive(&mut Inbound::new(Node(0)), &mut job, &head).unwrap_err();
     assert!(matches!(fault, Fault::OutOfRange { len: 100, size: 4096, .. }), "{fault}");
 }
@@ -341,7 +347,7 @@ fn a_stopped_job_takes_no_more_of_a_write() {
     for driver in DRIVERS {
         let (daemon, (socket, mut peer)) = (Daemon::new(driver), connection());
         let client = daemon.start(JobId(1), 1, 4096, socket);
-        peer.write_all(&[write_head(spot(0, 0).of(Rank(1)), 4096), vec![0xff; 8]].concat())
+        peer.write_all(&[write_head(location(0).of(Rank(1)), 4096), vec![0xff; 8]].concat())
             .unwrap();
         let start = Instant::now();
         while client.contents()[..8] != [0xff; 8] {

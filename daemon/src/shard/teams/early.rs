@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use weft_proto::Rank;
-use weft_proto::wire::collective::{Claim, Place, Tally};
+use weft_proto::wire::collective::{Caller, Partial, Place};
 use weft_proto::wire::record::{Body, Header, Malformed, Record};
 
 use crate::shard::Fault;
@@ -68,10 +68,10 @@ impl Early {
 
     /// A member on another node that has entered a round, and a member here for whom it waits,
     /// unless it is past a closing barrier that has not ended here.
-    pub fn caller(&self, closings: u64) -> Option<(Claim, Rank)> {
-        let held = self.held.iter().find(|held| held.header.kind == Tally::KIND)?;
+    pub fn caller(&self, closings: u64) -> Option<(Caller, Rank)> {
+        let held = self.held.iter().find(|held| held.header.kind == Partial::KIND)?;
         let record = Record { header: held.header, contents: &held.contents };
-        let (tally, _) = record.decode::<Tally>().ok()?;
+        let (tally, _) = record.decode::<Partial>().ok()?;
         (tally.closings <= closings).then_some((tally.claim, held.header.rank))
     }
 }

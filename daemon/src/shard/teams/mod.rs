@@ -13,10 +13,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::collective::{
-    Claim, Desertion, Enrol, Enter, MAX_INLINE, MAX_ROUND, Mode, Outcome, Piece, Resign,
+    Caller, Enter, JoinTeam, LeaveTeam, MAX_INLINE, MAX_ROUND, MemberLeft, Mode, Outcome, Piece,
     RoutineKind,
 };
-use weft_proto::wire::record::{Body, Malformed, Record, Spot};
+use weft_proto::wire::record::{Body, Location, Malformed, Record};
 use weft_proto::wire::team::{MAX_TEAMS, Run, TeamId};
 use weft_proto::{Rank, SegmentId};
 
@@ -79,8 +79,8 @@ impl Shard {
     /// Runs a command of `origin` that concerns a team.
     pub(super) fn team_command(&mut self, origin: Rank, record: Record) -> Result<(), Fault> {
         match record.header.kind {
-            Enrol::KIND => self.enrol(origin, record.decode()?),
-            Resign::KIND => self.resign(origin, record.decode()?.0),
+            JoinTeam::KIND => self.enrol(origin, record.decode()?),
+            LeaveTeam::KIND => self.resign(origin, record.decode()?.0),
             Enter::KIND => self.enter(origin, record.decode()?),
             _ => Err(record.unexpected().into()),
         }
@@ -113,8 +113,8 @@ impl Shard {
         Ok(self.teams.budget < TURN_BYTES || waiting > TEAMS_PER_TURN)
     }
 
-    fn enrol(&mut self, origin: Rank, (request, runs): (Enrol, &[u8])) -> Result<(), Fault> {
-        let Enrol { team: id, index, first_run, runs: all_runs, reply } = request;
+    fn enrol(&mut self, origin: Rank, (request, runs): (JoinTeam, &[u8])) -> Result<(), Fault> {
+        let JoinTeam { team: id, index, first_run, runs: all_runs, reply } = request;
         let position = self.residents.position(origin)?;
         let refusal = if self.teams.seats_taken[position] >= self.teams.seat_limit {
             format!("the quota of {} teams for each rank is used up", self.teams.seat_limit)
@@ -145,7 +145,7 @@ impl Shard {
         self.residents.answer(origin, reply.token.into(), refusal.as_bytes())
     }
 
-    fn resign(&mut self, origin: Rank, Resign { team, index }: Resign) -> Result<(), Fault> {
+    fn resign(&mut self, origin: Rank, LeaveTeam { team, index }: LeaveTeam) -> Result<(), Fault> {
         self.with_team(team, |team| set_taken(team, index, origin, false))?;
         self.teams.seats_taken[self.residents.position(origin)?] -= 1;
         Ok(())
@@ -181,14 +181,14 @@ impl Shard {
         if !fits || len > MAX_ROUND || tail.len() != if long { 0 } else { part.len() } {
             return Err(Malformed::new("the length of a collective", len).into());
         }
-        let region = |wanted: bool, spot: Spot, len| {
-            wanted.then(|| self.locate(spot.of(origin), len)).transpose()
+        let region = |wanted: bool, location: Location, len| {
+            wanted.then(|| self.locate(location.of(origin), len)).transpose()
         };
         let source = region(long && !part.is_empty(), source, part.len())?;
         let dest = region(long || dest.segment != SegmentId::QUEUE, dest, len)?;
         let mut data = self.teams.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
         tail.clone_into(&mut data);
-        let claim = Claim { rank: origin, index, signature };
+        let claim = Caller { rank: origin, index, signature };
         let outcome = self.locate(outcome.of(origin), Outcome::room(len))?;
         let continues = request.continues != 0;
         Ok(Entry { claim, mode, kernel, holder, len, part, data, source, dest, continues, outcome })
@@ -232,19 +232,15 @@ fn set_taken(team: &mut Team, index: u64, rank: Rank, taken: bool) -> Result<(),
     Ok(())
 }
 
-/// Fails if a round waits for a rank that is finishing, and so will never enter it. The world is
-/// where ranks finish, so there they meet in a dispute instead.
+/// Fails if a round waits for a rank that is finishing, and so will never enter it.
 fn check_deserters(id: TeamId, team: &Team, closing: &Closing) -> Result<(), Fault> {
-    if closing.ranks.is_empty() || id == TeamId::WORLD {
+    if closing.ranks.is_empty() {
         return Ok(());
     }
-    let Some((claim, mut late)) = team.latecomers(closing.ended) else { return Ok(()) };
-    match late.find_map(|rank| closing.ranks.get_key_value(&rank)) {
-        Some((&rank, &name)) => Err(Fault::Deserted(Box::new(Desertion {
-            team: id,
-            waiter: (claim.rank, claim.signature.name),
-            deserter: (rank, name),
-        }))),
-        None => Ok(()),
-    }
+    let left = MemberLeft::find(id, || {
+        let (claim, mut late) = team.latecomers(closing.ended)?;
+        let (&rank, &name) = late.find_map(|rank| closing.ranks.get_key_value(&rank))?;
+        Some([(claim.rank, claim.signature.name), (rank, name)])
+    });
+    left.map_or(Ok(()), |left| Err(Fault::Deserted(left)))
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::mapping::Shared;
-use weft_proto::wire::collective::{Claim, MAX_INLINE, Mode, Piece, Place, Tally};
+use weft_proto::wire::collective::{Caller, MAX_INLINE, Mode, Partial, Piece, Place, Terms};
 use weft_proto::wire::record::{self, Body, Header, MAX_DATA, Malformed, Record};
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank};
@@ -22,7 +22,7 @@ use crate::shard::links::{Cause, Links};
 
 /// A member's checked [`Enter`](weft_proto::wire::collective::Enter).
 pub struct Entry {
-    pub claim: Claim,
+    pub claim: Caller,
     pub mode: Mode,
     pub kernel: Kernel,
     pub holder: Rank,
@@ -93,7 +93,7 @@ pub struct Round {
     /// The entry of each of this node's members; empty between rounds.
     pub entries: Vec<Entry>,
     /// The first member's claim, followed by a rival's if there is a dispute.
-    pub claims: Vec<Claim>,
+    pub claims: Vec<Caller>,
     /// A short round's combination; empty while no part has been seen.
     pub result: Vec<u8>,
     /// The position of the node that has the part, in [`Mode::Spread`].
@@ -112,10 +112,11 @@ impl Round {
     /// Starts on `self.entries`. `holder` is the position of the node of their holder.
     pub fn begin(&mut self, layout: &Layout, holder: Option<usize>) -> Result<(), Fault> {
         let first = &self.entries[0];
-        let agrees = |it: &&Entry| it.claim.signature.terms.agree(&first.claim.signature.terms);
+        let terms = |index: usize| &self.entries[index].claim.signature.terms;
+        let conflict = Terms::first_conflict(self.entries.len(), terms);
         self.claims.clear();
         self.claims.push(first.claim);
-        self.claims.extend(self.entries.iter().find(|it| !agrees(it)).map(|rival| rival.claim));
+        self.claims.extend(conflict.map(|index| self.entries[index].claim));
         self.result.clear();
         for entry in self.entries.iter().filter(|_| self.claims.len() == 1) {
             if (entry.mode, entry.len) != (first.mode, first.len) {
@@ -149,7 +150,7 @@ impl Round {
     /// Takes a record that it [expects](Self::expects).
     pub fn accept(&mut self, record: Record) -> Result<(), Fault> {
         match (self.phase, record.header.kind) {
-            (Phase::Opening, Tally::KIND) => self.accept_tally(record.decode()?),
+            (Phase::Opening, Partial::KIND) => self.accept_tally(record.decode()?),
             (Phase::Moving, Piece::KIND) => self.accept_piece(record.decode::<Piece>()?.1),
             _ => Err(record.unexpected().into()),
         }
@@ -191,12 +192,12 @@ impl Round {
         let at = Place { team, round: self.number, step: self.step as u16, disputed };
         if self.phase == Phase::Opening && !send.is_empty() {
             let tail = self.claims.get(1).map_or(&self.result[..], bytes_of);
-            let header = Header::new::<Tally>(rank, tail.len());
+            let header = Header::new::<Partial>(rank, tail.len());
             if !means.links.admits(node, header) {
                 return Ok(Halt::Paused);
             }
             let (tally, room) = (
-                Tally { at, claim: self.claims[0], closings: means.closings },
+                Partial { at, claim: self.claims[0], closings: means.closings },
                 means.links.extend(node, header, Cause::Command)?,
             );
             record::encode(room, header, &tally).copy_from_slice(tail);
@@ -228,7 +229,7 @@ impl Round {
 
     fn accept_tally(
         &mut self,
-        (Tally { at, claim, .. }, tail): (Tally, &[u8]),
+        (Partial { at, claim, .. }, tail): (Partial, &[u8]),
     ) -> Result<(), Fault> {
         let Some(Step { receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
         *receive = 0..0;
@@ -236,7 +237,7 @@ impl Round {
         let bad_length = Malformed::new("the length of a collective", tail.len());
         // Of two disputes the left one stands, so that every node reports the same.
         if at.disputed != 0 {
-            let rival = Some(tail).filter(|tail| tail.len() == size_of::<Claim>());
+            let rival = Some(tail).filter(|tail| tail.len() == size_of::<Caller>());
             let rival = pod_read_unaligned(rival.ok_or(bad_length)?);
             if !disputed || *arrival != Arrival::Right {
                 self.claims = vec![claim, rival];

@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::collective::{Claim, MAX_INLINE, Mode, Outcome, RoutineKind, Text};
+use weft_proto::wire::collective::{Caller, MAX_INLINE, Mode, Outcome, RoutineKind, Text};
 use weft_proto::wire::record::Malformed;
 use weft_proto::wire::team::{Run, TeamId, TeamMap};
 use weft_proto::{Node, Rank, Roster};
@@ -162,7 +162,7 @@ impl Team {
     }
 
     /// A member that waits for the next round, and the ranks here that are known to hold it up.
-    pub fn latecomers(&self, closings: u64) -> Option<(Claim, impl Iterator<Item = Rank>)> {
+    pub fn latecomers(&self, closings: u64) -> Option<(Caller, impl Iterator<Item = Rank>)> {
         let here = self.seats.iter().find_map(|seat| seat.entries.front());
         let (claim, addressee) = match here {
             _ if self.is_running() => return None,
@@ -192,14 +192,14 @@ fn count_ready(seats: &[Seat]) -> usize {
 fn conclude(round: &mut Round, seats: &mut [Seat], around: &mut Surroundings) -> Result<(), Fault> {
     let (outcome, data) = match round.claims.len() {
         1 => (Outcome::Agreed, &round.result[..]),
-        _ => (Outcome::Disputed, bytemuck::cast_slice(&round.claims)),
+        _ => (Outcome::Mismatched, bytemuck::cast_slice(&round.claims)),
     };
     if round.claims[0].signature.terms.routine == RoutineKind::Finish as u8 {
         around.closing.ranks.clear();
         around.closing.ended += 1;
     }
     for (entry, seat) in round.entries.drain(..).zip(seats) {
-        seat.disputed = outcome == Outcome::Disputed;
+        seat.disputed = outcome == Outcome::Mismatched;
         answer(entry, outcome, data, around)?;
     }
     round.number = round.number.wrapping_add(1);

@@ -1,7 +1,7 @@
 //! What members and daemons say to each other about teams and collectives.
 //!
 //! Every collective is made of *rounds*. In a round each member gives a part and a [`Signature`],
-//! and gets the combination of all parts, or a [`Dispute`]. All rounds open with the same pattern of
+//! and gets the combination of all parts, or a [`Mismatch`]. All rounds open with the same pattern of
 //! messages, whatever was called, so members who disagree find out instead of waiting for each other.
 
 mod activity;
@@ -11,11 +11,11 @@ use bytemuck::{Pod, Zeroable};
 
 pub(crate) use activity::now as coarse_millis;
 pub use activity::{Activity, Waiting};
-pub use signature::{Claim, Desertion, Dispute, RoutineKind, Signature, Terms, Text};
+pub use signature::{Caller, MemberLeft, Mismatch, RoutineKind, Signature, Terms, Text};
 
 use crate::Rank;
 use crate::kernels::reduce::{Kernel, Number, Operator};
-use crate::wire::record::{Body, ReplyTo, Spot, bodies};
+use crate::wire::record::{Body, Location, ReplyTo, bodies};
 use crate::wire::team::TeamId;
 
 /// The longest result that travels in records. A longer one lies in segments.
@@ -50,9 +50,9 @@ impl Mode {
 }
 
 bodies! {
-    /// Takes a seat in a team. The tail holds [`Run`](crate::wire::team::Run)s of its map; a long map takes
-    /// several of these records, and the last one takes the seat. The header names the sender.
-    32 => Enrol {
+    /// Makes the header's rank a member of a team. The tail holds [`Run`](crate::wire::team::Run)s of
+    /// the team's map. A long map takes several of these records, and the last one takes effect.
+    32 => JoinTeam {
         /// The team.
         team: TeamId,
         /// The member's index.
@@ -64,8 +64,8 @@ bodies! {
         /// Answered with no data, or with the reason for a refusal.
         reply: ReplyTo,
     }
-    /// Gives up a seat, on which no round is pending.
-    33 => Resign {
+    /// Ends a membership that has no round pending.
+    33 => LeaveTeam {
         /// The team.
         team: TeamId,
         /// The member's index.
@@ -79,7 +79,7 @@ bodies! {
         index: u32,
         /// A [`Mode`].
         mode: u16,
-        /// 1 if the member's previous round belongs to the same call. A dispute voids such rounds.
+        /// 1 if the member's previous round belongs to the same call. A mismatch voids such rounds.
         continues: u16,
         /// The rank that has the part, in [`Mode::Spread`].
         holder: Rank,
@@ -90,23 +90,24 @@ bodies! {
         /// The length of the part.
         part_len: u32,
         /// The part of a long round.
-        source: Spot,
+        source: Location,
         /// The result, in which the daemon also works. A short round may name the queue's segment,
         /// to have its result follow the outcome.
-        dest: Spot,
+        dest: Location,
         /// What the member called.
         signature: Signature,
         /// Where the [`Outcome`] goes. Rounds wait for other ranks, so they must not hold room in the
         /// ring of answers.
-        outcome: Spot,
+        outcome: Location,
     }
-    /// Between daemons: a step of a round's opening. The header names a member on the receiving node.
-    /// The tail holds the rival's [`Claim`] if there is one, and else what has been combined so far.
-    35 => Tally {
+    /// Between daemons: a step of a round's first phase, which compares the calls and combines short
+    /// parts. The header names a member on the receiving node.
+    /// The tail holds the conflicting [`Caller`] if there is one, and else the partial result.
+    35 => Partial {
         /// The step.
         at: Place,
-        /// The first member whom this speaks for, or one side of a dispute.
-        claim: Claim,
+        /// The first member that the result covers, or one side of a mismatch.
+        claim: Caller,
         /// How many closing barriers have ended on the sender's node.
         closings: u64,
     }
@@ -127,7 +128,7 @@ pub struct Place {
     pub round: u32,
     /// The step within the round.
     pub step: u16,
-    /// In a [`Tally`], 1 if there is a dispute.
+    /// In a [`Partial`], 1 if there is a mismatch.
     pub disputed: u16,
 }
 
@@ -138,9 +139,9 @@ coded_enum! {
         Pending,
         /// The result is in place.
         Agreed,
-        /// A [`Dispute`] follows.
-        Disputed,
-        /// An earlier round of the same call was disputed.
+        /// A [`Mismatch`] follows.
+        Mismatched,
+        /// An earlier round of the same call had a mismatch.
         Void,
     }
 }
@@ -151,6 +152,6 @@ impl Outcome {
 
     /// The bytes that the outcome of a round with a result of `len` bytes may take.
     pub fn room(len: usize) -> usize {
-        Self::DATA_AT + size_of::<Dispute>().max(if len > MAX_INLINE { 0 } else { len })
+        Self::DATA_AT + size_of::<Mismatch>().max(if len > MAX_INLINE { 0 } else { len })
     }
 }

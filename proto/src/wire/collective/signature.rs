@@ -1,4 +1,4 @@
-//! What a member says that it has called, and how two such claims conflict.
+//! What a member says that it has called, and how two such calls conflict.
 
 use std::fmt;
 
@@ -85,6 +85,13 @@ impl Terms {
         bytemuck::cast::<_, [u64; 3]>(*self) == bytemuck::cast::<_, [u64; 3]>(*other)
             && self.flawed == 0
     }
+
+    /// The first of `count` members that does not agree with member 0, which is 0 if that is flawed.
+    #[inline(always)]
+    pub fn first_conflict<'a>(count: usize, of: impl Fn(usize) -> &'a Self) -> Option<usize> {
+        let first = of(0);
+        (0..count).find(|&index| !of(index).agree(first))
+    }
 }
 
 /// A member's call.
@@ -102,7 +109,7 @@ pub struct Signature {
 /// A call, and who made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Claim {
+pub struct Caller {
     /// The caller.
     pub rank: Rank,
     /// The caller's index in the team.
@@ -114,9 +121,9 @@ pub struct Claim {
 /// Two calls that cannot go ahead together. A flawed call may be on both sides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Dispute(pub [Claim; 2]);
+pub struct Mismatch(pub [Caller; 2]);
 
-impl Claim {
+impl Caller {
     fn routine(&self) -> String {
         let routine = RoutineKind::from_code(self.signature.terms.routine.into());
         routine.map_or("an unknown routine".into(), |routine| format!("{routine:?}"))
@@ -137,32 +144,32 @@ impl Claim {
     }
 }
 
-impl fmt::Display for Dispute {
+impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [one, other] = &self.0;
-        if let Some(Claim { rank, signature, .. }) =
-            self.0.iter().find(|claim| claim.signature.terms.flawed != 0)
+        if let Some(Caller { rank, signature, .. }) =
+            self.0.iter().find(|caller| caller.signature.terms.flawed != 0)
         {
             return write!(f, "rank {rank} called {} with {}", signature.name, signature.note);
         }
-        type Aspect = (&'static str, fn(&Claim) -> String);
+        type Aspect = (&'static str, fn(&Caller) -> String);
         let aspects: [Aspect; 5] = [
-            ("routine", Claim::routine),
-            ("root", |claim| claim.signature.terms.root.to_string()),
-            ("operator", Claim::operator),
-            ("count", |claim| claim.signature.terms.count.to_string()),
-            ("type", Claim::datatype),
+            ("routine", Caller::routine),
+            ("root", |caller| caller.signature.terms.root.to_string()),
+            ("operator", Caller::operator),
+            ("count", |caller| caller.signature.terms.count.to_string()),
+            ("type", Caller::datatype),
         ];
         let differing = aspects.iter().find(|(_, value)| value(one) != value(other));
         let (aspect, value) = differing.unwrap_or(&aspects[4]);
         let names_differ = one.signature.name.to_string() != other.signature.name.to_string();
-        let side = |claim: &Claim| {
-            let Claim { rank, signature: Signature { name, .. }, .. } = claim;
+        let side = |caller: &Caller| {
+            let Caller { rank, signature: Signature { name, .. }, .. } = caller;
             match *aspect {
                 "routine" if names_differ => {
                     format!("rank {rank} called {name}")
                 }
-                _ => format!("rank {rank} called {name} with {}", value(claim)),
+                _ => format!("rank {rank} called {name} with {}", value(caller)),
             }
         };
         write!(f, "ranks disagree on the {aspect}: {}, but {}", side(one), side(other))
@@ -173,13 +180,26 @@ impl fmt::Display for Dispute {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "rank {} called {} while rank {} waits for it in {} on team {team}",
-    deserter.0, deserter.1, waiter.0, waiter.1
+    leaver.0, leaver.1, waiter.0, waiter.1
 )]
-pub struct Desertion {
+pub struct MemberLeft {
     /// The collective's team.
     pub team: TeamId,
     /// A member that has entered it, and its call.
     pub waiter: (Rank, Text<40>),
     /// The member that is leaving, and its call.
-    pub deserter: (Rank, Text<40>),
+    pub leaver: (Rank, Text<40>),
+}
+
+impl MemberLeft {
+    /// Asks `search` for a member that waits on `team`, and a missing one that is in a closing barrier.
+    /// That barrier is a round of the world team, where the two calls meet as a [`Mismatch`] instead.
+    #[inline(always)]
+    pub fn find(
+        team: TeamId,
+        search: impl FnOnce() -> Option<[(Rank, Text<40>); 2]>,
+    ) -> Option<Box<Self>> {
+        let [waiter, leaver] = (team != TeamId::WORLD).then(search)??;
+        Some(Box::new(Self { team, waiter, leaver }))
+    }
 }
