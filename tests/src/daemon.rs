@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
@@ -24,7 +24,8 @@ impl Daemon {
     pub fn ticket(&self) -> Result<String> {
         let connection = attach::connect(&self.socket)?;
         let ask = Some(Ask::NewTicket(NewTicket { launcher: false }));
-        attach::send(&connection, &Request { version: weft_proto::VERSION, ask }, &[])?;
+        // In the first version, which the daemons of all releases serve.
+        attach::send(&connection, &Request { version: 1, ask }, &[])?;
         match attach::receive::<Response>(&connection)?.0.answer {
             Some(Answer::Ticket(ticket)) => Ok(ticket),
             Some(Answer::Refused(reason)) => bail!("no ticket: {reason}"),
@@ -48,10 +49,15 @@ impl Bed {
     /// Starts the daemon of node `node` on this route, with more `arguments`, and waits until it is
     /// ready. [`Bed::command`] attaches to that of node 0.
     pub fn daemon(&self, node: usize, arguments: &[&str]) -> Result<Daemon> {
+        self.daemon_from(&built("weftd"), node, arguments)
+    }
+
+    /// As [`Bed::daemon`], from the executable `weftd`.
+    pub fn daemon_from(&self, weftd: &Path, node: usize, arguments: &[&str]) -> Result<Daemon> {
         let folder = self.path(&if node == 0 { String::new() } else { format!("node{node}") });
         fs::create_dir_all(&folder)?;
         let socket = folder.join("weftd.sock");
-        let mut command = self.command(built("weftd"));
+        let mut command = self.command(weftd);
         command.arg("--private").arg("--socket").arg(&socket).stdin(Stdio::piped());
         if self.route != Route::Node {
             if !arguments.contains(&"--listen") {
