@@ -1,18 +1,14 @@
-//! The one loop in which a client waits.
+//! The one loop in which a client waits. [`Pacer`] decides when it spins, yields and blocks.
 
 use std::time::Duration;
 
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::pacer::Pacer;
-use weft_proto::shm::presence::Core;
 
 use super::{Attachment, UpperLayers};
 use crate::{Result, Tracker};
 
-/// Plain stores and RDMA writes wake nobody, and a neighbour's message can miss a thread that is
-/// just falling asleep. So a wait for either sleeps in naps, which grow.
-pub(crate) const FIRST_NAP: Duration = Duration::from_micros(50);
-pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// The limit of a sleep that a waker is sure to end.
 const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
 
 impl Attachment {
@@ -30,31 +26,43 @@ impl Attachment {
         self.wait_without_handlers(Interest::EVENT, || tracker.is_done().then_some(()))
     }
 
-    /// As [`Pacer::keep_polling`], but false too if the engine wants this core and did not get it.
+    /// The state of a new wait.
+    #[inline]
+    pub fn pacer(&self) -> Pacer {
+        Pacer::new(self.welcome.spare_cores)
+    }
+
+    /// Spins or yields, and returns false if the caller should [`sleep`](Self::sleep) instead.
     #[inline(always)]
     pub fn keep_polling(&self, pacer: &mut Pacer) -> bool {
-        match self.welcome.spare_cores || self.queue.control().doorbell.0.is_armed() {
+        let control = self.queue.control();
+        match self.welcome.spare_cores || control.doorbell.0.is_armed() {
             true => pacer.keep_polling(),
-            false => self.yield_to_engine(pacer),
+            false => pacer.keep_polling_beside(&control.presence),
         }
     }
 
-    fn yield_to_engine(&self, pacer: &mut Pacer) -> bool {
-        let turns = || self.queue.control().presence.turns_on(Core::current()?);
-        let before = turns();
-        pacer.keep_polling() && (before.is_none() || turns() != before)
+    /// Blocks until there may be news of `interest`, unless `has_news` after announcing that.
+    pub fn sleep(&self, pacer: &mut Pacer, interest: Interest, has_news: impl FnOnce() -> bool) {
+        let hook = self.idle_hook.get();
+        if let Some(hook) = hook.filter(|_| pacer.has_napped()) {
+            self.call_back("the idle hook", hook);
+        }
+        // Plain stores and RDMA writes wake nobody, and a neighbour's message can miss a thread that
+        // is just falling asleep. So a wait for either sleeps in naps.
+        let naps = hook.is_some() || interest.meets(Interest::MEMORY) || self.has_handlers();
+        let limit = if naps { pacer.next_nap() } else { UNTIL_WOKEN };
+        self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, has_news);
     }
 
-    /// The only error is the end of the job.
+    /// Makes `progress` until there is an `outcome`. The only error is the end of the job.
     pub fn wait<T>(
         &self,
         interest: Interest,
         mut outcome: impl FnMut() -> Option<T>,
         progress: impl Fn() -> Result<bool>,
     ) -> Result<T> {
-        let mut pacer = Pacer::new(self.welcome.spare_cores);
-        let mut nap = FIRST_NAP;
-        let mut asleep = None;
+        let (mut pacer, mut asleep) = (self.pacer(), None);
         let mut step = || match outcome() {
             Some(value) => Step::Over(Ok(value)),
             None => match self.check().and_then(|()| progress()) {
@@ -67,22 +75,14 @@ impl Attachment {
             let mut last = step();
             if matches!(last, Step::Idle) && !self.keep_polling(&mut pacer) {
                 asleep.get_or_insert_with(|| self.queue.control().sleepers.0.begin(interest));
-                let idle_hook = self.idle_hook.get();
-                idle_hook
-                    .filter(|_| nap > FIRST_NAP)
-                    .inspect(|idle_hook| self.call_back("the idle hook", idle_hook));
-                let naps =
-                    idle_hook.is_some() || interest.meets(Interest::MEMORY) || self.has_handlers();
-                let limit = if naps { nap } else { UNTIL_WOKEN };
-                self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, || {
+                self.sleep(&mut pacer, interest, || {
                     last = step();
                     !matches!(last, Step::Idle)
                 });
-                nap = LONGEST_NAP.min(nap * 2);
             }
             match last {
                 Step::Over(result) => return result,
-                Step::Worked => (pacer, nap) = (Pacer::new(self.welcome.spare_cores), FIRST_NAP),
+                Step::Worked => pacer = self.pacer(),
                 Step::Idle => {}
             }
         }

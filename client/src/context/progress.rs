@@ -1,16 +1,10 @@
 //! Polling and waiting, and the progress that a thread makes meanwhile.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
-
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::pacer::Pacer;
 
 use crate::attachment::{Attachment, UpperLayers};
 use crate::{Context, Result, Tracker};
-
-/// A program that polls again within this time does nothing else.
-const SPIN_GAP: Duration = Duration::from_micros(1);
 
 /// When the caller's buffer is free again: the source of a put may be reused, or the destination of
 /// a get is filled. That a put has *arrived* is learnt apart, from [`Context::quiet`] or
@@ -40,15 +34,8 @@ impl Context {
     /// and cores are scarce, it lets another process run.
     #[inline]
     pub fn relax(&self) -> Result<()> {
-        thread_local!(static LAST_RETURN: Cell<Option<Instant>> = const { Cell::new(None) });
-        let spare_cores = self.attachment.welcome.spare_cores;
-        if !self.poll()? && !spare_cores && !Pacer::new(spare_cores).keep_polling() {
-            // The pacer would have us block, which we may not. A caller that only spins must yield
-            // all the same, or it is the neighbour that makes everybody else's yields slow.
-            if LAST_RETURN.get().is_some_and(|last| last.elapsed() < SPIN_GAP) {
-                std::thread::yield_now();
-            }
-            LAST_RETURN.set(Some(Instant::now()));
+        if !self.poll()? && !self.attachment.welcome.spare_cores {
+            Pacer::relax();
         }
         Ok(())
     }

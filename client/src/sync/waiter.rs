@@ -1,18 +1,15 @@
 //! A wait whose condition the caller checks itself, as a C macro has to.
 
 use std::sync::atomic::Ordering::Acquire;
-use std::time::Duration;
 
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::pacer::Pacer;
 
-use crate::attachment::wait::{FIRST_NAP, LONGEST_NAP};
 use crate::{Context, Result};
 
 /// The state of one such wait, between the calls of [`Context::pause`].
 pub struct Waiter {
     pacer: Pacer,
-    nap: Duration,
     /// The rank's count of deliveries, from before the caller last checked its condition.
     deliveries: Option<u32>,
 }
@@ -21,11 +18,7 @@ impl Context {
     /// Begins a wait.
     #[inline]
     pub fn waiter(&self) -> Waiter {
-        Waiter {
-            pacer: Pacer::new(self.attachment.welcome.spare_cores),
-            nap: FIRST_NAP,
-            deliveries: None,
-        }
+        Waiter { pacer: self.attachment.pacer(), deliveries: None }
     }
 
     /// One turn of [`Self::wait_for`]: polls, and pauses if there was nothing to do.
@@ -35,11 +28,10 @@ impl Context {
         if self.poll()? {
             *waiter = self.waiter();
         } else if !self.attachment.keep_polling(&mut waiter.pacer) {
+            let seen = waiter.deliveries;
             // Another thread may have run the handler that the caller waits for.
-            let has_news = || deliveries() != waiter.deliveries || self.poll().unwrap_or(true);
-            let interest = Interest::EVENT.and(Interest::MEMORY);
-            self.attachment.queue.control().bell.0.sleep(interest, waiter.nap, has_news);
-            waiter.nap = LONGEST_NAP.min(waiter.nap * 2);
+            let has_news = || deliveries() != seen || self.poll().unwrap_or(true);
+            self.attachment.sleep(&mut waiter.pacer, Interest::MEMORY, has_news);
         }
         waiter.deliveries = deliveries();
         Ok(())

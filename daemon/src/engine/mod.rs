@@ -2,7 +2,6 @@
 //!
 //! A job that stays idle is armed and no longer polled, so idle jobs cost busy ones nothing.
 
-mod linger;
 mod panics;
 mod run;
 

@@ -5,14 +5,13 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::eventfd::EventFd;
 use slab::Slab;
-use weft_proto::shm::pacer::Pacer;
+use weft_proto::shm::pacer::{Linger, Pacer};
 use weft_proto::shm::presence::Core;
 
-use super::linger::Linger;
 use super::panics::contain;
 use super::{Assignment, JobId, Order, Port, Report};
 use crate::reactor::{Driver, Reactor};
@@ -74,9 +73,7 @@ impl Loop {
                 linger.worked(told);
                 owes_core = told && self.polled.len() > 1;
                 Some(Duration::ZERO)
-            } else if (!Pacer::is_crowded_out() && linger.holds_on(Instant::now))
-                || (!self.polled.is_empty() && pacer.keep_polling())
-            {
+            } else if linger.keep_polling() || (!self.polled.is_empty() && pacer.keep_polling()) {
                 Some(Duration::ZERO)
             } else {
                 self.turns(true).1

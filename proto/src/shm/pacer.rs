@@ -1,30 +1,49 @@
-//! The waiting policy of clients and daemon alike.
+//! The waiting policy of ranks and engines: when to spin, to yield and to block.
 //!
-//! Spin only with a core to spare, yield while yields come back quickly, and block once they do
-//! not. Slow yields mean that something computes on this core: yielding to it costs a whole time
-//! slice, whereas a blocked thread preempts it when woken.
+//! A waiter spins only with a core to spare, yields while yields come back quickly, and blocks once
+//! they do not. A slow yield means that something computes on this core. Yielding to it costs a
+//! whole time slice, whereas a blocked thread preempts it when woken.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use super::presence::{Core, Presence};
+
+/// Polls before the first yield. With a `pause` each they last a few microseconds, about one round
+/// trip over RDMA, so the usual wait makes no system call.
 const SPINS: u32 = 200;
-/// How long a waiter keeps polling before it blocks.
-const PATIENCE: Duration = Duration::from_micros(500);
+/// How long a waiter yields before it blocks. It spans many round trips over TCP, and beside a
+/// longer wait the tens of microseconds that a wake-up takes are small.
+const YIELD_PERIOD: Duration = Duration::from_micros(500);
 /// Longer than a neighbour's burst of communication, and shorter than a time slice.
 const SLOW_YIELD: Duration = Duration::from_millis(1);
-/// After two slow yields in close succession a thread blocks for this many times the cost of one,
-/// which bounds the share of time lost to finding out whether the neighbour still computes.
-const PENALTY_FACTOR: u32 = 32;
-const LONGEST_PENALTY: Duration = Duration::from_millis(128);
+/// After two slow yields in close succession, a thread does not yield for this many times the cost
+/// of one. So it loses about 3% of its time to finding out whether the neighbour still computes.
+const BACKOFF_FACTOR: u32 = 32;
+/// That factor times a time slice of 4 ms, so that one stopped process does not ban yields for long.
+const LONGEST_BACKOFF: Duration = Duration::from_millis(128);
+/// Linux's default timer slack, below which a sleep is no shorter. Each later nap is twice as long.
+const FIRST_NAP: Duration = Duration::from_micros(50);
+/// Bounds how late a waiter sees a store that wakes nobody, for a thousand wake-ups a second.
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// A program that polls again within this time has done no work of its own in between.
+const BUSY_POLL_GAP: Duration = Duration::from_micros(1);
+/// A few context switches. Beside a longer wait, the one switch that lingering saves is small.
+const LINGER: Duration = Duration::from_micros(25);
+/// An engine whose lingering keeps timing out tries it only once in this many waits, which then
+/// costs 0.1 µs for each.
+const MAX_SKIPPED_LINGERS: u32 = 256;
 
 thread_local! {
     static NO_YIELDS_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    static LAST_BUSY_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// The state of one wait. Make a new one whenever there is progress.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Pacer {
     spins_left: u32,
+    naps: u32,
     yielding_since: Option<Instant>,
 }
 
@@ -32,7 +51,7 @@ impl Pacer {
     /// Starts a wait. `spare_core` says that no other process of the job needs this core.
     #[inline]
     pub fn new(spare_core: bool) -> Self {
-        Self { spins_left: if spare_core { SPINS } else { 0 }, yielding_since: None }
+        Self { spins_left: if spare_core { SPINS } else { 0 }, ..Self::default() }
     }
 
     /// Pauses briefly and returns true if the caller should poll again, or false if it should block.
@@ -46,16 +65,42 @@ impl Pacer {
         true
     }
 
-    /// Whether this thread has lately found that something computes on its core.
-    pub fn is_crowded_out() -> bool {
-        NO_YIELDS_UNTIL.get().is_some_and(|until| Instant::now() < until)
+    /// As [`Self::keep_polling`], but false too if `engine` polls on this core and did not get it.
+    pub fn keep_polling_beside(&mut self, engine: &Presence) -> bool {
+        let turns = || engine.turns_on(Core::current()?);
+        let before = turns();
+        self.keep_polling() && (before.is_none() || turns() != before)
+    }
+
+    /// How long to block for news that may wake nobody, such as a plain store or an RDMA write.
+    pub fn next_nap(&mut self) -> Duration {
+        let nap = LONGEST_NAP.min(FIRST_NAP * (1 << self.naps));
+        self.naps += u32::from(nap < LONGEST_NAP);
+        nap
+    }
+
+    /// Whether this wait has blocked before.
+    pub fn has_napped(&self) -> bool {
+        self.naps > 0
+    }
+
+    /// The pause of a program that polls in its own loop, has no core to spare and may not block.
+    pub fn relax() {
+        if !Self::default().try_yield() {
+            // A caller that only polls must yield even while yields are slow, or it would be the
+            // neighbour that makes them slow for everybody else.
+            if LAST_BUSY_POLL.get().is_some_and(|last| last.elapsed() < BUSY_POLL_GAP) {
+                std::thread::yield_now();
+            }
+            LAST_BUSY_POLL.set(Some(Instant::now()));
+        }
     }
 
     fn try_yield(&mut self) -> bool {
         let before = Instant::now();
         let since = *self.yielding_since.get_or_insert(before);
         let until = NO_YIELDS_UNTIL.get();
-        if before - since > PATIENCE || until.is_some_and(|until| before < until) {
+        if before - since > YIELD_PERIOD || until.is_some_and(|until| before < until) {
             return false;
         }
         std::thread::yield_now();
@@ -63,11 +108,100 @@ impl Pacer {
         if cost > SLOW_YIELD {
             // A lone slow yield is more likely a passing task than a neighbour that computes.
             let factor = match until {
-                Some(until) if before - until < 2 * cost => PENALTY_FACTOR,
+                Some(until) if before - until < 2 * cost => BACKOFF_FACTOR,
                 _ => 0,
             };
-            NO_YIELDS_UNTIL.set(Some(before + cost + LONGEST_PENALTY.min(cost * factor)));
+            NO_YIELDS_UNTIL.set(Some(before + cost + LONGEST_BACKOFF.min(cost * factor)));
         }
         true
+    }
+}
+
+/// An engine's addition to the policy: it keeps its core for a moment after a request has left.
+///
+/// Where an engine shares its core with a rank, the two would yield to each other until the answer
+/// comes, and half of the time the answer would wait for a context switch. A rank that has no news
+/// has no use for the core, so the engine keeps it, for as long as that tends to end in work.
+#[derive(Default)]
+pub struct Linger {
+    /// Whether the engine has had work since it last gave its core away.
+    worked: bool,
+    /// Whether it must give the core away before it lingers again.
+    must_yield: bool,
+    since: Option<Instant>,
+    /// How many waits go without lingering after one that timed out, and how many of them are left.
+    backoff: u32,
+    skips_left: u32,
+}
+
+impl Linger {
+    /// Notes a round with work, which may have `notified` a rank.
+    #[inline]
+    pub fn worked(&mut self, notified: bool) {
+        let paid_off = self.since.take().is_some();
+        if paid_off {
+            self.backoff /= 2;
+        }
+        self.worked = true;
+        self.must_yield |= notified || paid_off;
+    }
+
+    /// After a round without work: whether to poll again at once, or else to ask the [`Pacer`].
+    #[inline]
+    pub fn keep_polling(&mut self) -> bool {
+        let neighbour_computes = NO_YIELDS_UNTIL.get().is_some_and(|until| Instant::now() < until);
+        !neighbour_computes && self.keeps_core(Instant::now)
+    }
+
+    fn keeps_core(&mut self, now: impl Fn() -> Instant) -> bool {
+        match self.since {
+            Some(since) if now() - since < LINGER => return true,
+            Some(_) => {
+                self.backoff = MAX_SKIPPED_LINGERS.min(2 * self.backoff + 1);
+                self.skips_left = self.backoff;
+            }
+            None if !self.worked || self.must_yield => {}
+            None if self.skips_left > 0 => self.skips_left -= 1,
+            None => {
+                self.since = Some(now());
+                return true;
+            }
+        }
+        (self.worked, self.must_yield, self.since) = (false, false, None);
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn naps_double_up_to_their_limit() {
+        let mut pacer = Pacer::new(false);
+        let naps: Vec<_> = (0..100).map(|_| pacer.next_nap().as_micros()).collect();
+        assert_eq!(naps[..5], [50, 100, 200, 400, 800]);
+        assert_eq!(naps[5..], [1000; 95]);
+    }
+
+    #[test]
+    fn gives_the_core_away_after_news_and_between_two_lingerings() {
+        let (mut linger, now) = (Linger::default(), Instant::now());
+        linger.worked(true);
+        assert!(!linger.keeps_core(|| now));
+        linger.worked(false);
+        assert!(linger.keeps_core(|| now) && linger.keeps_core(|| now + LINGER / 2));
+        linger.worked(false);
+        assert!(!linger.keeps_core(|| now));
+    }
+
+    #[test]
+    fn seldom_lingers_for_slow_answers() {
+        let (mut linger, now) = (Linger::default(), Instant::now());
+        let lingers = |_: &u32| {
+            linger.worked(false);
+            linger.keeps_core(|| now) && !linger.keeps_core(|| now + LINGER)
+        };
+        assert!((10..50).contains(&(0..10_000).filter(lingers).count()));
     }
 }
