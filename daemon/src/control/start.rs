@@ -24,7 +24,7 @@ use crate::engine::Assignment;
 use crate::fabric::{Domain, Fabric};
 use crate::memory::Memory;
 use crate::settings::Resource;
-use crate::shard::Shard;
+use crate::shard::{Capabilities, Shard};
 
 /// What the worker needs to make a job's share of this node.
 struct Plan {
@@ -83,9 +83,9 @@ impl Control {
         let Some(entry) = self.jobs.get_mut(job) else { return self.worker.discard(prepared) };
         let Prepared { mut assignment, domain, queues, descriptors } = prepared;
         assignment
-            .job
+            .shard
             .limit_teams(self.ledger.quotas.limit(entry.name.uid, Resource::Teams) as usize);
-        let counters = assignment.job.counters();
+        let counters = assignment.shard.counters();
         for (member, queue) in entry.members.values_mut().zip(queues) {
             member.queue = Some(queue);
         }
@@ -123,8 +123,8 @@ impl Plan {
         let queues =
             self.ranks.iter().map(|(_, memfd, bytes)| register(memfd, *bytes, domain.as_deref()));
         let queues = queues.collect::<io::Result<Vec<_>>>()?;
-        let reads_directly = self.fabric.as_ref().is_some_and(|fabric| fabric.reads_directly());
-        let job = Shard::new(self.roster.clone(), self.node, queues.clone(), reads_directly)
+        let limits = self.fabric.as_ref().map_or(Capabilities::BASELINE, |it| it.capabilities());
+        let job = Shard::new(self.roster.clone(), self.node, queues.clone(), limits)
             .map_err(io::Error::other)?;
 
         let doorbell: OwnedFd =
@@ -135,7 +135,7 @@ impl Plan {
         let descriptors = vec![doorbell.try_clone()?, nodes.into(), sealed_memfd(c"weft-node")?];
 
         let spare_core = self.cores() >= self.ranks.len() + usize::from(self.fabric.is_some());
-        let assignment = Assignment { job, transport, doorbell, spare_core };
+        let assignment = Assignment { shard: job, transport, doorbell, spare_core };
         Ok(Prepared { assignment, domain, queues, descriptors })
     }
 

@@ -55,7 +55,7 @@ impl Stand {
         let (queue, data) = (new_memory(&*domain, queue::LEN)?, new_memory(&*domain, len)?);
         let (rank, extent) = (Rank(node.0), Extent { owner_address: 0, len: len as u64 });
         let roster = Arc::new(Roster::new((0..nodes).map(Node)).map_err(io::Error::other)?);
-        let mut job = Shard::new(roster, node, vec![queue.clone()], fabric.reads_directly())
+        let mut job = Shard::new(roster, node, vec![queue.clone()], fabric.capabilities())
             .map_err(io::Error::other)?;
         job.add_segment(rank, DATA, Segment { memory: data.clone(), extent })
             .map_err(io::Error::other)?;
@@ -69,7 +69,7 @@ impl Stand {
             }
         })?;
         let transport = Some(transport);
-        engine.start(JOB, Assignment { job, transport, doorbell: bell, spare_core: false });
+        engine.start(JOB, Assignment { shard: job, transport, doorbell: bell, spare_core: false });
         let (commands, answers) = (Writer::new(queue::COMMANDS), Reader::new(queue::ANSWERS));
         let patience = Duration::from_secs(5);
         Ok(Self {

@@ -3,6 +3,7 @@
 //! A job that stays idle is armed and no longer polled, so idle jobs cost busy ones nothing.
 
 mod panics;
+mod quantum;
 mod run;
 
 use std::io;
@@ -12,8 +13,7 @@ use std::thread::JoinHandle;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-pub(crate) use crate::reactor::{Completion, Socket, Spans, Way};
-pub use crate::reactor::{Driver, Port};
+pub use crate::reactor::Driver;
 pub use panics::abort_on_other_panics;
 
 use crate::fabric::Transport;
@@ -26,7 +26,7 @@ pub struct JobId(pub u64);
 /// A job, with all that an engine needs to run it.
 pub struct Assignment {
     /// Its state.
-    pub job: Shard,
+    pub shard: Shard,
     /// Its links; none if it has one node.
     pub transport: Option<Box<dyn Transport>>,
     /// The eventfd that its ranks write. It is never read, since a client could make that block.

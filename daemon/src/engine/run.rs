@@ -1,4 +1,4 @@
-//! The engine's loop.
+//! The engine's loop, which schedules its shards: in each round, every polled shard has a turn.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,14 +13,17 @@ use weft_proto::shm::pacer::{Linger, Pacer};
 use weft_proto::shm::presence::Core;
 
 use super::panics::contain;
-use super::{Assignment, JobId, Order, Port, Report};
-use crate::reactor::{Driver, Reactor};
-use crate::shard::{Fault, Rest, Share};
+use super::quantum::{Load, Quantum};
+use super::{Assignment, JobId, Order, Report};
+use crate::reactor::{Driver, Handle, Reactor};
+use crate::shard::{Activity, Fault};
 
-/// The reactor's key for the bell of the orders.
+/// The reactor's key for the eventfd that announces orders.
 const ORDERS: usize = usize::MAX >> 8;
-/// After this many turns without work beside busier jobs, a job is no longer polled.
+/// After this many turns without work beside busier shards, a shard is no longer polled.
 const IDLE_TURNS: u32 = 1000;
+/// How soon a sleeping engine tries an accumulate lock again, since its release wakes nobody.
+const LOCK_RETRY: Duration = Duration::from_micros(200);
 
 type Reporter = Box<dyn Fn(JobId, Report) + Send>;
 
@@ -30,16 +33,27 @@ struct Running {
     polled: bool,
     failed: bool,
     idle_turns: u32,
+    load: Load,
+}
+
+/// What came of a round.
+#[derive(Default)]
+struct Round {
+    worked: bool,
+    /// Whether a rank was given something to act on.
+    notified: bool,
+    /// How long the engine may sleep; none if only an event can bring more work.
+    timeout: Option<Duration>,
 }
 
 struct Loop {
     reactor: Reactor,
     orders: Receiver<Order>,
     report: Reporter,
-    jobs: Slab<Running>,
+    shards: Slab<Running>,
     keys: HashMap<JobId, usize>,
     polled: Vec<usize>,
-    round: u32,
+    rounds: u32,
 }
 
 pub(super) fn spawn(
@@ -50,9 +64,9 @@ pub(super) fn spawn(
 ) -> io::Result<JoinHandle<()>> {
     let mut reactor = Reactor::new(driver)
         .map_err(|error| io::Error::new(error.kind(), format!("cannot use {driver}: {error}")))?;
-    reactor.port(ORDERS).watch(bell.as_fd())?;
-    let (jobs, keys, polled) = Default::default();
-    let mut engine = Loop { reactor, orders, report, jobs, keys, polled, round: 0 };
+    reactor.handle(ORDERS).watch(bell.as_fd())?;
+    let (shards, keys, polled) = Default::default();
+    let mut engine = Loop { reactor, orders, report, shards, keys, polled, rounds: 0 };
     std::thread::Builder::new().name("engine".into()).spawn(move || {
         if let Err(error) = engine.run() {
             log::error!("the engine cannot wait for events: {error}");
@@ -65,22 +79,24 @@ impl Loop {
     fn run(&mut self) -> io::Result<()> {
         let (mut pacer, mut linger) = (Pacer::new(false), Linger::default());
         while self.take_orders() {
-            let mut owes_core = false;
-            let limit = if self.turns(false).0 {
-                pacer =
-                    Pacer::new(self.polled.iter().all(|&key| self.jobs[key].assignment.spare_core));
-                let told = self.take_told();
-                linger.worked(told);
-                owes_core = told && self.polled.len() > 1;
+            let Round { worked, notified, .. } = self.round(false);
+            let timeout = if worked {
+                let has_spare_core = |&key: &usize| self.shards[key].assignment.spare_core;
+                pacer = Pacer::new(self.polled.iter().all(has_spare_core));
+                linger.worked(notified);
                 Some(Duration::ZERO)
             } else if linger.keep_polling() || (!self.polled.is_empty() && pacer.keep_polling()) {
                 Some(Duration::ZERO)
             } else {
-                self.turns(true).1
+                let last = self.round(true);
+                if last.worked {
+                    linger.worked(last.notified);
+                }
+                last.timeout
             };
-            self.reactor.poll(limit)?;
-            // A flood never lets the engine idle, and another job's rank may wait for this core.
-            if owes_core {
+            self.reactor.poll(timeout)?;
+            // Another shard's stream may never leave a round without work, so this cannot wait.
+            if worked && self.polled.len() > 1 && linger.take_must_yield() {
                 pacer.keep_polling();
             }
             while let Some(key) = self.reactor.pop_woken() {
@@ -90,39 +106,41 @@ impl Loop {
         Ok(())
     }
 
-    /// Gives each polled job a turn, and arms those that rest. Returns whether any had work, and
-    /// how long the engine may sleep.
-    fn turns(&mut self, arm_all: bool) -> (bool, Option<Duration>) {
-        let (mut worked, mut limit) = (false, None::<Duration>);
-        let (share, core) = (self.share(), Core::current());
-        self.round = self.round.wrapping_add(1);
-        let streams_wait = !arm_all && !self.round.is_multiple_of(share.period);
+    /// Gives each polled shard a turn. An idle one is armed and no longer polled, if it has been
+    /// idle for long or the engine is `going_to_sleep`.
+    fn round(&mut self, going_to_sleep: bool) -> Round {
+        let (mut round, quantum, core) = (Round::default(), self.quantum(), Core::current());
+        self.rounds = self.rounds.wrapping_add(1);
+        let skips_streams = !going_to_sleep && !self.rounds.is_multiple_of(quantum.stream_period);
         self.polled.retain(|&key| {
-            let running = &mut self.jobs[key];
-            running.assignment.job.share = share;
-            core.inspect(|&core| running.assignment.job.show_turn(core));
-            if streams_wait && running.assignment.job.load.is_stream() {
+            let running = &mut self.shards[key];
+            core.inspect(|&core| running.assignment.shard.publish_turn(core));
+            if skips_streams && running.load.is_stream() {
                 return true;
             }
-            let arm = arm_all || running.idle_turns >= IDLE_TURNS;
-            let port = &mut self.reactor.port(key);
-            let rest = contain(|| turn(&mut running.assignment, port, arm));
-            while let Some(need) = running.assignment.job.pop_need() {
+            let arm = going_to_sleep || running.idle_turns >= IDLE_TURNS;
+            let handle = &mut self.reactor.handle(key).with_limit(quantum.socket_bytes);
+            let worked = contain(|| turn(&mut running.assignment, handle, quantum, arm));
+            let shard = &mut running.assignment.shard;
+            while let Some(need) = shard.pop_need() {
                 (self.report)(running.id, Report::Need(need));
             }
-            running.polled = match rest {
-                Ok(Rest::Busy) => {
-                    (worked, limit, running.idle_turns) = (true, Some(Duration::ZERO), 0);
-                    running.assignment.job.load.count_turn();
+            running.polled = match worked {
+                Ok(true) => {
+                    let Activity { bytes, notified } = shard.take_activity();
+                    running.load.count_turn(bytes + handle.bytes_moved());
+                    running.idle_turns = 0;
+                    round.notified |= notified;
+                    (round.worked, round.timeout) = (true, Some(Duration::ZERO));
                     true
                 }
-                Ok(Rest::Idle) => {
+                Ok(false) if arm && shard.waits_for_lock() => {
+                    round.timeout.get_or_insert(LOCK_RETRY);
+                    true
+                }
+                Ok(false) => {
                     running.idle_turns += 1;
                     !arm
-                }
-                Ok(Rest::AtMost(time)) => {
-                    limit = Some(limit.map_or(time, |limit| limit.min(time)));
-                    true
                 }
                 Err(fault) => {
                     running.failed = true;
@@ -132,28 +150,23 @@ impl Loop {
             };
             running.polled
         });
-        (worked, limit)
+        round
     }
 
-    fn share(&self) -> Share {
-        let streams = |&key: &usize| self.jobs[key].assignment.job.load.is_stream();
+    fn quantum(&self) -> Quantum {
         match self.polled.len() {
-            1 => Share::WHOLE,
-            _ if self.polled.iter().all(streams) => Share::EVEN,
-            _ => Share::SMALL,
+            1 => Quantum::ALONE,
+            _ if self.polled.iter().all(|&key| self.shards[key].load.is_stream()) => {
+                Quantum::STREAMS
+            }
+            _ => Quantum::MIXED,
         }
     }
 
-    /// Whether a rank has been given something to act on since the last call.
-    fn take_told(&mut self) -> bool {
-        let told = |&&key: &&usize| self.jobs[key].assignment.job.take_told();
-        self.polled.iter().filter(told).count() > 0
-    }
-
     fn wake(&mut self, key: usize) {
-        if let Some(running) = self.jobs.get_mut(key).filter(|job| !job.polled && !job.failed) {
+        if let Some(running) = self.shards.get_mut(key).filter(|it| !it.polled && !it.failed) {
             (running.polled, running.idle_turns) = (true, 0);
-            running.assignment.job.disarm();
+            running.assignment.shard.disarm();
             self.polled.push(key);
         }
     }
@@ -163,17 +176,25 @@ impl Loop {
         while let Ok(order) = self.orders.try_recv() {
             match order {
                 Order::Start(id, assignment) => {
-                    let running =
-                        Running { id, assignment, polled: false, failed: false, idle_turns: 0 };
-                    let key = self.jobs.insert(running);
+                    let running = Running {
+                        id,
+                        assignment,
+                        polled: false,
+                        failed: false,
+                        idle_turns: 0,
+                        load: Load::default(),
+                    };
+                    let key = self.shards.insert(running);
                     self.keys.insert(id, key);
-                    let watched =
-                        self.reactor.port(key).watch(self.jobs[key].assignment.doorbell.as_fd());
+                    let watched = self
+                        .reactor
+                        .handle(key)
+                        .watch(self.shards[key].assignment.doorbell.as_fd());
                     self.settle(key, watched.map_err(|error| Fault::Fabric(error.to_string())));
                 }
                 Order::Apply(id, action) => {
                     if let Some(&key) = self.keys.get(&id) {
-                        let result = contain(|| action(&mut self.jobs[key].assignment.job));
+                        let result = contain(|| action(&mut self.shards[key].assignment.shard));
                         self.settle(key, result);
                     }
                 }
@@ -187,16 +208,16 @@ impl Loop {
     fn settle(&mut self, key: usize, result: Result<(), Fault>) {
         let Err(fault) = result else { return self.wake(key) };
         self.polled.retain(|&polled| polled != key);
-        self.jobs[key].failed = true;
-        (self.report)(self.jobs[key].id, Report::Failed(fault));
+        self.shards[key].failed = true;
+        (self.report)(self.shards[key].id, Report::Failed(fault));
     }
 
     fn stop(&mut self, id: JobId) {
         let Some(key) = self.keys.remove(&id) else { return };
         self.polled.retain(|&polled| polled != key);
-        let mut assignment = self.jobs.remove(key).assignment;
+        let mut assignment = self.shards.remove(key).assignment;
         if let Some(transport) = &mut assignment.transport {
-            transport.stop(&mut self.reactor.port(key));
+            transport.stop(&mut self.reactor.handle(key));
         }
         self.reactor.clear(key);
         (self.report)(id, Report::Stopped(assignment));
@@ -204,31 +225,35 @@ impl Loop {
 }
 
 impl Drop for Loop {
-    /// The kernel must let go of the jobs' memory before that is freed.
+    /// The kernel must let go of the shards' memory before that is freed.
     fn drop(&mut self) {
-        for (key, _) in &self.jobs {
+        for (key, _) in &self.shards {
             self.reactor.clear(key);
         }
     }
 }
 
-fn turn(assignment: &mut Assignment, port: &mut Port, arm: bool) -> Result<Rest, Fault> {
-    let Assignment { job, transport, .. } = assignment;
-    let mut rest = match arm {
-        true => job.arm()?,
-        false if job.turn()? => Rest::Busy,
-        false => Rest::Idle,
-    };
+/// Runs a shard's commands and its transport, and returns whether there was work. With `arm`, both
+/// are first told to wake the engine, so that work which arrives after this last look is not missed.
+fn turn(
+    assignment: &mut Assignment,
+    handle: &mut Handle,
+    quantum: Quantum,
+    arm: bool,
+) -> Result<bool, Fault> {
+    let Assignment { shard, transport, .. } = assignment;
+    if arm {
+        shard.arm();
+    }
+    let mut worked = shard.turn(quantum.command_bytes)?;
     if let Some(transport) = transport {
         if arm {
-            transport.arm(port)?;
+            transport.arm(handle)?;
         }
-        if transport.drive(job, port)? {
-            rest = Rest::Busy;
-        }
+        worked |= transport.drive(shard, handle)?;
     }
-    if arm && rest == Rest::Busy {
-        job.disarm();
+    if arm && worked {
+        shard.disarm();
     }
-    Ok(rest)
+    Ok(worked)
 }

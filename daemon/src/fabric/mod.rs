@@ -13,9 +13,9 @@ use std::sync::Arc;
 use weft_proto::Node;
 use weft_proto::shm::mapping::Mapping;
 
-use crate::engine::Port;
 use crate::memory::Memory;
-use crate::shard::{Fault, Shard};
+use crate::reactor::Handle;
+use crate::shard::{Capabilities, Fault, Shard};
 
 /// A node's way to other nodes.
 pub trait Fabric: Send + Sync {
@@ -25,8 +25,8 @@ pub trait Fabric: Send + Sync {
     /// What was chosen, for people: the device, port and GID, or the driver.
     fn describe(&self) -> String;
 
-    /// Whether it reads far memory without the far daemon's help.
-    fn reads_directly(&self) -> bool;
+    /// Its limits, which the shards that use it keep to.
+    fn capabilities(&self) -> Capabilities;
 
     /// Makes what a job of `nodes` nodes needs. It may be slow.
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)>;
@@ -57,11 +57,11 @@ pub trait NewLink: Send {
 /// A job's links, on the engine's thread. No call blocks.
 pub trait Transport: Send {
     /// Sends and receives a bounded amount, and returns whether anything moved.
-    fn drive(&mut self, job: &mut Shard, port: &mut Port) -> Result<bool, Fault>;
+    fn drive(&mut self, job: &mut Shard, handle: &mut Handle) -> Result<bool, Fault>;
 
     /// Sees to it that news wakes the job. The engine drives it once more before it sleeps.
-    fn arm(&mut self, port: &mut Port) -> Result<(), Fault>;
+    fn arm(&mut self, handle: &mut Handle) -> Result<(), Fault>;
 
     /// Takes back all that was registered with the reactor. The transport is then dropped elsewhere.
-    fn stop(&mut self, port: &mut Port);
+    fn stop(&mut self, handle: &mut Handle);
 }

@@ -67,31 +67,40 @@ pub(crate) struct Completion {
 /// A socket that a reactor holds.
 pub(crate) struct Socket(usize);
 
-/// The memory of one send or receive, in order.
-#[derive(Default)]
-pub(crate) struct Spans(Vec<iovec>);
+/// The buffers of one send or receive, in order. What does not fit its limit is left out.
+pub(crate) struct Spans {
+    vectors: Vec<iovec>,
+    room: usize,
+}
 
 impl Spans {
-    pub fn push(&mut self, span: Shared) {
-        self.0.push(iovec { iov_base: span.as_ptr().cast(), iov_len: span.len() });
+    pub fn new(limit: usize) -> Self {
+        Self { vectors: Vec::new(), room: limit }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.room == 0
+    }
+
+    pub fn push(&mut self, buffer: Shared) {
+        self.push_raw(buffer.as_ptr(), buffer.len());
     }
 
     /// Adds bytes that are only to be sent.
     pub fn push_bytes(&mut self, bytes: &[u8]) {
-        self.0.push(iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() });
+        self.push_raw(bytes.as_ptr().cast_mut(), bytes.len());
     }
 
-    /// Drops what lies beyond the first `room` bytes.
-    fn truncate(&mut self, mut room: usize) {
-        self.0.retain_mut(|span| {
-            span.iov_len = span.iov_len.min(room);
-            room -= span.iov_len;
-            span.iov_len > 0
-        });
+    fn push_raw(&mut self, start: *mut u8, len: usize) {
+        let len = len.min(self.room);
+        if len > 0 {
+            self.vectors.push(iovec { iov_base: start.cast(), iov_len: len });
+            self.room -= len;
+        }
     }
 
     pub fn as_slice(&self) -> &[iovec] {
-        &self.0
+        &self.vectors
     }
 }
 
@@ -111,7 +120,7 @@ impl Default for Operation {
     fn default() -> Self {
         // SAFETY: zeros are an empty message.
         let message = unsafe { mem::zeroed() };
-        Self { under_way: false, ready: true, spans: Spans::default(), message }
+        Self { under_way: false, ready: true, spans: Spans::new(0), message }
     }
 }
 
@@ -195,10 +204,13 @@ pub(crate) struct Reactor {
     watched: HashMap<RawFd, usize>,
 }
 
-/// The reactor as one job sees it.
-pub struct Port<'a> {
+/// The reactor as one shard sees it, for one turn.
+pub struct Handle<'a> {
     reactor: &'a mut Reactor,
     key: usize,
+    /// The most bytes in one send or receive.
+    limit: usize,
+    bytes_moved: usize,
 }
 
 impl Reactor {
@@ -210,8 +222,8 @@ impl Reactor {
         Ok(Self { backend, sources: Sources::default(), watched: HashMap::new() })
     }
 
-    pub fn port(&mut self, key: usize) -> Port<'_> {
-        Port { reactor: self, key }
+    pub fn handle(&mut self, key: usize) -> Handle<'_> {
+        Handle { reactor: self, key, limit: usize::MAX, bytes_moved: 0 }
     }
 
     /// Carries out what has been started, and waits for events for at most `limit`.
@@ -241,7 +253,17 @@ impl Reactor {
     }
 }
 
-impl Port<'_> {
+impl Handle<'_> {
+    /// Bounds each send and receive that is started through this handle.
+    pub(crate) fn with_limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// The bytes of the completions that have been popped through this handle.
+    pub(crate) fn bytes_moved(&self) -> usize {
+        self.bytes_moved
+    }
+
     /// Wakes the job each time that `fd` gets something new to read, or is closed by its peer.
     /// `fd` must stay open until it is unwatched or the job is stopped.
     pub fn watch(&mut self, fd: BorrowedFd) -> io::Result<()> {
@@ -264,8 +286,8 @@ impl Port<'_> {
         self.add(socket.as_raw_fd(), Some((peer, socket))).map(Socket)
     }
 
-    /// Starts to send or receive at most `limit` bytes of the spans that `fill` names. The completion
-    /// of the last operation in that direction must have been popped.
+    /// Starts to send or receive the buffers that `fill` names. The completion of the
+    /// last operation in that direction must have been popped.
     ///
     /// # Safety
     /// The spans must stay valid and untouched until the completion is popped or the job stopped.
@@ -273,17 +295,16 @@ impl Port<'_> {
         &mut self,
         socket: &Socket,
         way: Way,
-        limit: usize,
         fill: impl FnOnce(&mut Spans),
     ) {
         let Reactor { backend, sources, .. } = self.reactor;
         let operation = &mut sources.all[socket.0].operations[way as usize];
         assert!(!operation.under_way);
-        operation.spans.0.clear();
+        operation.spans.vectors.clear();
+        operation.spans.room = self.limit;
         fill(&mut operation.spans);
-        operation.spans.truncate(limit);
-        operation.message.msg_iov = operation.spans.0.as_mut_ptr();
-        operation.message.msg_iovlen = operation.spans.0.len() as _;
+        operation.message.msg_iov = operation.spans.vectors.as_mut_ptr();
+        operation.message.msg_iovlen = operation.spans.vectors.len() as _;
         operation.under_way = true;
         backend.start(sources, socket.0, way);
     }
@@ -291,7 +312,9 @@ impl Port<'_> {
     /// The next of the job's sends and receives that has ended.
     #[inline]
     pub(crate) fn pop_completion(&mut self) -> Option<Completion> {
-        self.reactor.sources.completions.get_mut(self.key)?.pop_front()
+        let completion = self.reactor.sources.completions.get_mut(self.key)?.pop_front()?;
+        self.bytes_moved += completion.result.as_ref().unwrap_or(&0);
+        Some(completion)
     }
 
     fn add(&mut self, fd: RawFd, socket: Option<(Node, TcpStream)>) -> io::Result<usize> {

@@ -19,22 +19,23 @@ use super::{Direct, Fault, Frame, Shard, Transfer};
 const RELEASE_BYTES: usize = 32 << 10;
 
 impl Shard {
-    pub(super) fn drain_commands(&mut self) -> Result<bool, Fault> {
+    pub(super) fn drain_commands(&mut self, limit: usize) -> Result<bool, Fault> {
         let mut scratch = self.scratch.take().unwrap_or_else(Frame::new);
         let mut worked = false;
         let count = self.residents.all.len();
         // Whoever is served first has first pick of the outboxes, so that goes round.
         for position in (self.first_served..count).chain(0..self.first_served) {
             let rank = self.residents.all[position].rank;
-            let drained = self.drain(position, &mut scratch).map_err(|fault| match fault {
-                Fault::Malformed(cause) => Fault::CorruptQueue { rank, cause },
-                fault => fault,
-            })?;
+            let drained =
+                self.drain(position, limit, &mut scratch).map_err(|fault| match fault {
+                    Fault::Malformed(cause) => Fault::CorruptQueue { rank, cause },
+                    fault => fault,
+                })?;
             worked |= drained > 0;
-            self.load.add(drained);
+            self.handled_bytes += drained;
             let resident = &mut self.residents.all[position];
             resident.unreleased += drained;
-            let has_more = drained >= self.share.commands;
+            let has_more = drained >= limit;
             if resident.unreleased >= if has_more { RELEASE_BYTES } else { 1 } {
                 resident.unreleased = 0;
                 resident.commands.release(resident.queue.view().commands());
@@ -48,10 +49,15 @@ impl Shard {
         Ok(worked)
     }
 
-    /// Returns the bytes of the rank's share that it has used.
-    fn drain(&mut self, position: usize, scratch: &mut Frame) -> Result<usize, Fault> {
-        let (mut drained, share) = (0, self.share.commands);
-        while drained < share {
+    /// Returns how much of `limit` the rank's commands have used.
+    fn drain(
+        &mut self,
+        position: usize,
+        limit: usize,
+        scratch: &mut Frame,
+    ) -> Result<usize, Fault> {
+        let (mut drained, rdma_read) = (0, self.links.fabric.rdma_read);
+        while drained < limit {
             let Resident { rank, queue, commands, .. } = &mut self.residents.all[position];
             let Some(next) = commands.peek(queue.view().commands())? else { break };
             let (origin, header) = (*rank, next.header);
@@ -60,16 +66,16 @@ impl Shard {
             if node != self.node && !self.links.admits(node, header) {
                 break;
             }
-            if node != self.node && passes_through(header.kind, self.reads_directly) {
+            if node != self.node && passes_through(header.kind, rdma_read) {
                 let frame = self.links.frame(node, header, Cause::Command)?;
                 commands.copy_out(next, frame.extend(header));
                 drained += header.stride();
                 // Whatever follows for the same node joins it, with no further look at the outbox.
                 let follows = |next: Header| {
                     self.roster.node_of(next.rank) == Some(node)
-                        && passes_through(next.kind, self.reads_directly)
+                        && passes_through(next.kind, rdma_read)
                 };
-                let (bytes, count) = frame.fill(share.saturating_sub(drained), |room| {
+                let (bytes, count) = frame.fill(limit.saturating_sub(drained), |room| {
                     commands.copy_run(queue.view().commands(), room, follows)
                 });
                 self.counters[node.index()].operations.add(1 + count);
@@ -77,7 +83,7 @@ impl Shard {
             } else {
                 self.counters[node.index()].operations.add(1);
                 // Laying a team out takes time in proportion to its size.
-                drained += if header.kind == JoinTeam::KIND { share } else { header.stride() };
+                drained += if header.kind == JoinTeam::KIND { limit } else { header.stride() };
                 let record = commands.copy_out(next, scratch.clear().extend(header));
                 self.command(origin, node, record)?;
             }
@@ -132,7 +138,7 @@ impl Shard {
 
 /// Whether a command goes to its target's node as it is.
 #[inline]
-fn passes_through(kind: u16, reads_directly: bool) -> bool {
+fn passes_through(kind: u16, rdma_read: bool) -> bool {
     match kind {
         Put::KIND
         | Scatter::KIND
@@ -141,7 +147,7 @@ fn passes_through(kind: u16, reads_directly: bool) -> bool {
         | Atomic::KIND
         | Fetch::KIND => true,
         Ping::KIND | Message::KIND | Describe::KIND => true,
-        Read::KIND => !reads_directly,
+        Read::KIND => !rdma_read,
         _ => false,
     }
 }

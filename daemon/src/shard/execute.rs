@@ -39,7 +39,7 @@ impl Shard {
                 Ok(())
             }
             Ping::KIND => self.links.answer(node, record.decode::<Ping>()?.0.reply, 0).map(drop),
-            Read::KIND if !self.reads_directly => self.read(node, rank, record.decode()?.0),
+            Read::KIND if !self.links.fabric.rdma_read => self.read(node, rank, record.decode()?.0),
             Message::KIND => self.residents.deliver(record),
             Done::KIND => {
                 let (Done { token }, data) = record.decode()?;

@@ -2,18 +2,22 @@
 
 use weft_proto::wire::record::{self, Header};
 
-/// Up to [`Frame::CAPACITY`] bytes of whole records, 8-byte aligned.
+/// Whole records, 8-byte aligned.
 pub struct Frame {
     words: Box<[u64]>,
     len: usize,
 }
 
 impl Frame {
-    /// The most bytes in a frame.
+    /// The least capacity of a frame, which holds any one record.
     pub const CAPACITY: usize = record::MAX_LEN;
 
     pub(super) fn new() -> Self {
-        Self { words: vec![0; Self::CAPACITY / 8].into(), len: 0 }
+        Self::with_capacity(Self::CAPACITY)
+    }
+
+    pub(super) fn with_capacity(bytes: usize) -> Self {
+        Self { words: vec![0; bytes / 8].into(), len: 0 }
     }
 
     /// The records.
@@ -24,7 +28,7 @@ impl Frame {
 
     #[inline]
     pub(super) fn has_room(&self, header: Header) -> bool {
-        self.len + header.stride() <= Self::CAPACITY
+        self.len + header.stride() <= size_of_val(&*self.words)
     }
 
     /// Adds a record, for which there is room, and returns its bytes to be filled.
@@ -43,7 +47,7 @@ impl Frame {
         limit: usize,
         fill: impl FnOnce(&mut [u8]) -> (usize, usize),
     ) -> (usize, usize) {
-        let end = Self::CAPACITY.min(self.len + limit);
+        let end = size_of_val(&*self.words).min(self.len + limit);
         let (bytes, count) = fill(&mut bytemuck::cast_slice_mut(&mut self.words)[self.len..end]);
         self.len += bytes;
         (bytes, count)

@@ -10,12 +10,11 @@ use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::record::{self, Body, Header, Location, ReplyTo, Withdrawn};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
-use super::{Fault, Frame};
+use super::{Capabilities, Fault, Frame};
 use crate::memory::Region;
 
-/// How many transfers commands may have waiting in one outbox.
-const COMMAND_WINDOW: usize = 16;
-/// The same for answers, for each rank of the peer: several times what a rank can ask for.
+/// How many transfers of answers an outbox holds for each rank of the peer: several times what a
+/// rank can ask for.
 const ANSWERS_PER_RANK: usize = 512;
 const SPARE_FRAMES: usize = 64;
 
@@ -77,6 +76,7 @@ struct Link {
 
 pub(super) struct Links {
     roster: Arc<Roster>,
+    pub fabric: Capabilities,
     links: Vec<Option<Box<Link>>>,
     spare_frames: Vec<Frame>,
     filled: Vec<Node>,
@@ -84,9 +84,16 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub fn new(roster: Arc<Roster>) -> Self {
+    pub fn new(roster: Arc<Roster>, fabric: Capabilities) -> Self {
         let links = (0..roster.nodes()).map(|_| None).collect();
-        Self { roster, links, spare_frames: Vec::new(), filled: Vec::new(), wanted: Vec::new() }
+        Self {
+            roster,
+            fabric,
+            links,
+            spare_frames: Vec::new(),
+            filled: Vec::new(),
+            wanted: Vec::new(),
+        }
     }
 
     #[inline(always)]
@@ -100,8 +107,8 @@ impl Links {
     /// Whether the outbox for `node` takes the command with this header now.
     #[inline]
     pub fn admits(&mut self, node: Node, header: Header) -> bool {
-        let link = self.link(node);
-        link.commands < COMMAND_WINDOW
+        let (depth, link) = (self.fabric.outbox_depth, self.link(node));
+        link.commands < depth
             || (header.kind != record::Write::KIND
                 && header.kind != record::Read::KIND
                 && link.has_open_frame(header))
@@ -127,7 +134,8 @@ impl Links {
 
     #[inline(never)]
     fn open_frame(&mut self, node: Node, cause: Cause) -> Result<(), Fault> {
-        let frame = self.spare_frames.pop().unwrap_or_else(Frame::new);
+        let frame =
+            self.spare_frames.pop().unwrap_or_else(|| Frame::with_capacity(self.fabric.max_frame));
         self.push(node, Transfer::Frame(frame), cause)
     }
 
@@ -151,7 +159,7 @@ impl Links {
     }
 
     pub fn push(&mut self, node: Node, transfer: Transfer, cause: Cause) -> Result<(), Fault> {
-        let limit = COMMAND_WINDOW + ANSWERS_PER_RANK * self.roster.ranks_on(node).len();
+        let limit = self.fabric.outbox_depth + ANSWERS_PER_RANK * self.roster.ranks_on(node).len();
         let link = self.link(node);
         link.commands += usize::from(cause == Cause::Command);
         link.directs_queued += u64::from(!matches!(transfer, Transfer::Frame(_)));

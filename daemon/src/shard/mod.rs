@@ -4,6 +4,7 @@
 //! sent with [`Shard::pop_transfer`] and brings what arrives to [`Shard::receive`]. Whatever arrives is
 //! consumed at once, so no rank can hold up a link. Every error ends this job and nothing else.
 
+mod capabilities;
 mod commands;
 mod counters;
 mod execute;
@@ -13,23 +14,22 @@ mod links;
 mod parked;
 mod resident;
 mod segments;
-mod share;
 mod teams;
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::Arc;
-use std::time::Duration;
 
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::presence::Core;
 use weft_proto::wire::record::{Extent, Record};
 use weft_proto::{Address, Node, Rank, Roster};
 
+pub use capabilities::Capabilities;
 pub use counters::{Counters, LinkCounters};
 pub use fault::Fault;
 pub use frame::Frame;
 pub use links::{Direct, FarKey, Transfer};
-pub use share::{Load, Share};
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
@@ -39,8 +39,6 @@ use resident::Residents;
 
 /// The most that the daemon keeps for a job's ranks that do not poll or that hold a lock.
 const MAX_HELD_BYTES: usize = 256 << 20;
-/// How soon a sleeping engine tries a held lock again.
-const LOCK_RETRY: Duration = Duration::from_micros(200);
 
 /// What a job needs from the control thread.
 pub enum Need {
@@ -50,27 +48,18 @@ pub enum Need {
     Release(Arc<Memory>),
 }
 
-/// Whether an engine may stop polling a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rest {
-    /// There is work to do.
-    Busy,
-    /// It may, until the job's doorbell rings or its fabric has news.
-    Idle,
-    /// As `Idle`, but for this long at most.
-    AtMost(Duration),
+/// What a shard has done, by which its engine schedules it.
+pub struct Activity {
+    /// The bytes of commands and of peers' records that it has handled.
+    pub bytes: usize,
+    /// Whether a rank has had an answer, a message or a write.
+    pub notified: bool,
 }
 
 /// The state of one job on this node.
 pub struct Shard {
-    /// What its next turn may move.
-    pub share: Share,
-    /// What it has moved. A fabric adds the bytes that it copies.
-    pub load: Load,
     roster: Arc<Roster>,
     node: Node,
-    /// Whether the fabric reads far memory by itself, as opposed to asking the far daemon.
-    reads_directly: bool,
     residents: Residents,
     links: Links,
     counters: Counters,
@@ -78,6 +67,7 @@ pub struct Shard {
     teams: teams::Teams,
     withdrawals: Vec<segments::Withdrawal>,
     needs: VecDeque<Need>,
+    handled_bytes: usize,
     /// The position of the rank whose queue is drained first in the next turn.
     first_served: usize,
     /// Holds the command that is being looked at. Absent only during a turn.
@@ -90,21 +80,19 @@ impl Shard {
         roster: Arc<Roster>,
         node: Node,
         queues: Vec<Arc<Memory>>,
-        reads_directly: bool,
+        fabric: Capabilities,
     ) -> Result<Self, Fault> {
         Ok(Self {
-            share: Share::WHOLE,
-            load: Load::default(),
             residents: Residents::new(roster.clone(), node, queues)?,
-            links: Links::new(roster.clone()),
+            links: Links::new(roster.clone(), fabric),
             counters: (0..roster.nodes()).map(|_| LinkCounters::default()).collect(),
             teams: teams::Teams::new(roster.ranks_on(node).len()),
             roster,
             node,
-            reads_directly,
             parked: Parked::default(),
             withdrawals: Vec::new(),
             needs: VecDeque::new(),
+            handled_bytes: 0,
             first_served: 0,
             scratch: Some(Frame::new()),
         })
@@ -125,10 +113,11 @@ impl Shard {
         self.counters.clone()
     }
 
-    /// Does a bounded amount of the ranks' work, and returns whether there was any.
-    pub fn turn(&mut self) -> Result<bool, Fault> {
+    /// Does a bounded amount of the ranks' work, and returns whether there was any. It stops taking
+    /// a rank's commands once it has `command_bytes` of them.
+    pub fn turn(&mut self, command_bytes: usize) -> Result<bool, Fault> {
         let worked = self.advance_teams()?
-            | self.drain_commands()?
+            | self.drain_commands(command_bytes)?
             | self.retry_parked()?
             | self.residents.refill_inboxes()?;
         self.residents.ring_bells();
@@ -136,20 +125,20 @@ impl Shard {
     }
 
     /// Shows the ranks that their engine is giving them a turn on `core`.
-    pub fn show_turn(&self, core: Core) {
+    pub fn publish_turn(&self, core: Core) {
         for resident in &self.residents.all {
             resident.queue.view().control().presence.count_turn(core);
         }
     }
 
-    /// Asks the ranks to ring the doorbell from now on, and looks for work once more.
-    pub fn arm(&mut self) -> Result<Rest, Fault> {
+    /// Asks the ranks to ring the doorbell from now on. One more turn finds what came before.
+    pub fn arm(&mut self) {
         self.residents.arm();
-        Ok(match self.turn()? {
-            true => Rest::Busy,
-            false if self.parked.is_empty() => Rest::Idle,
-            false => Rest::AtMost(LOCK_RETRY),
-        })
+    }
+
+    /// Whether an accumulate waits for a lock that a rank holds. Its release rings no doorbell.
+    pub fn waits_for_lock(&self) -> bool {
+        !self.parked.is_empty()
     }
 
     /// Tells the ranks that their queues are polled again.
@@ -157,9 +146,12 @@ impl Shard {
         self.residents.disarm();
     }
 
-    /// Whether a rank has had an answer, a message or a write since the last call.
-    pub fn take_told(&mut self) -> bool {
-        std::mem::take(&mut self.residents.told)
+    /// What it has done since the last call.
+    pub fn take_activity(&mut self) -> Activity {
+        Activity {
+            bytes: take(&mut self.handled_bytes),
+            notified: take(&mut self.residents.notified),
+        }
     }
 
     /// The next thing that the job needs from the control thread.
@@ -210,7 +202,7 @@ impl Shard {
     /// Runs whole `records` from `node`, which lie 8-byte aligned in the daemon's own memory.
     pub fn receive(&mut self, node: Node, mut records: &[u8]) -> Result<(), Fault> {
         self.count_received(node, records.len());
-        self.load.add(records.len());
+        self.handled_bytes += records.len();
         while !records.is_empty() {
             self.execute(node, Record::take(&mut records)?)?;
         }

@@ -45,8 +45,8 @@ pub(super) struct Residents {
     /// The positions of those with news, so that a batch costs one ring for each.
     to_ring: Vec<usize>,
     backlog_frames: usize,
-    /// Whether a rank has had more news than room in its queue.
-    pub told: bool,
+    /// Whether a rank has been notified of anything but room in its queue.
+    pub notified: bool,
 }
 
 impl Residents {
@@ -72,7 +72,7 @@ impl Residents {
             })
         };
         let all = roster.ranks_on(node).iter().map(resident).collect::<Result<_, Fault>>()?;
-        Ok(Self { roster, node, all, to_ring: Vec::new(), backlog_frames: 0, told: false })
+        Ok(Self { roster, node, all, to_ring: Vec::new(), backlog_frames: 0, notified: false })
     }
 
     #[inline]
@@ -103,7 +103,7 @@ impl Residents {
         for position in self.to_ring.drain(..) {
             let resident = &mut self.all[position];
             let news = std::mem::replace(&mut resident.news, Interest::NONE);
-            self.told |= news != Interest::ROOM;
+            self.notified |= news != Interest::ROOM;
             resident.queue.view().control().bell.0.ring(news);
         }
     }

@@ -158,7 +158,8 @@ impl Shard {
         held.described_to.insert(node);
         let Segment { memory, extent } = &held.segment;
         // Only a NIC has a use for the daemon's addresses.
-        let offset = if self.reads_directly { memory.bytes().as_ptr().addr() as u64 } else { 0 };
+        let offset =
+            if self.links.fabric.rdma_read { memory.bytes().as_ptr().addr() as u64 } else { 0 };
         let segment = Registered { segment: id, key: memory.keys.remote, offset };
         self.links.send(node, rank, Described { segment, extent: *extent, reply }, 0).map(drop)
     }

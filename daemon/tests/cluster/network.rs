@@ -16,7 +16,7 @@ use weft_proto::wire::record::{Body, Done, Extent, Header, Location, ReplyTo};
 use weft_proto::wire::team::{TeamId, TeamMap};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 use weftd::memory::Memory;
-use weftd::shard::{Fault, Frame, Need, Segment, Shard, Transfer};
+use weftd::shard::{Capabilities, Fault, Frame, Need, Segment, Shard, Transfer};
 
 /// The segment of each rank that holds long parts and results.
 const DATA: SegmentId = SegmentId(1);
@@ -119,7 +119,7 @@ impl Cluster {
         let daemon = |node| {
             let ranks = roster.ranks_on(node);
             let queues = ranks.iter().map(|rank| processes[rank.index()].queue.clone()).collect();
-            let mut job = Shard::new(roster.clone(), node, queues, false).unwrap();
+            let mut job = Shard::new(roster.clone(), node, queues, Capabilities::BASELINE).unwrap();
             for &rank in ranks {
                 let memory = processes[rank.index()].data.clone();
                 let extent = Extent { owner_address: 0, len: DATA_LEN as u64 };
@@ -253,7 +253,7 @@ impl Cluster {
         let daemon = &mut self.daemons[to];
         let worked = match packet {
             _ if daemon.ended => return true,
-            None => daemon.job.turn(),
+            None => daemon.job.turn(64 << 10),
             Some(Packet::Frame { frame, steps }) => {
                 daemon.counts.steps = daemon.counts.steps.max(steps);
                 daemon.job.receive(Node(from as u32), frame.records()).map(|()| true)

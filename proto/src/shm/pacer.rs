@@ -146,6 +146,14 @@ impl Linger {
         self.must_yield |= notified || paid_off;
     }
 
+    /// For an engine that cannot wait for a round without work: whether it must give the core away.
+    /// If so, the caller does that now.
+    #[inline]
+    pub fn take_must_yield(&mut self) -> bool {
+        self.worked &= !self.must_yield;
+        std::mem::take(&mut self.must_yield)
+    }
+
     /// After a round without work: whether to poll again at once, or else to ask the [`Pacer`].
     #[inline]
     pub fn keep_polling(&mut self) -> bool {
@@ -193,6 +201,16 @@ mod tests {
         assert!(linger.keeps_core(|| now) && linger.keeps_core(|| now + LINGER / 2));
         linger.worked(false);
         assert!(!linger.keeps_core(|| now));
+    }
+
+    #[test]
+    fn yields_once_for_one_notification() {
+        let (mut linger, now) = (Linger::default(), Instant::now());
+        linger.worked(true);
+        assert!(linger.take_must_yield() && !linger.take_must_yield());
+        assert!(!linger.keeps_core(|| now));
+        linger.worked(false);
+        assert!(!linger.take_must_yield() && linger.keeps_core(|| now));
     }
 
     #[test]

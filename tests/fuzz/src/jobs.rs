@@ -11,7 +11,7 @@ use weft_proto::wire::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
 use weft_proto::wire::team::{Run, TeamId};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 use weftd::memory::Memory;
-use weftd::shard::{Fault, Segment, Shard, Transfer};
+use weftd::shard::{Capabilities, Fault, Segment, Shard, Transfer};
 
 const NODE_OF: [usize; 3] = [0, 1, 0];
 const DATA: SegmentId = SegmentId(1);
@@ -20,6 +20,7 @@ const USABLE: usize = 20 << 10;
 const GUARD: [u8; 4096] = [0xa5; 4096];
 /// The part of a queue segment that holds its state.
 const CONTROL: usize = size_of::<queue::Control>();
+const TURN_BYTES: usize = 64 << 10;
 const MOST_STEPS: usize = 100_000;
 
 thread_local! {
@@ -47,7 +48,7 @@ struct Bed {
 }
 
 impl Bed {
-    fn run(reads_directly: bool, script: impl FnOnce(&mut Self) -> Result<(), Fault>) {
+    fn run(rdma_read: bool, script: impl FnOnce(&mut Self) -> Result<(), Fault>) {
         let ranks = MEMORY.with(Clone::clone).map(|[queue, data]| {
             queue.bytes().write(0, &[0; CONTROL]);
             data.bytes().write(0, &[0; USABLE]);
@@ -64,7 +65,7 @@ impl Bed {
         let roster = Arc::new(Roster::new(NODE_OF.map(|node| Node(node as u32))).unwrap());
         let jobs = [Node(0), Node(1)].map(|node| {
             let queues = roster.ranks_on(node).iter().map(|it| ranks[it.index()].queue.clone());
-            Shard::new(roster.clone(), node, queues.collect(), reads_directly).unwrap()
+            Shard::new(roster.clone(), node, queues.collect(), Capabilities { rdma_read, ..Capabilities::BASELINE }).unwrap()
         });
         let mut bed = Self { jobs, ranks };
         (0..3).try_for_each(|rank| bed.toggle_data(rank)).unwrap();
@@ -140,7 +141,7 @@ impl Bed {
 
     fn settle(&mut self) -> Result<(), Fault> {
         for _ in 0..MOST_STEPS {
-            let turned = self.jobs[0].turn()? | self.jobs[1].turn()?;
+            let turned = self.jobs[0].turn(TURN_BYTES)? | self.jobs[1].turn(TURN_BYTES)?;
             if !(turned | self.carry(0)? | self.carry(1)?) {
                 return Ok(());
             }
@@ -180,8 +181,8 @@ pub fn engine(input: &[u8]) {
                 6 | 7 => {
                     bed.jobs[node].receive(Node(1 - node as u32), cast_slice(&input.record()))?
                 }
-                8 => drop(bed.jobs[node].turn()?),
-                9 => drop(bed.jobs[node].arm()?),
+                8 => drop(bed.jobs[node].turn(TURN_BYTES)?),
+                9 => bed.jobs[node].arm(),
                 10 => drop(bed.carry(node)?),
                 11 | 12 => bed.settle()?,
                 13 => bed.empty_rings(rank),

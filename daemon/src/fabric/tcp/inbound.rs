@@ -8,17 +8,18 @@ use weft_proto::wire::record::{MAX_BULK, Malformed};
 use weft_proto::{Address, Node, Rank};
 
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
-use crate::engine::Spans;
 use crate::memory::Region;
-use crate::shard::{Fault, Frame, Shard};
+use crate::reactor::Spans;
+use crate::shard::{Fault, Shard};
 
+const MAX_FRAME: usize = super::CAPABILITIES.max_frame;
 const BUFFER: usize = 128 << 10;
 /// How far a receive reads into the unknown. If that is a write, copying it costs less than it would
 /// to take a burst of frames in two receives, and to answer each half apart.
 const READ_AHEAD: usize = 64 << 10;
 /// The same behind a write: enough for a few records and the prefix of the next write.
 const READ_BEHIND_WRITE: usize = 256;
-const _: () = assert!(PREFIX_LEN + Frame::CAPACITY + READ_AHEAD <= BUFFER);
+const _: () = assert!(PREFIX_LEN + MAX_FRAME + READ_AHEAD <= BUFFER);
 
 /// A write whose data is still arriving.
 struct Landing {
@@ -89,7 +90,7 @@ impl Inbound {
             return Ok(None);
         };
         match (kind, len as usize) {
-            (wire::FRAME, len @ ..=Frame::CAPACITY) if len.is_multiple_of(8) => {
+            (wire::FRAME, len @ ..=MAX_FRAME) if len.is_multiple_of(8) => {
                 let Some(records) = bytes[PREFIX_LEN..].get(..len) else { return Ok(None) };
                 job.receive(self.peer, records)?;
                 Ok(Some(PREFIX_LEN + len))

@@ -18,11 +18,13 @@ use weft_proto::Node;
 use weft_proto::shm::mapping::Mapping;
 
 use super::{Domain, Fabric, NewLink, Transport};
-use crate::engine::{Completion, Driver, Port, Socket, Spans, Way};
 use crate::memory::Memory;
-use crate::shard::{Fault, Shard};
+use crate::reactor::{Completion, Driver, Handle, Socket, Spans, Way};
+use crate::shard::{Capabilities, Fault, Shard};
 use inbound::Inbound;
 use outbound::Outbound;
+
+const CAPABILITIES: Capabilities = Capabilities::BASELINE;
 
 /// TCP.
 pub struct Tcp {
@@ -45,8 +47,8 @@ impl Fabric for Tcp {
         format!("tcp on {}", self.driver)
     }
 
-    fn reads_directly(&self) -> bool {
-        false
+    fn capabilities(&self) -> Capabilities {
+        CAPABILITIES
     }
 
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
@@ -113,12 +115,12 @@ impl Links {
         self.links.get_mut(peer.index())?.as_deref_mut()
     }
 
-    fn adopt(&mut self, peer: Node, socket: TcpStream, port: &mut Port) -> io::Result<()> {
+    fn adopt(&mut self, peer: Node, socket: TcpStream, handle: &mut Handle) -> io::Result<()> {
         let place = self.links.get_mut(peer.index()).filter(|place| place.is_none());
         let place = place.ok_or_else(|| io::Error::other("the job has no place for it"))?;
         socket.set_nodelay(true)?;
         *place = Some(Box::new(Link {
-            socket: port.adopt(peer, socket)?,
+            socket: handle.adopt(peer, socket)?,
             inbound: Inbound::new(peer),
             outbound: Outbound::new(peer),
             sending: false,
@@ -127,11 +129,15 @@ impl Links {
         Ok(())
     }
 
-    fn finish(&mut self, done: Completion, job: &mut Shard, port: &mut Port) -> Result<(), Fault> {
+    fn finish(
+        &mut self,
+        done: Completion,
+        job: &mut Shard,
+        handle: &mut Handle,
+    ) -> Result<(), Fault> {
         let Completion { peer, way, result } = done;
         let link = self.link(peer).expect("only a link starts operations");
         let len = result.map_err(|error| broken(peer, error))?;
-        job.load.add(len);
         match way {
             _ if len == 0 => return Err(broken(peer, "its daemon closed the connection")),
             Way::Receive => {
@@ -141,49 +147,49 @@ impl Links {
             Way::Send => {
                 link.sending = false;
                 link.outbound.sent(len, job)?;
-                self.send(peer, job, port);
+                self.send(peer, job, handle);
             }
         }
         Ok(())
     }
 
-    fn send(&mut self, peer: Node, job: &mut Shard, port: &mut Port) {
+    fn send(&mut self, peer: Node, job: &mut Shard, handle: &mut Handle) {
         let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
-        if link.outbound.load(job) {
+        if link.outbound.has_data(job) {
             link.sending = true;
-            let fill = |spans: &mut Spans| link.outbound.offer(spans);
+            let fill = |spans: &mut Spans| link.outbound.offer(spans, job);
             // SAFETY: `outbound` owns the spans, and is left alone while the link is sending.
-            unsafe { port.start(&link.socket, Way::Send, job.share.stream, fill) };
+            unsafe { handle.start(&link.socket, Way::Send, fill) };
         }
     }
 }
 
 impl Transport for Links {
-    fn drive(&mut self, job: &mut Shard, port: &mut Port) -> Result<bool, Fault> {
+    fn drive(&mut self, job: &mut Shard, handle: &mut Handle) -> Result<bool, Fault> {
         let mut moved = false;
-        while let Some(done) = port.pop_completion() {
-            self.finish(done, job, port)?;
+        while let Some(done) = handle.pop_completion() {
+            self.finish(done, job, handle)?;
             moved = true;
         }
         while let Ok((peer, socket)) = self.arrivals.try_recv() {
-            self.adopt(peer, socket, port).map_err(|error| broken(peer, error))?;
-            self.send(peer, job, port);
+            self.adopt(peer, socket, handle).map_err(|error| broken(peer, error))?;
+            self.send(peer, job, handle);
         }
         while let Some(peer) = job.pop_filled() {
-            self.send(peer, job, port);
+            self.send(peer, job, handle);
         }
         // After the sends, for which somebody waits.
         while let Some(link) = self.received.pop().and_then(|peer| self.link(peer)) {
             let fill = |spans: &mut Spans| link.inbound.offer(spans);
             // SAFETY: `inbound` owns the spans, and is left alone until the receive has ended.
-            unsafe { port.start(&link.socket, Way::Receive, job.share.stream, fill) };
+            unsafe { handle.start(&link.socket, Way::Receive, fill) };
         }
         Ok(moved)
     }
 
-    fn arm(&mut self, _port: &mut Port) -> Result<(), Fault> {
+    fn arm(&mut self, _port: &mut Handle) -> Result<(), Fault> {
         Ok(())
     }
 
-    fn stop(&mut self, _port: &mut Port) {}
+    fn stop(&mut self, _port: &mut Handle) {}
 }

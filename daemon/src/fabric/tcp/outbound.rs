@@ -7,7 +7,7 @@ use weft_proto::Node;
 use weft_proto::deque::PopFrontWhen;
 
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
-use crate::engine::Spans;
+use crate::reactor::Spans;
 use crate::shard::{Fault, Shard, Transfer};
 
 /// The most transfers in one send.
@@ -48,10 +48,23 @@ impl Piece {
     fn len(&self) -> usize {
         self.head_len + self.body_len
     }
+
+    /// Names its bytes, but for the first `skip`.
+    fn offer(&self, skip: usize, spans: &mut Spans) {
+        spans.push_bytes(&self.head[skip.min(self.head_len)..self.head_len]);
+        let start = skip.saturating_sub(self.head_len);
+        match &self.transfer {
+            Transfer::Frame(frame) => spans.push_bytes(&frame.records()[start..]),
+            Transfer::Write(direct) | Transfer::Read(direct) => {
+                spans.push(direct.near.bytes().part(start, self.body_len - start));
+            }
+        }
+    }
 }
 
 pub(super) struct Outbound {
     peer: Node,
+    /// It never grows, which would move the heads that a send points to.
     pieces: VecDeque<Piece>,
     /// The bytes of the first piece that have been sent.
     sent: usize,
@@ -59,42 +72,29 @@ pub(super) struct Outbound {
 
 impl Outbound {
     pub fn new(peer: Node) -> Self {
-        Self { peer, pieces: VecDeque::new(), sent: 0 }
+        Self { peer, pieces: VecDeque::with_capacity(BATCH), sent: 0 }
     }
 
-    /// Takes a batch from the outbox once the last has left, so that frames keep filling while the
-    /// socket is full. Returns whether there is something to send.
-    pub fn load(&mut self, job: &mut Shard) -> bool {
-        if self.pieces.is_empty() {
-            let mut data = 0;
-            while self.pieces.len() < BATCH
-                && data <= job.share.stream
-                && let Some(transfer) = job.pop_transfer(self.peer)
-            {
-                let piece = Piece::new(transfer);
-                data += piece.body_len;
-                self.pieces.push_back(piece);
-            }
-        }
-        !self.pieces.is_empty()
+    pub fn has_data(&self, job: &Shard) -> bool {
+        !self.pieces.is_empty() || job.peek_transfer(self.peer).is_some()
     }
 
     /// Names the next bytes of the stream. They stay in place until [`Self::sent`].
-    pub fn offer(&self, spans: &mut Spans) {
-        let mut skip = self.sent;
-        for piece in &self.pieces {
-            if skip < piece.head_len {
-                spans.push_bytes(&piece.head[skip..piece.head_len]);
+    ///
+    /// It takes a batch from the outbox only once the last has left, so that frames keep filling
+    /// while the socket is full.
+    pub fn offer(&mut self, spans: &mut Spans, job: &mut Shard) {
+        if self.pieces.is_empty() {
+            while self.pieces.len() < BATCH
+                && !spans.is_full()
+                && let Some(transfer) = job.pop_transfer(self.peer)
+            {
+                self.pieces.push_back(Piece::new(transfer));
+                self.pieces[self.pieces.len() - 1].offer(0, spans);
             }
-            let start = std::mem::take(&mut skip).saturating_sub(piece.head_len);
-            let len = piece.body_len - start;
-            match &piece.transfer {
-                Transfer::Frame(frame) => spans.push_bytes(&frame.records()[start..]),
-                Transfer::Write(write) if len > 0 => {
-                    spans.push(write.near.bytes().part(start, len))
-                }
-                _ => {}
-            }
+        } else {
+            let mut skip = self.sent;
+            self.pieces.iter().for_each(|piece| piece.offer(std::mem::take(&mut skip), spans));
         }
     }
 

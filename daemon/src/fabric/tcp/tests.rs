@@ -20,11 +20,12 @@ use weft_proto::wire::record::{
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::wire::{self, Prefix};
-use super::{Inbound, Outbound, Tcp};
-use crate::engine::{Assignment, Driver, Engine, JobId, Report, Spans};
+use super::{CAPABILITIES, Inbound, Outbound, Tcp};
+use crate::engine::{Assignment, Driver, Engine, JobId, Report};
 use crate::fabric::Fabric;
 use crate::memory::Memory;
-use crate::shard::{Fault, Segment, Shard, Share};
+use crate::reactor::Spans;
+use crate::shard::{Capabilities, Fault, Segment, Shard, Transfer};
 
 const SEGMENT: SegmentId = SegmentId(1);
 const DRIVERS: [Driver; 2] = [Driver::IoUring, Driver::Mio];
@@ -58,11 +59,15 @@ struct Client {
 
 impl Client {
     fn new(node: u32, len: usize) -> (Self, Shard) {
+        Self::on_fabric(node, len, CAPABILITIES)
+    }
+
+    fn on_fabric(node: u32, len: usize, fabric: Capabilities) -> (Self, Shard) {
         let (rank, queue, segment) = (Rank(node), memory(queue::LEN), memory(len));
         let contents: Vec<u8> = (0..len).map(|at| (at % 251) as u8 ^ (node as u8 * 85)).collect();
         segment.bytes().write(0, &contents);
         let roster = Arc::new(Roster::new([Node(0), Node(1)]).unwrap());
-        let mut job = Shard::new(roster, Node(node), vec![queue.clone()], false).unwrap();
+        let mut job = Shard::new(roster, Node(node), vec![queue.clone()], fabric).unwrap();
         let extent = Extent { owner_address: 0, len: len as u64 };
         job.add_segment(rank, SEGMENT, Segment { memory: segment.clone(), extent }).unwrap();
         let (commands, answers) = (Writer::new(queue::COMMANDS), Reader::new(queue::ANSWERS));
@@ -131,22 +136,21 @@ fn views(spans: &Spans) -> impl Iterator<Item = Shared<'_>> {
 
 /// Takes at most `limit` bytes, as a socket would.
 fn send(outbound: &mut Outbound, job: &mut Shard, limit: usize) -> Vec<u8> {
-    let (mut spans, mut bytes) = (Spans::default(), Vec::new());
-    if outbound.load(job) {
-        outbound.offer(&mut spans);
-    }
+    let (mut spans, mut bytes) = (Spans::new(limit), Vec::new());
+    outbound.offer(&mut spans, job);
     for span in views(&spans) {
         let start = bytes.len();
-        bytes.resize(limit.min(start + span.len()), 0);
+        bytes.resize(start + span.len(), 0);
         span.read(0, &mut bytes[start..]);
     }
+    assert!(bytes.len() <= limit);
     outbound.sent(bytes.len(), job).unwrap();
     bytes
 }
 
 fn receive(inbound: &mut Inbound, job: &mut Shard, mut bytes: &[u8]) -> Result<(), Fault> {
     while !bytes.is_empty() {
-        let (mut spans, before) = (Spans::default(), bytes.len());
+        let (mut spans, before) = (Spans::new(usize::MAX), bytes.len());
         inbound.offer(&mut spans);
         for span in views(&spans) {
             span.write(0, bytes.split_off(..span.len().min(bytes.len())).unwrap());
@@ -161,7 +165,7 @@ fn exchange(client: &mut Client, jobs: &mut [Shard; 2], cuts: &[usize]) {
     let mut halves = [1, 0].map(|peer| (Outbound::new(Node(peer)), Inbound::new(Node(peer))));
     let mut cuts = cuts.iter().cycle();
     while !client.is_answered() {
-        let mut moved = jobs[0].turn().unwrap();
+        let mut moved = jobs[0].turn(usize::MAX).unwrap();
         for (from, to) in [(0, 1), (1, 0)] {
             let bytes = send(&mut halves[from].0, &mut jobs[from], *cuts.next().unwrap());
             receive(&mut halves[to].1, &mut jobs[to], &bytes).unwrap();
@@ -231,6 +235,24 @@ proptest! {
 }
 
 #[test]
+fn a_shard_keeps_to_the_limits_of_its_fabric() {
+    for (max_frame, outbox_depth) in [(16 << 10, 3), (32 << 10, 2)] {
+        let fabric = Capabilities { max_frame, outbox_depth, ..CAPABILITIES };
+        let (mut client, mut job) = Client::on_fabric(0, 64, fabric);
+        // Records of 1 KiB, which fill a frame exactly.
+        let data = [0; 1024 - Header::LEN - size_of::<Put>()];
+        (0..100).for_each(|_| client.submit::<Put>(bytemuck::Zeroable::zeroed(), &data));
+        job.turn(usize::MAX).unwrap();
+        let len = |transfer| match transfer {
+            Transfer::Frame(frame) => frame.records().len(),
+            _ => panic!("a put travels in a frame"),
+        };
+        let frames: Vec<_> = std::iter::from_fn(|| job.pop_transfer(Node(1))).map(len).collect();
+        assert_eq!(frames, vec![max_frame; outbox_depth]);
+    }
+}
+
+#[test]
 fn a_word_lands_whole() {
     let ((client, mut job), mut inbound) = (Client::new(1, 64), Inbound::new(Node(0)));
     let before = client.contents();
@@ -270,7 +292,7 @@ impl Daemon {
         domain.link(Node(1 - node)).unwrap().start(socket);
         let doorbell = client.doorbell.as_fd().try_clone_to_owned().unwrap();
         let transport = Some(transport);
-        self.engine.start(id, Assignment { job, transport, doorbell, spare_core: false });
+        self.engine.start(id, Assignment { shard: job, transport, doorbell, spare_core: false });
         client
     }
 
@@ -298,7 +320,7 @@ fn start_pair(daemons: &[Daemon; 2], id: JobId, len: usize) -> [Client; 2] {
 
 #[test]
 fn engines_send_more_than_sockets_hold_both_ways() {
-    const PART: usize = 8 * Share::WHOLE.stream + 3;
+    const PART: usize = (8 << 20) + 3;
     for drivers in [[Driver::IoUring; 2], [Driver::Mio; 2], DRIVERS] {
         let daemons = drivers.map(Daemon::new);
         let mut clients = start_pair(&daemons, JobId(1), 3 * PART);

@@ -23,6 +23,7 @@ pub use ibv::memlock_advice;
 
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::memory::Memory;
+use crate::shard::Capabilities;
 use budget::Budget;
 use choice::Choice;
 pub(crate) use choice::Wish;
@@ -130,8 +131,8 @@ impl Fabric for Verbs {
         self.choice.to_string()
     }
 
-    fn reads_directly(&self) -> bool {
-        true
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { rdma_read: true, ..Capabilities::BASELINE }
     }
 
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {

@@ -14,8 +14,8 @@ use weft_proto::Node;
 use super::ibv::{Buffers, Chain, Completion, Outcome, Queues};
 use super::link::{Link, Sender};
 use super::{Costs, Share};
-use crate::engine::Port;
 use crate::fabric::Transport;
+use crate::reactor::Handle;
 use crate::shard::{Fault, Shard};
 
 // The keys of the epoll set. Those of sockets are their nodes.
@@ -189,7 +189,7 @@ impl Links {
 }
 
 impl Transport for Links {
-    fn drive(&mut self, job: &mut Shard, _: &mut Port) -> Result<bool, Fault> {
+    fn drive(&mut self, job: &mut Shard, _: &mut Handle) -> Result<bool, Fault> {
         self.turns_since_look += 1;
         if self.turns_since_look > TURNS_BETWEEN_LOOKS {
             self.look()?;
@@ -216,9 +216,9 @@ impl Transport for Links {
         Ok(moved)
     }
 
-    fn arm(&mut self, port: &mut Port) -> Result<(), Fault> {
+    fn arm(&mut self, handle: &mut Handle) -> Result<(), Fault> {
         if !std::mem::replace(&mut self.watched, true) {
-            port.watch(self.news.0.as_fd()).map_err(fabric)?;
+            handle.watch(self.news.0.as_fd()).map_err(fabric)?;
         }
         self.look()?;
         if !std::mem::replace(&mut self.signal_requested, true) {
@@ -227,9 +227,9 @@ impl Transport for Links {
         Ok(())
     }
 
-    fn stop(&mut self, port: &mut Port) {
+    fn stop(&mut self, handle: &mut Handle) {
         if self.watched {
-            port.unwatch(self.news.0.as_fd());
+            handle.unwatch(self.news.0.as_fd());
         }
     }
 }

@@ -10,7 +10,7 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::collective::{Caller, MAX_INLINE, Mode, Partial, Piece, Place, Terms};
-use weft_proto::wire::record::{self, Body, Header, MAX_DATA, Malformed, Record};
+use weft_proto::wire::record::{self, Body, Header, Malformed, Record};
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank};
 
@@ -205,7 +205,7 @@ impl Round {
             send = 0..0;
         }
         while !send.is_empty() && *means.budget > 0 {
-            let len = send.len().min(MAX_DATA);
+            let len = send.len().min(means.links.fabric.max_copy);
             let header = Header::new::<Piece>(rank, len);
             if !means.links.admits(node, header) {
                 break;
