@@ -4,6 +4,7 @@ pub(crate) mod commands;
 pub(crate) mod connection;
 pub(crate) mod outstanding;
 pub(crate) mod request;
+mod scoped;
 pub(crate) mod submit;
 pub(crate) mod tracker;
 pub(crate) mod wait;

@@ -11,7 +11,7 @@ use weft_proto::wire::record::{Body, Header, ReplyTo};
 use super::Attachment;
 use super::commands::CommandQueue;
 use super::request::{Destination, Request, Reservation};
-use crate::{Result, Tracker};
+use crate::Result;
 
 /// The locked command queue, with room for one command.
 pub(crate) struct CommandSlot<'a> {
@@ -85,7 +85,7 @@ impl Attachment {
         tail: &[u8],
         answer: &mut [u8],
     ) -> Result<()> {
-        let (reservation, tracker) = (Reservation::Answer(answer.len()), Tracker::new());
+        let (reservation, tracker) = (Reservation::Answer(answer.len()), self.scoped_tracker());
         let destination = Destination::Bytes { to: answer.as_mut_ptr(), len: answer.len() };
         let mut commands = self.reserve(Header::new::<B>(rank, tail.len()), Some(reservation))?;
         let reply = commands.expect(Request::new(reservation, destination, Some(&tracker)));

@@ -182,7 +182,7 @@ impl Seat {
 
     /// Ends the job for an error that the other members know nothing of, or they would wait for ever.
     #[cold]
-    fn share(&self, error: Error, statement: Statement) -> Error {
+    pub(super) fn share(&self, error: Error, statement: Statement) -> Error {
         let name = statement.request.call.name;
         match error {
             Error::Mismatch(_) | Error::Ended(_) => error,
@@ -227,6 +227,20 @@ impl Team {
     pub unsafe fn start_raw(&self, call: Call) -> Pending {
         // SAFETY: the contract is the same.
         unsafe { self.start_request(call.into(), Arc::new(())) }
+    }
+
+    /// As [`Self::start_raw`], but the collective keeps `buffers` until it is over, even if the result
+    /// is dropped.
+    ///
+    /// # Safety
+    /// As for [`Self::start_raw`]. Moving `buffers` must not move the memory that `call` names.
+    pub unsafe fn start_raw_holding<B: Send + Sync + 'static>(
+        &self,
+        call: Call,
+        buffers: B,
+    ) -> Pending<B> {
+        // SAFETY: the contract is the same.
+        unsafe { self.start_request(call.into(), Arc::new(buffers)) }
     }
 
     /// # Safety

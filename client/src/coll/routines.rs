@@ -10,7 +10,7 @@ use weft_proto::wire::record::Location;
 use super::call::{Call, Op, Request, Routine};
 use super::round::{Round, Run, until};
 use super::{Seat, copy};
-use crate::{Completion, Error, Result, Tracker};
+use crate::{Completion, Error, Result};
 
 /// The most that an exchange copies into scratch memory at once, unless the team is very large.
 const MAX_STAGED: usize = 4 << 20;
@@ -302,9 +302,10 @@ impl Run<'_> {
         // SAFETY: both buffers outlive the round.
         unsafe { self.complete(self.offering(giver, part, all, size_of::<Offer>())) }.await?;
 
-        let tracker = Tracker::new();
+        let tracker = hub.context.attachment.scoped_tracker();
         // Each starts with a different member, so that they do not all queue at the first.
-        for place in (0..from.len()).map(|step| (step + seat.index) % from.len()) {
+        let mut places = (0..from.len()).map(|step| (step + seat.index) % from.len());
+        let started = places.try_for_each(|place| {
             let member = from.start + place;
             let Offer { first, stride } = offers[member % offers.len()];
             let window = hub.window(seat.rank(member), first.segment)?;
@@ -316,9 +317,11 @@ impl Run<'_> {
                     dest.add(place * block + at),
                     len,
                     Completion::Tracked(&tracker),
-                )?;
+                )
             }
-        }
+        });
+        // The tracker would end the job too, but could not name the cause.
+        started.map_err(|error| seat.share(error, self.statement))?;
         until(|| tracker.is_done().then_some(())).await;
         // SAFETY: a barrier touches no memory.
         unsafe { self.complete(Round::BARRIER) }.await

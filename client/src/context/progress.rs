@@ -98,7 +98,7 @@ impl Context {
             Completion::Implicit => start(None),
             Completion::Tracked(tracker) => start(Some(tracker)),
             Completion::Now => {
-                let tracker = Tracker::new();
+                let tracker = self.attachment.scoped_tracker();
                 start(Some(&tracker))?;
                 self.wait(&tracker)
             }

@@ -1,6 +1,7 @@
 //! Members who disagree, or pass bad arguments.
 
 use anyhow::Result;
+use nix::sys::resource::{Resource, setrlimit};
 use weft::team::{Call, Datatype, Op, Routine};
 use weft::{Error, Job};
 
@@ -55,6 +56,28 @@ pub fn mismatches(job: &Job) -> Result<()> {
     // SAFETY: each pointer is null or to one byte.
     expect(unsafe { world.start_raw(call) }.wait(), &["rank 2 called raw with a null destination"]);
     Ok(())
+}
+
+/// Rank 1 starts gets from rank 2, and then cannot map the memory of its neighbour, rank 0. Another
+/// thread takes the answers all the while, and must not store them into the call's freed buffer.
+pub fn fails_with_gets_in_flight() -> Result<()> {
+    const LEN: usize = 3 << 19;
+    let job = Job::join()?;
+    let (world, source, mut dest) = (job.world(), vec![1u8; 2 * LEN], vec![0; 2 * LEN]);
+    let strided = Routine::AllToAllStrided { source_stride: 2, dest_stride: 2 };
+    world.run(strided.clone(), &source, &mut dest)?;
+    if job.rank().0 == 0 {
+        // Of all that the second call reads, only this segment is new to rank 1.
+        return Ok(world.all_to_all(&job.segment(LEN)?, &mut dest[..LEN])?);
+    } else if job.rank().0 == 1 {
+        setrlimit(Resource::RLIMIT_NOFILE, 3, 3)?;
+    }
+    let result = std::thread::scope(|scope| {
+        scope.spawn(|| while job.relax().is_ok() {});
+        world.run(strided, &source, &mut dest)
+    });
+    println!("rank {} has survived", job.rank());
+    Ok(result?)
 }
 
 pub fn barrier_without_rank_1(job: &Job) -> Result<()> {

@@ -53,6 +53,15 @@ pub fn cases(suite: &mut Suite) {
         .routes(Route::HOST)
         .fails_with("rank 1 called finish while rank 0 waits for it in sync on team");
 
+    suite
+        .rust("fails_with_gets_in_flight", misuse::fails_with_gets_in_flight)
+        .ranks(3)
+        // Freed buffers are unmapped, so that a late store crashes.
+        .env("MALLOC_MMAP_THRESHOLD_", "65536")
+        .fails_with("rank 1: run: ")
+        .prints("rank 1 has survived");
+    suite.c("destroyed_in_a_barrier", "teams/abandoned.c");
+
     suite.c("values", "teams/values.c").ranks(3);
     suite.c("values_cpp", "teams/values.cpp").routes(&[Route::Node]);
     for (misuse, message) in [

@@ -21,7 +21,7 @@ const VETO: Vote = [i64::MAX; 2];
 /// A team member's barrier.
 #[derive(Default)]
 pub struct NamedBarrier {
-    notified: Option<(Pending, Box<Vote>)>,
+    notified: Option<Pending<Vec<Vote>>>,
     /// The id that the last barrier agreed on.
     result: Option<c_int>,
 }
@@ -41,18 +41,18 @@ extern "C" fn gasnet_coll_barrier_notify(member: Option<&Member>, id: c_int, fla
     if lock(&member.barrier).notified.is_some() {
         fail(name, "the last barrier has not been waited for");
     }
-    let mut votes = Box::new(vote(id, flags));
+    let mut votes = vec![vote(id, flags)];
     let (routine, dest) = (Routine::AllReduce { op: Op::Max }, votes.as_mut_ptr().cast::<u8>());
     let call = match flags & UNNAMED {
         0 => Call { name, routine, datatype: Datatype::of::<i64>(), source: dest, dest, count: 2 },
         _ => Call::barrier(name),
     };
-    // SAFETY: the box is kept until the reduction has been waited for.
-    let pending = unsafe { member.team(name).start_raw(call) };
-    lock(&member.barrier).notified = Some((pending, votes));
+    // SAFETY: the collective owns the vote, so it outlasts even a member that is destroyed early.
+    let pending = unsafe { member.team(name).start_raw_holding(call, votes) };
+    lock(&member.barrier).notified = Some(pending);
 }
 
-fn take_notified(call: &str, member: &Member) -> (Pending, Box<Vote>) {
+fn take_notified(call: &str, member: &Member) -> Pending<Vec<Vote>> {
     let notified = lock(&member.barrier).notified.take();
     notified.unwrap_or_else(|| fail(call, "there has been no gasnet_barrier_notify"))
 }
@@ -61,12 +61,11 @@ fn take_notified(call: &str, member: &Member) -> (Pending, Box<Vote>) {
 extern "C" fn gasnet_coll_barrier_wait(member: Option<&Member>, id: c_int, flags: c_int) -> c_int {
     const CALL: &str = "gasnet_barrier_wait";
     let member = valid(CALL, member);
-    let (pending, votes) = take_notified(CALL, member);
-    pending.wait().or_fail(CALL);
-    let ([greatest, negated_least], own) = (*votes, vote(id, flags));
+    let votes = take_notified(CALL, member).wait().or_fail(CALL)[0];
+    let ([greatest, negated_least], own) = (votes, vote(id, flags));
     let agreed = c_int::try_from(greatest).ok().filter(|_| greatest == -negated_least);
     lock(&member.barrier).result = agreed;
-    let matches = match *votes {
+    let matches = match votes {
         NO_ID => own != VETO,
         votes => agreed.is_some() && (own == NO_ID || own == votes),
     };
@@ -78,9 +77,7 @@ extern "C" fn gasnet_coll_barrier_try(member: Option<&Member>, id: c_int, flags:
     const CALL: &str = "gasnet_barrier_try";
     let barrier = &valid(CALL, member).barrier;
     job(CALL).poll().or_fail(CALL);
-    match event::test(CALL, || {
-        lock(barrier).notified.as_ref().is_none_or(|(pending, _)| pending.test())
-    }) {
+    match event::test(CALL, || lock(barrier).notified.as_ref().is_none_or(Pending::test)) {
         OK => gasnet_coll_barrier_wait(member, id, flags),
         not_ready => not_ready,
     }
