@@ -1,4 +1,4 @@
-//! What a panic ends: one job if it comes in that job's work, and else the daemon.
+//! What a panic ends: one job if it comes in a turn of its shard, and else the daemon.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};

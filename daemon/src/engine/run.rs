@@ -234,7 +234,8 @@ impl Drop for Loop {
 }
 
 /// Runs a shard's commands and its transport, and returns whether there was work. With `arm`, both
-/// are first told to wake the engine, so that work which arrives after this last look is not missed.
+/// are first told to wake the engine, so that work which arrives after this last look is not
+/// missed.
 fn turn(
     assignment: &mut Assignment,
     handle: &mut Handle,

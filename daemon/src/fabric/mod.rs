@@ -1,7 +1,8 @@
-//! The narrow interface between jobs and the networks that carry them.
+//! The narrow interface between shards and the networks that carry them.
 //!
-//! The control thread opens a job's share of the [`Fabric`]: a [`Domain`], for the slow calls that
-//! its worker makes, and a [`Transport`], which an engine drives.
+//! The control thread opens the [`Fabric`] for each job. That gives a [`Domain`], for the slow
+//! calls that its worker makes, and a [`Transport`], which an engine drives. A fabric uses the
+//! reactor and the shard, and knows nothing of the engine.
 
 pub mod tcp;
 pub mod verbs;
@@ -17,7 +18,7 @@ use crate::memory::Memory;
 use crate::reactor::Handle;
 use crate::shard::{Capabilities, Fault, Shard};
 
-/// A node's way to other nodes.
+/// The network between nodes.
 pub trait Fabric: Send + Sync {
     /// `verbs` or `tcp`. The nodes of a job must agree on it.
     fn name(&self) -> &'static str;
@@ -54,14 +55,15 @@ pub trait NewLink: Send {
     fn start(self: Box<Self>, socket: TcpStream);
 }
 
-/// A job's links, on the engine's thread. No call blocks.
+/// A shard's links, on the engine's thread. No call blocks.
 pub trait Transport: Send {
     /// Sends and receives a bounded amount, and returns whether anything moved.
-    fn drive(&mut self, job: &mut Shard, handle: &mut Handle) -> Result<bool, Fault>;
+    fn drive(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<bool, Fault>;
 
-    /// Sees to it that news wakes the job. The engine drives it once more before it sleeps.
+    /// Makes the next event wake the shard. The engine drives it once more before it sleeps.
     fn arm(&mut self, handle: &mut Handle) -> Result<(), Fault>;
 
-    /// Takes back all that was registered with the reactor. The transport is then dropped elsewhere.
+    /// Takes back all that was registered with the reactor. The transport is then dropped
+    /// elsewhere.
     fn stop(&mut self, handle: &mut Handle);
 }

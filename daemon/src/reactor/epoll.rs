@@ -6,12 +6,12 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
-use super::{Backend, Sources, Way};
+use super::{Backend, Direction, Sources};
 
 pub(super) struct Epoll {
     poll: Poll,
     events: Events,
-    started: Vec<(usize, Way)>,
+    started: Vec<(usize, Direction)>,
 }
 
 impl Epoll {
@@ -37,13 +37,13 @@ impl Backend for Epoll {
         }
     }
 
-    fn start(&mut self, _: &mut Sources, index: usize, way: Way) {
-        self.started.push((index, way));
+    fn start(&mut self, _: &mut Sources, index: usize, direction: Direction) {
+        self.started.push((index, direction));
     }
 
     fn poll(&mut self, sources: &mut Sources, limit: Option<Duration>) -> io::Result<()> {
-        for (index, way) in self.started.drain(..) {
-            attempt(sources, index, way);
+        for (index, direction) in self.started.drain(..) {
+            attempt(sources, index, direction);
         }
         let limit = if sources.woken.is_empty() { limit } else { Some(Duration::ZERO) };
         match self.poll.poll(&mut self.events, limit) {
@@ -58,21 +58,22 @@ impl Backend for Epoll {
                 continue;
             }
             source.hung_up |= event.is_read_closed() || event.is_error();
-            let edges = [(Way::Receive, event.is_readable()), (Way::Send, event.is_writable())];
-            for (way, edge) in edges {
-                sources.all[index].operations[way as usize].ready |= edge;
-                attempt(sources, index, way);
+            let edges =
+                [(Direction::Receive, event.is_readable()), (Direction::Send, event.is_writable())];
+            for (direction, edge) in edges {
+                sources.all[index].operations[direction as usize].ready |= edge;
+                attempt(sources, index, direction);
             }
         }
         Ok(())
     }
 }
 
-fn attempt(sources: &mut Sources, index: usize, way: Way) {
+fn attempt(sources: &mut Sources, index: usize, direction: Direction) {
     let source = &sources.all[index];
-    let operation = &source.operations[way as usize];
+    let operation = &source.operations[direction as usize];
     // After a hang-up no more edges come.
-    if operation.under_way && (operation.ready || source.hung_up) {
-        sources.try_now(index, way);
+    if operation.in_flight && (operation.ready || source.hung_up) {
+        sources.try_now(index, direction);
     }
 }

@@ -1,7 +1,8 @@
 //! An engine's one source of I/O events, on which it also sleeps.
 //!
-//! Sockets have the same face on both drivers: a job starts a send or a receive, [`Reactor::poll`]
-//! carries it out, and the job later pops its [`Completion`]. So a turn makes no system call.
+//! Sockets have the same interface on both drivers: a transport starts a send or a receive, the
+//! engine's next poll carries it out, and the transport later pops its completion. So a turn makes
+//! no system call. Each shard has a key, under which it registers descriptors and is woken.
 
 mod epoll;
 mod uring;
@@ -49,9 +50,9 @@ impl fmt::Display for Driver {
     }
 }
 
-/// A direction on a socket. Each has at most one operation under way.
+/// A direction on a socket. Each has at most one operation in flight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum Direction {
     Receive,
     Send,
 }
@@ -59,7 +60,7 @@ pub(crate) enum Way {
 /// The end of a send or a receive.
 pub(crate) struct Completion {
     pub peer: Node,
-    pub way: Way,
+    pub direction: Direction,
     /// The bytes moved, which may be fewer than were offered.
     pub result: io::Result<usize>,
 }
@@ -68,12 +69,12 @@ pub(crate) struct Completion {
 pub(crate) struct Socket(usize);
 
 /// The buffers of one send or receive, in order. What does not fit its limit is left out.
-pub(crate) struct Spans {
+pub(crate) struct IoVecs {
     vectors: Vec<iovec>,
     room: usize,
 }
 
-impl Spans {
+impl IoVecs {
     pub fn new(limit: usize) -> Self {
         Self { vectors: Vec::new(), room: limit }
     }
@@ -105,32 +106,33 @@ impl Spans {
 }
 
 struct Operation {
-    under_way: bool,
+    in_flight: bool,
     /// Whether the socket may have data or room, as far as the driver knows.
     ready: bool,
-    spans: Spans,
-    /// Points into `spans`.
+    buffers: IoVecs,
+    /// Points into `buffers`.
     message: msghdr,
 }
 
-// SAFETY: only the kernel follows the pointers.
+// SAFETY: no Rust code dereferences the pointers. They lead to the heap and to shared mappings,
+// which the kernel may use on behalf of any thread.
 unsafe impl Send for Operation {}
 
 impl Default for Operation {
     fn default() -> Self {
-        // SAFETY: zeros are an empty message.
+        // SAFETY: `msghdr` holds only integers and raw pointers, for which zero is valid.
         let message = unsafe { mem::zeroed() };
-        Self { under_way: false, ready: true, spans: Spans::new(0), message }
+        Self { in_flight: false, ready: true, buffers: IoVecs::new(0), message }
     }
 }
 
 /// A watched descriptor or a socket.
 struct Source {
     fd: RawFd,
-    /// The job to wake.
+    /// The shard to wake.
     key: usize,
     socket: Option<(Node, TcpStream)>,
-    /// By [`Way`], and boxed since the kernel is given their addresses.
+    /// By [`Direction`], and boxed since the kernel is given their addresses.
     operations: Box<[Operation; 2]>,
     hung_up: bool,
 }
@@ -146,17 +148,18 @@ struct Sources {
 
 impl Sources {
     /// Tries a started operation with a system call of its own, and returns whether it has ended.
-    fn try_now(&mut self, index: usize, way: Way) -> bool {
+    fn try_now(&mut self, index: usize, direction: Direction) -> bool {
         let Source { fd, operations, .. } = &mut self.all[index];
-        let Operation { spans, message, ready, .. } = &mut operations[way as usize];
-        // SAFETY: whoever started the operation keeps its spans valid.
+        let Operation { buffers, message, ready, .. } = &mut operations[direction as usize];
+        // SAFETY: the operation is in flight, so its buffers are valid by the contract of
+        // `Handle::start`. `message` points to their list, and the source owns the socket.
         let moved = Errno::result(unsafe {
-            match (way, spans.as_slice()) {
-                (Way::Receive, [span]) => {
-                    libc::recv(*fd, span.iov_base, span.iov_len, MSG_DONTWAIT)
+            match (direction, buffers.as_slice()) {
+                (Direction::Receive, [buffer]) => {
+                    libc::recv(*fd, buffer.iov_base, buffer.iov_len, MSG_DONTWAIT)
                 }
-                (Way::Receive, _) => libc::recvmsg(*fd, message, MSG_DONTWAIT),
-                (Way::Send, _) => libc::sendmsg(*fd, message, MSG_DONTWAIT | MSG_NOSIGNAL),
+                (Direction::Receive, _) => libc::recvmsg(*fd, message, MSG_DONTWAIT),
+                (Direction::Send, _) => libc::sendmsg(*fd, message, MSG_DONTWAIT | MSG_NOSIGNAL),
             }
         });
         let result = match moved {
@@ -166,21 +169,21 @@ impl Sources {
             }
             Err(error) => Err(error.into()),
             Ok(moved) => {
-                // A short read has emptied a stream (epoll(7)), so the call that would say so is saved.
-                let offered: usize = spans.as_slice().iter().map(|span| span.iov_len).sum();
-                *ready = way == Way::Send || moved as usize == offered;
+                // A short read has emptied a stream (epoll(7)), which saves the call that says so.
+                let offered: usize = buffers.as_slice().iter().map(|buffer| buffer.iov_len).sum();
+                *ready = direction == Direction::Send || moved as usize == offered;
                 Ok(moved as usize)
             }
         };
-        self.complete(index, way, result);
+        self.complete(index, direction, result);
         true
     }
 
-    fn complete(&mut self, index: usize, way: Way, result: io::Result<usize>) {
+    fn complete(&mut self, index: usize, direction: Direction, result: io::Result<usize>) {
         let source = &mut self.all[index];
-        source.operations[way as usize].under_way = false;
+        source.operations[direction as usize].in_flight = false;
         if let Some((peer, _)) = source.socket {
-            self.completions[source.key].push_back(Completion { peer, way, result });
+            self.completions[source.key].push_back(Completion { peer, direction, result });
         }
         self.woken.push(source.key);
     }
@@ -193,7 +196,7 @@ trait Backend: Send {
     /// Returns once the kernel has let go of the source's memory.
     fn remove(&mut self, sources: &mut Sources, index: usize);
 
-    fn start(&mut self, sources: &mut Sources, index: usize, way: Way);
+    fn start(&mut self, sources: &mut Sources, index: usize, direction: Direction);
 
     fn poll(&mut self, sources: &mut Sources, limit: Option<Duration>) -> io::Result<()>;
 }
@@ -231,12 +234,12 @@ impl Reactor {
         self.backend.poll(&mut self.sources, limit)
     }
 
-    /// The key of a job that has news.
+    /// The key of a shard that has had an event.
     pub fn pop_woken(&mut self) -> Option<usize> {
         self.sources.woken.pop()
     }
 
-    /// Takes back all that the job with this key has registered, and closes its sockets.
+    /// Takes back all that the shard with this key has registered, and closes its sockets.
     pub fn clear(&mut self, key: usize) {
         let owned = self.sources.all.iter().filter(|(_, source)| source.key == key);
         for index in owned.map(|(index, _)| index).collect::<Vec<_>>() {
@@ -264,8 +267,8 @@ impl Handle<'_> {
         self.bytes_moved
     }
 
-    /// Wakes the job each time that `fd` gets something new to read, or is closed by its peer.
-    /// `fd` must stay open until it is unwatched or the job is stopped.
+    /// Wakes the shard each time that `fd` gets something new to read, or is closed by its peer.
+    /// `fd` must stay open until it is unwatched or the shard is stopped.
     pub fn watch(&mut self, fd: BorrowedFd) -> io::Result<()> {
         let index = self.add(fd.as_raw_fd(), None)?;
         self.reactor.watched.insert(fd.as_raw_fd(), index);
@@ -279,7 +282,7 @@ impl Handle<'_> {
         }
     }
 
-    /// Takes over a non-blocking socket until the job is stopped.
+    /// Takes over a non-blocking socket until the shard is stopped.
     pub(crate) fn adopt(&mut self, peer: Node, socket: TcpStream) -> io::Result<Socket> {
         let completions = &mut self.reactor.sources.completions;
         completions.resize_with(completions.len().max(self.key + 1), VecDeque::new);
@@ -290,26 +293,26 @@ impl Handle<'_> {
     /// last operation in that direction must have been popped.
     ///
     /// # Safety
-    /// The spans must stay valid and untouched until the completion is popped or the job stopped.
+    /// The buffers must stay valid and untouched until their completion or the shard's stop.
     pub(crate) unsafe fn start(
         &mut self,
         socket: &Socket,
-        way: Way,
-        fill: impl FnOnce(&mut Spans),
+        direction: Direction,
+        fill: impl FnOnce(&mut IoVecs),
     ) {
         let Reactor { backend, sources, .. } = self.reactor;
-        let operation = &mut sources.all[socket.0].operations[way as usize];
-        assert!(!operation.under_way);
-        operation.spans.vectors.clear();
-        operation.spans.room = self.limit;
-        fill(&mut operation.spans);
-        operation.message.msg_iov = operation.spans.vectors.as_mut_ptr();
-        operation.message.msg_iovlen = operation.spans.vectors.len() as _;
-        operation.under_way = true;
-        backend.start(sources, socket.0, way);
+        let operation = &mut sources.all[socket.0].operations[direction as usize];
+        assert!(!operation.in_flight);
+        operation.buffers.vectors.clear();
+        operation.buffers.room = self.limit;
+        fill(&mut operation.buffers);
+        operation.message.msg_iov = operation.buffers.vectors.as_mut_ptr();
+        operation.message.msg_iovlen = operation.buffers.vectors.len() as _;
+        operation.in_flight = true;
+        backend.start(sources, socket.0, direction);
     }
 
-    /// The next of the job's sends and receives that has ended.
+    /// The next of the shard's sends and receives that has ended.
     #[inline]
     pub(crate) fn pop_completion(&mut self) -> Option<Completion> {
         let completion = self.reactor.sources.completions.get_mut(self.key)?.pop_front()?;

@@ -1,8 +1,8 @@
 //! The driver on io_uring: one system call submits all that a round of turns has started.
 //!
 //! The kernel finishes a receive as task work, at the end of any system call of this thread, and
-//! raises a flag in shared memory while such work waits. So a poll that finds nothing costs no call,
-//! and the yield with which an engine waits also brings its data in. This needs Linux 5.19.
+//! raises a flag in shared memory while such work waits. So a poll that finds nothing costs no
+//! call, and the yield with which an engine waits also brings its data in. This needs Linux 5.19.
 //!
 //! Arming a socket and waking its receive adds a third to a round trip on loopback. So while the
 //! engine polls, the socket that it last heard from bypasses the ring, and so does a lone send.
@@ -15,29 +15,30 @@ use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode};
 use nix::libc;
 
-use super::{Backend, Sources, Way};
+use super::{Backend, Direction, Sources};
 
 const SUBMISSIONS: u32 = 256;
-/// The user data of a cancellation. That of an operation is its source's index and its way.
+/// The user data of a cancellation. That of an operation is its source's index and its direction.
 const CANCELLATION: u64 = u64::MAX;
 /// `IORING_RECVSEND_POLL_FIRST`: waits for the socket without trying it first.
 const POLL_FIRST: u16 = 1;
-/// The polls that pass over a socket which has just been emptied: those before and after one yield,
-/// in which the rank that was answered makes its next request. A send ends the grace, as it takes long.
-const GRACE: u32 = 2;
+/// How many polls skip a socket that has just been emptied: the one before and the one after the
+/// yield in which the answered rank makes its next request. A send takes long, so a poll with one
+/// tries the socket anyway.
+const SKIPPED_POLLS: u32 = 2;
 
 pub(super) struct Uring {
     ring: IoUring,
     /// What has been started and has not yet found room in the submission queue.
     backlog: Vec<Entry>,
-    /// The receive that was started last, and the polls that are still to pass over it.
-    favourite: Option<(usize, u32)>,
+    /// The latest receive, which bypasses the ring, and how many polls still skip it.
+    busy_polled: Option<(usize, u32)>,
     /// The sends that have been started since the last poll.
     sends: Vec<usize>,
 }
 
-fn user_data(index: usize, way: Way) -> u64 {
-    (index as u64) << 1 | way as u64
+fn user_data(index: usize, direction: Direction) -> u64 {
+    (index as u64) << 1 | direction as u64
 }
 
 impl Uring {
@@ -45,36 +46,36 @@ impl Uring {
         let mut builder = IoUring::builder();
         builder.setup_coop_taskrun().setup_taskrun_flag().setup_submit_all();
         let ring = builder.build(SUBMISSIONS)?;
-        Ok(Self { ring, backlog: Vec::new(), favourite: None, sends: Vec::new() })
+        Ok(Self { ring, backlog: Vec::new(), busy_polled: None, sends: Vec::new() })
     }
 
-    fn queue(&mut self, sources: &mut Sources, index: usize, way: Way) {
+    fn queue(&mut self, sources: &mut Sources, index: usize, direction: Direction) {
         let source = &mut sources.all[index];
-        let (fd, operation) = (Fd(source.fd), &mut source.operations[way as usize]);
+        let (fd, operation) = (Fd(source.fd), &mut source.operations[direction as usize]);
         let when = if operation.ready { 0 } else { POLL_FIRST };
-        let entry = match (way, operation.spans.as_slice()) {
-            (Way::Receive, [span]) => {
-                opcode::Recv::new(fd, span.iov_base.cast(), span.iov_len as u32)
+        let entry = match (direction, operation.buffers.as_slice()) {
+            (Direction::Receive, [buffer]) => {
+                opcode::Recv::new(fd, buffer.iov_base.cast(), buffer.iov_len as u32)
                     .ioprio(when)
                     .build()
             }
-            (Way::Receive, _) => {
+            (Direction::Receive, _) => {
                 opcode::RecvMsg::new(fd, &mut operation.message).ioprio(when).build()
             }
-            (Way::Send, _) => opcode::SendMsg::new(fd, &operation.message)
+            (Direction::Send, _) => opcode::SendMsg::new(fd, &operation.message)
                 .flags(libc::MSG_NOSIGNAL as u32)
                 .build(),
         };
-        self.backlog.push(entry.user_data(user_data(index, way)));
+        self.backlog.push(entry.user_data(user_data(index, direction)));
     }
 
     /// Hands the ring every operation that has been kept from it.
     fn queue_all(&mut self, sources: &mut Sources) {
         while let Some(index) = self.sends.pop() {
-            self.queue(sources, index, Way::Send);
+            self.queue(sources, index, Direction::Send);
         }
-        if let Some((index, _)) = self.favourite.take() {
-            self.queue(sources, index, Way::Receive);
+        if let Some((index, _)) = self.busy_polled.take() {
+            self.queue(sources, index, Direction::Receive);
         }
     }
 
@@ -82,33 +83,34 @@ impl Uring {
     fn try_directly(&mut self, sources: &mut Sources) {
         let lone = self.sends.len() == 1;
         while let Some(index) = self.sends.pop() {
-            if !(lone && sources.try_now(index, Way::Send)) {
-                self.queue(sources, index, Way::Send);
+            if !(lone && sources.try_now(index, Direction::Send)) {
+                self.queue(sources, index, Direction::Send);
             }
         }
-        self.favourite = match self.favourite {
-            Some((index, grace))
-                if (grace == 0 || lone) && sources.try_now(index, Way::Receive) =>
+        self.busy_polled = match self.busy_polled {
+            Some((index, skips))
+                if (skips == 0 || lone) && sources.try_now(index, Direction::Receive) =>
             {
                 None
             }
-            waiting => waiting.map(|(index, grace)| (index, grace.saturating_sub(1))),
+            waiting => waiting.map(|(index, skips)| (index, skips.saturating_sub(1))),
         };
     }
 
     /// A multishot poll reports each wake-up of the descriptor, whether or not it was read since.
     fn watch(&mut self, sources: &mut Sources, index: usize) {
         let source = &mut sources.all[index];
-        source.operations[Way::Receive as usize].under_way = true;
+        source.operations[Direction::Receive as usize].in_flight = true;
         let poll = opcode::PollAdd::new(Fd(source.fd), (libc::POLLIN | libc::POLLRDHUP) as u32);
-        self.backlog.push(poll.multi(true).build().user_data(user_data(index, Way::Receive)));
+        self.backlog.push(poll.multi(true).build().user_data(user_data(index, Direction::Receive)));
     }
 
     fn enter(&mut self, limit: Option<Duration>) -> io::Result<()> {
         let mut queue = self.ring.submission();
         let count = self.backlog.len().min(queue.capacity() - queue.len());
         for entry in self.backlog.drain(..count) {
-            // SAFETY: a source and its spans outlive its operations, as `remove` waits for them.
+            // SAFETY: an entry points to its source's boxed `msghdr` and to buffers that are valid
+            // until it completes. `remove` waits for that before either is freed.
             unsafe { queue.push(&entry) }.expect("the room was counted");
         }
         let wanted = !queue.is_empty() || queue.taskrun() || queue.cq_overflow();
@@ -144,20 +146,21 @@ impl Uring {
 
     fn finish(&mut self, sources: &mut Sources, entry: &cqueue::Entry) {
         let index = (entry.user_data() >> 1) as usize;
-        let way = if entry.user_data() & 1 == 0 { Way::Receive } else { Way::Send };
+        let direction =
+            if entry.user_data() & 1 == 0 { Direction::Receive } else { Direction::Send };
         let result = usize::try_from(entry.result())
             .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
         let source = &mut sources.all[index];
         if source.socket.is_some() {
-            source.operations[way as usize].ready =
-                way == Way::Send || cqueue::sock_nonempty(entry.flags());
-            return sources.complete(index, way, result);
+            source.operations[direction as usize].ready =
+                direction == Direction::Send || cqueue::sock_nonempty(entry.flags());
+            return sources.complete(index, direction, result);
         }
         sources.woken.push(source.key);
         if cqueue::more(entry.flags()) {
             return;
         }
-        source.operations[way as usize].under_way = false;
+        source.operations[direction as usize].in_flight = false;
         match result {
             _ if source.hung_up => {}
             // The kernel ends a multishot poll when the completion queue is full.
@@ -181,11 +184,11 @@ impl Backend for Uring {
         sources.all[index].hung_up = true;
         self.queue_all(sources);
         // A cancellation misses an operation that is just being retried, so it is repeated.
-        while let Some(way) = [Way::Receive, Way::Send]
+        while let Some(direction) = [Direction::Receive, Direction::Send]
             .into_iter()
-            .find(|&way| sources.all[index].operations[way as usize].under_way)
+            .find(|&direction| sources.all[index].operations[direction as usize].in_flight)
         {
-            let cancel = opcode::AsyncCancel::new(user_data(index, way));
+            let cancel = opcode::AsyncCancel::new(user_data(index, direction));
             self.backlog.push(cancel.build().user_data(CANCELLATION));
             if let Err(error) = self.enter(None) {
                 log::error!("cannot take memory back from io_uring: {error}");
@@ -195,13 +198,14 @@ impl Backend for Uring {
         }
     }
 
-    fn start(&mut self, sources: &mut Sources, index: usize, way: Way) {
-        if way == Way::Send {
+    fn start(&mut self, sources: &mut Sources, index: usize, direction: Direction) {
+        if direction == Direction::Send {
             return self.sends.push(index);
         }
-        let grace = if sources.all[index].operations[way as usize].ready { 0 } else { GRACE };
-        if let Some((displaced, _)) = self.favourite.replace((index, grace)) {
-            self.queue(sources, displaced, way);
+        let skips =
+            if sources.all[index].operations[direction as usize].ready { 0 } else { SKIPPED_POLLS };
+        if let Some((displaced, _)) = self.busy_polled.replace((index, skips)) {
+            self.queue(sources, displaced, direction);
         }
     }
 

@@ -12,8 +12,8 @@ use weft_proto::wire::record::{
 use weft_proto::{Node, Rank};
 
 use super::links::Cause;
-use super::resident::Resident;
-use super::{Direct, Fault, Frame, Shard, Transfer};
+use super::ranks::LocalRank;
+use super::{Fault, Frame, Shard, Transfer, ZeroCopy};
 
 /// A rank that floods its queue gets room back in steps of this size, so that it sleeps meanwhile.
 const RELEASE_BYTES: usize = 32 << 10;
@@ -22,10 +22,10 @@ impl Shard {
     pub(super) fn drain_commands(&mut self, limit: usize) -> Result<bool, Fault> {
         let mut scratch = self.scratch.take().unwrap_or_else(Frame::new);
         let mut worked = false;
-        let count = self.residents.all.len();
-        // Whoever is served first has first pick of the outboxes, so that goes round.
+        let count = self.ranks.all.len();
+        // The rank that is served first may fill the outboxes, so that place rotates.
         for position in (self.first_served..count).chain(0..self.first_served) {
-            let rank = self.residents.all[position].rank;
+            let rank = self.ranks.all[position].rank;
             let drained =
                 self.drain(position, limit, &mut scratch).map_err(|fault| match fault {
                     Fault::Malformed(cause) => Fault::CorruptQueue { rank, cause },
@@ -33,13 +33,13 @@ impl Shard {
                 })?;
             worked |= drained > 0;
             self.handled_bytes += drained;
-            let resident = &mut self.residents.all[position];
-            resident.unreleased += drained;
+            let local = &mut self.ranks.all[position];
+            local.unreleased += drained;
             let has_more = drained >= limit;
-            if resident.unreleased >= if has_more { RELEASE_BYTES } else { 1 } {
-                resident.unreleased = 0;
-                resident.commands.release(resident.queue.view().commands());
-                self.residents.notify(position, Interest::ROOM);
+            if local.unreleased >= if has_more { RELEASE_BYTES } else { 1 } {
+                local.unreleased = 0;
+                local.commands.release(local.queue.view().commands());
+                self.ranks.notify(position, Interest::ROOM);
             }
         }
         if worked {
@@ -58,7 +58,7 @@ impl Shard {
     ) -> Result<usize, Fault> {
         let (mut drained, rdma_read) = (0, self.links.fabric.rdma_read);
         while drained < limit {
-            let Resident { rank, queue, commands, .. } = &mut self.residents.all[position];
+            let LocalRank { rank, queue, commands, .. } = &mut self.ranks.all[position];
             let Some(next) = commands.peek(queue.view().commands())? else { break };
             let (origin, header) = (*rank, next.header);
             let node = self.roster.node_of(header.rank);
@@ -70,7 +70,7 @@ impl Shard {
                 let frame = self.links.frame(node, header, Cause::Command)?;
                 commands.copy_out(next, frame.extend(header));
                 drained += header.stride();
-                // Whatever follows for the same node joins it, with no further look at the outbox.
+                // The commands that follow for the same node are copied into this frame in one run.
                 let follows = |next: Header| {
                     self.roster.node_of(next.rank) == Some(node)
                         && passes_through(next.kind, rdma_read)
@@ -82,7 +82,7 @@ impl Shard {
                 drained += bytes;
             } else {
                 self.counters[node.index()].operations.add(1);
-                // Laying a team out takes time in proportion to its size.
+                // Joining a team takes time in proportion to its size, so it ends the rank's turn.
                 drained += if header.kind == JoinTeam::KIND { limit } else { header.stride() };
                 let record = commands.copy_out(next, scratch.clear().extend(header));
                 self.command(origin, node, record)?;
@@ -95,18 +95,18 @@ impl Shard {
     fn command(&mut self, origin: Rank, node: Node, record: Record) -> Result<(), Fault> {
         let target = record.header.rank;
         let transfer = match (record.header.kind, node == self.node) {
-            // A reply for which the direct way to a neighbour had no room.
+            // A reply to a rank on this node, whose message ring had no room for it.
             (Message::KIND, true) => {
-                self.residents.deliver(record)?;
+                self.ranks.deliver(record)?;
                 return self.check_held();
             }
-            (Write::KIND, false) => Transfer::Write(self.direct(
+            (Write::KIND, false) => Transfer::Write(self.zero_copy(
                 origin,
                 node,
                 target,
                 record.decode::<Write>()?.0.bulk,
             )?),
-            (Read::KIND, false) => Transfer::Read(self.direct(
+            (Read::KIND, false) => Transfer::Read(self.zero_copy(
                 origin,
                 node,
                 target,
@@ -118,18 +118,18 @@ impl Shard {
         self.links.push(node, transfer, Cause::Command)
     }
 
-    fn direct(
+    fn zero_copy(
         &mut self,
         origin: Rank,
         node: Node,
         target: Rank,
         bulk: Bulk,
-    ) -> Result<Direct, Fault> {
-        let (far, len) = (bulk.target.of(target), bulk.checked_len()?);
-        Ok(Direct {
-            near: self.locate(bulk.origin.of(origin), len)?,
-            far,
-            far_key: self.links.far_key(node, far, len)?,
+    ) -> Result<ZeroCopy, Fault> {
+        let (remote, len) = (bulk.target.of(target), bulk.checked_len()?);
+        Ok(ZeroCopy {
+            local: self.locate(bulk.origin.of(origin), len)?,
+            remote,
+            remote_key: self.links.remote_key(node, remote, len)?,
             ordered: bulk.target.ordered != 0,
             reply: Some(bulk.reply),
         })

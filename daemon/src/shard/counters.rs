@@ -7,7 +7,7 @@ use weft_proto::control::admin;
 
 use super::Transfer;
 
-/// A count that one thread raises, so that it needs no locked instruction.
+/// A counter with a single writer, which therefore needs no locked instruction.
 #[derive(Default)]
 pub(super) struct Count(AtomicU64);
 
@@ -38,8 +38,8 @@ impl LinkCounters {
                 self.frames_sent.add(1);
                 self.bytes_sent.add(frame.records().len());
             }
-            Transfer::Write(direct) => self.bytes_sent.add(direct.near.bytes().len()),
-            Transfer::Read(direct) => self.bytes_received.add(direct.near.bytes().len()),
+            Transfer::Write(copy) => self.bytes_sent.add(copy.local.bytes().len()),
+            Transfer::Read(copy) => self.bytes_received.add(copy.local.bytes().len()),
         }
     }
 

@@ -12,8 +12,8 @@ use weft_proto::wire::record::{
 };
 use weft_proto::{Node, Rank};
 
-use super::links::{Cause, FarSegment};
-use super::{Direct, FarKey, Fault, Shard, Transfer};
+use super::links::{Cause, RemoteSegment};
+use super::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
 
 /// Bounds the time for which ranks that rewrite a word can hold the engine. Among a thousand
 /// equal contenders, the chance of losing this often is below 10^-28.
@@ -40,10 +40,10 @@ impl Shard {
             }
             Ping::KIND => self.links.answer(node, record.decode::<Ping>()?.0.reply, 0).map(drop),
             Read::KIND if !self.links.fabric.rdma_read => self.read(node, rank, record.decode()?.0),
-            Message::KIND => self.residents.deliver(record),
+            Message::KIND => self.ranks.deliver(record),
             Done::KIND => {
                 let (Done { token }, data) = record.decode()?;
-                self.residents.answer(rank, token, data)
+                self.ranks.answer(rank, token, data)
             }
             Describe::KIND => self.describe(node, rank, record.decode()?.0),
             Described::KIND => self.described(node, rank, record.decode()?.0),
@@ -59,8 +59,8 @@ impl Shard {
 
     #[inline]
     fn put(&mut self, rank: Rank, (Put { to }, data): (Put, &[u8])) -> Result<(), Fault> {
-        let (position, to) = (self.residents.position(rank)?, to.of(rank));
-        self.residents.all[position].segment(to)?.bytes(to, data.len())?.write(0, data);
+        let (position, to) = (self.ranks.position(rank)?, to.of(rank));
+        self.ranks.all[position].segment(to)?.bytes(to, data.len())?.write(0, data);
         self.stored(position);
         Ok(())
     }
@@ -71,11 +71,13 @@ impl Shard {
         (Scatter { to }, tail): (Scatter, &[u8]),
     ) -> Result<(), Fault> {
         let (shape, data) = Shape::decode(&to, tail)?;
-        let position = self.residents.position(rank)?;
-        let segment = self.residents.all[position].segment(to.base.of(rank))?;
+        let position = self.ranks.position(rank)?;
+        let segment = self.ranks.all[position].segment(to.base.of(rank))?;
         let mut walk = segment.walk(rank, &to, shape, data.len())?;
         let base = segment.usable().as_ptr().wrapping_add(to.base.offset as usize);
-        // SAFETY: `walk` has that many bytes, all inside the segment.
+        // SAFETY: `LocalSegment::walk` has checked that the shape has `data.len()` bytes left, and
+        // that from `base` all of it lies inside the segment, which stays mapped while it is
+        // borrowed.
         unsafe { shape::unpack(data, base, &mut walk) };
         self.stored(position);
         Ok(())
@@ -91,11 +93,12 @@ impl Shard {
         if len > MAX_DATA as u64 {
             return Err(Malformed::new("the length of a get", len).into());
         }
-        let segment = self.residents.segment(from.base.of(rank))?;
+        let segment = self.ranks.segment(from.base.of(rank))?;
         let mut walk = segment.walk(rank, &from, Shape::decode(&from, tail)?.0, len as usize)?;
         let base = segment.usable().as_ptr().wrapping_add(from.base.offset as usize);
         let data = self.links.answer(node, reply, len as usize)?;
-        // SAFETY: `walk` has that many bytes, all inside the segment.
+        // SAFETY: `LocalSegment::walk` has checked that the shape has `len` bytes left, and that
+        // from `base` all of it lies inside the borrowed segment. `data` is `len` bytes of a frame.
         unsafe { shape::pack(base, &mut walk, data) };
         Ok(())
     }
@@ -109,8 +112,8 @@ impl Shard {
         expected: u64,
     ) -> Result<u64, Fault> {
         let operation = Operation::from_code(word.operation)?;
-        let (position, address) = (self.residents.position(rank)?, word.of(rank));
-        let segment = self.residents.all[position].segment(address)?;
+        let (position, address) = (self.ranks.position(rank)?, word.of(rank));
+        let segment = self.ranks.all[position].segment(address)?;
         let word = segment.bytes(address, operation.word.size())?;
         let earlier = operation.try_run(word, operand, expected, Some(ATOMIC_TRIES));
         self.stored(position);
@@ -120,12 +123,12 @@ impl Shard {
         })
     }
 
-    /// Serves a read for a fabric that cannot, by writing back.
+    /// Serves a read on a fabric without RDMA, by writing the data back.
     fn read(&mut self, node: Node, rank: Rank, Read { bulk }: Read) -> Result<(), Fault> {
-        let write = Direct {
-            near: self.locate(bulk.target.of(rank), bulk.checked_len()?)?,
-            far: bulk.origin.of(bulk.reply.rank),
-            far_key: FarKey::default(),
+        let write = ZeroCopy {
+            local: self.locate(bulk.target.of(rank), bulk.checked_len()?)?,
+            remote: bulk.origin.of(bulk.reply.rank),
+            remote_key: RemoteKey::default(),
             ordered: false,
             reply: None,
         };
@@ -135,20 +138,21 @@ impl Shard {
 
     fn described(&mut self, node: Node, owner: Rank, answer: Described) -> Result<(), Fault> {
         let Described { segment, extent, reply } = answer;
-        let start = FarKey { address: segment.offset, key: segment.key };
+        let start = RemoteKey { address: segment.offset, key: segment.key };
         self.links.learn(
             node,
             owner,
             segment.segment,
-            FarSegment { start, len: extent.len as usize },
+            RemoteSegment { start, len: extent.len as usize },
         )?;
-        self.residents.answer(reply.rank, reply.token.into(), bytemuck::bytes_of(&extent))
+        self.ranks.answer(reply.rank, reply.token.into(), bytemuck::bytes_of(&extent))
     }
 
-    /// Keeps stores in the order of their records, which is all that a fence needs of this side.
+    /// Follows a store into a rank's memory. It keeps stores in the order of their records, which
+    /// is all that a client's fence needs from the target.
     #[inline]
     pub(super) fn stored(&mut self, position: usize) {
         fence(Ordering::Release);
-        self.residents.notify(position, Interest::MEMORY);
+        self.ranks.notify(position, Interest::MEMORY);
     }
 }

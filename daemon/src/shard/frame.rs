@@ -39,8 +39,8 @@ impl Frame {
         &mut bytemuck::cast_slice_mut(&mut self.words)[start..self.len]
     }
 
-    /// Adds the records that `fill` writes into at most `limit` bytes. It returns their bytes and
-    /// their number, and so does this.
+    /// Adds the records that `fill` writes into at most `limit` bytes. Passes on what `fill`
+    /// returns: the bytes and the number of those records.
     #[inline]
     pub(super) fn fill(
         &mut self,

@@ -1,7 +1,7 @@
-//! A job's outboxes, one for each peer node.
+//! A shard's outboxes, one for each peer node.
 //!
 //! Commands enter an outbox only while it is short, which is the back-pressure on ranks. Answers
-//! always enter, so that receiving never waits for sending; the askers' own queues bound them.
+//! always enter, so that receiving never waits for sending; the requesters' queues bound them.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -22,28 +22,28 @@ const SPARE_FRAMES: usize = 64;
 pub enum Transfer {
     /// Records for the peer's [`Shard::receive`](super::Shard::receive).
     Frame(Frame),
-    /// A copy from near to far, which lands before any later frame is run.
-    Write(Direct),
-    /// A copy from far to near. Only a fabric that reads directly sees these.
-    Read(Direct),
+    /// A copy from local to remote memory, which is complete before any later frame is run.
+    Write(ZeroCopy),
+    /// A copy from remote to local memory, only on a fabric with [`Capabilities::rdma_read`].
+    Read(ZeroCopy),
 }
 
 /// A copy between two segments that passes through no buffer.
-pub struct Direct {
+pub struct ZeroCopy {
     /// This node's side, of 1 to [`record::MAX_BULK`] bytes.
-    pub near: Region,
+    pub local: Region,
     /// The peer's side.
-    pub far: Address,
-    /// The peer's side as its NIC knows it; zeros on a fabric that does not read directly.
-    pub far_key: FarKey,
+    pub remote: Address,
+    /// The peer's side as its NIC knows it; zeros on a fabric without RDMA.
+    pub remote_key: RemoteKey,
     /// Whether the peer must have *run* every earlier frame before this starts.
     pub ordered: bool,
     pub(super) reply: Option<ReplyTo>,
 }
 
-/// How a NIC names far memory.
+/// How a NIC names remote memory.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct FarKey {
+pub struct RemoteKey {
     /// The address of the first byte.
     pub address: u64,
     /// The segment's remote key.
@@ -51,8 +51,8 @@ pub struct FarKey {
 }
 
 /// A peer's segment, as it was described to this node.
-pub(super) struct FarSegment {
-    pub start: FarKey,
+pub(super) struct RemoteSegment {
+    pub start: RemoteKey,
     pub len: usize,
 }
 
@@ -66,11 +66,12 @@ pub(super) enum Cause {
 #[derive(Default)]
 struct Link {
     outbox: VecDeque<(Transfer, Cause)>,
+    /// How many of those transfers came from commands.
     commands: usize,
-    far_segments: HashMap<(Rank, SegmentId), FarSegment>,
-    directs_queued: u64,
-    directs_done: u64,
-    /// Withdrawals to acknowledge once `directs_done` reaches their number.
+    remote_segments: HashMap<(Rank, SegmentId), RemoteSegment>,
+    copies_queued: u64,
+    copies_done: u64,
+    /// Withdrawals to acknowledge, each once `copies_done` has reached its count.
     withdrawals: VecDeque<(u64, Rank, Location)>,
 }
 
@@ -162,7 +163,7 @@ impl Links {
         let limit = self.fabric.outbox_depth + ANSWERS_PER_RANK * self.roster.ranks_on(node).len();
         let link = self.link(node);
         link.commands += usize::from(cause == Cause::Command);
-        link.directs_queued += u64::from(!matches!(transfer, Transfer::Frame(_)));
+        link.copies_queued += u64::from(!matches!(transfer, Transfer::Frame(_)));
         link.outbox.push_back((transfer, cause));
         match link.outbox.len() {
             1 => self.filled.push(node),
@@ -203,10 +204,10 @@ impl Links {
         node: Node,
         rank: Rank,
         id: SegmentId,
-        segment: FarSegment,
+        segment: RemoteSegment,
     ) -> Result<(), Fault> {
         let limit = SegmentId::SLOTS * self.roster.ranks_on(node).len();
-        let known = &mut self.link(node).far_segments;
+        let known = &mut self.link(node).remote_segments;
         known.insert((rank, id), segment);
         match known.len() {
             count if count > limit => {
@@ -217,33 +218,39 @@ impl Links {
     }
 
     /// The key for `len` bytes at `address`, checked here since a NIC's refusal names no cause.
-    pub fn far_key(&mut self, node: Node, address: Address, len: usize) -> Result<FarKey, Fault> {
+    pub fn remote_key(
+        &mut self,
+        node: Node,
+        address: Address,
+        len: usize,
+    ) -> Result<RemoteKey, Fault> {
         let Address { rank, segment, offset } = address;
-        let known = self.link(node).far_segments.get(&(rank, segment));
-        let FarSegment { start, len: size } = *known.ok_or(Fault::NoSegment { rank, segment })?;
+        let known = self.link(node).remote_segments.get(&(rank, segment));
+        let RemoteSegment { start, len: size } =
+            *known.ok_or(Fault::NoSegment { rank, segment })?;
         if offset.saturating_add(len as u64) > size as u64 {
             return Err(Fault::OutOfRange { address, len, size });
         }
-        Ok(FarKey { address: start.address.wrapping_add(offset), ..start })
+        Ok(RemoteKey { address: start.address.wrapping_add(offset), ..start })
     }
 
     /// Forgets a peer's segment, and says so once the writes and reads under way have finished.
     pub fn forget(&mut self, node: Node, rank: Rank, segment: Location) -> Result<(), Fault> {
         let link = self.link(node);
-        if link.far_segments.remove(&(rank, segment.segment)).is_none() {
+        if link.remote_segments.remove(&(rank, segment.segment)).is_none() {
             return Err(Fault::NoSegment { rank, segment: segment.segment });
         }
-        link.withdrawals.push_back((link.directs_queued, rank, segment));
+        link.withdrawals.push_back((link.copies_queued, rank, segment));
         self.acknowledge_withdrawals(node)
     }
 
     pub fn transferred(&mut self, node: Node) -> Result<(), Fault> {
-        self.link(node).directs_done += 1;
+        self.link(node).copies_done += 1;
         self.acknowledge_withdrawals(node)
     }
 
     fn acknowledge_withdrawals(&mut self, node: Node) -> Result<(), Fault> {
-        let done = self.link(node).directs_done;
+        let done = self.link(node).copies_done;
         while let Some((_, rank, segment)) =
             self.link(node).withdrawals.pop_front_when(|(after, ..)| *after <= done)
         {

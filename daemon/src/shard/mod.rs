@@ -1,8 +1,9 @@
-//! One job on one node: the protocol logic between its ranks' queues and its links.
+//! A shard: the protocol between the command queues of a job's local ranks and its links.
 //!
-//! It does no I/O and reads no clock. An engine calls [`Shard::turn`]; a fabric takes what is to be
-//! sent with [`Shard::pop_transfer`] and brings what arrives to [`Shard::receive`]. Whatever arrives is
-//! consumed at once, so no rank can hold up a link. Every error ends this job and nothing else.
+//! It does no I/O, reads no clock and knows nothing of scheduling. An engine calls [`Shard::turn`];
+//! a fabric takes what is to be sent with [`Shard::pop_transfer`] and brings what arrives to
+//! [`Shard::receive`]. Whatever arrives is consumed at once, so no rank can hold up a link. Every
+//! error ends this job and nothing else.
 
 mod capabilities;
 mod commands;
@@ -12,7 +13,7 @@ mod fault;
 mod frame;
 mod links;
 mod parked;
-mod resident;
+mod ranks;
 mod segments;
 mod teams;
 
@@ -29,20 +30,20 @@ pub use capabilities::Capabilities;
 pub use counters::{Counters, LinkCounters};
 pub use fault::Fault;
 pub use frame::Frame;
-pub use links::{Direct, FarKey, Transfer};
+pub use links::{RemoteKey, Transfer, ZeroCopy};
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
 use links::Links;
 use parked::Parked;
-use resident::Residents;
+use ranks::LocalRanks;
 
 /// The most that the daemon keeps for a job's ranks that do not poll or that hold a lock.
 const MAX_HELD_BYTES: usize = 256 << 20;
 
-/// What a job needs from the control thread.
+/// What a shard needs from the control thread.
 pub enum Need {
-    /// There is something to send to this node. Said once for each node.
+    /// There is something to send to this node. It is reported once for each node.
     Link(Node),
     /// No peer will touch this withdrawn segment again, so it may be deregistered.
     Release(Arc<Memory>),
@@ -60,7 +61,7 @@ pub struct Activity {
 pub struct Shard {
     roster: Arc<Roster>,
     node: Node,
-    residents: Residents,
+    ranks: LocalRanks,
     links: Links,
     counters: Counters,
     parked: Parked,
@@ -68,9 +69,9 @@ pub struct Shard {
     withdrawals: Vec<segments::Withdrawal>,
     needs: VecDeque<Need>,
     handled_bytes: usize,
-    /// The position of the rank whose queue is drained first in the next turn.
+    /// The index of the local rank whose queue is drained first in the next turn.
     first_served: usize,
-    /// Holds the command that is being looked at. Absent only during a turn.
+    /// Holds the private copy of a command that this daemon runs itself. A turn takes it out.
     scratch: Option<Frame>,
 }
 
@@ -83,7 +84,7 @@ impl Shard {
         fabric: Capabilities,
     ) -> Result<Self, Fault> {
         Ok(Self {
-            residents: Residents::new(roster.clone(), node, queues)?,
+            ranks: LocalRanks::new(roster.clone(), node, queues)?,
             links: Links::new(roster.clone(), fabric),
             counters: (0..roster.nodes()).map(|_| LinkCounters::default()).collect(),
             teams: teams::Teams::new(roster.ranks_on(node).len()),
@@ -119,21 +120,21 @@ impl Shard {
         let worked = self.advance_teams()?
             | self.drain_commands(command_bytes)?
             | self.retry_parked()?
-            | self.residents.refill_inboxes()?;
-        self.residents.ring_bells();
+            | self.ranks.refill_inboxes()?;
+        self.ranks.wake();
         Ok(worked)
     }
 
     /// Shows the ranks that their engine is giving them a turn on `core`.
     pub fn publish_turn(&self, core: Core) {
-        for resident in &self.residents.all {
-            resident.queue.view().control().presence.count_turn(core);
+        for local in &self.ranks.all {
+            local.queue.view().control().presence.count_turn(core);
         }
     }
 
     /// Asks the ranks to ring the doorbell from now on. One more turn finds what came before.
     pub fn arm(&mut self) {
-        self.residents.arm();
+        self.ranks.arm();
     }
 
     /// Whether an accumulate waits for a lock that a rank holds. Its release rings no doorbell.
@@ -143,29 +144,26 @@ impl Shard {
 
     /// Tells the ranks that their queues are polled again.
     pub fn disarm(&mut self) {
-        self.residents.disarm();
+        self.ranks.disarm();
     }
 
     /// What it has done since the last call.
     pub fn take_activity(&mut self) -> Activity {
-        Activity {
-            bytes: take(&mut self.handled_bytes),
-            notified: take(&mut self.residents.notified),
-        }
+        Activity { bytes: take(&mut self.handled_bytes), notified: take(&mut self.ranks.notified) }
     }
 
-    /// The next thing that the job needs from the control thread.
+    /// The next thing that it needs from the control thread.
     pub fn pop_need(&mut self) -> Option<Need> {
         self.links.pop_wanted().map(Need::Link).or_else(|| self.needs.pop_front())
     }
 
     /// Tells this node's ranks that the job is over.
     pub fn end(&mut self, status: i32, reason: &str) {
-        self.residents.end(status, reason);
+        self.ranks.end(status, reason);
     }
 
-    /// A node whose outbox has gone from empty to filled. The fabric must come back to it by itself
-    /// until [`Self::pop_transfer`] has emptied it, and when its link is first made.
+    /// A node whose outbox is no longer empty. It is not reported again until the outbox has been
+    /// emptied, so the fabric has to remember it, and also to look when a link is first made.
     pub fn pop_filled(&mut self) -> Option<Node> {
         self.links.pop_filled()
     }
@@ -191,10 +189,10 @@ impl Shard {
     /// Reports that the source of a write is free again, or that a read has arrived. A fabric does
     /// so for each link's writes and reads in the order in which it took them. A rank that sleeps
     /// is woken in the next turn, once for them all.
-    pub fn transferred(&mut self, node: Node, direct: Direct) -> Result<(), Fault> {
+    pub fn transferred(&mut self, node: Node, copy: ZeroCopy) -> Result<(), Fault> {
         self.links.transferred(node)?;
-        if let Some(reply) = direct.reply {
-            self.residents.answer(reply.rank, reply.token.into(), &[])?;
+        if let Some(reply) = copy.reply {
+            self.ranks.answer(reply.rank, reply.token.into(), &[])?;
         }
         Ok(())
     }
@@ -206,7 +204,7 @@ impl Shard {
         while !records.is_empty() {
             self.execute(node, Record::take(&mut records)?)?;
         }
-        self.residents.ring_bells();
+        self.ranks.wake();
         self.check_held()
     }
 
@@ -217,7 +215,7 @@ impl Shard {
     }
 
     fn check_held(&self) -> Result<(), Fault> {
-        if self.parked.bytes() + self.residents.backlog_bytes() > MAX_HELD_BYTES {
+        if self.parked.bytes() + self.ranks.backlog_bytes() > MAX_HELD_BYTES {
             return Err(Fault::Overloaded { limit: MAX_HELD_BYTES });
         }
         Ok(())
@@ -225,13 +223,13 @@ impl Shard {
 
     /// The memory into which a fabric without RDMA receives a peer's write.
     pub fn locate(&self, address: Address, len: usize) -> Result<Region, Fault> {
-        self.residents.segment(address)?.region(address, len)
+        self.ranks.segment(address)?.region(address, len)
     }
 
     /// Reports that a write into memory from [`Self::locate`] has arrived.
-    pub fn landed(&mut self, rank: Rank) -> Result<(), Fault> {
-        self.residents.notify(self.residents.position(rank)?, Interest::MEMORY);
-        self.residents.ring_bells();
+    pub fn write_arrived(&mut self, rank: Rank) -> Result<(), Fault> {
+        self.ranks.notify(self.ranks.position(rank)?, Interest::MEMORY);
+        self.ranks.wake();
         Ok(())
     }
 }

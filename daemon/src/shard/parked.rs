@@ -16,15 +16,16 @@ const RETRIES_PER_TURN: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Parked {
-    waiting: VecDeque<Waiting>,
+    waiting: VecDeque<ParkedRecord>,
     bytes: usize,
 }
 
-struct Waiting {
+struct ParkedRecord {
     node: Node,
     header: Header,
     /// The record's contents, as words for the sake of alignment.
     contents: Vec<u64>,
+    /// The bytes of its data that have been added.
     done: usize,
 }
 
@@ -38,7 +39,7 @@ impl Parked {
     }
 }
 
-impl Waiting {
+impl ParkedRecord {
     fn record(&self) -> Record<'_> {
         let len = usize::from(self.header.len) - Header::LEN;
         Record { header: self.header, contents: &bytemuck::cast_slice(&self.contents)[..len] }
@@ -50,7 +51,12 @@ impl Shard {
         let mut done = 0;
         if !self.advance_accumulate(node, record, &mut done)? {
             let contents = bytemuck::pod_collect_to_vec(record.contents);
-            self.parked.waiting.push_back(Waiting { node, header: record.header, contents, done });
+            self.parked.waiting.push_back(ParkedRecord {
+                node,
+                header: record.header,
+                contents,
+                done,
+            });
             self.parked.bytes += record.header.stride();
         }
         Ok(())
@@ -92,20 +98,21 @@ impl Shard {
             .filter(whole)
             .ok_or(Malformed::new("the element type", element))?;
 
-        let position = self.residents.position(rank)?;
-        let resident = &self.residents.all[position];
-        let segment = resident.segment(to.base.of(rank))?;
+        let position = self.ranks.position(rank)?;
+        let local = &self.ranks.all[position];
+        let segment = local.segment(to.base.of(rank))?;
         let mut walk = segment.walk(rank, &to, shape, data.len())?;
         walk.skip(*done);
         let target = Target {
-            locks: &resident.queue.view().control().locks,
+            locks: &local.queue.view().control().locks,
             segment: segment.usable().as_ptr(),
             offset: to.base.offset as usize,
             walk: &mut walk,
         };
         let (scale, rest) = (Scale { element, bytes: scale }, &data[*done..]);
         let source = &mut Shape::contiguous(rest.len()).walk(0);
-        // SAFETY: both walks cover `rest` in whole elements, and the target lies inside the segment.
+        // SAFETY: `source` covers exactly `rest`. The target's walk has as many bytes left, all
+        // inside the borrowed segment, and `whole` has checked that both consist of whole elements.
         *done += unsafe { try_accumulate(scale, rest.as_ptr(), source, target, rest.len()) };
         if *done < data.len() {
             return Ok(false);

@@ -16,7 +16,7 @@ use weft_proto::{Address, Node, Rank, SegmentId};
 use super::{Fault, Need, Segment, Shard};
 use crate::memory::{Memory, Region};
 
-pub(super) struct Held {
+pub(super) struct LocalSegment {
     id: SegmentId,
     segment: Segment,
     described_to: BTreeSet<Node>,
@@ -24,7 +24,7 @@ pub(super) struct Held {
 
 /// One rank's segments, by slot.
 #[derive(Default)]
-pub(super) struct Segments(Vec<Option<Held>>);
+pub(super) struct Segments(Vec<Option<LocalSegment>>);
 
 pub(super) struct Withdrawal {
     rank: Rank,
@@ -38,24 +38,24 @@ impl Segments {
         if self.0.len() <= id.slot() {
             self.0.resize_with(id.slot() + 1, || None);
         }
-        self.0[id.slot()] = Some(Held { id, segment, described_to: BTreeSet::new() });
+        self.0[id.slot()] = Some(LocalSegment { id, segment, described_to: BTreeSet::new() });
     }
 
     #[inline]
-    pub fn get(&self, id: SegmentId) -> Option<&Held> {
-        self.0.get(id.slot())?.as_ref().filter(|held| held.id == id)
+    pub fn get(&self, id: SegmentId) -> Option<&LocalSegment> {
+        self.0.get(id.slot())?.as_ref().filter(|local| local.id == id)
     }
 
-    fn get_mut(&mut self, id: SegmentId) -> Option<&mut Held> {
-        self.0.get_mut(id.slot())?.as_mut().filter(|held| held.id == id)
+    fn get_mut(&mut self, id: SegmentId) -> Option<&mut LocalSegment> {
+        self.0.get_mut(id.slot())?.as_mut().filter(|local| local.id == id)
     }
 
-    fn remove(&mut self, id: SegmentId) -> Option<Held> {
-        self.0.get_mut(id.slot())?.take_if(|held| held.id == id)
+    fn remove(&mut self, id: SegmentId) -> Option<LocalSegment> {
+        self.0.get_mut(id.slot())?.take_if(|local| local.id == id)
     }
 }
 
-impl Held {
+impl LocalSegment {
     /// The bytes that peers may use.
     #[inline]
     pub fn usable(&self) -> Shared<'_> {
@@ -65,13 +65,15 @@ impl Held {
 
     #[inline]
     pub fn bytes(&self, address: Address, len: usize) -> Result<Shared<'_>, Fault> {
-        self.usable().get(address.offset as usize, len).ok_or_else(|| self.left(address, len))
+        self.usable()
+            .get(address.offset as usize, len)
+            .ok_or_else(|| self.out_of_range(address, len))
     }
 
     pub fn region(&self, address: Address, len: usize) -> Result<Region, Fault> {
         self.bytes(address, len)?;
         let region = Region::new(&self.segment.memory, address.offset as usize, len);
-        region.ok_or_else(|| self.left(address, len))
+        region.ok_or_else(|| self.out_of_range(address, len))
     }
 
     /// A walk over `len` bytes of `patch`, all of which lie inside this segment.
@@ -88,13 +90,13 @@ impl Held {
             .filter(|measure| skip.checked_add(len).is_some_and(|end| end <= measure.len));
         let measure = measure.ok_or(Malformed::new("the position in a shape", skip))?;
         if !measure.fits(patch.base.offset as usize, self.usable().len()) {
-            return Err(self.left(patch.base.of(rank), measure.len));
+            return Err(self.out_of_range(patch.base.of(rank), measure.len));
         }
         Ok(shape.walk(skip))
     }
 
     #[cold]
-    fn left(&self, address: Address, len: usize) -> Fault {
+    fn out_of_range(&self, address: Address, len: usize) -> Fault {
         Fault::OutOfRange { address, len, size: self.usable().len() }
     }
 }
@@ -107,17 +109,17 @@ impl Shard {
         id: SegmentId,
         segment: Segment,
     ) -> Result<(), Fault> {
-        let position = self.residents.position(rank)?;
-        self.residents.all[position].segments.insert(id, segment);
+        let position = self.ranks.position(rank)?;
+        self.ranks.all[position].segments.insert(id, segment);
         Ok(())
     }
 
     /// Closes a segment of `rank`. A [`Need::Release`] follows when no peer knows it any more.
     pub fn withdraw_segment(&mut self, rank: Rank, id: SegmentId) -> Result<(), Fault> {
-        let position = self.residents.position(rank)?;
-        let held = self.residents.all[position].segments.remove(id);
-        let Held { segment, described_to, .. } =
-            held.ok_or(Fault::NoSegment { rank, segment: id })?;
+        let position = self.ranks.position(rank)?;
+        let local = self.ranks.all[position].segments.remove(id);
+        let LocalSegment { segment, described_to, .. } =
+            local.ok_or(Fault::NoSegment { rank, segment: id })?;
         for &node in &described_to {
             let segment = Location::at(id, 0);
             self.links.send(node, rank, Withdraw { segment }, 0)?;
@@ -151,12 +153,12 @@ impl Shard {
         request: Describe,
     ) -> Result<(), Fault> {
         let Describe { segment: Location { segment: id, .. }, reply } = request;
-        let position = self.residents.position(rank)?;
-        let Some(held) = self.residents.all[position].segments.get_mut(id) else {
+        let position = self.ranks.position(rank)?;
+        let Some(local) = self.ranks.all[position].segments.get_mut(id) else {
             return self.links.answer(node, reply, 0).map(drop);
         };
-        held.described_to.insert(node);
-        let Segment { memory, extent } = &held.segment;
+        local.described_to.insert(node);
+        let Segment { memory, extent } = &local.segment;
         // Only a NIC has a use for the daemon's addresses.
         let offset =
             if self.links.fabric.rdma_read { memory.bytes().as_ptr().addr() as u64 } else { 0 };

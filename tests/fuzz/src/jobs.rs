@@ -43,7 +43,7 @@ struct Process {
 }
 
 struct Bed {
-    jobs: [Shard; 2],
+    shards: [Shard; 2],
     ranks: [Process; 3],
 }
 
@@ -63,16 +63,16 @@ impl Bed {
             }
         });
         let roster = Arc::new(Roster::new(NODE_OF.map(|node| Node(node as u32))).unwrap());
-        let jobs = [Node(0), Node(1)].map(|node| {
+        let shards = [Node(0), Node(1)].map(|node| {
             let queues = roster.ranks_on(node).iter().map(|it| ranks[it.index()].queue.clone());
             Shard::new(roster.clone(), node, queues.collect(), Capabilities { rdma_read, ..Capabilities::BASELINE }).unwrap()
         });
-        let mut bed = Self { jobs, ranks };
+        let mut bed = Self { shards, ranks };
         (0..3).try_for_each(|rank| bed.toggle_data(rank)).unwrap();
         let outcome = script(&mut bed).and_then(|()| bed.settle());
-        for job in &mut bed.jobs {
-            drop(job.team_statuses());
-            job.end(1, &outcome.as_ref().err().map(Fault::to_string).unwrap_or_default());
+        for shard in &mut bed.shards {
+            drop(shard.team_statuses());
+            shard.end(1, &outcome.as_ref().err().map(Fault::to_string).unwrap_or_default());
         }
         for Process { data, .. } in &bed.ranks {
             let mut guard = [0; GUARD.len()];
@@ -82,15 +82,15 @@ impl Bed {
     }
 
     fn toggle_data(&mut self, rank: usize) -> Result<(), Fault> {
-        let (job, Process { data, has_data, .. }) =
-            (&mut self.jobs[NODE_OF[rank]], &mut self.ranks[rank]);
+        let (shard, Process { data, has_data, .. }) =
+            (&mut self.shards[NODE_OF[rank]], &mut self.ranks[rank]);
         let extent = Extent { owner_address: 0, len: USABLE as u64 };
         *has_data = !*has_data;
         match has_data {
             true => {
-                job.add_segment(Rank(rank as u32), DATA, Segment { memory: data.clone(), extent })
+                shard.add_segment(Rank(rank as u32), DATA, Segment { memory: data.clone(), extent })
             }
-            false => job.withdraw_segment(Rank(rank as u32), DATA),
+            false => shard.withdraw_segment(Rank(rank as u32), DATA),
         }
     }
 
@@ -126,14 +126,14 @@ impl Bed {
 
     /// Carries one transfer from node `from` to the other, if there is one.
     fn carry(&mut self, from: usize) -> Result<bool, Fault> {
-        let [near, far] = self.jobs.get_disjoint_mut([from, 1 - from]).unwrap();
-        while near.pop_need().is_some() || near.pop_filled().is_some() {}
-        match near.pop_transfer(far.node()) {
+        let [sender, receiver] = self.shards.get_disjoint_mut([from, 1 - from]).unwrap();
+        while sender.pop_need().is_some() || sender.pop_filled().is_some() {}
+        match sender.pop_transfer(receiver.node()) {
             None => return Ok(false),
-            Some(Transfer::Frame(frame)) => far.receive(near.node(), frame.records())?,
+            Some(Transfer::Frame(frame)) => receiver.receive(sender.node(), frame.records())?,
             Some(Transfer::Write(direct) | Transfer::Read(direct)) => {
-                far.locate(direct.far, direct.near.bytes().len())?;
-                near.transferred(far.node(), direct)?;
+                receiver.locate(direct.remote, direct.local.bytes().len())?;
+                sender.transferred(receiver.node(), direct)?;
             }
         }
         Ok(true)
@@ -141,7 +141,7 @@ impl Bed {
 
     fn settle(&mut self) -> Result<(), Fault> {
         for _ in 0..MOST_STEPS {
-            let turned = self.jobs[0].turn(TURN_BYTES)? | self.jobs[1].turn(TURN_BYTES)?;
+            let turned = self.shards[0].turn(TURN_BYTES)? | self.shards[1].turn(TURN_BYTES)?;
             if !(turned | self.carry(0)? | self.carry(1)?) {
                 return Ok(());
             }
@@ -164,7 +164,7 @@ pub fn commands(mut input: &[u8]) {
 /// A frame from a peer.
 pub fn frames(input: &[u8]) {
     let aligned: Vec<u64> = pod_collect_to_vec(input);
-    Bed::run(input.len() % 2 == 1, |bed| bed.jobs[0].receive(Node(1), cast_slice(&aligned)));
+    Bed::run(input.len() % 2 == 1, |bed| bed.shards[0].receive(Node(1), cast_slice(&aligned)));
 }
 
 /// A sequence of all that can happen to a job, in a code in which most records make some sense.
@@ -179,10 +179,10 @@ pub fn engine(input: &[u8]) {
                 4 => enrol_all(bed, &mut input),
                 5 => enter_all(bed, &mut input),
                 6 | 7 => {
-                    bed.jobs[node].receive(Node(1 - node as u32), cast_slice(&input.record()))?
+                    bed.shards[node].receive(Node(1 - node as u32), cast_slice(&input.record()))?
                 }
-                8 => drop(bed.jobs[node].turn(TURN_BYTES)?),
-                9 => bed.jobs[node].arm(),
+                8 => drop(bed.shards[node].turn(TURN_BYTES)?),
+                9 => bed.shards[node].arm(),
                 10 => drop(bed.carry(node)?),
                 11 | 12 => bed.settle()?,
                 13 => bed.empty_rings(rank),

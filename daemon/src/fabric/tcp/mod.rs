@@ -1,6 +1,6 @@
 //! The fabric for nodes without RDMA: one TCP connection for each link.
 //!
-//! A link always has a receive under way, and a send whenever its outbox holds something. The
+//! A link always has a receive in flight, and a send whenever its outbox holds something. The
 //! engine's reactor carries both out, so the same code runs on either [`Driver`].
 
 mod inbound;
@@ -19,7 +19,7 @@ use weft_proto::shm::mapping::Mapping;
 
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::memory::Memory;
-use crate::reactor::{Completion, Driver, Handle, Socket, Spans, Way};
+use crate::reactor::{Completion, Direction, Driver, Handle, IoVecs, Socket};
 use crate::shard::{Capabilities, Fault, Shard};
 use inbound::Inbound;
 use outbound::Outbound;
@@ -52,9 +52,12 @@ impl Fabric for Tcp {
     }
 
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        let (sender, arrivals) = mpsc::channel();
+        let (sender, new_links) = mpsc::channel();
         let links = (0..nodes).map(|_| None).collect();
-        Ok((Arc::new(TcpDomain(sender)), Box::new(Links { arrivals, links, received: Vec::new() })))
+        Ok((
+            Arc::new(TcpDomain(sender)),
+            Box::new(TcpTransport { new_links, links, received: Vec::new() }),
+        ))
     }
 }
 
@@ -98,8 +101,8 @@ struct Link {
     sending: bool,
 }
 
-struct Links {
-    arrivals: Receiver<(Node, TcpStream)>,
+struct TcpTransport {
+    new_links: Receiver<(Node, TcpStream)>,
     /// By node. A link stays until the job has been stopped, as the kernel may be using its memory.
     links: Vec<Option<Box<Link>>>,
     /// The links whose next receive is to be started.
@@ -110,7 +113,7 @@ fn broken(node: Node, cause: impl ToString) -> Fault {
     Fault::Link { node, cause: cause.to_string() }
 }
 
-impl Links {
+impl TcpTransport {
     fn link(&mut self, peer: Node) -> Option<&mut Link> {
         self.links.get_mut(peer.index())?.as_deref_mut()
     }
@@ -132,57 +135,60 @@ impl Links {
     fn finish(
         &mut self,
         done: Completion,
-        job: &mut Shard,
+        shard: &mut Shard,
         handle: &mut Handle,
     ) -> Result<(), Fault> {
-        let Completion { peer, way, result } = done;
+        let Completion { peer, direction, result } = done;
         let link = self.link(peer).expect("only a link starts operations");
         let len = result.map_err(|error| broken(peer, error))?;
-        match way {
+        match direction {
             _ if len == 0 => return Err(broken(peer, "its daemon closed the connection")),
-            Way::Receive => {
-                link.inbound.received(len, job)?;
+            Direction::Receive => {
+                link.inbound.received(len, shard)?;
                 self.received.push(peer);
             }
-            Way::Send => {
+            Direction::Send => {
                 link.sending = false;
-                link.outbound.sent(len, job)?;
-                self.send(peer, job, handle);
+                link.outbound.sent(len, shard)?;
+                self.send(peer, shard, handle);
             }
         }
         Ok(())
     }
 
-    fn send(&mut self, peer: Node, job: &mut Shard, handle: &mut Handle) {
+    fn send(&mut self, peer: Node, shard: &mut Shard, handle: &mut Handle) {
         let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
-        if link.outbound.has_data(job) {
+        if link.outbound.has_data(shard) {
             link.sending = true;
-            let fill = |spans: &mut Spans| link.outbound.offer(spans, job);
-            // SAFETY: `outbound` owns the spans, and is left alone while the link is sending.
-            unsafe { handle.start(&link.socket, Way::Send, fill) };
+            let fill = |buffers: &mut IoVecs| link.outbound.offer(buffers, shard);
+            // SAFETY: the buffers belong to the packets of `outbound`, which neither moves nor
+            // drops them while `sending` is set. The link itself outlives the shard's operations.
+            unsafe { handle.start(&link.socket, Direction::Send, fill) };
         }
     }
 }
 
-impl Transport for Links {
-    fn drive(&mut self, job: &mut Shard, handle: &mut Handle) -> Result<bool, Fault> {
+impl Transport for TcpTransport {
+    fn drive(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<bool, Fault> {
         let mut moved = false;
         while let Some(done) = handle.pop_completion() {
-            self.finish(done, job, handle)?;
+            self.finish(done, shard, handle)?;
             moved = true;
         }
-        while let Ok((peer, socket)) = self.arrivals.try_recv() {
+        while let Ok((peer, socket)) = self.new_links.try_recv() {
             self.adopt(peer, socket, handle).map_err(|error| broken(peer, error))?;
-            self.send(peer, job, handle);
+            self.send(peer, shard, handle);
         }
-        while let Some(peer) = job.pop_filled() {
-            self.send(peer, job, handle);
+        while let Some(peer) = shard.pop_filled() {
+            self.send(peer, shard, handle);
         }
-        // After the sends, for which somebody waits.
+        // Receives start last, since a rank may be waiting for a send.
         while let Some(link) = self.received.pop().and_then(|peer| self.link(peer)) {
-            let fill = |spans: &mut Spans| link.inbound.offer(spans);
-            // SAFETY: `inbound` owns the spans, and is left alone until the receive has ended.
-            unsafe { handle.start(&link.socket, Way::Receive, fill) };
+            let fill = |buffers: &mut IoVecs| link.inbound.offer(buffers);
+            // SAFETY: the buffers are the heap buffer of `inbound` and a region that it holds. It
+            // is next used when this receive completes, and the link outlives the shard's
+            // operations.
+            unsafe { handle.start(&link.socket, Direction::Receive, fill) };
         }
         Ok(moved)
     }

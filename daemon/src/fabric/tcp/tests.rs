@@ -24,7 +24,7 @@ use super::{CAPABILITIES, Inbound, Outbound, Tcp};
 use crate::engine::{Assignment, Driver, Engine, JobId, Report};
 use crate::fabric::Fabric;
 use crate::memory::Memory;
-use crate::reactor::Spans;
+use crate::reactor::IoVecs;
 use crate::shard::{Capabilities, Fault, Segment, Shard, Transfer};
 
 const SEGMENT: SegmentId = SegmentId(1);
@@ -67,12 +67,12 @@ impl Client {
         let contents: Vec<u8> = (0..len).map(|at| (at % 251) as u8 ^ (node as u8 * 85)).collect();
         segment.bytes().write(0, &contents);
         let roster = Arc::new(Roster::new([Node(0), Node(1)]).unwrap());
-        let mut job = Shard::new(roster, Node(node), vec![queue.clone()], fabric).unwrap();
+        let mut shard = Shard::new(roster, Node(node), vec![queue.clone()], fabric).unwrap();
         let extent = Extent { owner_address: 0, len: len as u64 };
-        job.add_segment(rank, SEGMENT, Segment { memory: segment.clone(), extent }).unwrap();
+        shard.add_segment(rank, SEGMENT, Segment { memory: segment.clone(), extent }).unwrap();
         let (commands, answers) = (Writer::new(queue::COMMANDS), Reader::new(queue::ANSWERS));
         let doorbell = EventFd::new().unwrap();
-        (Self { rank, queue, segment, commands, answers, awaited: 0, doorbell }, job)
+        (Self { rank, queue, segment, commands, answers, awaited: 0, doorbell }, shard)
     }
 
     fn submit<B: Body>(&mut self, body: B, tail: &[u8]) {
@@ -126,49 +126,49 @@ impl Client {
     }
 }
 
-fn views(spans: &Spans) -> impl Iterator<Item = Shared<'_>> {
+fn views(buffers: &IoVecs) -> impl Iterator<Item = Shared<'_>> {
     // SAFETY: the tests use spans only while the half of the link that offered them is untouched.
-    spans
+    buffers
         .as_slice()
         .iter()
-        .map(|span| unsafe { Shared::from_raw(span.iov_base.cast(), span.iov_len) })
+        .map(|buffer| unsafe { Shared::from_raw(buffer.iov_base.cast(), buffer.iov_len) })
 }
 
 /// Takes at most `limit` bytes, as a socket would.
-fn send(outbound: &mut Outbound, job: &mut Shard, limit: usize) -> Vec<u8> {
-    let (mut spans, mut bytes) = (Spans::new(limit), Vec::new());
-    outbound.offer(&mut spans, job);
-    for span in views(&spans) {
+fn send(outbound: &mut Outbound, shard: &mut Shard, limit: usize) -> Vec<u8> {
+    let (mut buffers, mut bytes) = (IoVecs::new(limit), Vec::new());
+    outbound.offer(&mut buffers, shard);
+    for buffer in views(&buffers) {
         let start = bytes.len();
-        bytes.resize(start + span.len(), 0);
-        span.read(0, &mut bytes[start..]);
+        bytes.resize(start + buffer.len(), 0);
+        buffer.read(0, &mut bytes[start..]);
     }
     assert!(bytes.len() <= limit);
-    outbound.sent(bytes.len(), job).unwrap();
+    outbound.sent(bytes.len(), shard).unwrap();
     bytes
 }
 
-fn receive(inbound: &mut Inbound, job: &mut Shard, mut bytes: &[u8]) -> Result<(), Fault> {
+fn receive(inbound: &mut Inbound, shard: &mut Shard, mut bytes: &[u8]) -> Result<(), Fault> {
     while !bytes.is_empty() {
-        let (mut spans, before) = (Spans::new(usize::MAX), bytes.len());
-        inbound.offer(&mut spans);
-        for span in views(&spans) {
-            span.write(0, bytes.split_off(..span.len().min(bytes.len())).unwrap());
+        let (mut buffers, before) = (IoVecs::new(usize::MAX), bytes.len());
+        inbound.offer(&mut buffers);
+        for buffer in views(&buffers) {
+            buffer.write(0, bytes.split_off(..buffer.len().min(bytes.len())).unwrap());
         }
-        inbound.received(before - bytes.len(), job)?;
+        inbound.received(before - bytes.len(), shard)?;
     }
     Ok(())
 }
 
 /// Carries the streams of both jobs, in parts of the sizes `cuts`, until `client` has its answers.
-fn exchange(client: &mut Client, jobs: &mut [Shard; 2], cuts: &[usize]) {
+fn exchange(client: &mut Client, shards: &mut [Shard; 2], cuts: &[usize]) {
     let mut halves = [1, 0].map(|peer| (Outbound::new(Node(peer)), Inbound::new(Node(peer))));
     let mut cuts = cuts.iter().cycle();
     while !client.is_answered() {
-        let mut moved = jobs[0].turn(usize::MAX).unwrap();
+        let mut moved = shards[0].turn(usize::MAX).unwrap();
         for (from, to) in [(0, 1), (1, 0)] {
-            let bytes = send(&mut halves[from].0, &mut jobs[from], *cuts.next().unwrap());
-            receive(&mut halves[to].1, &mut jobs[to], &bytes).unwrap();
+            let bytes = send(&mut halves[from].0, &mut shards[from], *cuts.next().unwrap());
+            receive(&mut halves[to].1, &mut shards[to], &bytes).unwrap();
             moved |= !bytes.is_empty();
         }
         assert!(moved, "{} answers are missing", client.awaited);
@@ -203,9 +203,9 @@ proptest! {
         const HALF: usize = 100_000;
         let ((mut near, origin), (far, target)) = (Client::new(0, 2 * HALF), Client::new(1, 2 * HALF));
         let (mut near_model, mut far_model) = (near.contents(), far.contents());
-        let mut jobs = [origin, target];
+        let mut shards = [origin, target];
         near.describe();
-        exchange(&mut near, &mut jobs, &cuts);
+        exchange(&mut near, &mut shards, &cuts);
         for (kind, from, to, len) in steps {
             let len = if kind == 0 { len % 4000 } else { len };
             match kind {
@@ -219,7 +219,7 @@ proptest! {
             }
         }
         near.ask(|reply| Ping { reply });
-        exchange(&mut near, &mut jobs, &cuts);
+        exchange(&mut near, &mut shards, &cuts);
         prop_assert!(near.contents() == near_model && far.contents() == far_model);
     }
 
@@ -228,9 +228,9 @@ proptest! {
     fn noise_is_a_fault(
         noise in prop::collection::vec(prop_oneof![4 => 0..3u32, 2 => 0..64u32, 1 => any::<u32>()], 64..128),
     ) {
-        let (_client, mut job) = Client::new(1, 4096);
+        let (_client, mut shard) = Client::new(1, 4096);
         let stream = [bytemuck::cast_slice(&noise), &[0; 32 << 10][..]].concat();
-        prop_assert!(receive(&mut Inbound::new(Node(0)), &mut job, &stream).is_err());
+        prop_assert!(receive(&mut Inbound::new(Node(0)), &mut shard, &stream).is_err());
     }
 }
 
@@ -238,37 +238,37 @@ proptest! {
 fn a_shard_keeps_to_the_limits_of_its_fabric() {
     for (max_frame, outbox_depth) in [(16 << 10, 3), (32 << 10, 2)] {
         let fabric = Capabilities { max_frame, outbox_depth, ..CAPABILITIES };
-        let (mut client, mut job) = Client::on_fabric(0, 64, fabric);
+        let (mut client, mut shard) = Client::on_fabric(0, 64, fabric);
         // Records of 1 KiB, which fill a frame exactly.
         let data = [0; 1024 - Header::LEN - size_of::<Put>()];
         (0..100).for_each(|_| client.submit::<Put>(bytemuck::Zeroable::zeroed(), &data));
-        job.turn(usize::MAX).unwrap();
+        shard.turn(usize::MAX).unwrap();
         let len = |transfer| match transfer {
             Transfer::Frame(frame) => frame.records().len(),
             _ => panic!("a put travels in a frame"),
         };
-        let frames: Vec<_> = std::iter::from_fn(|| job.pop_transfer(Node(1))).map(len).collect();
+        let frames: Vec<_> = std::iter::from_fn(|| shard.pop_transfer(Node(1))).map(len).collect();
         assert_eq!(frames, vec![max_frame; outbox_depth]);
     }
 }
 
 #[test]
 fn a_word_lands_whole() {
-    let ((client, mut job), mut inbound) = (Client::new(1, 64), Inbound::new(Node(0)));
+    let ((client, mut shard), mut inbound) = (Client::new(1, 64), Inbound::new(Node(0)));
     let before = client.contents();
     let stream = [write_head(location(8).of(Rank(1)), 8), vec![0xff; 8]].concat();
     for byte in stream.chunks(1) {
         assert_eq!(client.contents(), before);
-        receive(&mut inbound, &mut job, byte).unwrap();
+        receive(&mut inbound, &mut shard, byte).unwrap();
     }
     assert_eq!(client.contents()[8..16], [0xff; 8]);
 }
 
 #[test]
 fn a_write_that_leaves_its_segment_is_a_fault() {
-    let (_client, mut job) = Client::new(1, 4096);
+    let (_client, mut shard) = Client::new(1, 4096);
     let head = write_head(location(4000).of(Rank(1)), 100);
-    let fault = receive(&mut Inbound::new(Node(0)), &mut job, &head).unwrap_err();
+    let fault = receive(&mut Inbound::new(Node(0)), &mut shard, &head).unwrap_err();
     assert!(matches!(fault, Fault::OutOfRange { len: 100, size: 4096, .. }), "{fault}");
 }
 
@@ -286,13 +286,13 @@ impl Daemon {
     }
 
     fn start(&self, id: JobId, node: u32, len: usize, socket: TcpStream) -> Client {
-        let (client, job) = Client::new(node, len);
+        let (client, shard) = Client::new(node, len);
         let (domain, transport) = Tcp::new(self.driver).open(2).unwrap();
         socket.set_nonblocking(true).unwrap();
         domain.link(Node(1 - node)).unwrap().start(socket);
         let doorbell = client.doorbell.as_fd().try_clone_to_owned().unwrap();
         let transport = Some(transport);
-        self.engine.start(id, Assignment { shard: job, transport, doorbell, spare_core: false });
+        self.engine.start(id, Assignment { shard, transport, doorbell, spare_core: false });
         client
     }
 

@@ -1,8 +1,8 @@
-//! The format of a link's stream: a run of pieces, each a multiple of 8 bytes long.
+//! The format of a link's stream: a run of packets, each a multiple of 8 bytes long.
 //!
-//! A frame is a [`Prefix`] and its records. A write is a [`Prefix`], the far [`Address`], padding
-//! and the data. The padding comes first, so that it travels with the prefix and the data ends
-//! where the next piece begins.
+//! A frame is a [`Prefix`] and its records. A write is a [`Prefix`], the remote [`Address`],
+//! padding and the data. The padding comes first, so that it travels with the prefix and the data
+//! ends where the next packet begins.
 
 use bytemuck::{Pod, Zeroable};
 use weft_proto::Address;

@@ -15,7 +15,7 @@ use weft_proto::deque::PopFrontWhen;
 use super::Costs;
 use super::credits::Credits;
 use super::ibv::{Arrival, Buffers, Chain, Direction, Failure, QueuePair, Queues, Span};
-use crate::shard::{Direct, FarKey, Fault, Shard, Transfer};
+use crate::shard::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
 
 /// A frame below this length gains from being left to fill.
 const SHORT_FRAME: usize = 2048;
@@ -39,13 +39,13 @@ pub struct Sender {
 /// What a posted request keeps from being reused.
 enum Held {
     Buffer(usize),
-    Direct(Direction, Direct),
+    Direct(Direction, ZeroCopy),
 }
 
 /// A transfer of which some pieces may have been posted.
 struct Splitting {
     direction: Direction,
-    direct: Direct,
+    direct: ZeroCopy,
     posted: usize,
 }
 
@@ -195,11 +195,11 @@ impl Link {
     }
 
     fn add_piece(&mut self, Splitting { direction, direct, posted }: Splitting, chain: &mut Chain) {
-        let all = direct.near.bytes();
+        let all = direct.local.bytes();
         let piece = all.part(posted, (all.len() - posted).min(self.terms.max_message));
-        let address = direct.far_key.address.wrapping_add(posted as u64);
-        let near = Span::new(piece, direct.near.keys().local);
-        chain.transfer(direction, near, FarKey { address, ..direct.far_key });
+        let address = direct.remote_key.address.wrapping_add(posted as u64);
+        let near = Span::new(piece, direct.local.keys().local);
+        chain.transfer(direction, near, RemoteKey { address, ..direct.remote_key });
         match direction {
             Direction::Write => self.fence(direct.ordered && posted == 0, chain),
             Direction::Read => {

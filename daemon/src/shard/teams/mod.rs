@@ -3,11 +3,11 @@
 //! Every team's map is kept here. Rounds come here only if the team spans nodes; the members of
 //! other teams meet in shared memory.
 
-mod early;
 mod round;
 mod schedule;
 mod status;
 mod team;
+mod unexpected;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -23,8 +23,8 @@ use weft_proto::{Rank, SegmentId};
 pub use status::TeamStatus;
 
 use super::{Fault, Shard};
-use round::Entry;
-use team::{Closing, Surroundings, Team};
+use round::Contribution;
+use team::{Closing, Common, Team, TeamContext};
 
 /// The bytes that a job's collectives move or combine in a turn.
 const TURN_BYTES: usize = 256 << 10;
@@ -33,16 +33,13 @@ const MAX_BYTES: usize = 256 << 20;
 
 pub(super) struct Teams {
     all: BTreeMap<TeamId, Box<Team>>,
-    /// Those that go on without a further record.
+    /// The teams that wait only for another turn or for room in an outbox.
     paused: VecDeque<TeamId>,
-    /// The seats that each rank of this node has taken.
-    seats_taken: Vec<usize>,
-    seat_limit: usize,
-    closing: Closing,
-    spare_buffers: Vec<Vec<u8>>,
-    budget: usize,
+    /// How many teams each local rank has joined.
+    joined: Vec<usize>,
+    limit_per_rank: usize,
     team_bytes: usize,
-    entry_bytes: usize,
+    common: Common,
 }
 
 impl Teams {
@@ -50,25 +47,22 @@ impl Teams {
         Self {
             all: BTreeMap::new(),
             paused: VecDeque::new(),
-            seats_taken: vec![0; ranks],
-            seat_limit: MAX_TEAMS,
-            closing: Closing::default(),
-            spare_buffers: Vec::new(),
-            budget: TURN_BYTES,
+            joined: vec![0; ranks],
+            limit_per_rank: MAX_TEAMS,
             team_bytes: 0,
-            entry_bytes: 0,
+            common: Common { budget: TURN_BYTES, ..Common::default() },
         }
     }
 
     fn bytes(&self) -> usize {
-        self.team_bytes + self.entry_bytes
+        self.team_bytes + self.common.waiting_bytes
     }
 }
 
 impl Shard {
     /// Lowers the number of teams that each rank may be in. The world and the node's team count.
     pub fn limit_teams(&mut self, limit: usize) {
-        self.teams.seat_limit = limit.min(MAX_TEAMS);
+        self.teams.limit_per_rank = limit.min(MAX_TEAMS);
     }
 
     /// The bytes of state that the job's teams take on this node.
@@ -79,8 +73,8 @@ impl Shard {
     /// Runs a command of `origin` that concerns a team.
     pub(super) fn team_command(&mut self, origin: Rank, record: Record) -> Result<(), Fault> {
         match record.header.kind {
-            JoinTeam::KIND => self.enrol(origin, record.decode()?),
-            LeaveTeam::KIND => self.resign(origin, record.decode()?.0),
+            JoinTeam::KIND => self.join_team(origin, record.decode()?),
+            LeaveTeam::KIND => self.leave_team(origin, record.decode()?.0),
             Enter::KIND => self.enter(origin, record.decode()?),
             _ => Err(record.unexpected().into()),
         }
@@ -88,21 +82,22 @@ impl Shard {
 
     /// Takes a step of a round from another node.
     pub(super) fn team_step(&mut self, record: Record) -> Result<(), Fault> {
-        // Both kinds of step begin with their place.
+        // A `Partial` begins with the same field as a `Piece`.
         let (Piece { at }, _) = record.decode()?;
         self.with_team(at.team, |team| match team.round.expects(at) {
             true => team.round.accept(record),
-            false => team.early.keep(at, record),
+            false => team.unexpected.keep(at, record),
         })
     }
 
-    /// Gives the paused teams a turn, and returns whether any got on.
+    /// Gives the paused teams a turn, and returns whether any made progress.
     pub(super) fn advance_teams(&mut self) -> Result<bool, Fault> {
         const TEAMS_PER_TURN: usize = 256;
-        self.teams.budget = TURN_BYTES;
+        self.teams.common.budget = TURN_BYTES;
         let waiting = self.teams.paused.len();
         for _ in 0..waiting.min(TEAMS_PER_TURN) {
-            let Some(id) = self.teams.paused.pop_front_when(|_| self.teams.budget > 0) else {
+            let Some(id) = self.teams.paused.pop_front_when(|_| self.teams.common.budget > 0)
+            else {
                 break;
             };
             self.with_team(id, |team| {
@@ -110,14 +105,14 @@ impl Shard {
                 Ok(())
             })?;
         }
-        Ok(self.teams.budget < TURN_BYTES || waiting > TEAMS_PER_TURN)
+        Ok(self.teams.common.budget < TURN_BYTES || waiting > TEAMS_PER_TURN)
     }
 
-    fn enrol(&mut self, origin: Rank, (request, runs): (JoinTeam, &[u8])) -> Result<(), Fault> {
+    fn join_team(&mut self, origin: Rank, (request, runs): (JoinTeam, &[u8])) -> Result<(), Fault> {
         let JoinTeam { team: id, index, first_run, runs: all_runs, reply } = request;
-        let position = self.residents.position(origin)?;
-        let refusal = if self.teams.seats_taken[position] >= self.teams.seat_limit {
-            format!("the quota of {} teams for each rank is used up", self.teams.seat_limit)
+        let position = self.ranks.position(origin)?;
+        let refusal = if self.teams.joined[position] >= self.teams.limit_per_rank {
+            format!("the quota of {} teams for each rank is used up", self.teams.limit_per_rank)
         } else if self.teams.bytes() > MAX_BYTES / 2 {
             format!("the job's teams have used up their quota of {} MiB", MAX_BYTES >> 21)
         } else {
@@ -136,36 +131,41 @@ impl Shard {
                     }
                 }
                 if last {
-                    set_taken(team, index, origin, true)?;
+                    set_joined(team, index, origin, true)?;
                 }
                 Ok(())
             })?;
-            self.teams.seats_taken[position] += usize::from(last);
+            self.teams.joined[position] += usize::from(last);
         }
-        self.residents.answer(origin, reply.token.into(), refusal.as_bytes())
+        self.ranks.answer(origin, reply.token.into(), refusal.as_bytes())
     }
 
-    fn resign(&mut self, origin: Rank, LeaveTeam { team, index }: LeaveTeam) -> Result<(), Fault> {
-        self.with_team(team, |team| set_taken(team, index, origin, false))?;
-        self.teams.seats_taken[self.residents.position(origin)?] -= 1;
+    fn leave_team(&mut self, origin: Rank, request: LeaveTeam) -> Result<(), Fault> {
+        self.with_team(request.team, |team| set_joined(team, request.index, origin, false))?;
+        self.teams.joined[self.ranks.position(origin)?] -= 1;
         Ok(())
     }
 
     fn enter(&mut self, origin: Rank, (request, tail): (Enter, &[u8])) -> Result<(), Fault> {
-        let entry = self.check_entry(origin, &request, tail)?;
-        self.teams.entry_bytes += entry.bytes();
+        let contribution = self.check_contribution(origin, &request, tail)?;
+        self.teams.common.waiting_bytes += contribution.bytes();
         let finishes = request.signature.terms.routine == RoutineKind::Finish as u8;
-        let begins_to_finish =
-            finishes && self.teams.closing.ranks.insert(origin, request.signature.name).is_none();
-        self.with_team(request.team, |team| Ok(team.enter(entry)?))?;
+        let begins_to_finish = finishes
+            && self.teams.common.closing.ranks.insert(origin, request.signature.name).is_none();
+        self.with_team(request.team, |team| Ok(team.enter(contribution)?))?;
         if begins_to_finish {
-            let Teams { all, closing, .. } = &self.teams;
-            all.iter().try_for_each(|(&id, team)| check_deserters(id, team, closing))?;
+            let Teams { all, common: Common { closing, .. }, .. } = &self.teams;
+            all.iter().try_for_each(|(&id, team)| check_none_has_left(id, team, closing))?;
         }
         Ok(())
     }
 
-    fn check_entry(&mut self, origin: Rank, request: &Enter, tail: &[u8]) -> Result<Entry, Fault> {
+    fn check_contribution(
+        &mut self,
+        origin: Rank,
+        request: &Enter,
+        tail: &[u8],
+    ) -> Result<Contribution, Fault> {
         let &Enter { index, mode, holder, source, dest, signature, outcome, .. } = request;
         let mode = Mode::from_code(mode.into()).ok_or(Malformed::new("the mode", mode))?;
         let kernel = mode.kernel(&signature.terms);
@@ -186,32 +186,44 @@ impl Shard {
         };
         let source = region(long && !part.is_empty(), source, part.len())?;
         let dest = region(long || dest.segment != SegmentId::QUEUE, dest, len)?;
-        let mut data = self.teams.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
+        let mut data =
+            self.teams.common.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
         tail.clone_into(&mut data);
         let claim = Caller { rank: origin, index, signature };
         let outcome = self.locate(outcome.of(origin), Outcome::room(len))?;
         let continues = request.continues != 0;
-        Ok(Entry { claim, mode, kernel, holder, len, part, data, source, dest, continues, outcome })
+        Ok(Contribution {
+            claim,
+            mode,
+            kernel,
+            holder,
+            len,
+            part,
+            data,
+            source,
+            dest,
+            continues,
+            outcome,
+        })
     }
 
-    /// Changes a team, lets it go as far as it can, and keeps the books.
+    /// Changes a team, advances its rounds, and accounts for its memory. A team is made when it is
+    /// first named, and removed when nothing refers to it.
     fn with_team(
         &mut self,
         id: TeamId,
         change: impl FnOnce(&mut Team) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Teams { all, paused, closing, spare_buffers, budget, team_bytes, entry_bytes, .. } =
-            &mut self.teams;
+        let Teams { all, paused, team_bytes, common, .. } = &mut self.teams;
         let team = all.entry(id).and_modify(|team| *team_bytes -= team.bytes()).or_default();
-        let (roster, links, residents) = (&*self.roster, &mut self.links, &mut self.residents);
-        let mut around =
-            Surroundings { roster, links, residents, spare_buffers, budget, closing, entry_bytes };
-        let wants_turn = change(team).and_then(|()| team.advance(&mut around));
+        let (roster, links, ranks) = (&*self.roster, &mut self.links, &mut self.ranks);
+        let mut context = TeamContext { roster, links, ranks, common };
+        let wants_turn = change(team).and_then(|()| team.advance(&mut context));
         *team_bytes += team.bytes();
         if wants_turn? && !std::mem::replace(&mut team.paused, true) {
             paused.push_back(id);
         }
-        check_deserters(id, team, closing)?;
+        check_none_has_left(id, team, &common.closing)?;
         let being_mapped = team.layout.is_none() && team.map.size() > 0;
         if team.is_unused() && !being_mapped {
             *team_bytes -= team.bytes();
@@ -224,22 +236,22 @@ impl Shard {
     }
 }
 
-fn set_taken(team: &mut Team, index: u64, rank: Rank, taken: bool) -> Result<(), Fault> {
-    if std::mem::replace(&mut team.seat(index, rank)?.taken, taken) == taken {
+fn set_joined(team: &mut Team, index: u64, rank: Rank, has_joined: bool) -> Result<(), Fault> {
+    if std::mem::replace(&mut team.member(index, rank)?.has_joined, has_joined) == has_joined {
         return Err(Malformed::new("the index in a team", index).into());
     }
-    team.seats_taken = if taken { team.seats_taken + 1 } else { team.seats_taken - 1 };
+    team.joined = if has_joined { team.joined + 1 } else { team.joined - 1 };
     Ok(())
 }
 
 /// Fails if a round waits for a rank that is finishing, and so will never enter it.
-fn check_deserters(id: TeamId, team: &Team, closing: &Closing) -> Result<(), Fault> {
+fn check_none_has_left(id: TeamId, team: &Team, closing: &Closing) -> Result<(), Fault> {
     if closing.ranks.is_empty() {
         return Ok(());
     }
     let left = MemberLeft::find(id, || {
-        let (claim, mut late) = team.latecomers(closing.ended)?;
-        let (&rank, &name) = late.find_map(|rank| closing.ranks.get_key_value(&rank))?;
+        let (claim, mut absent) = team.absent_members(closing.ended)?;
+        let (&rank, &name) = absent.find_map(|rank| closing.ranks.get_key_value(&rank))?;
         Some([(claim.rank, claim.signature.name), (rank, name)])
     });
     left.map_or(Ok(()), |left| Err(Fault::Deserted(left)))

@@ -1,8 +1,8 @@
 //! One round of one team on this node, once all of the node's members have entered it.
 //!
-//! A round first opens: the nodes combine their claims, and a short round's data with them. A long
-//! round then folds the members' parts into one member's destination, moves that between the nodes,
-//! and copies it to the other members. Nothing is written before all have entered and agree.
+//! A round first opens: the nodes compare their members' calls, and combine a short round's data.
+//! A long round then folds the members' parts into one member's destination, moves that between the
+//! nodes, and copies it to the other members. Nothing is written before all have entered and agree.
 
 use std::ops::Range;
 
@@ -14,14 +14,14 @@ use weft_proto::wire::record::{self, Body, Header, Malformed, Record};
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank};
 
-use super::early::Early;
 use super::schedule::{Arrival, Schedule, Step};
+use super::unexpected::Unexpected;
 use crate::memory::Region;
 use crate::shard::Fault;
 use crate::shard::links::{Cause, Links};
 
 /// A member's checked [`Enter`](weft_proto::wire::collective::Enter).
-pub struct Entry {
+pub struct Contribution {
     pub claim: Caller,
     pub mode: Mode,
     pub kernel: Kernel,
@@ -38,7 +38,7 @@ pub struct Entry {
     pub outcome: Region,
 }
 
-impl Entry {
+impl Contribution {
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.data.len()
     }
@@ -57,10 +57,10 @@ pub struct Layout {
 }
 
 /// What a round works with.
-pub struct Means<'a> {
+pub struct RoundContext<'a> {
     pub layout: &'a Layout,
     pub links: &'a mut Links,
-    pub early: &'a mut Early,
+    pub unexpected: &'a mut Unexpected,
     /// The bytes that may still be moved in this turn.
     pub budget: &'a mut usize,
     pub closings: u64,
@@ -68,12 +68,12 @@ pub struct Means<'a> {
 
 /// Where a round has stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Halt {
+pub enum Progress {
     /// It waits for a peer.
     Awaiting,
     /// It waits for room in an outbox, or for another turn.
     Paused,
-    Over,
+    Done,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -90,46 +90,46 @@ enum Phase {
 pub struct Round {
     /// The number of earlier rounds.
     pub number: u32,
-    /// The entry of each of this node's members; empty between rounds.
-    pub entries: Vec<Entry>,
-    /// The first member's claim, followed by a rival's if there is a dispute.
-    pub claims: Vec<Caller>,
+    /// The contribution of each of this node's members; empty between rounds.
+    pub contributions: Vec<Contribution>,
+    /// The first member's call, followed by one that conflicts with it if there is any.
+    pub callers: Vec<Caller>,
     /// A short round's combination; empty while no part has been seen.
     pub result: Vec<u8>,
     /// The position of the node that has the part, in [`Mode::Spread`].
     holder: Option<usize>,
-    /// The entry whose memory a long round works in.
-    worker: usize,
+    /// The contribution whose memory a long round works in.
+    work_index: usize,
     phase: Phase,
     step: usize,
     /// What is left of the current step.
     pending: Option<Step>,
-    /// The entry and the offset that folding or copying has reached.
+    /// The contribution and the offset that folding or copying has reached.
     cursor: (usize, usize),
 }
 
 impl Round {
-    /// Starts on `self.entries`. `holder` is the position of the node of their holder.
+    /// Starts on `self.contributions`. `holder` is the position of the node of their holder.
     pub fn begin(&mut self, layout: &Layout, holder: Option<usize>) -> Result<(), Fault> {
-        let first = &self.entries[0];
-        let terms = |index: usize| &self.entries[index].claim.signature.terms;
-        let conflict = Terms::first_conflict(self.entries.len(), terms);
-        self.claims.clear();
-        self.claims.push(first.claim);
-        self.claims.extend(conflict.map(|index| self.entries[index].claim));
+        let first = &self.contributions[0];
+        let terms = |index: usize| &self.contributions[index].claim.signature.terms;
+        let conflict = Terms::first_conflict(self.contributions.len(), terms);
+        self.callers.clear();
+        self.callers.push(first.claim);
+        self.callers.extend(conflict.map(|index| self.contributions[index].claim));
         self.result.clear();
-        for entry in self.entries.iter().filter(|_| self.claims.len() == 1) {
-            if (entry.mode, entry.len) != (first.mode, first.len) {
-                return Err(Malformed::new("the length of a collective", entry.len).into());
-            } else if entry.mode == Mode::Reduce {
-                absorb(&mut self.result, &entry.data, first.kernel, Arrival::Right);
-            } else if !entry.data.is_empty() {
-                self.result.resize(entry.len, 0);
-                self.result[entry.part.clone()].copy_from_slice(&entry.data);
+        for contribution in self.contributions.iter().filter(|_| self.callers.len() == 1) {
+            if (contribution.mode, contribution.len) != (first.mode, first.len) {
+                return Err(Malformed::new("the length of a collective", contribution.len).into());
+            } else if contribution.mode == Mode::Reduce {
+                absorb(&mut self.result, &contribution.data, first.kernel, Arrival::Right);
+            } else if !contribution.data.is_empty() {
+                self.result.resize(contribution.len, 0);
+                self.result[contribution.part.clone()].copy_from_slice(&contribution.data);
             }
         }
-        let holds = |entry: &Entry| entry.mode == Mode::Spread && !entry.part.is_empty();
-        self.worker = self.entries.iter().position(holds).unwrap_or(0);
+        let holds = |it: &Contribution| it.mode == Mode::Spread && !it.part.is_empty();
+        self.work_index = self.contributions.iter().position(holds).unwrap_or(0);
         (self.holder, self.phase, self.step) = (holder, Phase::Opening, 0);
         self.pending = layout.schedule.opening(0);
         Ok(())
@@ -150,29 +150,29 @@ impl Round {
     /// Takes a record that it [expects](Self::expects).
     pub fn accept(&mut self, record: Record) -> Result<(), Fault> {
         match (self.phase, record.header.kind) {
-            (Phase::Opening, Partial::KIND) => self.accept_tally(record.decode()?),
+            (Phase::Opening, Partial::KIND) => self.accept_partial(record.decode()?),
             (Phase::Moving, Piece::KIND) => self.accept_piece(record.decode::<Piece>()?.1),
             _ => Err(record.unexpected().into()),
         }
     }
 
     /// Goes as far as it can.
-    pub fn advance(&mut self, means: &mut Means) -> Result<Halt, Fault> {
-        let schedule = means.layout.schedule;
+    pub fn advance(&mut self, context: &mut RoundContext) -> Result<Progress, Fault> {
+        let schedule = context.layout.schedule;
         loop {
-            let halt = match self.phase {
-                Phase::Opening | Phase::Moving => self.exchange(means)?,
-                Phase::Folding | Phase::Copying => self.sweep(means.budget),
+            let progress = match self.phase {
+                Phase::Opening | Phase::Moving => self.exchange(context)?,
+                Phase::Folding | Phase::Copying => self.sweep(context.budget),
             };
-            if halt != Halt::Over {
-                return Ok(halt);
+            if progress != Progress::Done {
+                return Ok(progress);
             }
-            let (len, opening) = (self.entries[0].len, schedule.opening_steps());
+            let (len, opening) = (self.contributions[0].len, schedule.opening_steps());
             self.step += usize::from(matches!(self.phase, Phase::Opening | Phase::Moving));
             (self.pending, self.cursor) = (None, (0, 0));
             match self.phase {
                 Phase::Opening if self.step < opening => self.pending = schedule.opening(self.step),
-                Phase::Opening if len > MAX_INLINE && self.claims.len() == 1 => {
+                Phase::Opening if len > MAX_INLINE && self.callers.len() == 1 => {
                     self.phase = Phase::Folding;
                 }
                 Phase::Folding | Phase::Moving if self.step < opening + schedule.long_steps() => {
@@ -180,76 +180,79 @@ impl Round {
                     self.pending = schedule.long(self.step - opening, len, self.holder);
                 }
                 Phase::Folding | Phase::Moving => self.phase = Phase::Copying,
-                Phase::Opening | Phase::Copying => return Ok(Halt::Over),
+                Phase::Opening | Phase::Copying => return Ok(Progress::Done),
             }
         }
     }
 
-    fn exchange(&mut self, means: &mut Means) -> Result<Halt, Fault> {
-        let Some(Step { peer, mut send, .. }) = self.pending.clone() else { return Ok(Halt::Over) };
-        let (node, rank) = means.layout.nodes[peer];
-        let (team, disputed) = (means.layout.id, (self.claims.len() > 1).into());
+    fn exchange(&mut self, context: &mut RoundContext) -> Result<Progress, Fault> {
+        let Some(Step { peer, mut send, .. }) = self.pending.clone() else {
+            return Ok(Progress::Done);
+        };
+        let (node, rank) = context.layout.nodes[peer];
+        let (team, disputed) = (context.layout.id, (self.callers.len() > 1).into());
         let at = Place { team, round: self.number, step: self.step as u16, disputed };
         if self.phase == Phase::Opening && !send.is_empty() {
-            let tail = self.claims.get(1).map_or(&self.result[..], bytes_of);
+            let tail = self.callers.get(1).map_or(&self.result[..], bytes_of);
             let header = Header::new::<Partial>(rank, tail.len());
-            if !means.links.admits(node, header) {
-                return Ok(Halt::Paused);
+            if !context.links.admits(node, header) {
+                return Ok(Progress::Paused);
             }
-            let (tally, room) = (
-                Partial { at, claim: self.claims[0], closings: means.closings },
-                means.links.extend(node, header, Cause::Command)?,
+            let (partial, room) = (
+                Partial { at, claim: self.callers[0], closings: context.closings },
+                context.links.extend(node, header, Cause::Command)?,
             );
-            record::encode(room, header, &tally).copy_from_slice(tail);
-            *means.budget = means.budget.saturating_sub(header.stride());
+            record::encode(room, header, &partial).copy_from_slice(tail);
+            *context.budget = context.budget.saturating_sub(header.stride());
             send = 0..0;
         }
-        while !send.is_empty() && *means.budget > 0 {
-            let len = send.len().min(means.links.fabric.max_copy);
+        while !send.is_empty() && *context.budget > 0 {
+            let len = send.len().min(context.links.fabric.max_copy);
             let header = Header::new::<Piece>(rank, len);
-            if !means.links.admits(node, header) {
+            if !context.links.admits(node, header) {
                 break;
             }
-            let room = means.links.extend(node, header, Cause::Command)?;
+            let room = context.links.extend(node, header, Cause::Command)?;
             self.work().read(send.start, record::encode(room, header, &Piece { at }));
             send.start += len;
-            *means.budget = means.budget.saturating_sub(len);
+            *context.budget = context.budget.saturating_sub(len);
         }
         let sent = send.is_empty();
         if let Some(step) = &mut self.pending {
             step.send = send;
         }
-        while self.expects(at) && means.early.take(at, |record| self.accept(record))? {}
+        while self.expects(at) && context.unexpected.take(at, |record| self.accept(record))? {}
         Ok(match self.awaited() {
-            _ if !sent => Halt::Paused,
-            Some(_) => Halt::Awaiting,
-            None => Halt::Over,
+            _ if !sent => Progress::Paused,
+            Some(_) => Progress::Awaiting,
+            None => Progress::Done,
         })
     }
 
-    fn accept_tally(
+    fn accept_partial(
         &mut self,
         (Partial { at, claim, .. }, tail): (Partial, &[u8]),
     ) -> Result<(), Fault> {
         let Some(Step { receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
         *receive = 0..0;
-        let (disputed, Entry { len, kernel, .. }) = (self.claims.len() > 1, &self.entries[0]);
+        let (disputed, Contribution { len, kernel, .. }) =
+            (self.callers.len() > 1, &self.contributions[0]);
         let bad_length = Malformed::new("the length of a collective", tail.len());
-        // Of two disputes the left one stands, so that every node reports the same.
+        // Of two mismatches the one from the left is kept, so that every node reports the same.
         if at.disputed != 0 {
-            let rival = Some(tail).filter(|tail| tail.len() == size_of::<Caller>());
-            let rival = pod_read_unaligned(rival.ok_or(bad_length)?);
+            let conflicting = Some(tail).filter(|tail| tail.len() == size_of::<Caller>());
+            let conflicting = pod_read_unaligned(conflicting.ok_or(bad_length)?);
             if !disputed || *arrival != Arrival::Right {
-                self.claims = vec![claim, rival];
+                self.callers = vec![claim, conflicting];
             }
         } else if !disputed {
-            let agreed = claim.signature.terms.agree(&self.claims[0].signature.terms);
-            self.claims.insert(usize::from(*arrival == Arrival::Right), claim);
+            let agreed = claim.signature.terms.agree(&self.callers[0].signature.terms);
+            self.callers.insert(usize::from(*arrival == Arrival::Right), claim);
             if agreed {
                 if !tail.is_empty() && (tail.len() != *len || *len > MAX_INLINE) {
                     return Err(bad_length.into());
                 }
-                self.claims.pop();
+                self.callers.pop();
                 absorb(&mut self.result, tail, *kernel, *arrival);
             }
         }
@@ -263,53 +266,55 @@ impl Round {
         }
         let (at, arrival) = (receive.start, *arrival);
         receive.start += data.len();
-        combine(self.work().part(at, data.len()), data.as_ptr(), self.entries[0].kernel, arrival);
+        let kernel = self.contributions[0].kernel;
+        combine(self.work().part(at, data.len()), data.as_ptr(), kernel, arrival);
         Ok(())
     }
 
     /// The memory that a long round works in. On the holder's node it is only read.
     fn work(&self) -> Shared<'_> {
-        let worker = &self.entries[self.worker];
-        let held = worker.source.as_ref().filter(|_| worker.mode == Mode::Spread);
-        held.map_or_else(|| worker.long_dest(), Region::bytes)
+        let owner = &self.contributions[self.work_index];
+        let held = owner.source.as_ref().filter(|_| owner.mode == Mode::Spread);
+        held.map_or_else(|| owner.long_dest(), Region::bytes)
     }
 
     /// Folds the members' parts into the work, or copies the work out to them, a block at a time so
     /// that it stays in the cache.
-    fn sweep(&mut self, budget: &mut usize) -> Halt {
+    fn sweep(&mut self, budget: &mut usize) -> Progress {
         const BLOCK: usize = 32 << 10;
-        while self.cursor.1 < self.entries[0].len {
+        while self.cursor.1 < self.contributions[0].len {
             if *budget == 0 {
-                return Halt::Paused;
+                return Progress::Paused;
             }
             let (position, start) = self.cursor;
-            let block = start..self.entries[0].len.min(start + BLOCK);
+            let block = start..self.contributions[0].len.min(start + BLOCK);
             *budget = budget.saturating_sub(self.sweep_block(position, block.clone()));
-            let last = position + 1 == self.entries.len();
+            let last = position + 1 == self.contributions.len();
             self.cursor = if last { (0, block.end) } else { (position + 1, start) };
         }
-        Halt::Over
+        Progress::Done
     }
 
     /// Returns the bytes that it moved.
     fn sweep_block(&self, position: usize, block: Range<usize>) -> usize {
-        let (work, entry) = (self.work(), &self.entries[position]);
+        let (work, contribution) = (self.work(), &self.contributions[position]);
         if self.phase == Phase::Copying {
-            let [to, from] = [entry.long_dest(), work].map(|it| it.part(block.start, block.len()));
-            return combine(to, from.as_ptr(), entry.kernel, Arrival::Final);
+            let [to, from] =
+                [contribution.long_dest(), work].map(|it| it.part(block.start, block.len()));
+            return combine(to, from.as_ptr(), contribution.kernel, Arrival::Final);
         }
-        if entry.mode == Mode::Join && position == 0 {
-            // SAFETY: `part` has checked the range.
+        if contribution.mode == Mode::Join && position == 0 {
+            // SAFETY: `part` panics unless the range lies in `work`, which is mapped.
             unsafe { work.part(block.start, block.len()).as_ptr().write_bytes(0, block.len()) };
         }
-        let common = block.start.max(entry.part.start)..block.end.min(entry.part.end);
-        let Some(source) = entry.source.as_ref().filter(|_| !common.is_empty()) else {
-            return if entry.mode == Mode::Join { block.len() } else { 0 };
+        let common = block.start.max(contribution.part.start)..block.end.min(contribution.part.end);
+        let Some(source) = contribution.source.as_ref().filter(|_| !common.is_empty()) else {
+            return if contribution.mode == Mode::Join { block.len() } else { 0 };
         };
-        let from = source.bytes().part(common.start - entry.part.start, common.len());
-        let adds = entry.mode == Mode::Reduce && position > 0;
+        let from = source.bytes().part(common.start - contribution.part.start, common.len());
+        let adds = contribution.mode == Mode::Reduce && position > 0;
         let arrival = if adds { Arrival::Right } else { Arrival::Final };
-        combine(work.part(common.start, common.len()), from.as_ptr(), entry.kernel, arrival)
+        combine(work.part(common.start, common.len()), from.as_ptr(), contribution.kernel, arrival)
     }
 }
 
@@ -325,7 +330,8 @@ fn absorb(result: &mut Vec<u8>, data: &[u8], kernel: Kernel, arrival: Arrival) {
 /// Combines as many bytes at `data` as `into` has, and returns how many it had to move.
 fn combine(into: Shared, data: *const u8, kernel: Kernel, arrival: Arrival) -> usize {
     let (out, len) = (into.as_ptr(), into.len());
-    // SAFETY: every caller in this module has checked that `data` is as long as `into`.
+    // SAFETY: `into` is valid for `len` bytes, and so is `data`, which each caller takes from a
+    // slice or a checked range of the same length.
     unsafe {
         match arrival {
             Arrival::Left => kernel.combine(out, data, out, len),

@@ -1,9 +1,9 @@
 //! Which node talks to which in each step of a round.
 //!
-//! The opening is recursive doubling. A long round goes on with recursive halving and doubling among
-//! the same peers, so a team needs log(nodes) links, a node sends under twice the data, and short
-//! and long rounds combine in the same order. Nodes beyond a power of two pair up with a neighbour,
-//! which stands in for both.
+//! The opening is recursive doubling. A long round goes on with recursive halving and doubling
+//! among the same peers, so a team needs log(nodes) links, a node sends under twice the data, and
+//! short and long rounds combine in the same order. Nodes beyond a power of two pair up with a
+//! neighbour, which acts for both: those that remain are the core, and the others are extra nodes.
 
 use std::ops::Range;
 
@@ -37,7 +37,7 @@ pub struct Schedule {
     position: usize,
     /// The core has 2^levels nodes.
     levels: usize,
-    /// The first this many core nodes stand in for the node after them.
+    /// The first this many core nodes also act for the extra node after them.
     pairs: usize,
 }
 
@@ -55,37 +55,39 @@ impl Schedule {
         2 * self.levels + 2
     }
 
-    /// A step of the opening, unless this node sits it out. Whoever waits for a peer has sent to it
-    /// first, so a node whose members will never enter learns that they are awaited.
+    /// A step of the opening, if this node has a part in it. Whoever waits for a peer has sent to
+    /// it first, so a node whose members will never enter learns that they are awaited.
     pub fn opening(self, step: usize) -> Option<Step> {
         match step {
-            0 => self.mate().map(|peer| self.exchange(peer, 0..1, 0..1)),
+            0 => self.pair_peer().map(|peer| self.exchange(peer, 0..1, 0..1)),
             _ if step <= self.levels => Some(self.exchange(self.partner(step - 1)?, 0..1, 0..1)),
-            _ => self.hand_out(0..1),
+            _ => self.return_to_extra(0..1),
         }
     }
 
     /// A step that moves a result of `len` bytes, all of which starts at `holder` if there is one.
     pub fn long(self, step: usize, len: usize, holder: Option<usize>) -> Option<Step> {
-        let beside = |position| position < 2 * self.pairs && position % 2 == 1;
-        let mate_holds = holder.is_some_and(|holder| beside(holder) && holder == self.position | 1);
+        let is_extra = |position| position < 2 * self.pairs && position % 2 == 1;
+        let pair_peer_holds =
+            holder.is_some_and(|holder| is_extra(holder) && holder == self.position | 1);
         if step == 0 {
-            let peer = self.mate().filter(|_| holder.is_none() || mate_holds)?;
-            let arrival = if mate_holds { Arrival::Final } else { Arrival::Right };
-            let (send, receive) = if beside(peer) { (0..0, 0..len) } else { (0..len, 0..0) };
+            let peer = self.pair_peer().filter(|_| holder.is_none() || pair_peer_holds)?;
+            let arrival = if pair_peer_holds { Arrival::Final } else { Arrival::Right };
+            let (send, receive) = if is_extra(peer) { (0..0, 0..len) } else { (0..len, 0..0) };
             return Some(Step { peer, send, receive, arrival });
         }
         if step > 2 * self.levels {
-            return self.hand_out(0..len).filter(|_| !mate_holds);
+            return self.return_to_extra(0..len).filter(|_| !pair_peer_holds);
         }
 
         let halving = step <= self.levels;
         let level = if halving { step - 1 } else { 2 * self.levels - step };
         let peer = self.partner(level)?;
-        let [mut mine, mut theirs] = [self.position, peer].map(|it| self.share(it, level, len));
+        let [mut mine, mut theirs] = [self.position, peer].map(|it| self.range_of(it, level, len));
         if let Some(holder) = holder {
             // Whether halving has brought that node its whole range before this level.
-            let holds = |position| (self.seat(position) ^ self.seat(holder)) >> level == 0;
+            let holds =
+                |position| (self.core_index(position) ^ self.core_index(holder)) >> level == 0;
             if holds(peer) != halving {
                 mine = 0..0;
             }
@@ -105,33 +107,33 @@ impl Schedule {
         Step { peer, send, receive, arrival }
     }
 
-    /// The step in which a core node passes the result to the one that it stood in for.
-    fn hand_out(self, all: Range<usize>) -> Option<Step> {
-        let peer = self.mate()?;
+    /// The step in which a core node passes the result to its extra node.
+    fn return_to_extra(self, all: Range<usize>) -> Option<Step> {
+        let peer = self.pair_peer()?;
         let (send, receive) = if self.position < peer { (all, 0..0) } else { (0..0, all) };
         Some(Step { peer, send, receive, arrival: Arrival::Final })
     }
 
-    fn mate(self) -> Option<usize> {
+    fn pair_peer(self) -> Option<usize> {
         (self.position < 2 * self.pairs).then_some(self.position ^ 1)
     }
 
-    /// The place in the core of the node at `position`, or of its stand-in.
-    fn seat(self, position: usize) -> usize {
+    /// The index in the core of the node at `position`, or of the node that acts for it.
+    fn core_index(self, position: usize) -> usize {
         if position < 2 * self.pairs { position / 2 } else { position - self.pairs }
     }
 
     fn partner(self, level: usize) -> Option<usize> {
-        let seat = self.seat(self.position) ^ (1 << level);
-        let in_core = self.mate().is_none_or(|mate| self.position < mate);
-        in_core.then_some(seat + seat.min(self.pairs))
+        let core_index = self.core_index(self.position) ^ (1 << level);
+        let in_core = self.pair_peer().is_none_or(|pair_peer| self.position < pair_peer);
+        in_core.then_some(core_index + core_index.min(self.pairs))
     }
 
     /// The part of `len` bytes that is left to the node at `position` after halving at `level`.
-    fn share(self, position: usize, level: usize, len: usize) -> Range<usize> {
+    fn range_of(self, position: usize, level: usize, len: usize) -> Range<usize> {
         (0..=level).fold(0..len, |range, level| {
             let middle = range.start + range.len() / 2 / GRAIN * GRAIN;
-            match self.seat(position) >> level & 1 {
+            match self.core_index(position) >> level & 1 {
                 0 => range.start..middle,
                 _ => middle..range.end,
             }

@@ -24,22 +24,18 @@ pub struct TeamStatus {
 impl Shard {
     /// The teams that have members on this node.
     pub fn team_statuses(&self) -> Vec<TeamStatus> {
-        let waits: Vec<Option<Waiting>> = self
-            .residents
-            .all
-            .iter()
-            .map(|it| it.queue.view().control().activity.0.read())
-            .collect();
+        let waits: Vec<Option<Waiting>> =
+            self.ranks.all.iter().map(|it| it.queue.view().control().activity.0.read()).collect();
         let wait_of = |rank, id| {
             waits[self.roster.position_on(self.node, rank)?].filter(|wait| wait.team == id)
         };
         let statuses = self.teams.all.iter().filter_map(|(&id, team)| {
             let nodes = &team.layout.as_ref()?.nodes;
-            let ranks = || team.seats.iter().map(|seat| seat.rank);
+            let ranks = || team.members.iter().map(|member| member.rank);
             let waiting: Vec<_> =
                 ranks().filter_map(|rank| Some((rank, wait_of(rank, id)?))).collect();
-            let absent = match team.latecomers(self.teams.closing.ended) {
-                Some((_, late)) => late.collect(),
+            let absent = match team.absent_members(self.teams.common.closing.ended) {
+                Some((_, absent)) => absent.collect(),
                 // The rounds of a team on one node do not pass through here.
                 None if nodes.len() == 1 && !waiting.is_empty() => {
                     ranks().filter(|&rank| wait_of(rank, id).is_none()).collect()

@@ -11,7 +11,7 @@ use rdma_sys::*;
 use weft_proto::shm::mapping::Shared;
 
 use super::{Owned, Queues, check};
-use crate::shard::FarKey;
+use crate::shard::RemoteKey;
 
 /// The sizes of inline data to ask for. No verb tells a device's limit; it only refuses.
 const INLINE_SIZES: [usize; 3] = [220, 64, 0];
@@ -257,7 +257,7 @@ impl Chain {
 
     /// Adds a WRITE or READ.
     #[inline]
-    pub fn transfer(&mut self, direction: Direction, near: Span, far: FarKey) {
+    pub fn transfer(&mut self, direction: Direction, near: Span, far: RemoteKey) {
         let opcode = match direction {
             Direction::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
             Direction::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,

@@ -8,7 +8,7 @@ use weft_proto::shm::queue::{self, Queue, Reader, Writer};
 use weft_proto::wire::record::{Done, Extent, Header, Record};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
-use super::segments::{Held, Segments};
+use super::segments::{LocalSegment, Segments};
 use super::{Fault, Frame, Segment};
 use crate::memory::Memory;
 
@@ -22,11 +22,11 @@ impl QueueMemory {
     }
 }
 
-pub(super) struct Resident {
+pub(super) struct LocalRank {
     pub rank: Rank,
     pub queue: QueueMemory,
     pub commands: Reader,
-    /// The bytes of commands that have been run, and whose room the rank does not have back.
+    /// The bytes of commands that have been run, but whose room in the ring is not yet free again.
     pub unreleased: usize,
     pub segments: Segments,
     answers: Writer,
@@ -35,30 +35,31 @@ pub(super) struct Resident {
     backlog: VecDeque<Frame>,
     /// The bytes of the backlog's first frame that have been delivered.
     delivered: usize,
-    news: Interest,
+    /// What it has been notified of since it was last woken.
+    events: Interest,
 }
 
-pub(super) struct Residents {
+pub(super) struct LocalRanks {
     roster: Arc<Roster>,
     node: Node,
-    pub all: Vec<Resident>,
-    /// The positions of those with news, so that a batch costs one ring for each.
-    to_ring: Vec<usize>,
+    pub all: Vec<LocalRank>,
+    /// The positions of those with events, so that a batch of records wakes each rank once.
+    to_wake: Vec<usize>,
     backlog_frames: usize,
     /// Whether a rank has been notified of anything but room in its queue.
     pub notified: bool,
 }
 
-impl Residents {
+impl LocalRanks {
     pub fn new(roster: Arc<Roster>, node: Node, queues: Vec<Arc<Memory>>) -> Result<Self, Fault> {
         let mut queues = queues.into_iter();
-        let resident = |&rank| {
+        let local = |&rank| {
             let memory = queues.next().filter(|memory| Queue::new(memory.bytes()).is_some());
             let memory = memory.ok_or(Fault::ShortQueue(rank))?;
             let extent = Extent { owner_address: 0, len: queue::LEN as u64 };
             let mut segments = Segments::default();
             segments.insert(SegmentId::QUEUE, Segment { memory: memory.clone(), extent });
-            Ok(Resident {
+            Ok(LocalRank {
                 rank,
                 queue: QueueMemory(memory),
                 commands: Reader::new(queue::COMMANDS),
@@ -68,11 +69,11 @@ impl Residents {
                 inbox: Writer::new(queue::INBOX),
                 backlog: VecDeque::new(),
                 delivered: 0,
-                news: Interest::NONE,
+                events: Interest::NONE,
             })
         };
-        let all = roster.ranks_on(node).iter().map(resident).collect::<Result<_, Fault>>()?;
-        Ok(Self { roster, node, all, to_ring: Vec::new(), backlog_frames: 0, notified: false })
+        let all = roster.ranks_on(node).iter().map(local).collect::<Result<_, Fault>>()?;
+        Ok(Self { roster, node, all, to_wake: Vec::new(), backlog_frames: 0, notified: false })
     }
 
     #[inline]
@@ -85,33 +86,33 @@ impl Residents {
     }
 
     #[inline]
-    pub fn segment(&self, address: Address) -> Result<&Held, Fault> {
+    pub fn segment(&self, address: Address) -> Result<&LocalSegment, Fault> {
         self.all[self.position(address.rank)?].segment(address)
     }
 
     #[inline]
-    pub fn notify(&mut self, position: usize, news: Interest) {
-        let resident = &mut self.all[position];
-        if resident.news == Interest::NONE {
-            self.to_ring.push(position);
+    pub fn notify(&mut self, position: usize, events: Interest) {
+        let local = &mut self.all[position];
+        if local.events == Interest::NONE {
+            self.to_wake.push(position);
         }
-        resident.news = resident.news.and(news);
+        local.events = local.events.and(events);
     }
 
     #[inline]
-    pub fn ring_bells(&mut self) {
-        for position in self.to_ring.drain(..) {
-            let resident = &mut self.all[position];
-            let news = std::mem::replace(&mut resident.news, Interest::NONE);
-            self.notified |= news != Interest::ROOM;
-            resident.queue.view().control().bell.0.ring(news);
+    pub fn wake(&mut self) {
+        for position in self.to_wake.drain(..) {
+            let local = &mut self.all[position];
+            let events = std::mem::replace(&mut local.events, Interest::NONE);
+            self.notified |= events != Interest::ROOM;
+            local.queue.view().control().bell.0.ring(events);
         }
     }
 
     /// Completes a request of `rank` with `data`, which is no longer than a record's tail.
     pub fn answer(&mut self, rank: Rank, token: u64, data: &[u8]) -> Result<(), Fault> {
         let position = self.position(rank)?;
-        let Resident { queue, answers, .. } = &mut self.all[position];
+        let LocalRank { queue, answers, .. } = &mut self.all[position];
         let header = Header::new::<Done>(rank, data.len());
         if !answers.copy_in(queue.view().answers(), header, &[&token.to_le_bytes(), data]) {
             return Err(Fault::TooManyAnswers(rank));
@@ -123,7 +124,7 @@ impl Residents {
     /// Puts a message into its rank's inbox, or behind those that wait for room there.
     pub fn deliver(&mut self, message: Record) -> Result<(), Fault> {
         let position = self.position(message.header.rank)?;
-        let Resident { queue, inbox, backlog, .. } = &mut self.all[position];
+        let LocalRank { queue, inbox, backlog, .. } = &mut self.all[position];
         if backlog.is_empty()
             && inbox.copy_in(queue.view().inbox(), message.header, &[message.contents])
         {
@@ -146,10 +147,10 @@ impl Residents {
     pub fn refill_inboxes(&mut self) -> Result<bool, Fault> {
         let mut worked = false;
         for position in 0..if self.backlog_frames > 0 { self.all.len() } else { 0 } {
-            let resident = &mut self.all[position];
-            let frames = resident.backlog.len();
-            if resident.refill_inbox()? {
-                self.backlog_frames -= frames - resident.backlog.len();
+            let local = &mut self.all[position];
+            let frames = local.backlog.len();
+            if local.refill_inbox()? {
+                self.backlog_frames -= frames - local.backlog.len();
                 self.notify(position, Interest::EVENT);
                 worked = true;
             }
@@ -162,38 +163,38 @@ impl Residents {
     }
 
     pub fn arm(&self) {
-        for resident in &self.all {
-            let control = resident.queue.view().control();
+        for local in &self.all {
+            let control = local.queue.view().control();
             control.doorbell.0.arm();
-            if !resident.backlog.is_empty() {
+            if !local.backlog.is_empty() {
                 control.inbox_doorbell.0.arm();
             }
         }
     }
 
     pub fn disarm(&self) {
-        for resident in &self.all {
-            let control = resident.queue.view().control();
+        for local in &self.all {
+            let control = local.queue.view().control();
             control.doorbell.0.disarm();
             control.inbox_doorbell.0.disarm();
         }
     }
 
     pub fn end(&self, status: i32, reason: &str) {
-        for resident in &self.all {
-            let control = resident.queue.view().control();
+        for local in &self.all {
+            let control = local.queue.view().control();
             control.verdict.0.give(status, reason);
             control.bell.0.ring(Interest::ALL);
         }
     }
 }
 
-impl Resident {
+impl LocalRank {
     #[inline]
-    pub fn segment(&self, address: Address) -> Result<&Held, Fault> {
+    pub fn segment(&self, address: Address) -> Result<&LocalSegment, Fault> {
         let Address { rank, segment, .. } = address;
         match self.segments.get(segment) {
-            Some(held) => Ok(held),
+            Some(local) => Ok(local),
             None => Err(Fault::NoSegment { rank, segment }),
         }
     }

@@ -1,4 +1,5 @@
-//! Records that arrive before their step. A peer is at most one round ahead, which bounds them.
+//! The unexpected queue: records that arrive before this node has reached their step. A peer is at
+//! most one round ahead, which bounds them.
 
 use std::collections::VecDeque;
 
@@ -15,23 +16,23 @@ const OVERHEAD: usize = 512;
 /// A buffer of up to this many bytes is kept for the next record.
 const SPARE_LEN: usize = 1024;
 
-struct Held {
+struct Stored {
     at: Place,
     header: Header,
     contents: Vec<u8>,
 }
 
-/// One team's early records, in order of arrival.
+/// One team's unexpected records, in order of arrival.
 #[derive(Default)]
-pub struct Early {
-    held: VecDeque<Held>,
+pub struct Unexpected {
+    stored: VecDeque<Stored>,
     spare: Vec<u8>,
     bytes: usize,
 }
 
-impl Early {
+impl Unexpected {
     pub fn is_empty(&self) -> bool {
-        self.held.is_empty()
+        self.stored.is_empty()
     }
 
     pub fn bytes(&self) -> usize {
@@ -39,13 +40,13 @@ impl Early {
     }
 
     pub fn keep(&mut self, at: Place, record: Record) -> Result<(), Fault> {
-        if self.held.len() == MAX_RECORDS {
+        if self.stored.len() == MAX_RECORDS {
             return Err(Malformed::new("the number of early steps", MAX_RECORDS).into());
         }
         let mut contents = std::mem::take(&mut self.spare);
         record.contents.clone_into(&mut contents);
         self.bytes += contents.len() + OVERHEAD;
-        self.held.push_back(Held { at, header: record.header, contents });
+        self.stored.push_back(Stored { at, header: record.header, contents });
         Ok(())
     }
 
@@ -55,9 +56,9 @@ impl Early {
         place: Place,
         accept: impl FnOnce(Record) -> Result<(), Fault>,
     ) -> Result<bool, Fault> {
-        let due = |held: &Held| (held.at.round, held.at.step) == (place.round, place.step);
-        let found = self.held.iter().position(due).and_then(|at| self.held.remove(at));
-        let Some(Held { header, contents, .. }) = found else { return Ok(false) };
+        let due = |stored: &Stored| (stored.at.round, stored.at.step) == (place.round, place.step);
+        let found = self.stored.iter().position(due).and_then(|at| self.stored.remove(at));
+        let Some(Stored { header, contents, .. }) = found else { return Ok(false) };
         self.bytes -= contents.len() + OVERHEAD;
         accept(Record { header, contents: &contents })?;
         if contents.len() <= SPARE_LEN {
@@ -69,9 +70,9 @@ impl Early {
     /// A member on another node that has entered a round, and a member here for whom it waits,
     /// unless it is past a closing barrier that has not ended here.
     pub fn caller(&self, closings: u64) -> Option<(Caller, Rank)> {
-        let held = self.held.iter().find(|held| held.header.kind == Partial::KIND)?;
-        let record = Record { header: held.header, contents: &held.contents };
-        let (tally, _) = record.decode::<Partial>().ok()?;
-        (tally.closings <= closings).then_some((tally.claim, held.header.rank))
+        let stored = self.stored.iter().find(|stored| stored.header.kind == Partial::KIND)?;
+        let record = Record { header: stored.header, contents: &stored.contents };
+        let (partial, _) = record.decode::<Partial>().ok()?;
+        (partial.closings <= closings).then_some((partial.claim, stored.header.rank))
     }
 }
