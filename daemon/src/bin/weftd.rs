@@ -18,9 +18,9 @@ fn main() -> ExitCode {
 fn run(flags: &clap::ArgMatches) -> io::Result<()> {
     let settings = Settings::resolve(flags)?;
     if flags.get_flag("check") {
-        let summary = weftd::control::check(&settings)?;
+        let summary = weftd::server::check(&settings)?;
         return writeln!(io::stdout(), "The settings are good: {summary}");
     }
     weftd::logger::start(settings.log_level);
-    weftd::control::serve(settings)
+    weftd::server::serve(settings)
 }

@@ -1,11 +1,13 @@
 //! The admin thread: gRPC on a Unix socket and over mutual TLS, and Prometheus metrics.
 //!
 //! It starts when it is first needed, so a private daemon pays for no more than a socket. It holds
-//! no state of jobs: each call is an errand for the control thread.
+//! no state of jobs: it passes each [`Call`] to the control thread.
 
+mod call;
 mod connections;
 mod metrics;
 mod service;
+pub mod status;
 
 use std::convert::Infallible;
 use std::io;
@@ -13,6 +15,7 @@ use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::task::{Context, Poll};
+use std::time::SystemTime;
 
 use tonic::Status;
 use tonic::body::Body;
@@ -21,8 +24,9 @@ use tonic::transport::Server;
 use weft_proto::control::admin::DESCRIPTORS;
 use weft_proto::control::admin::admin_server::{AdminServer, SERVICE_NAME};
 
-use super::events::Mailbox;
-use super::listener::listen_on;
+pub use call::{Call, Caller, Reports};
+
+use crate::listener::listen_on;
 use crate::settings::Settings;
 use service::Calls;
 
@@ -52,10 +56,10 @@ impl Listeners {
         self.tls.is_some() || self.metrics.is_some()
     }
 
-    pub fn serve(self, mailbox: Mailbox) -> io::Result<()> {
+    pub fn serve(self, post: impl Fn(Call) + Send + Sync + 'static) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let serve = move || {
-            if let Err(error) = runtime.block_on(self.run(Calls::new(mailbox))) {
+            if let Err(error) = runtime.block_on(self.run(Calls::new(post))) {
                 log::error!("the admin interface has failed: {error:#}");
             }
         };
@@ -87,6 +91,10 @@ impl Listeners {
         let incoming = connections::unix(self.unix, self.group)?;
         Ok(bounded(Server::builder()).serve_with_incoming(router, incoming).await?)
     }
+}
+
+pub fn unix_millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 fn bounded(server: Server) -> Server {

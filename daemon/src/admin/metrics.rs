@@ -13,7 +13,7 @@ use weft_proto::control::admin::{ListQuotasResponse, Node, UserQuota};
 
 use super::connections::Incoming;
 use super::service::Calls;
-use crate::control::views::Caller;
+use super::{Call, Caller};
 use crate::settings::Resource;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -37,9 +37,8 @@ async fn answer(calls: Calls, uri: hyper::Uri) -> anyhow::Result<Response<String
             .status(StatusCode::NOT_FOUND)
             .body("see /metrics\n".into())?);
     }
-    let facts =
-        calls.ask(SCRAPER, |control| Ok((control.view_node(), control.ledger.list(|_| true))));
-    let (node, quotas) = facts.await?;
+    let node = calls.ask(SCRAPER, Call::Node).await?;
+    let quotas = calls.ask(SCRAPER, |it| Call::Quotas(Caller::Administrator(None), it)).await?;
     let response = Response::builder().header(header::CONTENT_TYPE, "text/plain; version=0.0.4");
     Ok(response.body(render(&node, &quotas))?)
 }

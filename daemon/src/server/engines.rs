@@ -6,17 +6,18 @@ use std::sync::Arc;
 use weft_proto::control::admin::{self, Device};
 
 use super::events::Mailbox;
-use super::placement;
-use super::table::Key;
+use super::{Message, placement};
 use crate::doctor::Doctor;
-use crate::engine::{Assignment, Driver, Engine, JobId};
+use crate::engine::{self, Assignment, Driver, Engine};
 use crate::fabric::Fabric;
 use crate::fabric::tcp::Tcp;
 use crate::fabric::verbs::Verbs;
+use crate::lifecycle::JobId;
 use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
 use crate::shard::{Fault, Shard};
 
-pub struct Lane {
+/// An engine, and what the control thread knows of it.
+pub struct Slot {
     engine: Engine,
     /// None on a daemon that serves its own machine alone.
     pub fabric: Option<Arc<dyn Fabric>>,
@@ -24,9 +25,9 @@ pub struct Lane {
     jobs: usize,
 }
 
-/// Lane `n` uses device `n` modulo the number of devices.
-pub struct Lanes {
-    pub all: Vec<Lane>,
+/// Engine `n` uses device `n` modulo the number of devices.
+pub struct Engines {
+    pub all: Vec<Slot>,
     pub devices: Vec<Device>,
     /// The number of devices, or 1 if there is none.
     rails: usize,
@@ -35,7 +36,7 @@ pub struct Lanes {
     roll_call: Arc<()>,
 }
 
-impl Lanes {
+impl Engines {
     pub fn open(settings: &Settings, mailbox: &Mailbox) -> io::Result<Self> {
         let driver = match settings.tcp_driver {
             DriverChoice::Auto => Driver::detect(),
@@ -50,26 +51,25 @@ impl Lanes {
             return Err(io::Error::other(format!("{rails} devices need as many `engines`")));
         }
         let near =
-            |lane: usize| devices.get(lane % rails).map(|it| placement::cores_near(&it.name));
-        let near: Vec<_> = (0..count).map(|lane| near(lane).unwrap_or_default()).collect();
+            |number: usize| devices.get(number % rails).map(|it| placement::cores_near(&it.name));
+        let near: Vec<_> = (0..count).map(|number| near(number).unwrap_or_default()).collect();
         let places = placement::place(&near, &settings.engine_cores, &placement::allowed_cores()?);
-        let lane = |(number, cores): (usize, Vec<usize>)| {
+        let slot = |(number, cores): (usize, Vec<usize>)| {
             let mailbox = mailbox.clone();
-            let report = move |JobId(job), report| {
-                mailbox.post(move |control| control.engine_reported(Key(job), report));
-            };
+            let report =
+                move |engine::JobId(job), it| mailbox.post(Message::Engine(JobId(job), it));
             let engine = placement::on_cores(&cores, || Engine::spawn(driver, report))?;
-            Ok(Lane { engine, fabric: fabrics.get(number % rails).cloned(), cores, jobs: 0 })
+            Ok(Slot { engine, fabric: fabrics.get(number % rails).cloned(), cores, jobs: 0 })
         };
-        let all = places.into_iter().enumerate().map(lane).collect::<io::Result<_>>()?;
+        let all = places.into_iter().enumerate().map(slot).collect::<io::Result<_>>()?;
         Ok(Self { all, devices, rails, driver, roll_call: Arc::default() })
     }
 
     pub fn view(&self) -> Vec<admin::Engine> {
-        let view = |(number, lane): (usize, &Lane)| admin::Engine {
-            device: lane.fabric.as_ref().map(|_| (number % self.rails) as u32),
-            cores: lane.cores.iter().map(|&core| core as u32).collect(),
-            jobs: lane.jobs as u32,
+        let view = |(number, slot): (usize, &Slot)| admin::Engine {
+            device: slot.fabric.as_ref().map(|_| (number % self.rails) as u32),
+            cores: slot.cores.iter().map(|&core| core as u32).collect(),
+            jobs: slot.jobs as u32,
         };
         self.all.iter().enumerate().map(view).collect()
     }
@@ -77,9 +77,9 @@ impl Lanes {
     /// Whether every engine has taken its orders since the last call. An order for no job is dropped.
     pub fn answer_roll_call(&self) -> bool {
         let answered = Arc::strong_count(&self.roll_call) == 1;
-        for lane in self.all.iter().filter(|_| answered) {
+        for slot in self.all.iter().filter(|_| answered) {
             let held = self.roll_call.clone();
-            lane.engine.apply(JobId(0), move |_| {
+            slot.engine.apply(engine::JobId(0), move |_| {
                 drop(held);
                 Ok(())
             });
@@ -88,7 +88,7 @@ impl Lanes {
     }
 
     pub fn doctor(&self, cluster: Option<Cluster>) -> Doctor {
-        let fabrics = self.all[..self.rails].iter().flat_map(|lane| lane.fabric.clone());
+        let fabrics = self.all[..self.rails].iter().flat_map(|slot| slot.fabric.clone());
         Doctor { cluster, fabrics: fabrics.collect(), driver: self.driver }
     }
 
@@ -101,30 +101,30 @@ impl Lanes {
         if described.is_empty() { "this machine alone".into() } else { described.join("; ") }
     }
 
-    /// The lane with the fewest jobs among those of the device for `rail`.
+    /// The engine with the fewest jobs among those of the device for `rail`.
     pub fn choose(&self, rail: u32) -> usize {
         let first = rail as usize % self.rails;
-        let lanes = (first..self.all.len()).step_by(self.rails);
-        lanes.min_by_key(|&lane| self.all[lane].jobs).unwrap_or(first)
+        let engines = (first..self.all.len()).step_by(self.rails);
+        engines.min_by_key(|&engine| self.all[engine].jobs).unwrap_or(first)
     }
 
-    pub fn start(&mut self, lane: usize, job: Key, assignment: Assignment) {
-        self.all[lane].jobs += 1;
-        self.all[lane].engine.start(JobId(job.0), assignment);
+    pub fn start(&mut self, engine: usize, job: JobId, assignment: Assignment) {
+        self.all[engine].jobs += 1;
+        self.all[engine].engine.start(engine::JobId(job.0), assignment);
     }
 
     pub fn apply(
         &self,
-        lane: usize,
-        job: Key,
+        engine: usize,
+        job: JobId,
         action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
     ) {
-        self.all[lane].engine.apply(JobId(job.0), action);
+        self.all[engine].engine.apply(engine::JobId(job.0), action);
     }
 
-    pub fn stop(&mut self, lane: usize, job: Key) {
-        self.all[lane].jobs -= 1;
-        self.all[lane].engine.stop(JobId(job.0));
+    pub fn stop(&mut self, engine: usize, job: JobId) {
+        self.all[engine].jobs -= 1;
+        self.all[engine].engine.stop(engine::JobId(job.0));
     }
 }
 

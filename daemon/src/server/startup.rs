@@ -14,23 +14,26 @@ use sd_notify::NotifyState;
 use weft_proto::control::admin::node::State;
 use weft_proto::control::admin::socket_beside;
 
-use super::admin::Listeners;
+use super::clients::Clients;
+use super::drain::Service;
+use super::engines::Engines;
 use super::events::{Events, Source, Timer};
-use super::lanes::Lanes;
-use super::listener::{self, SocketFile};
-use super::quota::Ledger;
-use super::views::History;
-use super::worker::Worker;
-use super::{Control, systemd};
+use super::history::History;
+use super::peers::Peers;
+use super::workers::Workers;
+use super::{Message, Server, systemd};
+use crate::admin::Listeners;
+use crate::lifecycle::{Config, Registry};
+use crate::listener::{self, SocketFile};
 use crate::settings::{Cluster, Settings};
 
 /// Runs the daemon until it is told to stop. Call it before any other thread exists.
 pub fn serve(settings: Settings) -> io::Result<()> {
     crate::engine::abort_on_other_panics();
     let directory = settings.socket.parent().filter(|_| settings.private).map(ToOwned::to_owned);
-    let served = Control::open(settings).and_then(|(mut control, _socket_files)| {
-        control.announce_readiness()?;
-        control.run()
+    let served = Server::open(settings).and_then(|(mut server, _socket_files)| {
+        server.announce_readiness()?;
+        server.run()
     });
     if let Some(directory) = directory {
         // This succeeds for the last of the daemons that share it.
@@ -43,13 +46,13 @@ pub fn serve(settings: Settings) -> io::Result<()> {
 /// socket, so it can run beside one.
 pub fn check(settings: &Settings) -> io::Result<String> {
     let events = Events::new()?;
-    let lanes = Lanes::open(settings, &events.mailbox)?;
+    let engines = Engines::open(settings, &events.mailbox)?;
     let cluster = settings.cluster.as_ref();
     let address = cluster.map(|it| format!("address {}; ", it.advertise.ip())).unwrap_or_default();
-    Ok(format!("{address}fabric {}: {}", lanes.fabric_name(), lanes.describe()))
+    Ok(format!("{address}fabric {}: {}", engines.fabric_name(), engines.describe()))
 }
 
-impl Control {
+impl Server {
     fn open(mut settings: Settings) -> io::Result<(Self, Vec<SocketFile>)> {
         let activated = systemd::Activated::take()?;
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -59,12 +62,12 @@ impl Control {
         let signals = SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let events = Events::new()?;
         events.watch(&signals, Source::Signals)?;
-        let lanes = Lanes::open(&settings, &events.mailbox)?;
+        let engines = Engines::open(&settings, &events.mailbox)?;
 
-        let machine = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-        let mut host = machine.clone();
+        let mut host = super::calls::hostname();
         let peer_listener = settings.cluster.as_mut().map(listen_for_peers).transpose()?;
-        if let (Some(listener), Some(cluster)) = (&peer_listener, &settings.cluster) {
+        let network = peer_listener.zip(settings.cluster.clone());
+        if let Some((listener, cluster)) = &network {
             events.watch(listener, Source::PeerListener)?;
             host = format!("{host}/{}", cluster.advertise);
         }
@@ -82,39 +85,36 @@ impl Control {
         let admin = listen(activated.admin, &socket_beside(&settings.socket), SockType::Stream)?;
         events.watch(&admin, Source::AdminListener)?;
 
-        let control = Self {
-            worker: Worker::spawn(events.mailbox.clone())?,
-            doctor: Arc::new(lanes.doctor(settings.cluster.clone())),
-            admin_listeners: Some(Listeners::open(admin, &settings)?),
-            ledger: Ledger::new(settings.quotas.clone()),
-            settings,
+        let config = Config {
             host,
-            machine,
+            address: settings.cluster.as_ref().map(|cluster| cluster.advertise),
+            allow: settings.cluster.iter().flat_map(|cluster| cluster.allow.clone()).collect(),
+            fabric: engines.fabric_name().into(),
+            attach_timeout: settings.attach_timeout,
+        };
+        let workers = Workers::spawn()?;
+        let server = Self {
+            jobs: Registry::new(config, settings.quotas.clone()),
+            shards: Default::default(),
+            clients: Clients::new(client_listener, workers.clone())?,
+            peers: Peers::new(network, settings.link_timeout, workers.clone()),
+            doctor: Arc::new(engines.doctor(settings.cluster.clone())),
+            admin_listeners: Some(Listeners::open(admin, &settings)?),
+            history: History::new(),
+            service: Service { state: State::Serving, drain_deadline: None },
+            settings,
             events,
             signals,
-            client_listener,
-            peer_listener,
-            lanes,
-            clients: Default::default(),
-            peers: Default::default(),
-            strangers: Default::default(),
-            complaints: Default::default(),
-            refusals: Default::default(),
-            jobs: Default::default(),
-            by_name: Default::default(),
-            verdicts: Default::default(),
-            history: History::new(),
-            surveys: Default::default(),
-            state: State::Serving,
-            drain_deadline: None,
+            workers,
+            engines,
         };
-        Ok((control, files))
+        Ok((server, files))
     }
 
     fn announce_readiness(&mut self) -> io::Result<()> {
-        let (fabric, description) = (self.lanes.fabric_name(), self.lanes.describe());
-        let socket = self.settings.socket.display();
-        log::info!("serving {socket} as {}; fabric {fabric}: {description}", self.host);
+        let (fabric, description) = (self.engines.fabric_name(), self.engines.describe());
+        let (socket, host) = (self.settings.socket.display(), &self.jobs.config().host);
+        log::info!("serving {socket} as {host}; fabric {fabric}: {description}");
         if self.admin_listeners.as_ref().is_some_and(Listeners::are_public) {
             self.start_admin();
         }
@@ -123,7 +123,7 @@ impl Control {
             std::thread::Builder::new().name("stdin".into()).spawn(move || {
                 // An error ends the input as well as anything.
                 let _ = io::copy(&mut io::stdin(), &mut io::sink());
-                mailbox.post(|control| control.stop_now("was stopped, as its launcher ended"));
+                mailbox.post(Message::LauncherEnded);
             })?;
             writeln!(io::stdout(), "ready {fabric} {description}")?;
         } else {
@@ -135,8 +135,10 @@ impl Control {
 
     pub(super) fn start_admin(&mut self) {
         let Some(listeners) = self.admin_listeners.take() else { return };
+        let mailbox = self.events.mailbox.clone();
+        let post = move |call| mailbox.post(Message::Admin(call));
         let unwatched = self.events.unwatch(&listeners.unix);
-        if let Err(error) = unwatched.and_then(|()| listeners.serve(self.events.mailbox.clone())) {
+        if let Err(error) = unwatched.and_then(|()| listeners.serve(post)) {
             log::error!("cannot start the admin interface: {error}");
         }
     }
@@ -144,7 +146,7 @@ impl Control {
     /// Tells the service manager that this thread and every engine still turn.
     pub(super) fn feed_watchdog(&mut self) {
         let Some(patience) = sd_notify::watchdog_enabled() else { return };
-        if self.lanes.answer_roll_call() {
+        if self.engines.answer_roll_call() {
             systemd::notify(&[NotifyState::Watchdog]);
         }
         self.events.set(Timer::Watchdog, patience / 4);

@@ -16,8 +16,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::transport::server::Connected;
 
-use crate::control::ACCEPT_PAUSE;
-use crate::control::views::Caller;
+use super::Caller;
+use crate::listener::ACCEPT_PAUSE;
 
 /// For each user on the Unix socket, and for all together on a TCP listener.
 const MAX_CONNECTIONS: usize = 64;

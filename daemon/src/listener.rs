@@ -6,8 +6,12 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+
+/// How long a listener rests when it cannot accept, as when descriptors have run out.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A socket's name, which is removed when this is dropped.
 pub struct SocketFile(PathBuf);

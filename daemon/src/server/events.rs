@@ -1,4 +1,4 @@
-//! All that the control thread waits for: descriptors, deadlines and errands from other threads.
+//! All that the control thread waits for: descriptors, deadlines and messages from other threads.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token, Waker};
 
-use super::Control;
-use super::table::Key;
+use super::Message;
+use crate::lifecycle::{ClientId, JobId, PeerId};
 
 /// A descriptor that has news.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,37 +22,37 @@ pub enum Source {
     PeerListener,
     /// Until the admin thread starts.
     AdminListener,
-    Client(Key),
+    Client(ClientId),
     /// The process behind a client.
-    Process(Key),
-    Peer(Key),
+    Process(ClientId),
+    Peer(PeerId),
 }
 
 impl Source {
     fn token(self) -> Token {
-        let (kind, Key(key)) = match self {
-            Self::Mailbox => (0, Key(0)),
-            Self::Signals => (0, Key(1)),
-            Self::ClientListener => (0, Key(2)),
-            Self::PeerListener => (0, Key(3)),
-            Self::AdminListener => (0, Key(4)),
-            Self::Client(key) => (1, key),
-            Self::Process(key) => (2, key),
-            Self::Peer(key) => (3, key),
+        let (kind, id) = match self {
+            Self::Mailbox => (0, 0),
+            Self::Signals => (0, 1),
+            Self::ClientListener => (0, 2),
+            Self::PeerListener => (0, 3),
+            Self::AdminListener => (0, 4),
+            Self::Client(ClientId(id)) => (1, id),
+            Self::Process(ClientId(id)) => (2, id),
+            Self::Peer(PeerId(id)) => (3, id),
         };
-        Token((key << 2 | kind) as usize)
+        Token((id << 2 | kind) as usize)
     }
 
     fn from_token(Token(token): Token) -> Self {
-        match (token % 4, Key(token as u64 >> 2)) {
-            (0, Key(0)) => Self::Mailbox,
-            (0, Key(1)) => Self::Signals,
-            (0, Key(2)) => Self::ClientListener,
-            (0, Key(3)) => Self::PeerListener,
+        match (token % 4, token as u64 >> 2) {
+            (0, 0) => Self::Mailbox,
+            (0, 1) => Self::Signals,
+            (0, 2) => Self::ClientListener,
+            (0, 3) => Self::PeerListener,
             (0, _) => Self::AdminListener,
-            (1, key) => Self::Client(key),
-            (2, key) => Self::Process(key),
-            (_, key) => Self::Peer(key),
+            (1, id) => Self::Client(ClientId(id)),
+            (2, id) => Self::Process(ClientId(id)),
+            (_, id) => Self::Peer(PeerId(id)),
         }
     }
 
@@ -69,25 +69,22 @@ impl Source {
 pub enum Timer {
     /// Comes back to a source that was left with work undone.
     Resume(Source),
-    Job(Key),
-    Peer(Key),
+    Job(JobId),
+    Peer(PeerId),
     Drain,
     Watchdog,
 }
 
-/// Something to do on the control thread.
-pub type Errand = Box<dyn FnOnce(&mut Control) + Send>;
-
 /// Any thread's way to the control thread.
 #[derive(Clone)]
 pub struct Mailbox {
-    errands: Sender<Errand>,
+    messages: Sender<Message>,
     waker: Arc<Waker>,
 }
 
 impl Mailbox {
-    pub fn post(&self, errand: impl FnOnce(&mut Control) + Send + 'static) {
-        if self.errands.send(Box::new(errand)).is_err() || self.waker.wake().is_err() {
+    pub fn post(&self, message: Message) {
+        if self.messages.send(message).is_err() || self.waker.wake().is_err() {
             log::debug!("the control thread has ended");
         }
     }
@@ -96,7 +93,7 @@ impl Mailbox {
 pub struct Events {
     poll: Poll,
     ready: mio::Events,
-    errands: Receiver<Errand>,
+    messages: Receiver<Message>,
     pub mailbox: Mailbox,
     deadlines: HashMap<Timer, Instant>,
     by_time: BTreeSet<(Instant, Timer)>,
@@ -106,12 +103,12 @@ impl Events {
     pub fn new() -> io::Result<Self> {
         let poll = Poll::new()?;
         let waker = Arc::new(Waker::new(poll.registry(), Source::Mailbox.token())?);
-        let (sender, errands) = mpsc::channel();
+        let (sender, messages) = mpsc::channel();
         Ok(Self {
             poll,
             ready: mio::Events::with_capacity(256),
-            errands,
-            mailbox: Mailbox { errands: sender, waker },
+            messages,
+            mailbox: Mailbox { messages: sender, waker },
             deadlines: HashMap::new(),
             by_time: BTreeSet::new(),
         })
@@ -162,7 +159,7 @@ impl Events {
         Some(timer)
     }
 
-    pub fn pop_errand(&self) -> Option<Errand> {
-        self.errands.try_recv().ok()
+    pub fn pop_message(&self) -> Option<Message> {
+        self.messages.try_recv().ok()
     }
 }

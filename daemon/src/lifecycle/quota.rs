@@ -20,13 +20,15 @@ impl Drop for Charge {
     }
 }
 
-pub struct Ledger {
+/// What the users hold.
+pub struct Usage {
+    /// What they may hold.
     pub quotas: Quotas,
     used: BTreeMap<(u32, Resource), Arc<AtomicU64>>,
 }
 
-impl Ledger {
-    pub fn new(quotas: Quotas) -> Self {
+impl Usage {
+    pub(super) fn new(quotas: Quotas) -> Self {
         Self { quotas, used: BTreeMap::new() }
     }
 

@@ -1,0 +1,109 @@
+//! What a lifecycle asks for, and what it is told.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weft_proto::control::attach::{Abort, Answer, Opened};
+use weft_proto::control::peer::{PeerMessage, StatusQuery, StatusReport};
+use weft_proto::{Node, Rank, Roster, SegmentId};
+
+use super::{ClientId, JobId, Lifecycle, Memfd, PeerId, SegmentEntry};
+
+/// Something that the server must do.
+pub enum Action {
+    /// Answer a client's request. `None` is a plain success.
+    Answer(ClientId, Option<Answer>),
+    /// Answer with the memfd of a neighbour's segment.
+    PassSegment(ClientId, Opened, Arc<OwnedFd>),
+    /// Close a client's connection after this answer.
+    Dismiss(ClientId, Option<Answer>),
+    /// Count the client as lost when its process ends, even if a child still holds the socket.
+    WatchProcess(ClientId),
+    /// Connect to another daemon, and prove the cluster key.
+    Dial(PeerId, SocketAddr, PeerRole),
+    /// Keep a connection that another daemon has made.
+    Accept(PeerId, PeerRole),
+    /// Send a message.
+    Send(PeerId, PeerMessage),
+    /// Close a connection after this last message, and pass on nothing more from it.
+    Close(PeerId, Option<PeerMessage>),
+    /// Do something for one job.
+    Job(JobId, Task),
+}
+
+/// What a connection between two daemons is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerRole {
+    /// It joins a job's home to another of its daemons, for as long as the job lasts.
+    Home,
+    /// It is becoming the job's link to this node.
+    Link(Node),
+}
+
+/// Something that the server must do for one job.
+pub enum Task {
+    /// Report [`Event::Timeout`] after this time, in place of any earlier deadline; or never.
+    SetTimer(Option<Duration>),
+    /// Make the job's shard, give it to an engine, and report [`Event::Prepared`].
+    Prepare(Plan),
+    /// The job has started: welcome these ranks.
+    Welcome(Vec<ClientId>),
+    /// Map and register a segment, and report [`Event::Registered`] once the shard has it.
+    Register(Rank, SegmentEntry),
+    /// Take a segment from the shard.
+    Withdraw(Rank, SegmentId),
+    /// Close a memfd, which is slow if that frees its pages.
+    Release(Arc<OwnedFd>),
+    /// Make this end of a link, if that is not done yet, and connect it to the end that sent the
+    /// greeting, if there is one. Then call [`handle_link_end`](super::Registry::handle_link_end).
+    PrepareLink(PeerId, Node, Option<Vec<u8>>),
+    /// Hand the connection and its end of the link to the shard's fabric.
+    StartLink(PeerId, Node),
+    /// Ask the shard what its ranks wait for, and report [`Event::Status`].
+    QueryShard(StatusQuery),
+    /// Give a node's answer to the administrator who asked.
+    DeliverStatus(StatusReport),
+    /// Write the verdict, if any, into the ranks' queues. Stop the shard, and report
+    /// [`Event::Stopped`].
+    StopShard(Option<Abort>),
+    /// The job is over on this node: free what it held.
+    Retire(Box<Lifecycle>),
+}
+
+/// What a job's shard is made from.
+pub struct Plan {
+    /// Where the job's ranks are.
+    pub roster: Arc<Roster>,
+    /// This node.
+    pub node: Node,
+    /// Which of the node's devices to use, modulo their number.
+    pub rail: u32,
+    /// The most teams that a rank may be in.
+    pub team_quota: usize,
+    /// The process id and the queue of each local rank.
+    pub ranks: Vec<(i32, Memfd)>,
+}
+
+/// What has happened to one job.
+pub enum Event {
+    /// Its timer has run out.
+    Timeout,
+    /// Its shard runs, or could not be made.
+    Prepared(Result<(), String>),
+    /// The segment that a rank waits for is usable, or could not be registered.
+    Registered(Rank, Result<(), String>),
+    /// Its shard has something to send to this node.
+    LinkWanted(Node),
+    /// Its link to this node has failed.
+    LinkFailed(Node, String),
+    /// It cannot go on, for a cause on this node.
+    Failed(Abort),
+    /// An administrator asks, under this id, what its ranks wait for.
+    StatusWanted(u64),
+    /// This node's answer to such a question.
+    Status(StatusReport),
+    /// Its shard has stopped.
+    Stopped,
+}

@@ -1,0 +1,102 @@
+//! What the lifecycles of a node share: settings, quotas, connections, and the actions to come.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use weft_proto::Rank;
+use weft_proto::control::attach::Answer;
+use weft_proto::control::peer::PeerMessage;
+
+use super::{Action, ClientId, JobId, PeerId, PeerRole, Task, Usage};
+use crate::settings::Quotas;
+
+/// What lifecycles know of their daemon.
+pub struct Config {
+    /// Its name in messages.
+    pub host: String,
+    /// What other daemons dial; `None` if it serves its own machine alone.
+    pub address: Option<SocketAddr>,
+    /// The networks that it may dial.
+    pub allow: Vec<IpNet>,
+    /// The name of its fabric.
+    pub fabric: String,
+    /// How long a job's home waits for its ranks.
+    pub attach_timeout: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub enum ClientRole {
+    Launcher,
+    Rank(Rank),
+}
+
+pub struct Context {
+    pub config: Config,
+    pub usage: Usage,
+    pub actions: VecDeque<Action>,
+    /// The connections that belong to a job.
+    pub clients: HashMap<ClientId, (JobId, ClientRole)>,
+    pub peers: HashMap<PeerId, (JobId, PeerRole)>,
+    latest_peer: u64,
+}
+
+impl Context {
+    pub fn new(config: Config, quotas: Quotas) -> Self {
+        let (actions, clients, peers) = Default::default();
+        Self { config, usage: Usage::new(quotas), actions, clients, peers, latest_peer: 0 }
+    }
+
+    pub fn task(&mut self, job: JobId, task: Task) {
+        self.actions.push_back(Action::Job(job, task));
+    }
+
+    pub fn enlist(&mut self, client: ClientId, job: JobId, role: ClientRole) {
+        self.clients.insert(client, (job, role));
+        self.actions.push_back(Action::WatchProcess(client));
+    }
+
+    pub fn answer(&mut self, client: ClientId, answer: Option<Answer>) {
+        self.actions.push_back(Action::Answer(client, answer));
+    }
+
+    pub fn dismiss(&mut self, client: ClientId, last: Option<Answer>) {
+        self.clients.remove(&client);
+        self.actions.push_back(Action::Dismiss(client, last));
+    }
+
+    pub fn new_peer_id(&mut self) -> PeerId {
+        self.latest_peer += 1;
+        PeerId(self.latest_peer)
+    }
+
+    pub fn dial(&mut self, to: SocketAddr, job: JobId, role: PeerRole) -> Result<PeerId, String> {
+        let Config { host, address, allow, .. } = &self.config;
+        if address.is_none() {
+            return Err(format!("the daemon on {host} serves its own machine alone (`listen`)"));
+        }
+        if !allow.iter().any(|network| network.contains(&to.ip().to_canonical())) {
+            let refusal = "has it outside its allowed networks (`allow`)";
+            return Err(format!("the daemon on {host} {refusal}"));
+        }
+        let peer = self.new_peer_id();
+        self.peers.insert(peer, (job, role));
+        self.actions.push_back(Action::Dial(peer, to, role));
+        Ok(peer)
+    }
+
+    pub fn accept(&mut self, peer: PeerId, job: JobId, role: PeerRole) {
+        self.peers.insert(peer, (job, role));
+        self.actions.push_back(Action::Accept(peer, role));
+    }
+
+    pub fn send(&mut self, peer: PeerId, message: PeerMessage) {
+        self.actions.push_back(Action::Send(peer, message));
+    }
+
+    pub fn close(&mut self, peer: PeerId, last: Option<PeerMessage>) {
+        self.peers.remove(&peer);
+        self.actions.push_back(Action::Close(peer, last));
+    }
+}

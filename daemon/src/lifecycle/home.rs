@@ -1,0 +1,163 @@
+//! The rendezvous at a job's home: it gathers the ranks, places them, and starts and finishes the
+//! job once every daemon is ready for that.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use weft_proto::Rank;
+use weft_proto::control::attach::{Answer, Welcome};
+use weft_proto::control::peer::{Arrive, PeerMessage, Placement};
+
+use super::context::Context;
+use super::job::Role;
+use super::{Lifecycle, PeerId, Task, failure};
+use crate::text;
+
+/// One of a job's daemons, as its home sees it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Daemon {
+    Local,
+    Remote(PeerId),
+}
+
+#[derive(Default)]
+pub struct Home {
+    arrivals: BTreeMap<Rank, Daemon>,
+    /// The daemons that have ranks.
+    daemons: BTreeMap<Daemon, Introduction>,
+    awaited: Awaited,
+}
+
+struct Introduction {
+    address: String,
+    fabric: String,
+}
+
+/// What the home waits for, and from whom.
+#[derive(Default)]
+enum Awaited {
+    #[default]
+    Ranks,
+    Prepared(BTreeSet<Daemon>),
+    Left(BTreeSet<Daemon>),
+}
+
+impl Lifecycle {
+    pub(super) fn receive_at_home(&mut self, from: Daemon, message: PeerMessage, cx: &mut Context) {
+        let Role::Home(home, launcher) = &mut self.role else { return };
+        match (message, &mut home.awaited) {
+            (PeerMessage::Arrive(arrive), _) => {
+                if let Err(reason) = self.arrive(from, arrive, cx) {
+                    self.fail(failure(reason), cx);
+                }
+            }
+            (PeerMessage::Prepared(()), Awaited::Prepared(late)) if late.contains(&from) => {
+                late.remove(&from);
+                if late.is_empty() {
+                    home.awaited = Awaited::Left(home.daemons.keys().copied().collect());
+                    if let Some(launcher) = *launcher {
+                        let welcome = Welcome { fabric: home.fabric(), ..Welcome::default() };
+                        cx.answer(launcher, Some(Answer::Welcome(welcome)));
+                    }
+                    self.announce(PeerMessage::Start(()), cx);
+                }
+            }
+            (PeerMessage::Left(()), Awaited::Left(late)) if late.contains(&from) => {
+                late.remove(&from);
+                if late.is_empty() {
+                    self.end(None, cx);
+                }
+            }
+            (PeerMessage::Failed(failed), _) => self.propose(failed, cx),
+            _ => self.fail(failure("a peer daemon spoke out of turn"), cx),
+        }
+    }
+
+    fn arrive(&mut self, from: Daemon, arrive: Arrive, cx: &mut Context) -> Result<(), String> {
+        let Arrive { rank, size, program, address, fabric, .. } = arrive;
+        let agreed = self.admit(Rank(rank), size, &program, cx);
+        let Role::Home(home, _) = &mut self.role else { return Ok(()) };
+        // Even a daemon that is refused is entered, so that it hears the verdict.
+        home.daemons.entry(from).or_insert(Introduction { address, fabric });
+        agreed?;
+        if let Some(first) = home.arrivals.insert(Rank(rank), from) {
+            let (first, second) = (&home.daemons[&first].address, &home.daemons[&from].address);
+            return Err(format!("rank {rank} attached twice, at {first} and at {second}"));
+        }
+        if home.arrivals.len() == size as usize {
+            let placement = home.place(self.id.0 as u32)?;
+            if self.suspicion.is_none() {
+                cx.task(self.id, Task::SetTimer(None));
+            }
+            self.announce(PeerMessage::Placement(placement), cx);
+        }
+        Ok(())
+    }
+
+    fn announce(&mut self, message: PeerMessage, cx: &mut Context) {
+        self.peers().into_iter().for_each(|peer| cx.send(peer, message.clone()));
+        self.receive_from_home(message, cx);
+    }
+}
+
+impl Home {
+    /// Numbers the daemons in the order of their lowest ranks.
+    fn place(&mut self, rail: u32) -> Result<Placement, String> {
+        let (mut numbers, mut daemons) = (HashMap::new(), Vec::new());
+        let number = |daemon| {
+            *numbers.entry(daemon).or_insert_with(|| {
+                daemons.push(&self.daemons[daemon]);
+                daemons.len() as u32 - 1
+            })
+        };
+        let nodes = self.arrivals.values().map(number).collect();
+        if let Some([one, other]) = daemons.windows(2).find(|two| two[0].fabric != two[1].fabric) {
+            return Err(format!(
+                "the daemon at {} uses {} and the one at {} uses {}: give both the same `fabric`",
+                one.address, one.fabric, other.address, other.fabric
+            ));
+        }
+        let addresses = daemons.iter().map(|daemon| daemon.address.clone());
+        let addresses = addresses.filter(|address| !address.is_empty()).collect();
+        self.awaited = Awaited::Prepared(self.daemons.keys().copied().collect());
+        Ok(Placement { nodes, addresses, rail })
+    }
+
+    /// The fabric between the job's nodes; empty if it has one node.
+    fn fabric(&self) -> String {
+        self.daemons.values().nth(1).map(|daemon| daemon.fabric.clone()).unwrap_or_default()
+    }
+
+    pub fn has_started(&self) -> bool {
+        matches!(self.awaited, Awaited::Left(_))
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = PeerId> {
+        self.daemons.keys().filter_map(|daemon| daemon.peer())
+    }
+
+    /// The connection to the daemon of `rank`, unless that is this one.
+    pub fn peer_of(&self, rank: Rank) -> Option<PeerId> {
+        self.arrivals.get(&rank)?.peer()
+    }
+
+    /// The ranks of a job of `size` that have not attached.
+    pub fn missing(&self, size: u32) -> impl Iterator<Item = u32> {
+        (0..size).filter(|&rank| !self.arrivals.contains_key(&Rank(rank)))
+    }
+
+    /// Names a daemon for people: "10.0.0.2:7471 (ranks 4-7)".
+    pub fn describe(&self, daemon: Daemon) -> String {
+        let ranks = self.arrivals.iter().filter(|(_, at)| **at == daemon).map(|(rank, _)| rank.0);
+        let address = self.daemons.get(&daemon).map_or("", |daemon| &daemon.address);
+        format!("{address} ({})", text::ranks(ranks))
+    }
+}
+
+impl Daemon {
+    fn peer(self) -> Option<PeerId> {
+        match self {
+            Self::Local => None,
+            Self::Remote(peer) => Some(peer),
+        }
+    }
+}

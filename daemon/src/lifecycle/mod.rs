@@ -1,0 +1,42 @@
+//! The lifecycles of a node's jobs: state machines with no I/O and no clock.
+//!
+//! Clients' requests, peers' messages and [`Event`]s go into the [`Registry`], and [`Action`]s come
+//! out. Whoever drives it carries out all actions, in order, before the next input. Ids are never
+//! used twice, and an input or an action that names something which is gone is ignored.
+
+mod action;
+mod context;
+mod ending;
+mod home;
+mod job;
+mod links;
+mod quota;
+mod ranks;
+mod registry;
+mod status;
+
+use weft_proto::control::attach::Abort;
+
+pub use action::{Action, Event, PeerRole, Plan, Task};
+pub use context::Config;
+pub use job::Lifecycle;
+pub use quota::{Charge, Usage};
+pub use ranks::{Memfd, SegmentEntry};
+pub use registry::{Client, Received, Registry};
+
+/// A job's number on this node, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+/// A connection from an application or a launcher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(pub u64);
+
+/// A connection to another daemon. Later ones have greater ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId(pub u64);
+
+/// The verdict on a job that failed for `reason`.
+pub fn failure(reason: impl Into<String>) -> Abort {
+    Abort { status: 1, reason: reason.into(), lost_rank: None }
+}

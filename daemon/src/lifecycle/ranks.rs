@@ -1,0 +1,265 @@
+//! A job's ranks on this node, and what they ask: attaching, adding, opening and withdrawing
+//! segments, and leaving.
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use weft_proto::control::attach::{AddSegment, Answer, Ask, Attach, Opened};
+use weft_proto::control::peer::{Arrive, PeerMessage};
+use weft_proto::wire::record::Extent;
+use weft_proto::{Rank, Roster, SegmentId};
+
+use super::context::{ClientRole, Context};
+use super::job::Role;
+use super::{Action, Charge, Client, ClientId, Lifecycle, Task, Usage, failure};
+use crate::settings::Resource;
+use crate::text::printable;
+
+/// The bytes that are kept of a program's name.
+const MAX_PROGRAM: usize = 128;
+
+/// A request that was carried out or is under way, or the reason for refusing it.
+pub type Handled = Result<(), String>;
+
+/// A memfd that cannot shrink. A lifecycle only passes it on.
+#[derive(Clone)]
+pub struct Memfd {
+    /// Its descriptor.
+    pub fd: Arc<OwnedFd>,
+    /// Its length when it was received, for which its user is charged.
+    pub len: usize,
+}
+
+/// A rank's segment. Its user's quota is charged for as long as a copy of this exists.
+#[derive(Clone)]
+pub struct SegmentEntry {
+    /// The name that its owner chose.
+    pub id: SegmentId,
+    /// Its pages.
+    pub memfd: Memfd,
+    /// What other ranks learn of it.
+    pub extent: Extent,
+    _charges: Arc<[Charge; 2]>,
+}
+
+pub struct LocalRank {
+    pub pid: i32,
+    state: State,
+    /// By slot, the queue included.
+    pub segments: HashMap<usize, SegmentEntry>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    /// It waits for the job to start.
+    Attaching(ClientId),
+    Running(ClientId),
+    /// It waits for this segment to be registered.
+    Adding(ClientId, SegmentId),
+    Left,
+}
+
+impl SegmentEntry {
+    pub(super) fn new(
+        id: SegmentId,
+        memfd: Memfd,
+        extent: Extent,
+        uid: u32,
+        usage: &mut Usage,
+    ) -> Result<Self, String> {
+        let bytes = memfd.len as u64;
+        if bytes == 0 || extent.len > bytes {
+            return Err(format!("a memfd of {bytes} bytes cannot be a segment of {}", extent.len));
+        }
+        let charges =
+            [usage.charge(uid, Resource::Segments, 1)?, usage.charge(uid, Resource::Bytes, bytes)?];
+        Ok(Self { id, memfd, extent, _charges: Arc::new(charges) })
+    }
+}
+
+impl LocalRank {
+    pub fn queue(&self) -> &Memfd {
+        &self.segments[&SegmentId::QUEUE.slot()].memfd
+    }
+
+    /// Its connection, until it leaves.
+    pub fn client(&self) -> Option<ClientId> {
+        match self.state {
+            State::Attaching(it) | State::Running(it) | State::Adding(it, _) => Some(it),
+            State::Left => None,
+        }
+    }
+
+    /// Lets it make its next request, and returns the connection that is owed an answer.
+    pub fn stop_waiting(&mut self) -> Option<ClientId> {
+        self.client().inspect(|&client| self.state = State::Running(client))
+    }
+}
+
+impl Lifecycle {
+    /// Holds a rank against the job's size, which its first rank sets.
+    pub(super) fn admit(
+        &mut self,
+        rank: Rank,
+        size: u32,
+        program: &str,
+        cx: &mut Context,
+    ) -> Handled {
+        check_rank(rank, size, self.size)?;
+        if self.size == 0 {
+            (self.size, self.program) = (size, printable(program, MAX_PROGRAM));
+            if matches!(self.role, Role::Home(..)) && self.suspicion.is_none() {
+                cx.task(self.id, Task::SetTimer(Some(cx.config.attach_timeout)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn attach(
+        &mut self,
+        client: Client,
+        ask: Attach,
+        queue: SegmentEntry,
+        cx: &mut Context,
+    ) -> Handled {
+        let (rank, size) = (Rank(ask.rank), ask.size);
+        self.admit(rank, size, &ask.name, cx)?;
+        if self.ranks.contains_key(&rank) || !self.is_in_rendezvous() {
+            return Err(attached_twice(rank));
+        }
+        cx.enlist(client.id, self.id, ClientRole::Rank(rank));
+        let (state, segments) = (State::Attaching(client.id), [(queue.id.slot(), queue)].into());
+        self.ranks.insert(rank, LocalRank { pid: client.pid, state, segments });
+        self.staying += 1;
+        let (job, program) = (self.name.clone(), printable(&ask.name, MAX_PROGRAM));
+        let address = cx.config.address.map(|address| address.to_string()).unwrap_or_default();
+        let fabric = cx.config.fabric.clone();
+        let arrive = Arrive { job, rank: rank.0, size, program, address, fabric };
+        self.tell_home(PeerMessage::Arrive(arrive), cx);
+        Ok(())
+    }
+
+    pub(super) fn serve_rank(
+        &mut self,
+        rank: Rank,
+        ask: Ask,
+        memfd: Result<Memfd, String>,
+        cx: &mut Context,
+    ) -> Handled {
+        // The verdict on a job that is ending will be the answer.
+        if self.is_ending() {
+            return Ok(());
+        }
+        let State::Running(client) = self.ranks[&rank].state else {
+            return Err("the previous request has not been answered yet".into());
+        };
+        match ask {
+            Ask::AddSegment(ask) => return self.add_segment(rank, client, ask, memfd, cx),
+            Ask::OpenSegment(ask) => {
+                let SegmentEntry { memfd, extent, .. } =
+                    self.segment(Rank(ask.rank), SegmentId(ask.segment))?;
+                let opened = Opened { owner_address: extent.owner_address, len: extent.len };
+                cx.actions.push_back(Action::PassSegment(client, opened, memfd.fd.clone()));
+                return Ok(());
+            }
+            Ask::WithdrawSegment(ask) => {
+                let id = self.segment(rank, SegmentId(ask.segment))?.id;
+                if id == SegmentId::QUEUE {
+                    return Err("a rank's queue segment cannot be withdrawn".into());
+                }
+                self.forget_segment(rank, id, cx);
+                cx.task(self.id, Task::Withdraw(rank, id));
+            }
+            Ask::Leave(_) => {
+                cx.clients.remove(&client);
+                self.rank(rank).state = State::Left;
+                self.staying -= 1;
+                if self.staying == 0 {
+                    self.tell_home(PeerMessage::Left(()), cx);
+                }
+            }
+            _ => return Err("a rank cannot ask for that".into()),
+        }
+        cx.answer(client, None);
+        Ok(())
+    }
+
+    fn add_segment(
+        &mut self,
+        rank: Rank,
+        client: ClientId,
+        ask: AddSegment,
+        memfd: Result<Memfd, String>,
+        cx: &mut Context,
+    ) -> Handled {
+        let id = SegmentId(ask.segment);
+        if let Some(held) = self.ranks[&rank].segments.get(&id.slot()) {
+            return Err(format!("the slot of segment {id} still holds segment {}", held.id));
+        }
+        let memfd = match memfd {
+            Ok(memfd) => memfd,
+            // The library never passes such a descriptor, so this rank cannot be relied on.
+            Err(cause) => {
+                self.fail(failure(format!("rank {rank} offered a bad segment: {cause}")), cx);
+                return Ok(());
+            }
+        };
+        let extent = Extent { owner_address: ask.owner_address, len: ask.len };
+        let segment = SegmentEntry::new(id, memfd, extent, self.name.uid, &mut cx.usage)?;
+        self.rank(rank).segments.insert(id.slot(), segment.clone());
+        self.rank(rank).state = State::Adding(client, id);
+        cx.task(self.id, Task::Register(rank, segment));
+        Ok(())
+    }
+
+    /// A rank is answered only once the shard has its segment, or a peer could get there first.
+    pub(super) fn registered(&mut self, rank: Rank, outcome: Handled, cx: &mut Context) {
+        let State::Adding(client, id) = self.ranks[&rank].state else { return };
+        self.rank(rank).state = State::Running(client);
+        if outcome.is_err() {
+            self.forget_segment(rank, id, cx);
+        }
+        cx.answer(client, outcome.err().map(Answer::Refused));
+    }
+
+    fn forget_segment(&mut self, rank: Rank, id: SegmentId, cx: &mut Context) {
+        if let Some(segment) = self.rank(rank).segments.remove(&id.slot()) {
+            cx.task(self.id, Task::Release(segment.memfd.fd));
+        }
+    }
+
+    fn rank(&mut self, rank: Rank) -> &mut LocalRank {
+        self.ranks.get_mut(&rank).expect("a rank stays in its job's table")
+    }
+
+    fn segment(&self, rank: Rank, id: SegmentId) -> Result<&SegmentEntry, String> {
+        let owner = self.ranks.get(&rank).ok_or(format!("rank {rank} is not on this node"))?;
+        let segment = owner.segments.get(&id.slot()).filter(|segment| segment.id == id);
+        segment.ok_or_else(|| format!("segment {id} of rank {rank} was freed or never made"))
+    }
+
+    /// Frees the user's quota at once, and leaves the memfds, which are slow to close.
+    pub fn into_memfds(self) -> Vec<Arc<OwnedFd>> {
+        let segments = self.ranks.into_values().flat_map(|rank| rank.segments.into_values());
+        segments.map(|segment| segment.memfd.fd).collect()
+    }
+}
+
+/// Checks that `rank` is one of `size`, and that this is the `known` size unless that is 0.
+pub fn check_rank(rank: Rank, size: u32, known: u32) -> Handled {
+    if !(1..=Roster::MAX_RANKS).contains(&(size as usize)) {
+        return Err(format!("a job has 1 to {} ranks, not {size}", Roster::MAX_RANKS));
+    }
+    if rank.0 >= size {
+        return Err(format!("a job of {size} ranks has no rank {rank}"));
+    }
+    if known != 0 && known != size {
+        return Err(format!("rank {rank} expects {size} ranks, but the job has {known}"));
+    }
+    Ok(())
+}
+
+pub fn attached_twice(rank: Rank) -> String {
+    format!("rank {rank} has already attached to this job")
+}

@@ -1,0 +1,179 @@
+//! Connections from applications and launchers.
+//!
+//! A client that does not read its answers loses its connection. Nothing here waits for one.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use nix::libc;
+use nix::sys::socket::{self, Shutdown, SockFlag, getsockopt, setsockopt, sockopt};
+use weft_proto::control::attach::{self, Answer, Request, Response};
+use weft_proto::control::ticket::JobKey;
+use weft_proto::shm::mapping::sealed_len;
+
+use super::events::{Events, Source};
+use super::history::History;
+use super::workers::{Queue, Workers};
+use crate::lifecycle::{Charge, Client, ClientId, Memfd, Received, Registry, Usage};
+use crate::settings::Resource;
+
+/// Room for a few answers, which bounds the descriptors that a client can leave in flight.
+const SEND_BUFFER: usize = 4096;
+
+pub struct Clients {
+    listener: OwnedFd,
+    connections: HashMap<ClientId, Connection>,
+    latest: u64,
+    workers: Workers,
+}
+
+struct Connection {
+    client: Client,
+    socket: OwnedFd,
+    pidfd: Option<OwnedFd>,
+    _charge: Charge,
+}
+
+impl Clients {
+    pub fn new(listener: OwnedFd, workers: Workers) -> io::Result<Self> {
+        Ok(Self { listener, connections: HashMap::new(), latest: 0, workers })
+    }
+
+    pub fn get(&self, id: ClientId) -> Option<Client> {
+        self.connections.get(&id).map(|connection| connection.client)
+    }
+
+    /// Takes one connection from the listener.
+    pub fn accept(
+        &mut self,
+        events: &Events,
+        usage: &mut Usage,
+        history: &mut History,
+    ) -> io::Result<()> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let socket = socket::accept4(&self.listener, flags)?;
+        let credentials = getsockopt(&socket, sockopt::PeerCredentials)?;
+        setsockopt(&socket, sockopt::SndBuf, &SEND_BUFFER)?;
+        self.latest += 1;
+        let client =
+            Client { id: ClientId(self.latest), uid: credentials.uid(), pid: credentials.pid() };
+        match usage.charge(client.uid, Resource::Connections, 1) {
+            Ok(_charge) => {
+                events.watch(&socket, Source::Client(client.id))?;
+                let connection = Connection { client, socket, pidfd: None, _charge };
+                self.connections.insert(client.id, connection);
+            }
+            Err(reason) => {
+                history.record_refusal(client, &reason);
+                self.hang_up(client.uid, socket, Some(Answer::Refused(reason)), usage);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn watch_process(&mut self, id: ClientId, events: &mut Events) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        // SAFETY: the call takes two integers.
+        let pidfd = unsafe { libc::syscall(libc::SYS_pidfd_open, connection.client.pid, 0) };
+        if pidfd >= 0 {
+            // SAFETY: the kernel has just made this descriptor for us.
+            let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd as i32) };
+            connection.pidfd = events.watch(&pidfd, Source::Process(id)).ok().map(|()| pidfd);
+        } else if nix::Error::last() == nix::Error::ESRCH {
+            events.resume(Source::Process(id));
+        }
+    }
+
+    /// Passes one request on to `jobs`, and returns whether more may wait.
+    pub fn read(&mut self, id: ClientId, jobs: &mut Registry) -> bool {
+        let Some(&Connection { client, ref socket, .. }) = self.connections.get(&id) else {
+            return false;
+        };
+        let mut descriptors = Vec::new();
+        let request = attach::receive_into::<Request>(socket, &mut descriptors);
+        let memfd = take_only_memfd(&mut descriptors);
+        let kept = memfd.as_ref().ok().map(|memfd| memfd.fd.clone());
+        let mut how_lost = None;
+        match request.and_then(|request| Ok((request, JobKey::random()?))) {
+            Ok((request, fresh_key)) => {
+                let time = SystemTime::now();
+                jobs.handle_request(client, Received { request, memfd, time, fresh_key });
+            }
+            Err(error) => {
+                drop(memfd);
+                match error.kind() {
+                    io::ErrorKind::WouldBlock => return false,
+                    io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
+                        how_lost = Some("ended".into());
+                    }
+                    _ => how_lost = Some(format!("sent a bad request ({error})")),
+                }
+            }
+        }
+        descriptors.extend(kept.and_then(Arc::into_inner));
+        if !self.dispose(client.uid, descriptors, jobs.usage()) {
+            how_lost.get_or_insert("passed too many descriptors that are not memfds".into());
+        }
+        how_lost.map(|how| jobs.handle_client_lost(client, &how)).is_none()
+    }
+
+    pub fn refuse(&self, id: ClientId, reason: String, history: &mut History) {
+        self.get(id).inspect(|&client| history.record_refusal(client, &reason));
+        self.answer(id, Some(Answer::Refused(reason)), &[]);
+    }
+
+    pub fn answer(&self, id: ClientId, answer: Option<Answer>, descriptors: &[BorrowedFd]) {
+        let Some(Connection { client, socket, .. }) = self.connections.get(&id) else { return };
+        if let Err(error) = attach::send(socket, &Response { answer }, descriptors) {
+            log::debug!("cannot answer process {}: {error}", client.pid);
+            // The reader will see the end of the connection.
+            let _ = socket::shutdown(socket.as_raw_fd(), Shutdown::Both);
+        }
+    }
+
+    /// Closes a connection after its `last` answer.
+    pub fn dismiss(&mut self, id: ClientId, last: Option<Answer>, usage: &mut Usage) {
+        if let Some(Connection { client, socket, .. }) = self.connections.remove(&id) {
+            self.hang_up(client.uid, socket, last, usage);
+        }
+    }
+
+    fn hang_up(&self, uid: u32, socket: OwnedFd, last: Option<Answer>, usage: &mut Usage) {
+        // The client may be gone already.
+        let _ = attach::send(&socket, &Response { answer: last }, &[]);
+        let _ = socket::shutdown(socket.as_raw_fd(), Shutdown::Both);
+        // Closing over unread requests would reset the connection, and hide the last answer.
+        self.dispose(uid, attach::discard_unread(&socket), usage);
+    }
+
+    /// Closes descriptors that a client passed. Returns false if the user has overdone that.
+    fn dispose(&self, uid: u32, descriptors: Vec<OwnedFd>, usage: &mut Usage) -> bool {
+        if descriptors.iter().all(|fd| sealed_len(fd).is_ok()) {
+            if !descriptors.is_empty() {
+                self.workers.discard(Queue::Refused(uid), descriptors);
+            }
+            return true;
+        }
+        // Closing a strange descriptor can block for as long as its owner likes, so that gets a
+        // thread of its own, at the expense of the owner's connections.
+        let count = descriptors.len() as u64;
+        let within_quota = usage.charge(uid, Resource::Connections, count).is_ok();
+        let held = (descriptors, usage.overdraw(uid, Resource::Connections, count));
+        std::thread::Builder::new().spawn(move || drop(held)).is_ok() && within_quota
+    }
+}
+
+fn take_only_memfd(descriptors: &mut Vec<OwnedFd>) -> Result<Memfd, String> {
+    let [memfd] = &descriptors[..] else {
+        return Err(format!("the request needs one descriptor, not {}", descriptors.len()));
+    };
+    let len = sealed_len(memfd).map_err(|error| error.to_string())?;
+    Ok(Memfd { fd: Arc::new(descriptors.remove(0)), len })
+}
+
+pub fn explain(error: &io::Error) -> String {
+    error.to_string()
+}

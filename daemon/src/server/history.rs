@@ -1,0 +1,89 @@
+//! What has happened since the daemon started, and the administrators who listen for more.
+
+use std::collections::HashMap;
+use std::time::{Instant, SystemTime};
+
+use tokio::sync::{broadcast, mpsc};
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::admin::{Counters, Event};
+use weft_proto::control::peer::StatusReport;
+
+use crate::admin::unix_millis;
+use crate::lifecycle::{Client, JobId, Lifecycle};
+use crate::logger::Throttle;
+
+/// How many events wait for a slow reader before it misses some.
+const EVENT_BACKLOG: usize = 1024;
+
+pub struct History {
+    pub began: (Instant, SystemTime),
+    pub finished: u64,
+    pub failed: u64,
+    /// Of the jobs that have ended.
+    pub traffic: Counters,
+    refusals: Throttle,
+    /// Made for the first reader.
+    events: Option<broadcast::Sender<Event>>,
+    /// Who waits for the answers to each status query.
+    queries: HashMap<u64, mpsc::UnboundedSender<StatusReport>>,
+    latest_query: u64,
+}
+
+impl History {
+    pub fn new() -> Self {
+        let began = (Instant::now(), SystemTime::now());
+        let (finished, failed, traffic, refusals, events, queries) = Default::default();
+        Self { began, finished, failed, traffic, refusals, events, queries, latest_query: 0 }
+    }
+
+    pub fn subscribe(&mut self) -> broadcast::Receiver<Event> {
+        self.events.get_or_insert_with(|| broadcast::Sender::new(EVENT_BACKLOG)).subscribe()
+    }
+
+    /// Logs an event, and passes it to those who watch.
+    pub fn record(&self, kind: Kind, job: Option<JobId>, uid: Option<u32>, message: String) {
+        let level = if kind == Kind::JobFailed { log::Level::Warn } else { log::Level::Info };
+        log::log!(level, "{message}");
+        if let Some(events) = &self.events {
+            let (at, job) = (unix_millis(SystemTime::now()), job.map(|job| job.0));
+            // Nobody may be watching any more.
+            let _ = events.send(Event { at, kind: kind.into(), job, uid, message });
+        }
+    }
+
+    pub fn record_refusal(&mut self, Client { pid, uid, .. }: Client, reason: &str) {
+        if self.refusals.admit() {
+            let message = format!("refused process {pid} of user {uid}: {reason}");
+            self.record(Kind::Refused, None, Some(uid), message);
+        }
+    }
+
+    pub fn record_end(&mut self, job: &Lifecycle, traffic: Counters) {
+        // A ticket that no rank used never became a job.
+        if job.size == 0 {
+            return;
+        }
+        let (kind, outcome) = match job.verdict().map(|it| (it.status, it.reason.as_str())) {
+            None => (Kind::JobFinished, "finished".into()),
+            Some((0, "")) => (Kind::JobFinished, "exited".into()),
+            Some((status, "")) => (Kind::JobFailed, format!("exited with status {status}")),
+            Some((_, reason)) => (Kind::JobFailed, format!("failed: {reason}")),
+        };
+        *(if kind == Kind::JobFailed { &mut self.failed } else { &mut self.finished }) += 1;
+        self.traffic = [self.traffic, traffic].into_iter().sum();
+        self.record(kind, Some(job.id), Some(job.name.uid), format!("{} {outcome}", job.title()));
+    }
+
+    /// The id of a new status query, whose reports go to `answers`.
+    pub fn begin_query(&mut self, answers: mpsc::UnboundedSender<StatusReport>) -> u64 {
+        self.latest_query += 1;
+        self.queries.retain(|_, answers| !answers.is_closed());
+        self.queries.insert(self.latest_query, answers);
+        self.latest_query
+    }
+
+    pub fn deliver(&self, report: StatusReport) {
+        // The asker may have given up.
+        let _ = self.queries.get(&report.query.id).map(|answers| answers.send(report));
+    }
+}
