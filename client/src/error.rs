@@ -48,7 +48,7 @@ pub enum Error {
     /// The members of a team disagree on a collective, or one cannot take part. All get this error.
     #[error("{0}")]
     Mismatch(String),
-    #[error("cannot {what}: {cause}")]
+    #[error("cannot {what}: {}", weft_proto::descriptors::explain(cause))]
     System { what: &'static str, cause: io::Error },
 }
 

@@ -5,18 +5,23 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc::{EMFILE, ETOOMANYREFS, O_PATH};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::Mode;
 
+use crate::signals;
+
 /// The lowest number that belongs to no standard stream.
 const FIRST_FREE: RawFd = 3;
 
 /// The placeholders on closed streams, and the number of guards that rely on them.
-static RESERVED: Mutex<([Option<OwnedFd>; 3], usize)> = Mutex::new(([None, None, None], 0));
+struct Reserved {
+    placeholders: [Option<OwnedFd>; 3],
+    guards: usize,
+}
 
 /// While one of these lives, no new descriptor of this process gets the number of a closed stream.
 ///
@@ -29,36 +34,41 @@ pub struct StdioGuard(());
 impl StdioGuard {
     /// Puts a [`placeholder`] on each closed stream.
     pub fn hold() -> Self {
-        let (placeholders, guards) = &mut *reserved();
-        *guards += 1;
-        while let Ok(fd) = placeholder()
-            && let Some(slot) = placeholders.get_mut(fd.as_raw_fd() as usize)
-        {
-            // If there was one already, the program has closed it.
-            std::mem::forget(slot.replace(fd));
-        }
+        with_reserved(|Reserved { placeholders, guards }| {
+            *guards += 1;
+            while let Ok(fd) = placeholder()
+                && let Some(slot) = placeholders.get_mut(fd.as_raw_fd() as usize)
+            {
+                // If there was one already, the program has closed it.
+                std::mem::forget(slot.replace(fd));
+            }
+        });
         Self(())
     }
 }
 
 impl Drop for StdioGuard {
     fn drop(&mut self) {
-        let (placeholders, guards) = &mut *reserved();
-        *guards -= 1;
-        if *guards > 0 {
-            return;
-        }
-        for fd in placeholders.iter_mut().filter_map(Option::take) {
-            // Another thread may have put a stream of its own there with `dup2`.
-            if !fcntl(&fd, FcntlArg::F_GETFL).is_ok_and(|flags| flags & O_PATH != 0) {
-                let _ = fd.into_raw_fd();
+        with_reserved(|Reserved { placeholders, guards }| {
+            *guards -= 1;
+            if *guards > 0 {
+                return;
             }
-        }
+            for fd in placeholders.iter_mut().filter_map(Option::take) {
+                // Another thread may have put a stream of its own there with `dup2`.
+                if !fcntl(&fd, FcntlArg::F_GETFL).is_ok_and(|flags| flags & O_PATH != 0) {
+                    let _ = fd.into_raw_fd();
+                }
+            }
+        });
     }
 }
 
-fn reserved() -> MutexGuard<'static, ([Option<OwnedFd>; 3], usize)> {
-    RESERVED.lock().unwrap_or_else(PoisonError::into_inner)
+/// A signal handler that calls `exit` comes back here, and must not find the lock held.
+fn with_reserved(work: impl FnOnce(&mut Reserved)) {
+    static RESERVED: Mutex<Reserved> =
+        Mutex::new(Reserved { placeholders: [None, None, None], guards: 0 });
+    signals::deferred(|| work(&mut RESERVED.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
 /// A descriptor that only takes up a number. Reads and writes fail as on a closed one.
@@ -84,13 +94,12 @@ pub(crate) fn move_above_stdio(fd: &mut OwnedFd) -> io::Result<()> {
     Ok(())
 }
 
-/// Adds this process's limit on open files to an error that the limit has caused.
-pub fn name_limit(error: io::Error) -> io::Error {
+/// The error's text, or this process's limit on open files if that is the cause.
+pub fn explain(error: &io::Error) -> String {
     match (error.raw_os_error(), getrlimit(Resource::RLIMIT_NOFILE)) {
-        (Some(EMFILE | ETOOMANYREFS), Ok((limit, _))) => io::Error::new(
-            error.kind(),
-            format!("the process has reached its limit of {limit} open files (ulimit -n)"),
-        ),
-        _ => error,
+        (Some(EMFILE | ETOOMANYREFS), Ok((limit, _))) => {
+            format!("the process has reached its limit of {limit} open files (ulimit -n)")
+        }
+        _ => error.to_string(),
     }
 }

@@ -11,6 +11,7 @@ pub mod deque;
 pub mod descriptors;
 pub mod kernels;
 pub mod shm;
+pub mod signals;
 pub mod wire;
 
 mod ids;

@@ -4,10 +4,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use nix::libc::{POLLRDHUP, poll, pollfd};
+use nix::libc::{EMFILE, POLLRDHUP, poll, pollfd};
 use nix::sys::socket::{Shutdown, shutdown};
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
 use weft_proto::control::ticket::Ticket;
+use weft_proto::descriptors::{above_stdio, placeholder};
 
 use crate::mutex::lock;
 use crate::{Ending, Error, Result};
@@ -16,6 +17,8 @@ pub(crate) struct Connection {
     socket: OwnedFd,
     /// Held from a request to its response.
     turn: Mutex<()>,
+    /// Keeps one descriptor free for [`Self::with_spare_descriptor`].
+    spare: Mutex<Option<OwnedFd>>,
 }
 
 /// A response that is no failure, with its descriptors.
@@ -31,7 +34,14 @@ impl Connection {
         let path = attach::socket_from_environment();
         let path = path.unwrap_or_else(|| PathBuf::from(attach::DEFAULT_SOCKET));
         match attach::connect(&path) {
-            Ok(socket) => Ok(Self { socket, turn: Mutex::new(()) }),
+            Ok(socket) => Ok(Self {
+                socket,
+                turn: Mutex::new(()),
+                spare: above_stdio(placeholder).ok().into(),
+            }),
+            Err(cause) if cause.raw_os_error() == Some(EMFILE) => {
+                Err(Error::System { what: "connect to the daemon", cause })
+            }
             Err(cause) => Err(Error::NoDaemon { socket: path, cause }),
         }
     }
@@ -51,6 +61,21 @@ impl Connection {
                 Err(Error::Ended(Ending { status, reason }))
             }
             answer => Ok((answer, descriptors)),
+        }
+    }
+
+    /// Runs `work`, which briefly needs one descriptor, even if the program has used up the rest.
+    /// A neighbour's segment is mapped at its first use, by a put that has no way to fail.
+    pub fn with_spare_descriptor<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        match work() {
+            Err(Error::System { cause, .. }) if cause.raw_os_error() == Some(EMFILE) => {
+                let mut spare = lock(&self.spare);
+                *spare = None;
+                let result = work();
+                *spare = above_stdio(placeholder).ok();
+                result
+            }
+            result => result,
         }
     }
 

@@ -203,7 +203,9 @@ impl Attachment {
 
     /// Maps a segment of another rank on this node.
     pub fn map_neighbours(&self, rank: Rank, segment: SegmentId) -> Result<(Mapping, Opened)> {
-        match self.ask(Ask::OpenSegment(OpenSegment { rank: rank.0, segment: segment.0 }), &[]) {
+        let map = || match self
+            .ask(Ask::OpenSegment(OpenSegment { rank: rank.0, segment: segment.0 }), &[])
+        {
             Ok((Some(Answer::Opened(opened)), descriptors)) => {
                 let mapping = Mapping::new(descriptors.first().ok_or_else(unexpected)?)
                     .map_err(Error::system("map a neighbour's segment"))?;
@@ -212,7 +214,8 @@ impl Attachment {
             Ok(_) => Err(unexpected()),
             Err(Error::Refused(_)) => Err(Error::NoSegment { rank, segment }),
             Err(error) => Err(error),
-        }
+        };
+        self.daemon.as_ref().map_or_else(map, |daemon| daemon.connection.with_spare_descriptor(map))
     }
 
     /// Asks the daemon. With no daemon, there is nobody to object.

@@ -51,6 +51,8 @@ trait Launcher: Send {
 
 /// Attaches to the job that this process was started in.
 pub(crate) fn attach() -> Result<Attachment> {
+    // PMIx opens sockets and pipes of its own.
+    let _stdio = weft_proto::descriptors::StdioGuard::hold();
     if is_set(TICKET_VARIABLE) {
         let launch = Launch {
             ticket: variable(TICKET_VARIABLE)?,

@@ -89,6 +89,7 @@ impl Context {
     pub fn register_new(&self, len: usize) -> Result<Registration> {
         let allocate = || {
             let fd = mapping::sealed_memfd(c"weft-segment")?;
+            mapping::grow(&fd, len.max(1))?;
             crate::mem::pages::populate(&fd, len.max(1))?;
             Mapping::new(&fd).map(|mapping| (fd, mapping))
         };

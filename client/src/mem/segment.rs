@@ -2,11 +2,14 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 
 use crate::{Context, GlobalPtr, Place, Registration, Result};
 
 /// An array of this rank that every rank may read and write. It starts as zeros.
+///
+/// Threads and ranks may read and write the same elements at once. A lone aligned element of 2, 4
+/// or 8 bytes is then never torn; in anything else, each byte has a value that was written to it.
 ///
 /// Dropping it withdraws it, so first make sure that no rank will use it again, as with a barrier.
 ///
@@ -34,6 +37,13 @@ impl Context {
 }
 
 impl<T: Pod> Segment<T> {
+    /// The pieces in which one element moves. Those of a small one are single instructions.
+    const PART: usize = match size_of::<T>() {
+        size @ 129.. => size,
+        size if size % 8 == 0 => 16,
+        _ => 8,
+    };
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.count
@@ -72,14 +82,22 @@ impl<T: Pod> Segment<T> {
     /// Element `index`.
     #[inline]
     pub fn load(&self, index: usize) -> Result<T> {
-        let mut value = [T::zeroed()];
-        self.read(index, &mut value).map(|()| value[0])
+        let (bytes, mut value) =
+            (self.at(index).mapped_bytes("read", size_of::<T>())?, T::zeroed());
+        for (at, part) in bytes_of_mut(&mut value).chunks_mut(Self::PART).enumerate() {
+            bytes.read(at * Self::PART, part);
+        }
+        Ok(value)
     }
 
     /// Sets element `index`.
     #[inline]
     pub fn store(&self, index: usize, value: T) -> Result<()> {
-        self.write(index, &[value])
+        let bytes = self.at(index).mapped_bytes("write", size_of::<T>())?;
+        for (at, part) in bytes_of(&value).chunks(Self::PART).enumerate() {
+            bytes.write(at * Self::PART, part);
+        }
+        Ok(())
     }
 
     /// A copy of all elements.

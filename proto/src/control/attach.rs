@@ -16,6 +16,7 @@ use nix::sys::socket::{self, ControlMessage, MsgFlags, sockopt};
 use prost::{Message, Oneof};
 
 use crate::descriptors::{StdioGuard, above_stdio, move_above_stdio};
+use crate::signals::uninterrupted;
 
 /// The variable that names the daemon's socket.
 pub const SOCKET_VARIABLE: &str = "WEFT_SOCKET";
@@ -210,16 +211,6 @@ pub fn connect(path: &Path) -> io::Result<OwnedFd> {
     // The call waits while the daemon's backlog is full.
     uninterrupted(|| socket::connect(fd.as_raw_fd(), &address))?;
     Ok(fd)
-}
-
-/// Repeats a call that a signal has interrupted before it did anything.
-fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> io::Result<T> {
-    loop {
-        match call() {
-            Err(nix::Error::EINTR) => {}
-            result => return Ok(result?),
-        }
-    }
 }
 
 /// Sends one packet.

@@ -1,7 +1,9 @@
 //! Every layout that processes share in memory, and how they sleep and wake on it.
 
 pub mod bell;
+mod copy;
 pub mod mapping;
+pub mod memfd;
 pub mod pacer;
 pub mod presence;
 pub mod queue;

@@ -3,8 +3,8 @@
 use std::alloc::Layout;
 use std::ffi::{c_char, c_int, c_long, c_ulong};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::Mutex;
 use std::sync::atomic::{Ordering, fence};
+use std::sync::{Mutex, Once};
 
 use bytemuck::{Pod, Zeroable};
 use nix::libc;
@@ -51,7 +51,7 @@ fn layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes, 64).ok().filter(|_| bytes > 0)
 }
 
-/// Allocates from a heap that may `grow`, and says why if that fails.
+/// Allocates from a heap that may `grow`, and says why the first time that fails.
 fn allocate_or_grow(
     call: &str,
     heap: &mut Heap<Registration>,
@@ -64,7 +64,10 @@ fn allocate_or_grow(
     if block.is_none() {
         let job = runtime::job(call);
         job.check().or_fail(call);
-        say(format_args!("rank {}: {call}: no room for {bytes} bytes: {cause}", job.rank()));
+        static REPORT: Once = Once::new();
+        REPORT.call_once(|| {
+            say(format_args!("rank {}: {call}: no room for {bytes} bytes: {cause}", job.rank()))
+        });
     }
     block
 }

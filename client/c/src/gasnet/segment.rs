@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use weft::pages::Loan;
 use weft::{Job, Registration, Window};
@@ -43,7 +43,15 @@ impl Segment {
             // SAFETY: the program keeps the memory mapped until it has destroyed the segment.
             false => unsafe { job(call).lend(address, len) }.map(Memory::Lent),
         };
-        let memory = memory.map_err(|cause| refuse(RESOURCE, call, cause))?;
+        let memory = memory.map_err(|cause| {
+            // A program may try ever smaller sizes, so a lack of room is reported once.
+            static REPORTED: AtomicBool = AtomicBool::new(false);
+            match cause {
+                weft::Error::Invalid(_) => refuse(RESOURCE, call, cause),
+                _ if REPORTED.swap(true, Ordering::Relaxed) => RESOURCE,
+                _ => refuse(RESOURCE, call, format_args!("no room for {len} bytes: {cause}")),
+            }
+        })?;
         let address = match &memory {
             Memory::Allocated(registration) => registration.window().owner_address(),
             Memory::Lent(_) => address.addr(),

@@ -10,7 +10,6 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use weft::pages::{Pages, page_size};
 use weft::{Job, Registration, SegmentId};
 
@@ -40,6 +39,7 @@ extern "C" fn share_at_load() {
 }
 
 pub fn share_if_alone() {
+    let _stdio = weft_proto::descriptors::StdioGuard::hold();
     if !are_shared() && std::fs::read_dir("/proc/self/task").is_ok_and(|all| all.count() == 1) {
         share();
     }
@@ -54,15 +54,13 @@ fn shared() -> Option<&'static Shared> {
 }
 
 fn share() {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).expect("the set is valid");
     let replace = |range: Range<usize>| {
         let start = std::ptr::with_exposed_provenance_mut(range.start);
-        // SAFETY: the executable stays mapped, and none of its threads or handlers runs.
+        // SAFETY: the executable stays mapped, and the process has no other thread.
         unsafe { Pages::in_place(start, range.len()) }.map(Arc::new)
     };
     let shared = Box::leak(Box::new(Executable::find().variables().map(replace).collect()));
     *lock(&SHARED) = Some((std::process::id(), shared));
-    mask.thread_set_mask().expect("the set is valid");
 }
 
 /// Collectively makes the variables and constants symmetric.

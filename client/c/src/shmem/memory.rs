@@ -3,8 +3,10 @@
 //! Every PE makes the same calls on its own [`Heap`], so blocks get the same offsets everywhere.
 
 use std::alloc::Layout;
+use std::fmt::Display;
 use std::ptr::null_mut;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use weft::heap::{Chunk, Heap};
 use weft::{Job, Registration, SegmentId};
@@ -39,8 +41,13 @@ impl Chunk for SymmetricChunk {
 }
 
 impl SymmetricChunk {
-    /// Collective: every PE gets a chunk, or none does.
-    fn new(job: &Job, layout: Layout, number: usize, call: Call) -> Option<Self> {
+    /// Collective: every PE gets a chunk, or none does. The first PE that has failed gets the cause.
+    fn new(
+        job: &Job,
+        layout: Layout,
+        number: usize,
+        call: Call,
+    ) -> Result<Self, Option<weft::Error>> {
         let own = job.register_aligned(layout);
         let (pe, len) = (job.rank(), layout.size());
         match &own {
@@ -52,23 +59,35 @@ impl SymmetricChunk {
         let none = SegmentId::QUEUE;
         let offer = own.as_ref().map_or(none, |own| own.window().segment());
         let segments = collective::all_gather(job.world(), offer, call);
-        if segments.contains(&none) {
-            drop(own);
+        if let Some(first) = segments.iter().position(|&segment| segment == none) {
+            let cause = own.err().filter(|_| first == pe.index());
             collective::sync_all(call);
-            return None;
+            return Err(cause);
         }
-        let own = own.ok()?;
+        let own = own?;
         let start = own.start().addr();
         let region = Region::new(start..start + len, segments.into_iter().map(Some));
-        Some(Self { number, _region: region, own })
+        Ok(Self { number, _region: region, own })
+    }
+}
+
+/// Every PE calls this when an allocation gives NULL, and one has the cause. Only a job's first
+/// failure is reported, since some programs try ever smaller sizes.
+fn report_failure(job: &Job, size: usize, cause: Option<impl Display>, call: Call) {
+    static REPORTED: AtomicBool = AtomicBool::new(false);
+    if let (false, Some(cause)) = (REPORTED.swap(true, Ordering::Relaxed), cause) {
+        runtime::say(format_args!("PE {}: {call}: no room for {size} bytes: {cause}", job.rank()));
     }
 }
 
 impl State {
-    fn allows(&self, more: usize, call: Call) -> bool {
+    fn allows(&self, job: &Job, more: usize, call: Call) -> bool {
         let allowed = self.heap.used().saturating_add(more) <= self.limit;
         if !allowed {
             settings::debug(format_args!("{call}: {more} more bytes pass SHMEM_SYMMETRIC_SIZE"));
+            let cause =
+                format!("SHMEM_SYMMETRIC_SIZE limits the heap to {} bytes", self.limit - SLACK);
+            report_failure(job, more, (job.rank().0 == 0).then_some(cause), call);
         }
         allowed
     }
@@ -87,8 +106,17 @@ impl State {
                 collective::sync_all(call);
             }
             self.chunks_made += 1;
-            let grow = |layout| SymmetricChunk::new(job, layout, self.chunks_made, call);
-            self.heap.allocate_or_grow(layout, grow)
+            let mut cause = None;
+            let grow = |layout| {
+                SymmetricChunk::new(job, layout, self.chunks_made, call)
+                    .map_err(|it| cause = it)
+                    .ok()
+            };
+            let block = self.heap.allocate_or_grow(layout, grow);
+            if block.is_none() {
+                report_failure(job, size, cause, call);
+            }
+            block
         })
     }
 
@@ -140,7 +168,7 @@ pub fn align(alignment: usize, size: usize, call: Call) -> *mut u8 {
     let is_odd = !alignment.is_power_of_two();
     let [alignment, size, is_odd] = meet(job, [alignment, size, is_odd.into()], call);
     let mut state = lock(&STATE);
-    if is_odd != 0 || !state.allows(size, call) {
+    if is_odd != 0 || !state.allows(job, size, call) {
         return null_mut();
     }
     state.allocate(job, size, alignment, call).unwrap_or_default()
@@ -166,7 +194,7 @@ pub fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
     }
     let (job, mut state) = (setup::job(call), lock(&STATE));
     let (old_len, size) = state.meet_at(job, block, size, call);
-    if size > old_len && !state.allows(size - old_len, call) {
+    if size > old_len && !state.allows(job, size - old_len, call) {
         return null_mut();
     }
     if state.heap.resize(block, size) {

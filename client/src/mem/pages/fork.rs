@@ -7,40 +7,69 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::process::abort;
 use std::sync::{Mutex, MutexGuard, Once};
 
+use nix::errno::Errno;
 use nix::libc;
 use nix::sys::mman::MapFlags;
 
-use super::{Pages, READ_WRITE, Reserved, Span, transfer};
+use super::vma::Vma;
+use super::{Pages, READ_WRITE, Reserved, Span, below_this_frame, page_size, transfer};
 use crate::mutex::lock;
+
+/// More than the stack between the caller of `fork` and a handler.
+const FORK_FRAME: usize = 8 << 10;
 
 struct Entry {
     span: Span,
     /// Open for as long as the entry exists.
     memfd: RawFd,
-    was_private: bool,
-    snapshot: Option<Reserved>,
+    /// What the program had mapped there, if the memory was its own.
+    replaced: Option<Vec<Vma>>,
 }
 
-type Held = MutexGuard<'static, Vec<Entry>>;
+/// What it takes to make one entry's pages private.
+struct Unsharing {
+    span: Span,
+    memfd: RawFd,
+    snapshot: Option<Reserved>,
+    stack_page: Option<StackPage>,
+}
+
+/// A page of the forking thread's stack, which is private until the fork is over.
+struct StackPage {
+    /// Its contents when it became so.
+    before: Reserved,
+    /// The page that the other ranks still use.
+    shared: Reserved,
+}
+
+/// A fork under way.
+struct Fork {
+    entries: MutexGuard<'static, Vec<Entry>>,
+    /// An [`Unsharing`] for each entry, and their number. They need a mapping of their own: the
+    /// heap, and in a static link this library's variables, can lie in pages that the child shares
+    /// with its running parent until it has been through them all.
+    work: Option<(Reserved, usize)>,
+}
 
 static ENTRIES: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// The lock, from before a fork until after it. A destructor would make the first use allocate.
-    static HELD: Cell<Option<ManuallyDrop<Held>>> = const { Cell::new(None) };
+    /// From before a fork until after it. A destructor would make the first use allocate.
+    static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-pub fn protect(pages: Pages) -> Pages {
+pub fn protect(pages: Pages, areas: Vec<Vma>) -> Pages {
     static HANDLERS: Once = Once::new();
     // Handlers that are registered later prepare earlier, so the snapshot has what they write.
     HANDLERS.call_once(|| {
         // SAFETY: the handlers are plain functions, and safe to run in a child.
         unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
     });
-    let (memfd, was_private) = (pages.memfd.as_raw_fd(), pages.reserved.is_none());
-    lock(&ENTRIES).push(Entry { span: pages.span, memfd, was_private, snapshot: None });
+    let (memfd, replaced) = (pages.memfd.as_raw_fd(), pages.reserved.is_none().then_some(areas));
+    lock(&ENTRIES).push(Entry { span: pages.span, memfd, replaced });
     pages
 }
 
@@ -48,66 +77,165 @@ pub fn protect(pages: Pages) -> Pages {
 pub fn forget(pages: &Pages) {
     let is_ours = |entry: &mut Entry| entry.memfd == pages.memfd.as_raw_fd();
     let entry = lock(&ENTRIES).extract_if(.., is_ours).next();
-    if let Some(entry) = entry.filter(|entry| entry.was_private) {
+    if let Some(entry) = entry.filter(|entry| entry.replaced.is_some()) {
         // SAFETY: whoever made the pages vouches for the span, which keeps its contents. If this
         // fails it stays shared, which only a child would notice.
-        unsafe { Entry { snapshot: entry.take_snapshot().ok(), ..entry }.make_private() };
+        let _ = unsafe { entry.start_unsharing().finish() };
+        entry.restore_attributes(false);
     }
 }
 
 extern "C" fn prepare() {
-    let mut entries = lock(&ENTRIES);
-    for entry in entries.iter_mut().filter(|entry| entry.was_private) {
-        entry.snapshot = entry.take_snapshot().ok();
-    }
-    HELD.set(Some(ManuallyDrop::new(entries)));
+    let entries = lock(&ENTRIES);
+    let frame = std::hint::black_box(&raw const entries).addr();
+    let plan = || {
+        let list = Reserved::new((entries.len() + 1) * size_of::<Unsharing>(), READ_WRITE).ok()?;
+        for (index, entry) in entries.iter().enumerate() {
+            let (mut work, start) = (entry.start_unsharing(), entry.span.start);
+            let reach = start.saturating_sub(FORK_FRAME)..start + page_size();
+            if entry.replaced.is_some() && reach.contains(&frame) {
+                work.stack_page = work.detach_first_page();
+            }
+            // SAFETY: the list is aligned to a page, and has room for every entry.
+            unsafe { list.0.as_ptr().cast::<Unsharing>().add(index).write(work) };
+        }
+        Some((list, entries.len()))
+    };
+    let work = below_this_frame(plan);
+    FORK.set(Some(ManuallyDrop::new(Fork { entries, work })));
 }
 
-fn held() -> Option<Held> {
-    HELD.take().map(ManuallyDrop::into_inner)
+impl Fork {
+    /// Gives `each` all that `prepare` has planned. Returns false if that found no memory.
+    fn consume(&mut self, mut each: impl FnMut(Unsharing)) -> bool {
+        let Some((list, count)) = self.work.take() else { return false };
+        let first = list.0.as_ptr().cast::<Unsharing>();
+        // SAFETY: `prepare` has written that many, and each is read once.
+        below_this_frame(|| (0..count).for_each(|index| each(unsafe { first.add(index).read() })));
+        true
+    }
 }
 
 extern "C" fn in_parent() {
-    let Some(mut entries) = held() else { return };
-    entries.iter_mut().for_each(|entry| entry.snapshot = None);
+    let Some(mut fork) = FORK.take().map(ManuallyDrop::into_inner) else { return };
+    let mut has_remapped = false;
+    fork.consume(|work| has_remapped |= work.reattach_first_page());
+    fork.entries.iter().filter(|_| has_remapped).for_each(|entry| entry.restore_attributes(false));
 }
 
 extern "C" fn in_child() {
-    let Some(mut entries) = held() else { return };
-    for entry in entries.drain(..) {
-        // SAFETY: the span is mapped, and gets pages with the same contents.
-        if !unsafe { entry.make_private() } {
-            // Going on would write to the parent's memory.
-            std::process::abort();
-        }
+    let Some(mut fork) = FORK.take().map(ManuallyDrop::into_inner) else { return };
+    // Going on after a failure would write to the parent's memory.
+    // SAFETY: a child has one thread.
+    if !fork.consume(|work| unsafe { work.finish() }.unwrap_or_else(|_| abort())) {
+        abort();
     }
+    fork.entries.iter().for_each(|entry| entry.restore_attributes(true));
+    // Freeing is no safer here than allocating.
+    std::mem::forget(std::mem::take(&mut *fork.entries));
 }
 
 impl Entry {
-    fn take_snapshot(&self) -> nix::Result<Reserved> {
-        let snapshot = Reserved::new(self.span.len, READ_WRITE)?;
+    fn start_unsharing(&self) -> Unsharing {
+        let work =
+            Unsharing { span: self.span, memfd: self.memfd, snapshot: None, stack_page: None };
+        let snapshot = self.replaced.as_ref().and_then(|_| work.copy_of(self.span).ok());
+        Unsharing { snapshot, ..work }
+    }
+
+    fn restore_attributes(&self, in_child: bool) {
+        self.replaced.iter().flatten().for_each(|area| area.restore_attributes(in_child));
+    }
+}
+
+impl Unsharing {
+    /// A private copy of `span`, with which the entry's span starts.
+    fn copy_of(&self, span: Span) -> nix::Result<Reserved> {
+        let snapshot = Reserved::new(span.len, READ_WRITE)?;
         let copy = |offset, run: Span| {
             let into = Span { start: snapshot.0.start + offset, ..run };
             transfer(libc::SYS_pread64, self.memfd, offset, into)
         };
         // SAFETY: the span is mapped while the entry exists.
-        unsafe { self.span.for_each_used_run(copy)? };
+        unsafe { span.for_each_used_run(copy)? };
         Ok(snapshot)
+    }
+
+    fn memfd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the pages keep it open until they have removed the entry.
+        unsafe { BorrowedFd::borrow_raw(self.memfd) }
+    }
+
+    fn first_page(&self) -> Span {
+        Span { len: page_size(), ..self.span }
+    }
+
+    /// Makes the first page private during a fork. An array on the stack shares that page with the
+    /// frame of `fork` itself, which parent and child would otherwise both run on.
+    fn detach_first_page(&self) -> Option<StackPage> {
+        let page = self.first_page();
+        let (before, shared) =
+            (self.copy_of(page).ok()?, Reserved::new(page.len, READ_WRITE).ok()?);
+        let private = Reserved::new(page.len, READ_WRITE).ok()?;
+        // SAFETY: the reservations are ours, and this thread's frames keep their contents.
+        unsafe {
+            shared.0.map(self.memfd(), MapFlags::MAP_SHARED).ok()?;
+            std::ptr::copy_nonoverlapping(before.0.as_ptr(), private.0.as_ptr(), page.len);
+            private.move_over(page, 0).ok()?;
+        }
+        Some(StackPage { before, shared })
+    }
+
+    /// Shares the first page again, if it was detached. Only the bytes that changed here are written
+    /// back, since other ranks may have written the rest.
+    fn reattach_first_page(mut self) -> bool {
+        let Some(StackPage { before, shared }) = self.stack_page.take() else { return false };
+        let page = self.first_page();
+        // SAFETY: all three spans are a mapped page, and the shared one gets this thread's frames.
+        unsafe {
+            for at in 0..page.len {
+                let byte = page.as_ptr().add(at).read_volatile();
+                if byte != before.0.as_ptr().add(at).read() {
+                    shared.0.as_ptr().add(at).write_volatile(byte);
+                }
+            }
+            if shared.move_over(page, 0).is_err() {
+                // Going on would hide other ranks' writes from the program.
+                abort();
+            }
+        }
+        true
     }
 
     /// # Safety
     /// No other thread may be using the span.
-    unsafe fn make_private(self) -> bool {
-        // SAFETY: the span and the descriptor are valid while the entry exists, and a snapshot that
-        // has been moved is not unmapped.
+    unsafe fn finish(mut self) -> nix::Result<()> {
+        let kept = self.stack_page.as_ref().map_or(0, |_| page_size());
+        // SAFETY: the span is the entry's, and gets the contents that it had.
         unsafe {
-            let Some(snapshot) = self.snapshot.map(ManuallyDrop::new) else {
-                let memfd = BorrowedFd::borrow_raw(self.memfd);
-                return self.span.map(memfd, MapFlags::MAP_PRIVATE).is_ok();
-            };
-            let (from, to, len) = (snapshot.0.as_ptr(), self.span.as_ptr(), self.span.len);
-            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-            libc::mremap(from.cast(), len, len, flags, to) != libc::MAP_FAILED
+            match self.snapshot.take() {
+                Some(snapshot) => snapshot.move_over(self.span, kept),
+                None if kept == 0 => self.span.map(self.memfd(), MapFlags::MAP_PRIVATE),
+                None => Err(Errno::ENOMEM),
+            }
         }
+    }
+}
+
+impl Reserved {
+    /// Puts these pages in the place of `span`, but for the first `skip` bytes of both.
+    ///
+    /// # Safety
+    /// The span must be the caller's to replace, and of the same length.
+    unsafe fn move_over(mut self, span: Span, skip: usize) -> nix::Result<()> {
+        let (from, to) = (self.0.as_ptr().wrapping_add(skip), span.as_ptr().wrapping_add(skip));
+        let (len, flags) = (span.len - skip, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+        // SAFETY: the source is this value's own, and the caller gives up the destination.
+        if len > 0 && unsafe { libc::mremap(from.cast(), len, len, flags, to) } == libc::MAP_FAILED
+        {
+            return Err(Errno::last());
+        }
+        self.0.len = skip;
+        Ok(())
     }
 }

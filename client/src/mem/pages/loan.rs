@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use super::{Pages, page_size};
+use super::{Pages, Span, page_size, vma};
 use crate::mutex::lock;
 use crate::{Context, Error, Registration, Result, Window};
 
@@ -21,10 +21,11 @@ pub struct Loan {
 static LOANS: Mutex<Vec<Weak<Loan>>> = Mutex::new(Vec::new());
 
 impl Context {
-    /// Lends `len` bytes at `start`, which need no alignment.
+    /// Lends `len` bytes at `start`, which need no alignment. It refuses memory that is not
+    /// private, readable and writable, unless that lies in one of this rank's segments.
     ///
     /// # Safety
-    /// They must be readable and writable until the loan is dropped. A write by another thread to
+    /// They must stay readable and writable until the loan is dropped. A write by another thread to
     /// the same pages, during the first [`Loan::window`] or the drop, may be lost.
     pub unsafe fn lend(&self, start: *mut u8, len: usize) -> Result<Arc<Loan>> {
         let (start, page) = (start.expose_provenance(), page_size());
@@ -47,6 +48,8 @@ impl Context {
                 "{len} bytes at {start:#x} share a page with a segment that is in use: align them to \
                  pages, or make both segments before using either"
             )));
+        } else {
+            vma::inspect(Span { start: loan.pages.start, len: loan.pages.len() })?;
         }
         loans.push(Arc::downgrade(&loan));
         Ok(loan)

@@ -6,10 +6,12 @@ mod common;
 mod fork;
 mod loan;
 mod room;
+mod vma;
 
 use std::alloc::Layout;
 use std::io;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
-use weft_proto::shm::mapping;
+use weft_proto::shm::{mapping, memfd};
 
 pub use common::{COMMON, Mirror};
 pub use loan::Loan;
@@ -72,30 +74,41 @@ impl Pages {
             unsafe { span.map(&memfd, MapFlags::MAP_SHARED)? };
             io::Result::Ok(Self { memfd, span, reserved: Some(reserved) })
         };
-        map().map(fork::protect).map_err(Error::system("map a segment"))
+        map().map(|pages| fork::protect(pages, Vec::new())).map_err(Error::system("map a segment"))
     }
 
-    /// Replaces the whole pages at `start` by shared ones with the same contents.
+    /// Replaces the whole pages at `start` by shared ones with the same contents. It refuses
+    /// pages that are not private, readable and writable.
     ///
     /// # Safety
-    /// They must be readable and writable, and stay mapped for as long as the result lives. A write
-    /// by another thread or a signal handler during the call may be lost.
+    /// They must stay mapped for as long as the result lives. A write by another thread during the
+    /// call may be lost.
     pub unsafe fn in_place(start: *mut u8, len: usize) -> Result<Self> {
         let span = Span { start: start.expose_provenance(), len };
         if len == 0 || !(span.start | len).is_multiple_of(page_size()) {
             return Err(Error::Invalid(format!("{len} bytes at {start:p} are not whole pages")));
         }
+        let areas = match vma::inspect(span) {
+            // A program's globals need no check, and must work where /proc is not mounted.
+            Err(Error::System { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
+                Vec::new()
+            }
+            areas => areas?,
+        };
         let replace = || {
             let memfd = sized_memfd(len)?;
             // Nothing here may allocate: the allocator's state can lie in the span.
             // SAFETY: the caller vouches for the span, whose contents the new mapping has.
-            unsafe {
+            let copy_and_map = || unsafe {
                 span.for_each_used_run(|offset, run| write_all(&memfd, offset, run))?;
-                span.map(&memfd, MapFlags::MAP_SHARED)?;
-            }
+                Ok(span.map(&memfd, MapFlags::MAP_SHARED)?)
+            };
+            memfd::with_file_size(len, copy_and_map)?;
+            areas.iter().for_each(|area| area.restore_attributes(false));
             io::Result::Ok(Self { memfd, span, reserved: None })
         };
-        below_this_frame(replace).map(fork::protect).map_err(Error::system("share existing memory"))
+        let pages = below_this_frame(replace).map_err(Error::system("share existing memory"))?;
+        Ok(fork::protect(pages, areas))
     }
 }
 
@@ -129,6 +142,10 @@ impl Chunk for Registration {
 }
 
 impl Span {
+    fn addresses(self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+
     fn as_ptr(self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.start)
     }
@@ -190,12 +207,13 @@ impl Reserved {
 impl Drop for Reserved {
     fn drop(&mut self) {
         let start = NonNull::new(self.0.as_ptr().cast()).expect("nothing is mapped at 0");
-        // SAFETY: the span is this value's own. Unmapping a whole span cannot fail.
+        // SAFETY: the span is this value's own. Only an empty one, which has moved, can fail.
         let _ = unsafe { munmap(start, self.0.len) };
     }
 }
 
 /// Runs `work` a page further down the stack, since the pages that it replaces may hold this frame.
+/// Signals wait meanwhile, since their handlers could write to those pages.
 #[inline(never)]
 fn below_this_frame<T>(work: impl FnOnce() -> T) -> T {
     const LARGEST_PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
@@ -204,7 +222,7 @@ fn below_this_frame<T>(work: impl FnOnce() -> T) -> T {
         work()
     }
     let gap = [0u8; LARGEST_PAGE];
-    let result = call(work);
+    let result = call(|| weft_proto::signals::deferred(work));
     std::hint::black_box(&gap);
     result
 }

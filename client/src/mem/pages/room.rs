@@ -6,26 +6,22 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use nix::fcntl::{FallocateFlags, fallocate};
+use nix::libc::{EMFILE, ENFILE};
+use weft_proto::descriptors::StdioGuard;
+use weft_proto::shm::memfd::{self, ALLOCATION_STEP as STEP};
 
-/// Allocated between two looks at the room, so that ranks that allocate together notice each other.
-const STEP: usize = 8 << 20;
-
-/// Allocates the first `len` bytes of `memfd`.
+/// Allocates the first `len` bytes of `memfd`, which is that long.
+///
+/// It looks again after each step, so that ranks that allocate together notice each other.
 pub fn populate(memfd: impl AsFd, len: usize) -> io::Result<()> {
-    let limits = Limits::of_this_process(Path::new("/"));
-    let mut done = 0;
-    while done < len {
-        let room = limits.room();
+    let limits = Limits::of_this_process(Path::new("/"))?;
+    for done in (0..len).step_by(STEP) {
+        let room = limits.room()?;
         if len - done > room {
             let message = format!("{len} bytes are needed, and {} are available", done + room);
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
         }
-        let step = STEP.min(len - done);
-        match fallocate(&memfd, FallocateFlags::empty(), done as i64, step as i64) {
-            Err(nix::Error::EINTR) => {}
-            result => done += result.map(|()| step)?,
-        }
+        memfd::allocate(&memfd, done..len.min(done + STEP))?;
     }
     Ok(())
 }
@@ -64,9 +60,9 @@ struct Limits {
 }
 
 impl Limits {
-    fn of_this_process(root: &Path) -> Self {
+    fn of_this_process(root: &Path) -> io::Result<Self> {
         let mut cgroups = Vec::new();
-        for line in read(&root.join("proc/self/cgroup")).lines() {
+        for line in read(&root.join("proc/self/cgroup"))?.lines() {
             let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
                 continue;
             };
@@ -75,37 +71,46 @@ impl Limits {
                 for cgroup in Path::new(path.trim_start_matches('/')).ancestors() {
                     let folder = root.join(names.mount).join(cgroup);
                     // No limit reads "max", or in version 1 nearly 2^63.
-                    if let Ok(limit @ ..0x4000_0000_0000_0000) = number(&folder.join(names.limit)) {
+                    if let Some(limit @ ..0x4000_0000_0000_0000) =
+                        number(&folder.join(names.limit))?
+                    {
                         cgroups.push((folder, names, limit));
                     }
                 }
             }
         }
-        Self { meminfo: root.join("proc/meminfo"), cgroups }
+        Ok(Self { meminfo: root.join("proc/meminfo"), cgroups })
     }
 
     /// The bytes that can be allocated now, leaving some for the program's private memory.
-    fn room(&self) -> usize {
-        let meminfo = read(&self.meminfo);
-        let bytes = |name| field(&meminfo, name).map(|kib| kib * 1024);
-        let machine = bytes("MemTotal:").zip(bytes("MemAvailable:"));
-        let cgroups = self.cgroups.iter().filter_map(|(folder, names, limit)| {
-            let stat = read(&folder.join("memory.stat"));
-            let cache = names.cache.iter().filter_map(|name| field(&stat, name)).sum();
-            let used = number(&folder.join(names.usage)).ok()?.saturating_sub(cache);
-            Some((*limit, limit.saturating_sub(used)))
-        });
+    fn room(&self) -> io::Result<usize> {
         let room = |(total, free): (usize, usize)| free.saturating_sub((total / 32).max(4 * STEP));
-        machine.into_iter().chain(cgroups).map(room).min().unwrap_or(usize::MAX)
+        let meminfo = read(&self.meminfo)?;
+        let bytes = |name| field(&meminfo, name).map(|kib| kib * 1024);
+        let mut least = bytes("MemTotal:").zip(bytes("MemAvailable:")).map_or(usize::MAX, room);
+        for (folder, names, limit) in &self.cgroups {
+            let stat = read(&folder.join("memory.stat"))?;
+            let cache = names.cache.iter().filter_map(|name| field(&stat, name)).sum();
+            if let Some(usage) = number(&folder.join(names.usage))? {
+                least =
+                    least.min(room((*limit, limit.saturating_sub(usage.saturating_sub(cache)))));
+            }
+        }
+        Ok(least)
     }
 }
 
-fn read(path: &Path) -> String {
-    fs::read_to_string(path).unwrap_or_default()
+/// A file that is missing or forbidden sets no limit. A lack of descriptors must not pass for that.
+fn read(path: &Path) -> io::Result<String> {
+    let _stdio = StdioGuard::hold();
+    match fs::read_to_string(path) {
+        Err(error) if matches!(error.raw_os_error(), Some(EMFILE | ENFILE)) => Err(error),
+        text => Ok(text.unwrap_or_default()),
+    }
 }
 
-fn number(path: &Path) -> Result<usize, std::num::ParseIntError> {
-    read(path).trim().parse()
+fn number(path: &Path) -> io::Result<Option<usize>> {
+    Ok(read(path)?.trim().parse().ok())
 }
 
 /// The number after `name`, which starts a line of `text`.
@@ -128,7 +133,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        Limits::of_this_process(root.path()).room() / MIB
+        Limits::of_this_process(root.path()).unwrap().room().unwrap() / MIB
     }
 
     #[test]

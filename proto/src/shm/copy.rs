@@ -1,0 +1,115 @@
+//! Copies to and from memory that other threads and processes may be writing.
+//!
+//! A racing `memcpy` is undefined in Rust, and so are racing atomics of different sizes. Assembly
+//! is not: the compiler has to treat it as whatever could give its results, here a relaxed atomic
+//! access to each byte. So these are the instructions that `memcpy` would become, written out.
+
+/// Copies like `memmove`. A race gives each byte one of the values that were written to it, and
+/// nobody sees half of a lone aligned word.
+///
+/// # Safety
+/// Both ranges must be valid. With `len` 0 the pointers may be anything.
+#[inline(always)]
+pub unsafe fn copy_whole(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: each branch touches just the `len` bytes on both sides, which are valid.
+    unsafe { copy(from, to, len) }
+}
+
+/// One load into a register of `$class`, and one store from it. Neither needs alignment.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! through {
+    ($class:ident, $from:ident, $to:ident, $load:literal, $store:literal) => {
+        std::arch::asm!(
+            $load, $store, from = in(reg) $from, to = in(reg) $to, value = out($class) _,
+            options(nostack, preserves_flags),
+        )
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the moves have the length's size, and the call follows the C convention.
+    unsafe {
+        match len {
+            8 => through!(reg, from, to, "mov {value:r}, [{from}]", "mov [{to}], {value:r}"),
+            4 => through!(reg, from, to, "mov {value:e}, [{from}]", "mov [{to}], {value:e}"),
+            2 => through!(
+                reg,
+                from,
+                to,
+                "movzx {value:e}, word ptr [{from}]",
+                "mov [{to}], {value:x}"
+            ),
+            1 => through!(
+                reg,
+                from,
+                to,
+                "movzx {value:e}, byte ptr [{from}]",
+                "mov [{to}], {value:l}"
+            ),
+            16 => through!(xmm_reg, from, to, "movups {value}, [{from}]", "movups [{to}], {value}"),
+            0 => {}
+            _ => std::arch::asm!(
+                "call qword ptr [rip + {}@GOTPCREL]", sym nix::libc::memmove,
+                in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"),
+            ),
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the moves have the length's size, and the call follows the C convention.
+    unsafe {
+        match len {
+            8 => through!(reg, from, to, "ldr {value:x}, [{from}]", "str {value:x}, [{to}]"),
+            4 => through!(reg, from, to, "ldr {value:w}, [{from}]", "str {value:w}, [{to}]"),
+            2 => through!(reg, from, to, "ldrh {value:w}, [{from}]", "strh {value:w}, [{to}]"),
+            1 => through!(reg, from, to, "ldrb {value:w}, [{from}]", "strb {value:w}, [{to}]"),
+            16 => through!(vreg, from, to, "ldr {value:q}, [{from}]", "str {value:q}, [{to}]"),
+            0 => {}
+            _ => std::arch::asm!(
+                "bl {}", sym nix::libc::memmove,
+                in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"),
+            ),
+        }
+    }
+}
+
+/// Other processors get an opaque call, which the compiler cannot reason about either.
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    let memmove: unsafe extern "C" fn(_, _, _) -> _ = nix::libc::memmove;
+    let is_aligned = to.addr().is_multiple_of(len.max(1));
+    // SAFETY: each branch touches just the `len` bytes, and a word is stored only if aligned.
+    unsafe {
+        match len {
+            8 if is_aligned => to.cast::<u64>().write_volatile(from.cast::<u64>().read_unaligned()),
+            4 if is_aligned => to.cast::<u32>().write_volatile(from.cast::<u32>().read_unaligned()),
+            2 if is_aligned => to.cast::<u16>().write_volatile(from.cast::<u16>().read_unaligned()),
+            0 => {}
+            _ => _ = std::hint::black_box(memmove)(to.cast(), from.cast(), len),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_length_alignment_and_overlap_equals_memmove() {
+        let original: [u8; 96] = std::array::from_fn(|index| index as u8);
+        for len in 0..=70 {
+            for (from, to) in (0..18).flat_map(|from| (0..18).map(move |to| (from, to))) {
+                let (mut expected, mut actual) = (original, original);
+                expected.copy_within(from..from + len, to);
+                let start = actual.as_mut_ptr();
+                // SAFETY: both ranges end inside the array.
+                unsafe { super::copy_whole(start.add(from), start.add(to), len) };
+                assert_eq!(actual, expected, "{len} bytes from {from} to {to}");
+            }
+        }
+    }
+}
