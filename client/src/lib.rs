@@ -81,6 +81,8 @@ pub use context::pending::{Fetching, Pending};
 pub use context::progress::Completion;
 pub use error::{Ending, Error, Result};
 pub use job::Job;
+#[doc(hidden)]
+pub use mem::directory;
 pub use mem::pointer::{GlobalPtr, Place, Remote};
 pub use mem::registration::Registration;
 pub use mem::segment::Segment;

@@ -1,5 +1,6 @@
 //! Windows: any rank's segment, resolved so that an operation on it needs no look-up.
 
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
@@ -92,25 +93,23 @@ impl Window {
 }
 
 /// A window on this node, reduced to what lets a C entry point try the usual case in a few loads.
+/// Its first three fields are GASNet's `struct weft_gex_mapping`, which programs have compiled in.
 #[doc(hidden)]
+#[derive(Default)]
+#[repr(C)]
 pub struct Shortcut {
-    start: AtomicPtr<u8>,
     /// 0 until it is opened, and for ever if the window is on another node.
     len: AtomicUsize,
+    owner_address: AtomicUsize,
+    start: AtomicPtr<u8>,
     owner: AtomicPtr<Control>,
-}
-
-impl Default for Shortcut {
-    fn default() -> Self {
-        Self::closed()
-    }
 }
 
 impl Shortcut {
     /// One that grants nothing.
     pub const fn closed() -> Self {
         let (start, owner) = (AtomicPtr::new(null_mut()), AtomicPtr::new(null_mut()));
-        Self { start, len: AtomicUsize::new(0), owner }
+        Self { len: AtomicUsize::new(0), owner_address: AtomicUsize::new(0), start, owner }
     }
 
     /// Leads to `window` from now on, if that is on this node.
@@ -118,11 +117,29 @@ impl Shortcut {
     /// # Safety
     /// The window must outlive the shortcut's use, and be the only one that it is opened on.
     pub unsafe fn open(&self, window: &Window) {
-        if let Some(Mapped { start, owner, .. }) = &window.mapped {
-            self.start.store(*start, Ordering::Relaxed);
+        // SAFETY: the caller keeps this one window alive.
+        unsafe { self.open_part(window, 0..window.size()) }
+    }
+
+    /// As [`Self::open`], for those of the window's bytes that lie in `part`.
+    ///
+    /// # Safety
+    /// The window must outlive the shortcut's use, and be the only one that it is opened on.
+    #[inline]
+    pub unsafe fn open_part(&self, window: &Window, part: Range<usize>) {
+        if let (Some(Mapped { start, owner, .. }), 0) =
+            (&window.mapped, self.len.load(Ordering::Relaxed))
+        {
+            self.owner_address.store(window.owner_address() + part.start, Ordering::Relaxed);
+            self.start.store(start.wrapping_add(part.start), Ordering::Relaxed);
             self.owner.store(std::ptr::from_ref(owner.control()).cast_mut(), Ordering::Relaxed);
-            self.len.store(window.size(), Ordering::Release);
+            self.len.store((part.start..part.end.min(window.size())).len(), Ordering::Release);
         }
+    }
+
+    /// Grants nothing from now on.
+    pub fn close(&self) {
+        self.len.store(0, Ordering::Release);
     }
 
     /// The `len` bytes at `offset`, if an operation on them needs nothing but the access itself: they

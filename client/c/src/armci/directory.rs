@@ -1,24 +1,22 @@
-//! The directory, which finds the segment that holds an address of any rank.
+//! Finds the segment that holds an address of any rank.
 //!
 //! It lists the chunks of each rank's heap, of which there are few. A collective allocation enters
-//! the members' chunks before it returns. Every operation reads it, so reading takes no lock: each
-//! rank's entries form a chain, and one that is unlinked stays allocated, for readers on their way.
+//! the members' chunks before it returns.
 
-use std::cell::UnsafeCell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::sync::{Mutex, Once};
 
 use bytemuck::{Pod, Zeroable};
+use weft::directory::{self, LazyWindow};
 use weft::pages::{self, Mirror};
-use weft::{Context, Place, Rank, SegmentId, Shortcut, Window};
+use weft::{Context, Place, Rank, SegmentId, Window};
 use weft_proto::shm::mapping::Shared;
 
 use super::Armci;
 use crate::runtime::{OrFail, fail, lock, say};
 
 /// A segment of some rank's heap, as that rank sees it.
-#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Chunk {
     start: usize,
@@ -26,33 +24,17 @@ pub struct Chunk {
     segment: u64,
 }
 
-struct Entry {
-    chunk: Chunk,
-    older: Link,
-    /// Only a thread that has found its address in `chunk` may look at this.
-    access: UnsafeCell<Access>,
-}
-
-// SAFETY: `access` is replaced only once the chunk holds no array, so that no thread looks at it.
-unsafe impl Sync for Entry {}
-
 #[derive(Default)]
-struct Access {
-    /// A chunk on another node is opened when it is first used.
-    window: OnceLock<Window>,
-    shortcut: Shortcut,
+struct Entry {
+    window: LazyWindow,
+    chunk: Chunk,
     _mirror: Option<Mirror>,
 }
 
-/// Null, or an entry of the directory's store.
-#[derive(Default)]
-struct Link(AtomicPtr<Entry>);
-
 pub struct Directory {
-    /// For each rank, its newest entry.
-    ranks: Box<[Link]>,
-    /// Every entry that there has been. Whoever changes a link holds this lock.
-    store: Mutex<Vec<Arc<Entry>>>,
+    ranks: Box<[directory::Directory<Entry>]>,
+    /// Makes looking for a chunk and changing its entry one step.
+    changing: Mutex<()>,
     /// A rank may also name its own private memory as the remote side.
     private: Window,
 }
@@ -76,97 +58,68 @@ impl Chunk {
     fn addresses(self) -> Range<usize> {
         self.start..self.start + self.len
     }
-
-    fn open(self, call: &str, context: &Context, rank: Rank) -> Window {
-        context.window(rank, SegmentId(self.segment as u32)).or_fail(call)
-    }
 }
 
-impl Link {
+impl Entry {
     #[inline]
-    fn follow(&self) -> Option<&Entry> {
-        // SAFETY: the store keeps every entry for as long as there are links.
-        unsafe { self.0.load(Ordering::Acquire).as_ref() }
-    }
-
-    fn point_at(&self, entry: Option<&Entry>) {
-        let entry = entry.map_or(std::ptr::null(), std::ptr::from_ref);
-        self.0.store(entry.cast_mut(), Ordering::Release)
-    }
-
-    #[inline]
-    fn chain(&self) -> impl Iterator<Item = &Entry> {
-        std::iter::successors(self.follow(), |entry| entry.older.follow())
-    }
-
-    /// Unlinks and closes the chunks that their owner has given up. The caller holds the store's lock.
-    fn prune(&self, is_gone: impl Fn(Chunk) -> bool) {
-        let mut link = self;
-        while let Some(entry) = link.follow() {
-            if is_gone(entry.chunk) {
-                link.point_at(entry.older.follow());
-                // SAFETY: the chunk holds no array, so no operation names an address in it.
-                unsafe { *entry.access.get() = Access::default() };
-            } else {
-                link = &entry.older;
-            }
-        }
+    fn window(&self, call: &str, context: &Context, rank: Rank) -> &Window {
+        let open = || context.window(rank, SegmentId(self.chunk.segment as u32)).or_fail(call);
+        self.window.get_or_open(0..usize::MAX, open)
     }
 }
 
 impl Directory {
     pub fn new(context: &Context) -> Self {
-        let ranks = context.ranks().map(|_| Link::default()).collect();
+        let ranks = context.ranks().map(|_| directory::Directory::empty()).collect();
         // SAFETY: the program vouches for the addresses that it passes.
-        Self { ranks, store: Mutex::default(), private: unsafe { context.private_window() } }
+        Self { ranks, changing: Mutex::default(), private: unsafe { context.private_window() } }
     }
 
-    /// The chunk of `rank` that holds `address`.
+    /// The entry of `rank` that holds `address`, and the offset in it.
     #[inline(always)]
-    fn find(&self, rank: Rank, address: *mut u8) -> Option<(Chunk, &Access)> {
-        let mut entries = self.ranks.get(rank.index())?.chain();
-        let entry = entries.find(|entry| entry.chunk.addresses().contains(&address.addr()))?;
-        // SAFETY: the program vouches that its array is still there, so the chunk stays.
-        Some((entry.chunk, unsafe { &*entry.access.get() }))
+    fn find(&self, rank: Rank, address: usize) -> Option<(&Entry, usize)> {
+        self.ranks.get(rank.index())?.find(address)
     }
 
-    /// The `len` bytes at `address` of `rank`, if [`Shortcut::plain`] grants them.
+    /// The `len` bytes at `address` of `rank`, if [`weft::Shortcut::plain`] grants them.
     #[inline(always)]
     pub fn plain(&self, rank: Rank, address: *mut u8, len: usize) -> Option<Shared<'_>> {
-        let (chunk, access) = self.find(rank, address)?;
-        access.shortcut.plain(address.addr() - chunk.start, len)
+        let (entry, offset) = self.find(rank, address.addr())?;
+        entry.window.shortcut.plain(offset, len)
+    }
+
+    fn has(&self, rank: Rank, chunk: Chunk) -> bool {
+        self.find(rank, chunk.start).is_some_and(|(entry, _)| entry.chunk == chunk)
     }
 
     /// Drops the entry of a chunk that its owner gives up.
     pub fn forget(&self, rank: Rank, chunk: Chunk) {
-        let _store = lock(&self.store);
-        self.ranks[rank.index()].prune(|known| known == chunk);
+        let _changing = lock(&self.changing);
+        if self.has(rank, chunk) {
+            // SAFETY: the chunk holds no array, so no operation names an address in it.
+            unsafe { self.ranks[rank.index()].remove(chunk.addresses()) }
+        }
     }
 }
 
 impl Armci {
     /// Enters a chunk of `rank`, in place of any older ones at its addresses.
     pub fn learn(&self, call: &str, rank: Rank, chunk: Chunk) {
-        let (mut store, newest) =
-            (lock(&self.directory.store), &self.directory.ranks[rank.index()]);
-        if newest.chain().any(|entry| entry.chunk == chunk) {
+        let (_changing, chunks) =
+            (lock(&self.directory.changing), &self.directory.ranks[rank.index()]);
+        if self.directory.has(rank, chunk) {
             return;
         }
-        let Range { start, end } = chunk.addresses();
-        newest.prune(|known| known.start < end && start < known.addresses().end);
-        let mut access = Access::default();
+        // SAFETY: the owner has reused these addresses, so the older chunks hold no array.
+        unsafe { chunks.remove(chunk.addresses()) };
+        let mut entry = Entry { chunk, ..Entry::default() };
         if self.is_on_node(rank) {
-            let window = access.window.get_or_init(|| chunk.open(call, &self.context, rank));
-            // SAFETY: the two live and die together.
-            unsafe { access.shortcut.open(window) };
+            let window = entry.window(call, &self.context, rank);
             if rank != self.context.rank() {
-                access._mirror = window.mirror().inspect_err(|cause| warn_once(rank, cause)).ok();
+                entry._mirror = window.mirror().inspect_err(|cause| warn_once(rank, cause)).ok();
             }
         }
-        let entry = Arc::new(Entry { chunk, older: Link::default(), access: access.into() });
-        entry.older.point_at(newest.follow());
-        newest.point_at(Some(&entry));
-        store.push(entry);
+        chunks.insert(chunk.addresses(), entry);
     }
 
     #[inline]
@@ -186,10 +139,8 @@ impl Target<'_> {
     /// The window that holds `address`.
     #[inline]
     pub fn window(&self, address: *mut u8) -> &Window {
-        match self.armci.directory.find(self.rank, address) {
-            Some((chunk, Access { window, .. })) => {
-                window.get_or_init(|| chunk.open(self.call, &self.armci.context, self.rank))
-            }
+        match self.armci.directory.find(self.rank, address.addr()) {
+            Some((entry, _)) => entry.window(self.call, &self.armci.context, self.rank),
             None => self.private_window(address),
         }
     }

@@ -1,12 +1,12 @@
 //! Which segment each endpoint of the job has bound, and the way to it.
 //!
 //! An endpoint binds once, so an entry is written once and read with no lock. The header reads the
-//! first three fields of an entry, and copies by itself if they say that the segment is mapped.
+//! shortcut with which an entry starts, and copies by itself if that says that the segment is mapped.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use bytemuck::{Pod, Zeroable};
+use weft::directory::LazyWindow;
 use weft::{Address, Peer, Place, Window};
 
 use super::endpoint::Endpoint;
@@ -28,12 +28,9 @@ pub struct Binding {
 #[derive(Default)]
 #[repr(C)]
 pub struct Entry {
-    mapped_len: AtomicUsize,
-    owner_address: AtomicUsize,
-    local_address: AtomicPtr<u8>,
+    /// An own segment keeps its window itself, and takes it along when it goes.
+    window: LazyWindow,
     binding: OnceLock<Binding>,
-    /// Opened on first use. An own segment keeps its window itself, and takes it along when it goes.
-    window: OnceLock<Window>,
 }
 
 static ENTRIES: [OnceLock<Box<[Entry]>>; weft::Endpoint::MAX] = [const { OnceLock::new() }; _];
@@ -56,7 +53,7 @@ pub fn publish(binding: Binding) -> &'static Binding {
 
 /// Stops the header from copying into the segment of an own endpoint.
 pub fn unmap(own: Peer) {
-    entry(own).mapped_len.store(0, Ordering::Release);
+    entry(own).window.shortcut.close();
 }
 
 /// The binding of `peer`, if that has been published or is this rank's own.
@@ -84,19 +81,14 @@ fn open(call: &str, peer: Peer) -> Option<(&'static Binding, &'static Window)> {
 
 fn open_anew(call: &str, peer: Peer, bound: &Binding) -> Option<&'static Window> {
     let (job, entry) = (job(call), entry(peer));
-    let window = match peer.rank == job.rank() {
-        true => Endpoint::get(peer.endpoint)?.segment()?.window(),
-        false => {
-            entry.window.get_or_init(|| job.window(peer.rank, bound.start.segment).or_fail(call))
-        }
-    };
-    if let Some(start) = window.as_ptr().filter(|_| entry.mapped_len.load(Ordering::Relaxed) == 0) {
-        entry.owner_address.store(bound.address, Ordering::Relaxed);
-        entry
-            .local_address
-            .store(start.wrapping_add(bound.start.offset as usize), Ordering::Relaxed);
-        entry.mapped_len.store(bound.len, Ordering::Release);
+    let part = bound.start.offset as usize..bound.start.offset as usize + bound.len;
+    if peer.rank != job.rank() {
+        let open = || job.window(peer.rank, bound.start.segment).or_fail(call);
+        return Some(entry.window.get_or_open(part, open));
     }
+    let window = Endpoint::get(peer.endpoint)?.segment()?.window();
+    // SAFETY: an endpoint binds one segment, which has `unmap` called before it goes.
+    unsafe { entry.window.shortcut.open_part(window, part) };
     Some(window)
 }
 

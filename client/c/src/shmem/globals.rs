@@ -7,7 +7,7 @@
 use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
 use weft::pages::{Pages, page_size};
@@ -63,7 +63,7 @@ fn share() {
     *lock(&SHARED) = Some((std::process::id(), shared));
 }
 
-/// Collectively makes the variables and constants symmetric.
+/// Collectively makes the variables symmetric.
 pub fn publish(job: &Job, call: Call) {
     let own = REGISTERED.get_or_init(|| match shared() {
         None => Vec::new(),
@@ -76,7 +76,7 @@ pub fn publish(job: &Job, call: Call) {
     });
     let executable = Executable::find();
     let (program, build) = (executable.fingerprint(), executable.build_hash());
-    let mut regions: Vec<_> = executable.constants().map(Region::of_constants).collect();
+    let mut regions = Vec::new();
     let [count] = collective::greatest(job.world(), [own.len().max(1)], call);
     for window in (0..count).map(|index| own.get(index).map(Registration::window)) {
         let [layout, id] = window.map_or([0; 2], |window| [program, window.segment().0.into()]);
@@ -93,6 +93,13 @@ pub fn publish(job: &Job, call: Call) {
         }));
     }
     *lock(&PUBLISHED) = regions;
+}
+
+/// The program's read-only memory around `address`, which is the same on every PE.
+pub fn constants_around(address: usize) -> Option<Range<usize>> {
+    static ALL: LazyLock<Vec<Range<usize>>> =
+        LazyLock::new(|| Executable::find().constants().collect());
+    ALL.iter().find(|range| range.contains(&address)).cloned()
 }
 
 pub fn withdraw() {

@@ -1,90 +1,43 @@
 //! From a symmetric address and a PE to a place in that PE's segment.
 //!
-//! Symmetric memory is a few regions: the program's globals and constants, and the heap's chunks.
+//! Symmetric memory is a few regions: the program's globals, and the heap's chunks.
 //! The fast path takes no lock and has no loop: the address indexes a table of hints, and the PE
 //! indexes that region's table of windows, each of which is opened on first use.
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
-use weft::{Place, Rank, SegmentId, Shortcut, Window};
+use weft::directory::{Directory, LazyWindow};
+use weft::{Place, Rank, SegmentId};
 use weft_proto::shm::mapping::Shared;
 
-use super::{Call, setup};
-use crate::runtime::{OrFail, fail, lock};
+use super::{Call, globals, setup};
+use crate::runtime::{OrFail, fail};
 
-/// The addresses that share a hint: the heap's chunks are aligned to this.
-const HINT_SPAN: usize = 2 << 20;
-const HINT_COUNT: usize = 1 << 16;
-
-/// The region in which an address of each span was last found.
-static HINTS: [AtomicPtr<Header>; HINT_COUNT] =
-    [const { AtomicPtr::new(std::ptr::null_mut()) }; HINT_COUNT];
-static REGIONS: RwLock<Vec<&'static Header>> = RwLock::new(Vec::new());
-/// Keeps a leak checker from blaming the program for them.
-static WITHDRAWN: Mutex<Vec<&'static Header>> = Mutex::new(Vec::new());
-
-/// What is left of a region once it is withdrawn, since hints may still point to it.
-struct Header {
-    start: usize,
-    /// 0 once withdrawn.
-    len: AtomicUsize,
-    /// One for each PE, owned by the [`Region`]. Empty for constants, which PEs need not ask for.
-    peers: *const [Peer],
-}
-
-// SAFETY: `peers` is shared like a reference, and its elements are `Sync`.
-unsafe impl Sync for Header {}
+/// For each region, an entry for each PE. The hints are enough for 128 GiB of heap.
+static REGIONS: Directory<Box<[Peer]>, { 1 << 16 }> = Directory::empty();
 
 struct Peer {
+    window: LazyWindow,
     segment: Option<SegmentId>,
-    window: OnceLock<Box<Window>>,
-    shortcut: Shortcut,
 }
 
 /// Addresses that are symmetric until this is dropped.
-pub struct Region {
-    header: &'static Header,
-    _peers: Vec<Peer>,
-}
+pub struct Region(Range<usize>);
 
 impl Region {
     /// Makes `range` stand for the segment of each PE, where that has one.
     pub fn new(range: Range<usize>, segments: impl Iterator<Item = Option<SegmentId>>) -> Self {
-        let peer =
-            |segment| Peer { segment, window: OnceLock::new(), shortcut: Shortcut::closed() };
-        let peers: Vec<_> = segments.map(peer).collect();
-        let header =
-            Header { start: range.start, len: range.len().into(), peers: &raw const *peers };
-        let header = &*Box::leak(Box::new(header));
-        REGIONS.write().unwrap_or_else(PoisonError::into_inner).push(header);
-        Self { header, _peers: peers }
-    }
-
-    /// Read-only memory of the program, which is the same on every PE.
-    pub fn of_constants(range: Range<usize>) -> Self {
-        Self::new(range, std::iter::empty())
+        let peer = |segment| Peer { segment, window: LazyWindow::default() };
+        REGIONS.insert(range.clone(), segments.map(peer).collect());
+        Self(range)
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.header.len.store(0, Ordering::Release);
-        let mut regions = REGIONS.write().unwrap_or_else(PoisonError::into_inner);
-        regions.retain(|&header| !std::ptr::eq(header, self.header));
-        lock(&WITHDRAWN).push(self.header);
-    }
-}
-
-impl Header {
-    /// The offset of `address` and the PEs' segments, if it lies in the region.
-    #[inline(always)]
-    fn locate(&self, address: usize) -> Option<(usize, &'static [Peer])> {
-        let offset = address.wrapping_sub(self.start);
-        // SAFETY: the region lives, and no program may use memory while it frees it.
-        (offset < self.len.load(Ordering::Acquire)).then(|| (offset, unsafe { &*self.peers }))
+        // SAFETY: no program may use memory while it frees it.
+        unsafe { REGIONS.remove(self.0.clone()) }
     }
 }
 
@@ -108,17 +61,10 @@ impl Remote {
         Self { address: address.cast(), pe }
     }
 
-    #[inline(always)]
-    fn hint(self) -> &'static AtomicPtr<Header> {
-        &HINTS[self.address.addr() / HINT_SPAN % HINT_COUNT]
-    }
-
     /// The PE's entry and the offset, if the hint leads to them.
     #[inline(always)]
     fn hinted(self) -> Option<(&'static Peer, usize)> {
-        // SAFETY: a hint is null or points to a header, and those are never freed.
-        let header = unsafe { self.hint().load(Ordering::Acquire).as_ref() }?;
-        let (offset, peers) = header.locate(self.address.addr())?;
+        let (peers, offset) = REGIONS.hinted(self.address.addr())?;
         Some((peers.get(self.pe as usize)?, offset))
     }
 
@@ -133,7 +79,7 @@ impl Remote {
     #[inline(always)]
     pub fn plain(self, len: usize) -> Option<Shared<'static>> {
         let (peer, offset) = self.hinted()?;
-        peer.shortcut.plain(offset, len)
+        peer.window.shortcut.plain(offset, len)
     }
 
     /// The place, for an operation that may write.
@@ -164,23 +110,16 @@ impl Remote {
         if self.pe as usize >= job.size() {
             return Err(format!("the job's PEs are 0 to {}", job.size() - 1));
         }
-        let regions = REGIONS.read().unwrap_or_else(PoisonError::into_inner);
-        let locate =
-            |&header: &&'static Header| Some((header, header.locate(self.address.addr())?));
-        let (header, (offset, peers)) =
-            regions.iter().find_map(locate).ok_or_else(not_symmetric)?;
-        drop(regions);
-        let Some(peer) = peers.get(self.pe as usize) else {
-            let len = header.len.load(Ordering::Relaxed);
-            return Ok(Target::Constant(-(offset as isize)..(len - offset) as isize));
+        let address = self.address.addr();
+        let Some((peers, offset)) = REGIONS.find(address) else {
+            let Range { start, end } =
+                globals::constants_around(address).ok_or_else(not_symmetric)?;
+            return Ok(Target::Constant(-((address - start) as isize)..(end - address) as isize));
         };
-        let segment = peer.segment.ok_or("that PE does not share this program's globals")?;
-        self.hint().store(std::ptr::from_ref(header).cast_mut(), Ordering::Release);
-        let open = || Box::new(job.window(Rank(self.pe as u32), segment).or_fail(call));
-        let window = peer.window.get_or_init(open);
-        // SAFETY: the two live and die together.
-        unsafe { peer.shortcut.open(window) };
-        Ok(Target::Segment(window.at(offset)))
+        let Peer { window, segment } = &peers[self.pe as usize];
+        let segment = segment.ok_or("that PE does not share this program's globals")?;
+        let open = || job.window(Rank(self.pe as u32), segment).or_fail(call);
+        Ok(Target::Segment(window.get_or_open(0..usize::MAX, open).at(offset)))
     }
 
     /// Ends the job if an operation on this address has failed.
@@ -199,7 +138,7 @@ impl Remote {
 }
 
 fn not_symmetric() -> String {
-    let globals = match super::globals::are_shared() {
+    let globals = match globals::are_shared() {
         true => "nor a global or static variable of the executable",
         false => "and globals are not symmetric when threads run before libweft is used",
     };
