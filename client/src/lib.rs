@@ -60,6 +60,17 @@ mod sync;
 // Joining a job and leaving it, which ties the layers together.
 mod job;
 
+/// Memory for segments whose place matters: aligned, or where the program already has it.
+pub mod pages {
+    pub use crate::mem::in_place::InPlaceRegistration;
+    pub use crate::mem::mirror::{COMMON, Mirror};
+    pub use crate::mem::pages::{Pages, page_size};
+
+    #[deprecated = "renamed to `InPlaceRegistration`"]
+    #[allow(missing_docs)]
+    pub type Loan = InPlaceRegistration;
+}
+
 /// Teams and their collectives.
 pub mod team {
     pub use crate::coll::*;
@@ -83,9 +94,9 @@ pub use error::{Ending, Error, Result};
 pub use job::Job;
 #[doc(hidden)]
 pub use mem::directory;
+pub use mem::heap;
 pub use mem::pointer::{GlobalPtr, Place, Remote};
 pub use mem::registration::Registration;
 pub use mem::segment::Segment;
 pub use mem::window::{Shortcut, Window};
-pub use mem::{heap, pages};
 pub use sync::waiter::Waiter;

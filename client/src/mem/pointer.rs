@@ -8,18 +8,19 @@ use weft_proto::kernels::shape::Measure;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::{Address, Rank};
 
-use crate::{Context, Error, Result, Window};
+use super::window::Window;
+use crate::{Error, Result};
 
 /// The address of a `T` anywhere in the job: a rank, a segment and an offset.
 ///
 /// It is plain data, so it can be stored in segments and sent to other ranks, which
-/// [`open`](Context::open) it.
+/// [`open`](crate::Context::open) it.
 #[repr(transparent)]
 pub struct GlobalPtr<T>(Address, PhantomData<fn() -> T>);
 
-// SAFETY: it is an `Address` and nothing else.
+// SAFETY: it is a transparent `Address`, for which all zeros are valid.
 unsafe impl<T> Zeroable for GlobalPtr<T> {}
-// SAFETY: as above.
+// SAFETY: it is a transparent `Address`, which has no padding and no invalid values.
 unsafe impl<T: 'static> Pod for GlobalPtr<T> {}
 
 impl<T> GlobalPtr<T> {
@@ -48,8 +49,8 @@ impl<T> GlobalPtr<T> {
 /// An opened [`GlobalPtr`]: the elements from there to the end of their segment.
 #[derive(Clone)]
 pub struct Remote<T> {
-    window: Window,
-    start: GlobalPtr<T>,
+    pub(super) window: Window,
+    pub(super) start: GlobalPtr<T>,
 }
 
 impl<T> Remote<T> {
@@ -60,10 +61,11 @@ impl<T> Remote<T> {
     }
 }
 
-impl Context {
-    /// Makes a global pointer usable. It costs a round trip, so keep the result.
-    pub fn open<T>(&self, start: GlobalPtr<T>) -> Result<Remote<T>> {
-        Ok(Remote { window: self.window(start.0.rank, start.0.segment)?, start })
+impl Window {
+    /// The place `offset` bytes into the segment. Operations check it.
+    #[inline]
+    pub fn at(&self, offset: usize) -> Place<'_> {
+        Place::new(self, offset)
     }
 }
 

@@ -6,12 +6,13 @@ use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use weft_proto::SegmentId;
 use weft_proto::control::attach::{AddSegment, Ask, WithdrawSegment};
-use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::wire::record::Extent;
 
+use super::heap::Chunk;
+use super::pages::{Pages, populate};
+use super::window::{Mapped, Window};
 use crate::attachment::Attachment;
-use crate::mem::window::Mapped;
-use crate::{Context, Error, Result, Tracker, Window};
+use crate::{Error, Result, Tracker};
 
 #[derive(Default)]
 pub(crate) struct OwnSegments {
@@ -77,6 +78,41 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// # Safety
+    /// `len` bytes of `memfd` are mapped shared at `start` while `pages` lives, and never borrowed.
+    pub(super) unsafe fn new(
+        attachment: Arc<Attachment>,
+        memfd: BorrowedFd,
+        start: *mut u8,
+        len: usize,
+        pages: Arc<dyn Send + Sync>,
+    ) -> Result<Self> {
+        let segment = attachment.own_segments_mut().take_id()?;
+        let (owner_address, len) = (start.addr() as u64, len as u64);
+        let add = Ask::AddSegment(AddSegment { segment: segment.0, owner_address, len });
+        if let Err(error) = attachment.ask(add, &[memfd]) {
+            attachment.own_segments_mut().free.push(segment);
+            return Err(error);
+        }
+        let mapped = Some(Mapped { start, pages, owner: attachment.queue.clone() });
+        let extent = Extent { owner_address, len };
+        let window =
+            Window { rank: attachment.rank, segment, node: attachment.node, extent, mapped };
+        let transfers = Tracker::new();
+        let mut own = attachment.own_segments_mut();
+        own.by_id.insert(segment, Own { window: window.clone(), transfers: transfers.clone() });
+        own.by_address.insert(start.addr(), segment);
+        drop(own);
+        Ok(Self { attachment, window, transfers })
+    }
+
+    pub(super) fn of_pages(attachment: &Arc<Attachment>, pages: Arc<Pages>) -> Result<Self> {
+        let (memfd, span) = (pages.memfd.as_fd(), pages.span);
+        populate(memfd, span.len).map_err(Error::system("allocate a segment"))?;
+        // SAFETY: the memfd is mapped there while `pages` lives, which gives out no references.
+        unsafe { Self::new(attachment.clone(), memfd, span.as_ptr(), span.len, pages.clone()) }
+    }
+
     /// The window on the segment.
     #[inline]
     pub fn window(&self) -> &Window {
@@ -84,49 +120,9 @@ impl Registration {
     }
 }
 
-impl Context {
-    /// Makes a segment of `len` zero bytes, aligned to a page.
-    pub fn register_new(&self, len: usize) -> Result<Registration> {
-        let allocate = || {
-            let fd = mapping::sealed_memfd(c"weft-segment")?;
-            mapping::grow(&fd, len.max(1))?;
-            crate::mem::pages::populate(&fd, len.max(1))?;
-            Mapping::new(&fd).map(|mapping| (fd, mapping))
-        };
-        let (fd, mapping) = allocate().map_err(Error::system("allocate a segment"))?;
-        // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
-        unsafe { self.register(fd.as_fd(), mapping.bytes().as_ptr(), len, Arc::new(mapping)) }
-    }
-
-    /// Makes a segment of the first `len` bytes of `memfd`, which is sealed against shrinking.
-    ///
-    /// # Safety
-    /// They must be mapped shared and writable at `start` until `pages` is dropped, and there must be
-    /// no reference into them.
-    pub unsafe fn register(
-        &self,
-        memfd: BorrowedFd,
-        start: *mut u8,
-        len: usize,
-        pages: Arc<dyn Send + Sync>,
-    ) -> Result<Registration> {
-        let attachment = self.attachment.clone();
-        let segment = attachment.own_segments_mut().take_id()?;
-        let extent = Extent { owner_address: start.addr() as u64, len: len as u64 };
-        let Extent { owner_address, len } = extent;
-        let add = Ask::AddSegment(AddSegment { segment: segment.0, owner_address, len });
-        if let Err(error) = attachment.ask(add, &[memfd]) {
-            attachment.own_segments_mut().free.push(segment);
-            return Err(error);
-        }
-        let mapped = Some(Mapped { start, pages, owner: attachment.queue.clone() });
-        let window = Window { rank: self.rank(), segment, node: self.node(), extent, mapped };
-        let transfers = Tracker::new();
-        let mut own = attachment.own_segments_mut();
-        own.by_id.insert(segment, Own { window: window.clone(), transfers: transfers.clone() });
-        own.by_address.insert(start.addr(), segment);
-        drop(own);
-        Ok(Registration { attachment, window, transfers })
+impl Chunk for Registration {
+    fn start(&self) -> *mut u8 {
+        self.window().as_ptr().expect("a rank's own segment is on its node")
     }
 }
 

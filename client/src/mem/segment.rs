@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 
-use crate::{Context, GlobalPtr, Place, Registration, Result};
+use super::pointer::{GlobalPtr, Place};
+use super::registration::Registration;
+use crate::Result;
 
 /// An array of this rank that every rank may read and write. It starts as zeros.
 ///
@@ -23,17 +25,9 @@ use crate::{Context, GlobalPtr, Place, Registration, Result};
 /// # Ok::<(), weft::Error>(())
 /// ```
 pub struct Segment<T> {
-    registration: Registration,
-    count: usize,
-    element: PhantomData<fn() -> T>,
-}
-
-impl Context {
-    /// Makes a segment of `count` elements. Other ranks take no part.
-    pub fn segment<T: Pod>(&self, count: usize) -> Result<Segment<T>> {
-        let registration = self.register_new(count.saturating_mul(size_of::<T>()))?;
-        Ok(Segment { registration, count, element: PhantomData })
-    }
+    pub(super) registration: Registration,
+    pub(super) count: usize,
+    pub(super) element: PhantomData<fn() -> T>,
 }
 
 impl<T: Pod> Segment<T> {

@@ -8,11 +8,10 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::shm::queue::Control;
-use weft_proto::wire::record::{Describe, Extent, Location};
+use weft_proto::wire::record::Extent;
 use weft_proto::{Node, Rank, SegmentId};
 
 use crate::attachment::QueueSegment;
-use crate::{Context, Error, Place, Result};
 
 /// The way to one segment of any rank. Opening one costs a round trip, so keep it.
 #[derive(Clone)]
@@ -33,9 +32,9 @@ pub(crate) struct Mapped {
     pub owner: Arc<QueueSegment>,
 }
 
-// SAFETY: the pointer is only used for memory that other processes write concurrently anyway.
+// SAFETY: `pages` keeps the pointer valid on any thread.
 unsafe impl Send for Mapped {}
-// SAFETY: as above.
+// SAFETY: the memory is never borrowed, and other processes write it concurrently anyway.
 unsafe impl Sync for Mapped {}
 
 impl Mapped {
@@ -76,12 +75,6 @@ impl Window {
     #[inline]
     pub fn as_ptr(&self) -> Option<*mut u8> {
         self.mapped.as_ref().map(|mapped| mapped.start)
-    }
-
-    /// The place `offset` bytes into the segment. Operations check it.
-    #[inline]
-    pub fn at(&self, offset: usize) -> Place<'_> {
-        Place::new(self, offset)
     }
 
     /// All of the segment, if it is on this node.
@@ -155,53 +148,5 @@ impl Shortcut {
             (!owner.bell.0.is_awaited(Interest::MEMORY) && !owner.verdict.0.is_given())
                 .then_some(bytes)
         }
-    }
-}
-
-impl Context {
-    /// Opens a segment of any rank.
-    pub fn window(&self, rank: Rank, segment: SegmentId) -> Result<Window> {
-        let attachment = &self.attachment;
-        let node = attachment.node_of(rank)?;
-        let missing = || Error::NoSegment { rank, segment };
-        if segment == SegmentId::QUEUE {
-            return Err(missing());
-        }
-        if rank == self.rank() {
-            return attachment.own_segments().window(segment).cloned().ok_or_else(missing);
-        }
-        let Some(position) = self.roster().position_on(self.node(), rank) else {
-            let extent = self.describe(rank, segment)?.ok_or_else(missing)?;
-            return Ok(Window { rank, segment, node, extent, mapped: None });
-        };
-        let owner = attachment.neighbour(position)?.clone();
-        let (mapping, opened) = attachment.map_neighbours(rank, segment)?;
-        let len = opened.len.min(mapping.bytes().len() as u64);
-        let extent = Extent { owner_address: opened.owner_address, len };
-        let mapped = Mapped { start: mapping.bytes().as_ptr(), pages: Arc::new(mapping), owner };
-        Ok(Window { rank, segment, node, extent, mapped: Some(mapped) })
-    }
-
-    /// A window on all of this process's memory but the first page, for this rank's use alone.
-    ///
-    /// # Safety
-    /// Every operation on it must name bytes that are valid for that operation.
-    pub unsafe fn private_window(&self) -> Window {
-        let first = crate::mem::pages::page_size();
-        let extent =
-            Extent { owner_address: first as u64, len: (isize::MAX as usize - first) as u64 };
-        let (start, owner) =
-            (std::ptr::with_exposed_provenance_mut(first), self.attachment.queue.clone());
-        let mapped = Some(Mapped { start, pages: Arc::new(()), owner });
-        Window { rank: self.rank(), segment: SegmentId::QUEUE, node: self.node(), extent, mapped }
-    }
-
-    fn describe(&self, rank: Rank, segment: SegmentId) -> Result<Option<Extent>> {
-        const NO_DATA: Extent = Extent { owner_address: 0, len: u64::MAX };
-        let mut extent = NO_DATA;
-        let segment = Location::at(segment, 0);
-        let describe = |reply| Describe { segment, reply };
-        self.attachment.round_trip(rank, describe, &[], bytemuck::bytes_of_mut(&mut extent))?;
-        Ok(Some(extent).filter(|&extent| extent != NO_DATA))
     }
 }

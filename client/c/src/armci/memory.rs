@@ -42,7 +42,7 @@ impl Part {
         })
     }
 
-    fn lacks_room(&self) -> bool {
+    fn has_failed(&self) -> bool {
         self.bytes > 0 && self.address == 0
     }
 }
@@ -80,9 +80,9 @@ impl Armci {
         let mut own = Part::new(&heap, bytes, block);
         drop(heap);
         let mut parts = group.gather(call, own);
-        if parts.iter().any(Part::lacks_room) {
-            self.release_empty_chunks(call, group, own.lacks_room());
-            if own.lacks_room() {
+        if parts.iter().any(Part::has_failed) {
+            self.release_empty_chunks(call, group, own.has_failed());
+            if own.has_failed() {
                 let mut heap = lock(&self.memory.arrays);
                 let grow = |layout| self.context.register_common(layout);
                 let block = allocate_or_grow(call, &mut heap, bytes, grow);
@@ -90,7 +90,7 @@ impl Armci {
             }
             parts = group.gather(call, own);
         }
-        if parts.iter().any(Part::lacks_room) {
+        if parts.iter().any(Part::has_failed) {
             lock(&self.memory.arrays).free(with_exposed_provenance_mut(own.address));
             self.release_empty_chunks(call, group, true);
             return None;
@@ -167,9 +167,9 @@ unsafe fn malloc(
     group: Option<*mut Handle>,
 ) -> c_int {
     let armci = armci(call);
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is null or points to a group.
     let group = unsafe { armci.groups.or_world(call, group) };
-    // SAFETY: likewise.
+    // SAFETY: the array has an entry for each member.
     let bases = unsafe { array(call, "the array of addresses", bases, group.team.size()).as_mut() };
     let addresses = armci.allocate(call, &group, amount(call, "the size", bytes));
     bases.fill(0);
@@ -180,7 +180,7 @@ unsafe fn malloc(
 /// `group`, if given, is null or a group.
 unsafe fn free(call: &'static str, block: *mut u8, group: Option<*mut Handle>) -> c_int {
     if !runtime::is_over() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle is null or points to a group.
         let group = unsafe { armci(call).groups.or_world(call, group) };
         armci(call).free(call, &group, block);
     }

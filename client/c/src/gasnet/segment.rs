@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
-use weft::pages::Loan;
+use weft::pages::InPlaceRegistration;
 use weft::{Job, Registration, Window};
 
 use super::client::{Client, owner};
@@ -30,7 +30,7 @@ pub struct Segment {
 
 enum Memory {
     Allocated(Registration),
-    Lent(Arc<Loan>),
+    InPlace(Arc<InPlaceRegistration>),
 }
 
 impl Segment {
@@ -41,7 +41,7 @@ impl Segment {
         let memory = match address.is_null() {
             true => job(call).register_new(len).map(Memory::Allocated),
             // SAFETY: the program keeps the memory mapped until it has destroyed the segment.
-            false => unsafe { job(call).lend(address, len) }.map(Memory::Lent),
+            false => unsafe { job(call).register_in_place(address, len) }.map(Memory::InPlace),
         };
         let memory = memory.map_err(|cause| {
             // A program may try ever smaller sizes, so a lack of room is reported once.
@@ -54,7 +54,7 @@ impl Segment {
         })?;
         let address = match &memory {
             Memory::Allocated(registration) => registration.window().owner_address(),
-            Memory::Lent(_) => address.addr(),
+            Memory::InPlace(_) => address.addr(),
         };
         Ok(Box::leak(Box::new(Self { memory, address, len, flags, data: AtomicPtr::default() })))
     }
@@ -65,7 +65,7 @@ impl Segment {
         const CALL: &str = "gex_Segment_Create";
         match &self.memory {
             Memory::Allocated(registration) => registration.window(),
-            Memory::Lent(loan) => loan.window(job(CALL)).or_fail(CALL),
+            Memory::InPlace(range) => range.window(job(CALL)).or_fail(CALL),
         }
     }
 

@@ -14,8 +14,9 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::mman::MapFlags;
 
+use super::Pages;
+use super::span::{READ_WRITE, Reserved, Span, below_this_frame, page_size};
 use super::vma::Vma;
-use super::{Pages, READ_WRITE, Reserved, Span, below_this_frame, page_size, transfer};
 use crate::mutex::lock;
 
 /// More than the stack between the caller of `fork` and a handler.
@@ -152,12 +153,11 @@ impl Unsharing {
     /// A private copy of `span`, with which the entry's span starts.
     fn copy_of(&self, span: Span) -> nix::Result<Reserved> {
         let snapshot = Reserved::new(span.len, READ_WRITE)?;
-        let copy = |offset, run: Span| {
-            let into = Span { start: snapshot.0.start + offset, ..run };
-            transfer(libc::SYS_pread64, self.memfd, offset, into)
+        let (fd, to) = (self.memfd, snapshot.0.start);
+        // SAFETY: the span is mapped while the entry exists, and the snapshot is as long.
+        unsafe {
+            span.copy_used_pages(|at, len| libc::syscall(libc::SYS_pread64, fd, to + at, len, at))?
         };
-        // SAFETY: the span is mapped while the entry exists.
-        unsafe { span.for_each_used_run(copy)? };
         Ok(snapshot)
     }
 
@@ -219,23 +219,5 @@ impl Unsharing {
                 None => Err(Errno::ENOMEM),
             }
         }
-    }
-}
-
-impl Reserved {
-    /// Puts these pages in the place of `span`, but for the first `skip` bytes of both.
-    ///
-    /// # Safety
-    /// The span must be the caller's to replace, and of the same length.
-    unsafe fn move_over(mut self, span: Span, skip: usize) -> nix::Result<()> {
-        let (from, to) = (self.0.as_ptr().wrapping_add(skip), span.as_ptr().wrapping_add(skip));
-        let (len, flags) = (span.len - skip, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
-        // SAFETY: the source is this value's own, and the caller gives up the destination.
-        if len > 0 && unsafe { libc::mremap(from.cast(), len, len, flags, to) } == libc::MAP_FAILED
-        {
-            return Err(Errno::last());
-        }
-        self.0.len = skip;
-        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::libc;
 use weft_proto::descriptors::StdioGuard;
 
-use super::Span;
+use super::span::Span;
 use crate::{Error, Result};
 
 /// The process's own `smaps` is empty once its first thread has exited.

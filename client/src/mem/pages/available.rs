@@ -16,9 +16,9 @@ use weft_proto::shm::memfd::{self, ALLOCATION_STEP as STEP};
 pub fn populate(memfd: impl AsFd, len: usize) -> io::Result<()> {
     let limits = Limits::of_this_process(Path::new("/"))?;
     for done in (0..len).step_by(STEP) {
-        let room = limits.room()?;
-        if len - done > room {
-            let message = format!("{len} bytes are needed, and {} are available", done + room);
+        let available = limits.available()?;
+        if len - done > available {
+            let message = format!("{len} bytes are needed, and {} are available", done + available);
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
         }
         memfd::allocate(&memfd, done..len.min(done + STEP))?;
@@ -83,17 +83,18 @@ impl Limits {
     }
 
     /// The bytes that can be allocated now, leaving some for the program's private memory.
-    fn room(&self) -> io::Result<usize> {
-        let room = |(total, free): (usize, usize)| free.saturating_sub((total / 32).max(4 * STEP));
+    fn available(&self) -> io::Result<usize> {
+        let usable =
+            |(total, free): (usize, usize)| free.saturating_sub((total / 32).max(4 * STEP));
         let meminfo = read(&self.meminfo)?;
         let bytes = |name| field(&meminfo, name).map(|kib| kib * 1024);
-        let mut least = bytes("MemTotal:").zip(bytes("MemAvailable:")).map_or(usize::MAX, room);
+        let mut least = bytes("MemTotal:").zip(bytes("MemAvailable:")).map_or(usize::MAX, usable);
         for (folder, names, limit) in &self.cgroups {
             let stat = read(&folder.join("memory.stat"))?;
             let cache = names.cache.iter().filter_map(|name| field(&stat, name)).sum();
             if let Some(usage) = number(&folder.join(names.usage))? {
                 least =
-                    least.min(room((*limit, limit.saturating_sub(usage.saturating_sub(cache)))));
+                    least.min(usable((*limit, limit.saturating_sub(usage.saturating_sub(cache)))));
             }
         }
         Ok(least)
@@ -125,7 +126,7 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn room_in_mib(files: &[(&str, &str)]) -> usize {
+    fn available_mib(files: &[(&str, &str)]) -> usize {
         let root = tempfile::tempdir().unwrap();
         let meminfo = ("proc/meminfo", "MemTotal:  33554432 kB\nMemAvailable:  8388608 kB\n");
         for (name, text) in files.iter().chain([&meminfo]) {
@@ -133,33 +134,33 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        Limits::of_this_process(root.path()).unwrap().room().unwrap() / MIB
+        Limits::of_this_process(root.path()).unwrap().available().unwrap() / MIB
     }
 
     #[test]
     fn the_machine_keeps_a_reserve() {
-        assert_eq!(room_in_mib(&[]), 8192 - 1024);
+        assert_eq!(available_mib(&[]), 8192 - 1024);
     }
 
     #[test]
     fn an_ancestors_limit_counts_and_its_cache_does_not() {
-        let room = room_in_mib(&[
+        let mib = available_mib(&[
             ("proc/self/cgroup", "0::/job/step\n"),
             ("sys/fs/cgroup/job/step/memory.max", "max\n"),
             ("sys/fs/cgroup/job/memory.max", "1073741824\n"),
             ("sys/fs/cgroup/job/memory.current", "536870912\n"),
             ("sys/fs/cgroup/job/memory.stat", "inactive_file 1048576\nactive_file 2097152\n"),
         ]);
-        assert_eq!(room, 512 + 3 - 32);
+        assert_eq!(mib, 512 + 3 - 32);
     }
 
     #[test]
     fn a_container_of_version_1_sees_its_cgroup_as_the_root() {
-        let room = room_in_mib(&[
+        let mib = available_mib(&[
             ("proc/self/cgroup", "5:cpu,memory:/docker/abc\n0::/\n"),
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "268435456\n"),
             ("sys/fs/cgroup/memory/memory.usage_in_bytes", "134217728\n"),
         ]);
-        assert_eq!(room, 128 - 32);
+        assert_eq!(mib, 128 - 32);
     }
 }

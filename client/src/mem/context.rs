@@ -1,0 +1,156 @@
+//! The methods of [`Context`] that make segments and open them.
+
+use std::alloc::Layout;
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
+use weft_proto::shm::mapping::Mapping;
+use weft_proto::wire::record::{Describe, Extent, Location};
+use weft_proto::{Rank, SegmentId};
+
+use super::in_place::InPlaceRegistration;
+use super::mirror::COMMON;
+use super::pages::{Pages, page_size, populate, sized_memfd};
+use super::pointer::{GlobalPtr, Remote};
+use super::registration::Registration;
+use super::segment::Segment;
+use super::window::{Mapped, Window};
+use crate::mutex::lock;
+use crate::{Context, Error, Result};
+
+impl Context {
+    /// Makes a segment of `count` elements. Other ranks take no part.
+    pub fn segment<T: Pod>(&self, count: usize) -> Result<Segment<T>> {
+        let registration = self.register_new(count.saturating_mul(size_of::<T>()))?;
+        Ok(Segment { registration, count, element: PhantomData })
+    }
+
+    /// Makes a global pointer usable. It costs a round trip, so keep the result.
+    pub fn open<T>(&self, start: GlobalPtr<T>) -> Result<Remote<T>> {
+        Ok(Remote { window: self.window(start.rank(), start.address().segment)?, start })
+    }
+
+    /// Makes a segment of `len` zero bytes, aligned to a page.
+    pub fn register_new(&self, len: usize) -> Result<Registration> {
+        let allocate = || {
+            let fd = sized_memfd(len.max(1))?;
+            populate(&fd, len.max(1))?;
+            Mapping::new(&fd).map(|mapping| (fd, mapping))
+        };
+        let (fd, mapping) = allocate().map_err(Error::system("allocate a segment"))?;
+        // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
+        unsafe { self.register(fd.as_fd(), mapping.bytes().as_ptr(), len, Arc::new(mapping)) }
+    }
+
+    /// Makes a segment of the first `len` bytes of `memfd`, which is sealed against shrinking.
+    ///
+    /// # Safety
+    /// They must be mapped shared and writable at `start` until `pages` is dropped, and there must be
+    /// no reference into them.
+    pub unsafe fn register(
+        &self,
+        memfd: BorrowedFd,
+        start: *mut u8,
+        len: usize,
+        pages: Arc<dyn Send + Sync>,
+    ) -> Result<Registration> {
+        // SAFETY: the caller keeps the memfd mapped there, and has no reference into it.
+        unsafe { Registration::new(self.attachment.clone(), memfd, start, len, pages) }
+    }
+
+    /// Makes a segment of `pages`. It fails, rather than wake the OOM killer, if the machine or
+    /// this process's cgroup has no room for them.
+    pub fn register_pages(&self, pages: Arc<Pages>) -> Result<Registration> {
+        Registration::of_pages(&self.attachment, pages)
+    }
+
+    /// Makes a segment of new zero bytes with `layout`: a chunk for a [`Heap`](crate::heap::Heap).
+    pub fn register_aligned(&self, layout: Layout) -> Result<Registration> {
+        self.register_pages(Arc::new(Pages::new(layout)?))
+    }
+
+    /// As [`Self::register_aligned`], at a place where neighbours can [mirror](Window::mirror) it.
+    pub fn register_common(&self, layout: Layout) -> Result<Registration> {
+        static USED: Mutex<usize> = Mutex::new(0);
+        let (roster, node) = (self.roster(), self.node());
+        let share = COMMON.len() / roster.ranks_on(node).len().next_power_of_two();
+        let start =
+            COMMON.start + share * roster.position_on(node, self.rank()).unwrap_or_default();
+        let (mut used, len) = (lock(&USED), layout.size().saturating_add(layout.align()));
+        let offset = if used.saturating_add(len) <= share { *used } else { 0 };
+        let registration = self.register_pages(Arc::new(Pages::near(start + offset, layout)?))?;
+        *used = offset + len;
+        Ok(registration)
+    }
+
+    /// Registers `len` bytes of the program's own memory at `start`, which need no alignment. It
+    /// refuses memory that is not private, readable and writable, unless that lies in one of this
+    /// rank's segments.
+    ///
+    /// # Safety
+    /// They must stay readable and writable until the result is dropped. A write by another thread to
+    /// the same pages, during the first [`InPlaceRegistration::window`] or the drop, may be lost.
+    pub unsafe fn register_in_place(
+        &self,
+        start: *mut u8,
+        len: usize,
+    ) -> Result<Arc<InPlaceRegistration>> {
+        // SAFETY: the caller keeps the bytes readable and writable.
+        unsafe { InPlaceRegistration::new(&self.attachment, start, len) }
+    }
+
+    #[deprecated = "renamed to `register_in_place`"]
+    #[allow(missing_docs, clippy::missing_safety_doc)]
+    pub unsafe fn lend(&self, start: *mut u8, len: usize) -> Result<Arc<InPlaceRegistration>> {
+        // SAFETY: the caller keeps the bytes readable and writable.
+        unsafe { self.register_in_place(start, len) }
+    }
+
+    /// Opens a segment of any rank.
+    pub fn window(&self, rank: Rank, segment: SegmentId) -> Result<Window> {
+        let attachment = &self.attachment;
+        let node = attachment.node_of(rank)?;
+        let missing = || Error::NoSegment { rank, segment };
+        if segment == SegmentId::QUEUE {
+            return Err(missing());
+        }
+        if rank == self.rank() {
+            return attachment.own_segments().window(segment).cloned().ok_or_else(missing);
+        }
+        let Some(position) = self.roster().position_on(self.node(), rank) else {
+            let extent = self.describe(rank, segment)?.ok_or_else(missing)?;
+            return Ok(Window { rank, segment, node, extent, mapped: None });
+        };
+        let owner = attachment.neighbour(position)?.clone();
+        let (mapping, opened) = attachment.map_neighbours(rank, segment)?;
+        let len = opened.len.min(mapping.bytes().len() as u64);
+        let extent = Extent { owner_address: opened.owner_address, len };
+        let mapped = Mapped { start: mapping.bytes().as_ptr(), pages: Arc::new(mapping), owner };
+        Ok(Window { rank, segment, node, extent, mapped: Some(mapped) })
+    }
+
+    /// A window on all of this process's memory but the first page, for this rank's use alone.
+    ///
+    /// # Safety
+    /// Every operation on it must name bytes that are valid for that operation.
+    pub unsafe fn private_window(&self) -> Window {
+        let first = page_size();
+        let extent =
+            Extent { owner_address: first as u64, len: (isize::MAX as usize - first) as u64 };
+        let (start, owner) =
+            (std::ptr::with_exposed_provenance_mut(first), self.attachment.queue.clone());
+        let mapped = Some(Mapped { start, pages: Arc::new(()), owner });
+        Window { rank: self.rank(), segment: SegmentId::QUEUE, node: self.node(), extent, mapped }
+    }
+
+    fn describe(&self, rank: Rank, segment: SegmentId) -> Result<Option<Extent>> {
+        const NO_DATA: Extent = Extent { owner_address: 0, len: u64::MAX };
+        let mut extent = NO_DATA;
+        let segment = Location::at(segment, 0);
+        let describe = |reply| Describe { segment, reply };
+        self.attachment.round_trip(rank, describe, &[], bytemuck::bytes_of_mut(&mut extent))?;
+        Ok(Some(extent).filter(|&extent| extent != NO_DATA))
+    }
+}
