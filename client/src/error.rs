@@ -21,7 +21,7 @@ pub enum Error {
     Launch(String),
     #[error(
         "no daemon answers at {}: {cause}; start one with `systemctl start weftd`, or run the \
-         program with `weft run`",
+         program with `weft run` or `weft with-daemons`",
         socket.display()
     )]
     NoDaemon { socket: PathBuf, cause: io::Error },

@@ -134,7 +134,15 @@ impl Job {
         self.attachment.ask(Ask::Leave(Leave {}), &[])?;
         self.attachment.end(Ending { status: 0, reason: "this rank has finished".into() });
         self.disconnect();
+        launch::job_finished();
         Ok(())
+    }
+
+    /// As [`Context::abort`]. The process may then end without running its exit handlers.
+    pub fn abort(&self, status: i32, reason: &str) -> Error {
+        let ended = self.context.abort(status, reason);
+        launch::job_ended();
+        ended
     }
 
     fn disconnect(&self) {
@@ -146,6 +154,7 @@ impl Watch {
     fn report(&self, ended: Error) {
         let hook = lock(&self.hook).take();
         if let (Some(hook), Error::Ended(ending)) = (hook, ended) {
+            launch::job_ended();
             hook(&ending);
         }
     }

@@ -53,9 +53,12 @@ pub fn cases(suite: &mut Suite) {
         suite
             .test(&name("global_arrays"), move |bed| multiplies_matrices(bed, mpi))
             .routes(ONE_AND_TWO_NODES);
+    }
+    for mpi in Mpi::tested() {
         let communicators =
             move |bed: &Bed| run(bed, mpi, &build(bed, mpi, "communicators", &[])?).map(drop);
-        suite.test(&name("communicators"), communicators).routes(&[Route::TcpUring]);
+        let name = format!("communicators_on_{}", mpi.name);
+        suite.test(&name, communicators).routes(&[Route::TcpUring]);
     }
     suite.test("defines_what_it_declares", defines_what_it_declares);
     suite.test("names_a_missing_mpicc", |bed| {

@@ -1,110 +1,163 @@
 //! The MPI library of a program that uses both. Weft links no MPI: it finds the one that is
-//! loaded, and knows the ABIs of Open MPI and of the MPICH family.
+//! loaded, and knows the standard ABI and those of Open MPI and of the MPICH family.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
-use nix::libc::RTLD_NOLOAD;
+use nix::libc::{RTLD_NOLOAD, dl_iterate_phdr, dl_phdr_info};
 use weft_proto::Rank;
 
 use super::{Launcher, as_bytes};
 use crate::{Error, Result};
 
-/// An interpreter may have loaded one of these without making its symbols global.
-const LIBRARIES: [&str; 3] = ["libmpi.so.40", "libmpi.so.12", "libmpich.so.12"];
-const MPICH_COMM_WORLD: Handle = 0x4400_0000;
-const MPICH_BYTE: Handle = 0x4c00_010d;
+const STANDARD: Handles = Handles { world: 0x101, byte: 0x247 };
+const MPICH: Handles = Handles { world: 0x4400_0000, byte: 0x4c00_010d };
 
-/// A pointer in Open MPI and an `int` in MPICH. Either travels in one register.
+/// An `int` in MPICH, and a pointer in the other ABIs. Either travels in one register.
 type Handle = usize;
 type Flag = unsafe extern "C" fn(*mut c_int) -> c_int;
 type Query = unsafe extern "C" fn(Handle, *mut c_int) -> c_int;
+type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
 
-pub(super) struct Mpi {
+/// `MPI_COMM_WORLD` and `MPI_BYTE`.
+#[derive(Clone, Copy)]
+struct Handles {
     world: Handle,
     byte: Handle,
+}
+
+/// A loaded MPI library of any ABI.
+pub(super) struct Mpi {
     initialized: Flag,
     finalized: Flag,
     rank: Query,
     size: Query,
     broadcast: unsafe extern "C" fn(*mut u8, c_int, Handle, c_int, Handle) -> c_int,
     abort: unsafe extern "C" fn(Handle, c_int) -> c_int,
-    _library: Library,
+    library: Library,
 }
 
 /// `MPI_COMM_WORLD`, between `MPI_Init` and `MPI_Finalize`.
-pub(super) struct World(Mpi);
+pub(super) struct World(Mpi, Handles);
 
 impl Mpi {
-    pub fn loaded() -> Option<Self> {
-        // SAFETY: with RTLD_NOLOAD, no code runs.
-        let reopen = |name| unsafe { Library::open(Some(name), RTLD_LAZY | RTLD_NOLOAD) }.ok();
-        Self::find(Library::this())
-            .or_else(|| LIBRARIES.into_iter().filter_map(reopen).find_map(Self::find))
+    /// The MPI libraries of this process. An interpreter may have loaded one without making its
+    /// symbols global. The same one may come several times.
+    pub fn loaded() -> impl Iterator<Item = Self> {
+        // SAFETY: with RTLD_NOLOAD, no initializer runs.
+        let reopen = |path| unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_NOLOAD) }.ok();
+        let named = loaded_libraries().into_iter().filter(|path| {
+            path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"libmpi"))
+        });
+        [Library::this()].into_iter().chain(named.filter_map(reopen)).filter_map(Self::find)
+    }
+
+    /// That of a running MPI whose ABI is known.
+    pub fn world() -> Option<World> {
+        let mut running = Self::loaded().filter(|mpi| mpi.has_started() && !mpi.has_finished());
+        running.find_map(|mpi| mpi.handles().map(|handles| World(mpi, handles)))
     }
 
     fn find(library: Library) -> Option<Self> {
-        // SAFETY: the types are those of mpi.h, and the library is kept.
+        // SAFETY: the types are those of mpi.h, and the pointers are dropped with the library.
         unsafe {
-            let address = |name: &[u8]| Some(library.get::<*mut c_void>(name).ok()?.addr());
-            let (world, byte) = match address(b"ompi_mpi_comm_world") {
-                Some(world) => (world, address(b"ompi_mpi_byte")?),
-                None => address(b"MPIR_Dup_fn").and(Some((MPICH_COMM_WORLD, MPICH_BYTE)))?,
-            };
             Some(Self {
-                world,
-                byte,
                 initialized: *library.get(b"PMPI_Initialized").ok()?,
                 finalized: *library.get(b"PMPI_Finalized").ok()?,
                 rank: *library.get(b"PMPI_Comm_rank").ok()?,
                 size: *library.get(b"PMPI_Comm_size").ok()?,
                 broadcast: *library.get(b"PMPI_Bcast").ok()?,
                 abort: *library.get(b"PMPI_Abort").ok()?,
-                _library: library,
+                library,
             })
         }
     }
 
+    /// The standard ABI is asked for first, since its library may be a layer over a native one.
+    fn handles(&self) -> Option<Handles> {
+        if self.has_standard_abi() {
+            return Some(STANDARD);
+        }
+        match self.address("ompi_mpi_comm_world") {
+            Some(world) => Some(Handles { world, byte: self.address("ompi_mpi_byte")? }),
+            None => self.address("MPIR_Dup_fn").and(Some(MPICH)),
+        }
+    }
+
+    /// A library of MPI 5 with another ABI has the function too, and reports -1.
+    fn has_standard_abi(&self) -> bool {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the type is that of mpi.h, and the version may be asked for at any time.
+        unsafe {
+            if let Ok(version) = self.library.get::<Version>(b"PMPI_Abi_get_version") {
+                version(&mut major, &mut minor);
+            }
+        }
+        major == 1
+    }
+
+    fn address(&self, name: &str) -> Option<usize> {
+        // SAFETY: every symbol has an address, and nothing is read there.
+        Some(unsafe { self.library.get::<*mut c_void>(name.as_bytes()) }.ok()?.addr())
+    }
+
+    /// Whether it has MPI 4's sessions, which start and stop its runtime more than once.
+    pub fn has_sessions(&self) -> bool {
+        self.address("PMPI_Session_init").is_some()
+    }
+
     /// Whether the program has called `MPI_Init`.
     pub fn has_started(&self) -> bool {
-        holds(self.initialized)
+        self.holds(self.initialized)
     }
 
     /// Whether it has called `MPI_Finalize`.
     pub fn has_finished(&self) -> bool {
-        holds(self.finalized)
+        self.holds(self.finalized)
     }
 
-    pub fn world(self) -> Option<World> {
-        (self.has_started() && !self.has_finished()).then_some(World(self))
+    fn holds(&self, flag: Flag) -> bool {
+        let mut answer = 0;
+        // SAFETY: `self` keeps the library loaded, and both flags may be asked for at any time.
+        unsafe { flag(&mut answer) };
+        answer != 0
     }
 }
 
-fn holds(flag: Flag) -> bool {
-    let mut answer = 0;
-    // SAFETY: both flags may be asked for at any time.
-    unsafe { flag(&mut answer) };
-    answer != 0
+fn loaded_libraries() -> Vec<PathBuf> {
+    unsafe extern "C" fn note(object: *mut dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes an object whose name is a string, and our own list.
+        let (name, paths) =
+            unsafe { (CStr::from_ptr((*object).dlpi_name), &mut *paths.cast::<Vec<PathBuf>>()) };
+        paths.push(OsStr::from_bytes(name.to_bytes()).into());
+        0
+    }
+    let mut paths: Vec<PathBuf> = Vec::new();
+    // SAFETY: only `note` uses the list, and only during this call.
+    unsafe { dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
+    paths
 }
 
 impl Launcher for World {
     fn place(&self) -> (Rank, usize) {
         let [rank, size] = [self.0.rank, self.0.size].map(|query| {
             let mut answer = 0;
-            // SAFETY: MPI is running.
-            unsafe { query(self.0.world, &mut answer) };
+            // SAFETY: MPI is running, and the handle is of its ABI.
+            unsafe { query(self.1.world, &mut answer) };
             answer.cast_unsigned()
         });
         (Rank(rank), size as usize)
     }
 
-    fn broadcast(&mut self, word: Option<&str>) -> Result<String> {
-        let Mpi { world, byte, broadcast, .. } = self.0;
-        // SAFETY: MPI is running, and the length is the buffer's.
-        match as_bytes(word, |bytes| unsafe {
-            broadcast(bytes.as_mut_ptr(), bytes.len() as c_int, byte, 0, world)
+    fn broadcast(&mut self, text: Option<&str>) -> Result<String> {
+        let Handles { world, byte } = self.1;
+        // SAFETY: MPI is running, the handles are of its ABI, and the length is the buffer's.
+        match as_bytes(text, |bytes| unsafe {
+            (self.0.broadcast)(bytes.as_mut_ptr(), bytes.len() as c_int, byte, 0, world)
         }) {
-            (word, 0) => Ok(word),
+            (text, 0) => Ok(text),
             (_, code) => {
                 Err(Error::Launch(format!("MPI_Bcast of the ticket failed with code {code}")))
             }
@@ -116,7 +169,7 @@ impl Launcher for World {
     }
 
     fn abort(&self) {
-        // SAFETY: MPI is running.
-        unsafe { (self.0.abort)(self.0.world, 1) };
+        // SAFETY: MPI has not been finalized, and the handle is of its ABI.
+        unsafe { (self.0.abort)(self.1.world, 1) };
     }
 }

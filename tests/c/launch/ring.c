@@ -1,15 +1,11 @@
 /* Passes a value round the ranks, to show that they are one job.
  *
- * Each argument is a step, so that a test can put Weft and MPI in any order. With no arguments, the
- * steps are "init ring finalize". */
+ * Each argument is a step. With no arguments, the steps are "init ring finalize". */
 #include <shmem.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <weft.h>
-#ifdef WITH_MPI
-#include <mpi.h>
-#endif
 
 static void require(int holds, const char *what) {
     if (holds) return;
@@ -43,20 +39,12 @@ static void take(const char *step) {
     if (!strcmp(step, "ring")) return ring();
     if (!strcmp(step, "finalize")) return shmem_finalize();
     if (!strncmp(step, "join-as-", 8)) return join(atoi(step + 8));
-    if (!strcmp(step, "rank-1-exits")) {
-        if (shmem_my_pe() == 1) shmem_global_exit(3);
+    if (!strncmp(step, "rank-1-exits-", 13)) {
+        printf("rank %d was here\n", shmem_my_pe());
+        shmem_barrier_all();
+        if (shmem_my_pe() == 1) shmem_global_exit(atoi(step + 13));
         return shmem_barrier_all();
     }
-#ifdef WITH_MPI
-    if (!strcmp(step, "mpi-init")) return (void)MPI_Init(NULL, NULL);
-    if (!strcmp(step, "mpi-finalize")) return (void)MPI_Finalize();
-    if (!strcmp(step, "compare")) {
-        int rank, one = 1, size;
-        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-        MPI_Allreduce(&one, &size, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-        return require(rank == shmem_my_pe() && size == shmem_n_pes(), "MPI's rank and size");
-    }
-#endif
     require(0, step);
 }
 
