@@ -1,8 +1,9 @@
 //! One binary under each of the launchers that clusters have.
 
 mod beside_mpi;
+mod own_daemons;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use weft_tests::{Bed, Daemon, Finished, Mpi, Program, Result, Route, Suite, repository};
@@ -11,17 +12,22 @@ type Script = Box<dyn Fn(&Bed, &Program) -> Result<()> + Send + Sync>;
 
 pub fn cases(suite: &mut Suite) {
     beside_mpi::cases(suite);
+    own_daemons::cases(suite);
     let ring = suite.c_program("launch/ring.c", &[]);
     let mut test = |name: &str, script: Script| {
         let program = ring.clone();
         suite.test(name, move |bed| script(bed, &program)).routes(&[Route::TcpUring]);
     };
     for mpi in Mpi::tested() {
-        test(&format!("under_{}", mpi.name), Box::new(move |bed, ring| under_mpiexec(bed, mpi, ring)));
+        test(
+            &format!("under_{}", mpi.name),
+            Box::new(move |bed, ring| under_mpiexec(bed, mpi, ring)),
+        );
     }
     test("slurm", Box::new(under_srun));
     test("unknown_launchers", Box::new(under_unknown_launchers));
     test("no_pmix_library", Box::new(without_the_pmix_library));
+    test("containers", Box::new(in_containers));
     test("own_ticket", Box::new(from_its_own_ticket));
     test("bad_environment", Box::new(in_a_bad_environment));
 }
@@ -74,6 +80,20 @@ fn under_slurm(bed: &Bed, command: &[PathBuf]) -> Result<()> {
     let mut script = bed.command(repository("tests/beds/isolated"));
     script.arg(repository("tests/beds/slurm")).args(command);
     bed.run(script.env("REPOSITORY", repository("")))?.succeeded().map(drop)
+}
+
+/// Each rank has namespaces of its own, and sees its daemon's folder at another path.
+fn in_containers(bed: &Bed, ring: &Program) -> Result<()> {
+    let (daemons, unshare) = (bed.cluster(2)?, Path::new("unshare"));
+    let enter = "mount -t tmpfs shm /dev/shm && mount -t tmpfs run /run && mkdir /run/weft\n\
+                 mount --bind ${WEFT_SOCKET%/*} /run/weft && exec env -u WEFT_SOCKET $1";
+    std::fs::write(bed.path("enter"), enter)?;
+    let arguments = format!(
+        "--map-root-user --net --ipc --uts --pid --fork --mount-proc sh {} {}",
+        bed.path("enter").display(),
+        path(ring)?.display()
+    );
+    is_one_job(Mpi::ALL[0].run(bed, &sockets(&daemons), unshare, &arguments)?, 4)
 }
 
 fn run_with(bed: &Bed, variables: &str, ring: &Program) -> Result<Finished> {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use weft_tests::{Bed, Finished, Result, Signal, Suite, built, ensure};
+use weft_tests::{Bed, Finished, Result, Route, Signal, Suite, built, ensure};
 
 use super::{shell, sorted_lines};
 
@@ -30,12 +30,48 @@ pub fn cases(suite: &mut Suite) {
     suite.test("reports_lost_output", |bed| {
         pipeline(bed, "$RUN echo hi >/dev/full")?.failed()?.has("No space left").map(drop)
     });
+    let closed = suite.test("works_with_its_streams_closed", works_with_its_streams_closed);
+    closed.routes(Route::ALL);
     suite.test("works_from_a_terminal", works_from_a_terminal);
 }
 
 fn pipeline(bed: &Bed, script: &str) -> Result<Finished> {
     let run = format!("{} run -n 2 --nodes 1", built("weft").display());
     bed.run(bed.command("bash").env("RUN", run).args(["-o", "pipefail", "-c", script]))
+}
+
+/// The numbers of closed streams must come to stand for nothing of Weft's: not in `weft run`, nor in
+/// its supervisor, its daemons or its ranks. The ranks inherit no other descriptor either.
+fn works_with_its_streams_closed(bed: &Bed) -> Result<()> {
+    const RANK: &str = r#"
+        echo out && echo err >&2 && cat || exit
+        # The subshell keeps the redirection out of the process that it looks at.
+        (cd /proc/$$/fd && echo * > $1/inherited.$WEFT_RANK)
+        read -r _ _ _ user _ </proc/$PPID/stat
+        for pid in $user $PPID; do readlink /proc/$pid/fd/[012]; done > $1/streams.$WEFT_RANK
+        for pid in $(pgrep -xP $PPID weftd); do readlink /proc/$pid/fd/2; done >> $1/streams.$WEFT_RANK
+        exec $0 bench --time 1ms put8"#;
+    const CLOSING: &str =
+        r#"for fd in /proc/$$/fd/*; do eval "exec ${fd##*/}>&-"; done; exec "$@""#;
+    let nodes = if bed.route == Route::Node { 1 } else { 2 };
+    // A lone rank gets the streams themselves, and several get pipes.
+    for ranks in nodes..=2 {
+        let run = bed.weft_run(ranks, nodes);
+        let mut closed = bed.command("bash");
+        closed.args(["-c", CLOSING, "-"]).arg(run.get_program()).args(run.get_args());
+        bed.run(closed.args(["bash", "-c", RANK]).args([built("weft"), bed.path("")]))?
+            .succeeded()?;
+        for rank in 0..ranks {
+            let read = |name| std::fs::read_to_string(bed.path(&format!("{name}.{rank}")));
+            let (inherited, streams) = (read("inherited")?, read("streams")?);
+            ensure!(inherited == "0 1 2\n", "rank {rank} has inherited {inherited}");
+            ensure!(
+                streams == "/dev/null\n".repeat(6 + nodes as usize),
+                "the streams are {streams}"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn keeps_lines_whole(bed: &Bed) -> Result<()> {

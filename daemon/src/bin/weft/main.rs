@@ -22,6 +22,11 @@ use compile::Language;
 enum Command {
     /// Run a job on this machine
     Run(run::Options),
+    /// Start your own daemons on the nodes of a batch job, run a command, and stop them
+    WithDaemons(run::allocation::Options),
+    /// Keep this node's daemon for `weft with-daemons`
+    #[command(hide = true)]
+    Agent(run::allocation::agent::Options),
     /// Compile and link C with Weft's headers and library
     #[command(disable_help_flag = true)]
     Cc(compile::Options),
@@ -54,6 +59,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse_from(arguments()) {
         Command::Run(options) => run::main(&options),
+        Command::WithDaemons(options) => run::allocation::main(&options),
+        Command::Agent(options) => run::allocation::agent::main(&options),
         Command::Cc(options) => compile::main(Language::C, options),
         Command::Cxx(options) => compile::main(Language::Cxx, options),
         Command::Bench(options) => bench::main(&options),

@@ -5,6 +5,7 @@
 //! the user's process or its whole group is killed. The ranks stay in the user's group, where they
 //! can read the terminal and be suspended from it.
 
+pub mod allocation;
 mod nodes;
 mod outcome;
 mod output;

@@ -120,7 +120,7 @@ impl Nodes {
 }
 
 impl Fabric {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Auto => "auto",
             Self::Verbs => "verbs",
@@ -130,7 +130,7 @@ impl Fabric {
 }
 
 /// Returns the fabric that the daemon chose.
-fn await_ready(announcement: PipeReader) -> Result<String> {
+pub fn await_ready(announcement: PipeReader) -> Result<String> {
     let mut line = String::new();
     BufReader::new(announcement).read_line(&mut line)?;
     match line.split_whitespace().collect::<Vec<_>>()[..] {

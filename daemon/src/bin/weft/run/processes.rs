@@ -1,17 +1,24 @@
 //! The supervisor's descendants: how they start, and that neither they nor their files outlive it.
 
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::Pid;
 use tempfile::TempDir;
+
+use super::outcome::Exit;
 
 /// A socket's path holds 107 bytes, of which this many are left for the temporary folder.
 const MAX_TEMPORARY_PATH: usize = 64;
@@ -28,6 +35,12 @@ pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> std::i
     // SAFETY: `prepare` only makes system calls.
     let child = unsafe { command.process_group(group.as_raw()).pre_exec(prepare) }.spawn()?;
     Ok(Pid::from_raw(child.id().cast_signed()))
+}
+
+/// Raises the limit on descriptors, as far as it may, to leave ample room for `count` of them.
+pub fn allow_descriptors(count: u64) -> nix::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(64 + 2 * count).min(hard), hard)
 }
 
 /// Dropping this kills every descendant of the process, and then removes their folder.
@@ -79,4 +92,26 @@ fn children() -> Vec<Pid> {
     // /proc may be that of another PID namespace, whose numbers mean other processes here.
     let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     pids.filter(|&pid| waitid(Id::Pid(pid), peek) != Err(nix::Error::ECHILD)).collect()
+}
+
+/// A child that has ended. nix's `waitpid` would lose one that a real-time signal killed.
+pub fn reap() -> Option<(Pid, Exit)> {
+    let mut raw = 0;
+    // SAFETY: `raw` is a valid place for the status.
+    let pid = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) };
+    let status = ExitStatus::from_raw(raw);
+    let exit = status.signal().map_or(Exit::Status(libc::WEXITSTATUS(raw) as u8), Exit::Signal);
+    (pid > 0).then(|| (Pid::from_raw(pid), exit))
+}
+
+/// Waits until one of `fds` can be read, and returns which can.
+pub fn readable<const N: usize>(
+    fds: [Option<BorrowedFd>; N],
+    patience: Option<Duration>,
+) -> Result<[bool; N]> {
+    let mut polled: Vec<_> =
+        fds.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+    poll(&mut polled, patience.map_or(Ok(PollTimeout::NONE), PollTimeout::try_from)?)?;
+    let mut ready = polled.iter().map(|fd| fd.any() != Some(false));
+    Ok(fds.map(|fd| fd.is_some() && ready.next() == Some(true)))
 }

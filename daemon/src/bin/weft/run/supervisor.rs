@@ -1,15 +1,11 @@
 //! Starts the ranks, and watches them, their daemon and the user until the job is over.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus, Stdio};
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use nix::libc;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
@@ -19,7 +15,7 @@ use super::Options;
 use super::nodes::Nodes;
 use super::outcome::{Exit, Outcome};
 use super::output::Output;
-use super::processes::{self, Footprint};
+use super::processes::{self, Footprint, readable, reap};
 use super::relay::{Relayed, User};
 
 /// How long each [`Step`] waits for the one before it to have its effect.
@@ -62,9 +58,7 @@ struct Supervisor<'a> {
 pub fn run(options: &Options, mut user: User) -> Result<u8> {
     let mut footprint = Footprint::track()?;
     // Each rank costs four descriptors here.
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let needed = 64 + 8 * u64::from(options.ranks);
-    setrlimit(Resource::RLIMIT_NOFILE, soft.max(needed).min(hard), hard)?;
+    processes::allow_descriptors(4 * u64::from(options.ranks))?;
 
     let (nodes, daemon) = Nodes::open(options, &mut footprint)?;
     let ticket = new_ticket(&daemon)?;
@@ -269,26 +263,4 @@ impl Supervisor<'_> {
 
 fn failure(reason: String) -> Abort {
     Abort { status: 1, reason, lost_rank: None }
-}
-
-/// A child that has ended. nix's `waitpid` would lose one that a real-time signal killed.
-fn reap() -> Option<(Pid, Exit)> {
-    let mut raw = 0;
-    // SAFETY: `raw` is a valid place for the status.
-    let pid = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) };
-    let status = ExitStatus::from_raw(raw);
-    let exit = status.signal().map_or(Exit::Status(libc::WEXITSTATUS(raw) as u8), Exit::Signal);
-    (pid > 0).then(|| (Pid::from_raw(pid), exit))
-}
-
-/// Waits until one of `fds` can be read, and returns which can.
-fn readable<const N: usize>(
-    fds: [Option<BorrowedFd>; N],
-    patience: Option<Duration>,
-) -> Result<[bool; N]> {
-    let mut polled: Vec<_> =
-        fds.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-    poll(&mut polled, patience.map_or(Ok(PollTimeout::NONE), PollTimeout::try_from)?)?;
-    let mut ready = polled.iter().map(|fd| fd.any() != Some(false));
-    Ok(fds.map(|fd| fd.is_some() && ready.next() == Some(true)))
 }
