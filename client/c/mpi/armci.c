@@ -8,6 +8,12 @@
 _Static_assert(sizeof(MPI_Comm) == 4 || sizeof(MPI_Comm) == 8,
                "libweft keeps its own word 16 bytes into an ARMCI_Group");
 
+/* The standard ABI has no Fortran handles, but integers of its own. */
+#ifdef MPI_ABI_VERSION
+#define MPI_Comm_c2f MPI_Comm_toint
+#define MPI_Comm_f2c MPI_Comm_fromint
+#endif
+
 static void place(int comm, int *rank, int *size) {
     MPI_Comm_rank(MPI_Comm_f2c(comm), rank);
     MPI_Comm_size(MPI_Comm_f2c(comm), size);
