@@ -60,6 +60,7 @@ pub fn cases(suite: &mut Suite) {
         let name = format!("communicators_on_{}", mpi.name);
         suite.test(&name, communicators).routes(&[Route::TcpUring]);
     }
+    suite.test("static_library", links_statically).routes(ONE_AND_TWO_NODES);
     suite.test("defines_what_it_declares", defines_what_it_declares);
     suite.test("names_a_missing_mpicc", |bed| {
         let mut make = bed.weft();
@@ -92,6 +93,13 @@ fn defines_what_it_declares(bed: &Bed) -> Result<()> {
     ensure!(needed.len() == 76, "Global Arrays needs {needed:?}");
     ensure!(needed.is_subset(&defined), "Global Arrays misses {:?}", &needed - &defined);
     Ok(())
+}
+
+fn links_statically(bed: &Bed) -> Result<()> {
+    let mpi = Mpi::ALL[0];
+    let program = build(bed, mpi, "communicators", &["-l:libarmci.a", "-Wl,--as-needed"])?;
+    bed.run(bed.command("ldd").arg(&program))?.succeeded()?.lacks("libweft")?;
+    run(bed, mpi, &program).map(drop)
 }
 
 /// Fills the scratch folder with `include/` and `lib/`.

@@ -22,11 +22,28 @@ pub fn cases(suite: &mut Suite) {
         let alone = bed.run(bed.command(bed.path("weft")).args(["cc", "a.c"]))?;
         alone.failed()?.has("make install").map(drop)
     });
+    static_linking(suite);
     suite
         .test("the_guest_has_two_devices", |bed| {
             bed.run(bed.command("ls").arg("/sys/class/infiniband"))?.has("rxe0\nrxe1\n").map(drop)
         })
         .routes(&[Route::Verbs]);
+}
+
+fn static_linking(suite: &mut Suite) {
+    let with_weft = suite.c_program("shmem/memory.c", &["-static-libweft"]);
+    suite.job("static_library_and_fork", &with_weft).args(&["survives_children"]);
+    let whole = suite.c_program("launch/ring.c", &["-static"]);
+    suite.job("static_program", &whole).ranks(3).prints("rank 2 of 3");
+    let whole = suite.c_program("shmem/memory.c", &["-static"]);
+    let forks = suite.job("static_program_cannot_fork", &whole).args(&["survives_children"]);
+    forks.routes(&[Route::Node]).fails_with("link it with -static-libweft");
+    let threaded = suite.c_program("launch/thread_first.c", &["-static-libweft"]);
+    suite.job("static_library_after_a_thread", &threaded).routes(&[Route::Node]);
+    suite.test("static_library_is_not_loaded", move |bed| {
+        let libraries = bed.run(bed.command("ldd").args(with_weft.words()?))?;
+        libraries.succeeded()?.has("libc.so")?.lacks("libweft.so").map(drop)
+    });
 }
 
 fn compiles_and_links_apart(bed: &Bed) -> Result<()> {

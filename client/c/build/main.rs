@@ -55,6 +55,7 @@ fn compile_native_parts(include_dir: &Path) -> io::Result<()> {
     cc::Build::new()
         .files(sources)
         .include(include_dir)
+        .define("WEFT_LIBRARY", None)
         .std("gnu11")
         .flag("-fvisibility=hidden")
         .compile("weft_native");

@@ -100,6 +100,11 @@ __extension__ typedef double _Complex weft_complexd_t;
 extern "C" {
 #endif
 #include "weft/shmem_routines.h"
+#if defined(__GNUC__) && !defined(WEFT_LIBRARY)
+/* Tells libweft.a to make the program's variables symmetric before main. */
+extern const char weft_includes_shmem __attribute__((__weak__, __visibility__("hidden")));
+const char weft_includes_shmem = 1;
+#endif
 #ifdef __cplusplus
 }
 #endif

@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
-use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
+use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_INTERP, PT_LOAD, PT_NOTE};
 use weft::pages::{Pages, page_size};
 use weft::{Job, Registration, SegmentId};
 
@@ -33,7 +33,10 @@ static SHARE_AT_LOAD: extern "C" fn() = share_at_load;
 extern "C" fn share_at_load() {
     let names = Executable::find().symbol_names();
     let mentions = |part: &[u8]| names.windows(part.len()).any(|window| window == part);
-    if mentions(b"shmem_") || mentions(b"start_pes") {
+    unsafe extern "C" {
+        safe fn weft_is_linked_into_shmem_program() -> c_int;
+    }
+    if mentions(b"shmem_") || mentions(b"start_pes") || weft_is_linked_into_shmem_program() != 0 {
         share();
     }
 }
@@ -61,6 +64,20 @@ fn share() {
     };
     let shared = Box::leak(Box::new(Executable::find().variables().map(replace).collect()));
     *lock(&SHARED) = Some((std::process::id(), shared));
+    if Executable::find().parts(PT_INTERP).next().is_none() {
+        // SAFETY: the handler is a plain function.
+        unsafe { libc::pthread_atfork(Some(refuse_fork), None, None) };
+    }
+}
+
+/// With `-static`, the C library's own variables are among the shared ones. A child resets them
+/// before any handler can give it a copy, which would corrupt the parent's threads and allocator.
+extern "C" fn refuse_fork() {
+    fail(
+        "fork",
+        "an OpenSHMEM program that is linked with -static cannot fork; link it with \
+         -static-libweft instead, or use posix_spawn",
+    )
 }
 
 /// Collectively makes the variables symmetric.

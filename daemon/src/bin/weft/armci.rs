@@ -1,8 +1,8 @@
 //! `weft armci`: an ARMCI installation for one MPI library, as Global Arrays looks for it.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -38,6 +38,7 @@ pub fn main(Options { mpicc, dir }: &Options) -> Result<ExitCode> {
     }
     fs::copy(&archive, lib.join("libweft-armci-mpi.a"))?;
     fs::write(lib.join("libarmci.so"), LIBRARY)?;
+    make_static_library(&object, &weft.lib.join("libweft.a"), &lib.join("libarmci.a"))?;
     // Links, so that the folder follows Weft's upgrades; relative, so that a prefix can be moved.
     let links = [
         (&weft.include, "armci.h", &include),
@@ -52,9 +53,24 @@ pub fn main(Options { mpicc, dir }: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn run(command: &mut Command) -> Result<()> {
+/// Copies `libweft.a` with the shim before its members, and lets the shim's routines replace theirs.
+fn make_static_library(shim: &Path, libweft: &Path, library: &Path) -> Result<()> {
+    let symbols = run(Command::new("nm").args(["-gP", "--defined-only"]).arg(shim))?;
+    let names = symbols.lines().filter_map(|line| line.split(' ').next());
+    let mut copy = Command::new("objcopy");
+    // ar would hand Rust's bitcode to the system's LLVM, which may be too old to read it.
+    copy.args(["--strip-debug", "--remove-section=.llvmbc", "--remove-section=.llvmcmd"]);
+    run(copy.args(names.map(|name| format!("--weaken-symbol={name}"))).args([libweft, library]))?;
+    let members = run(Command::new("ar").arg("t").arg(library))?;
+    let first = members.lines().next().context("libweft.a is empty")?;
+    run(Command::new("ar").args(["rsb", first]).args([library, shim])).map(drop)
+}
+
+/// Returns what the command prints.
+fn run(command: &mut Command) -> Result<String> {
     let name = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {name}"))?;
-    ensure!(status.success(), "{name} has failed");
-    Ok(())
+    let output =
+        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} has failed");
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

@@ -11,10 +11,17 @@ use anyhow::{Context, Result};
 const STOP_EARLY: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 /// Prints the command instead of running it.
 const SHOW: &str = "--showme";
+/// Links `libweft.a`, and leaves the other libraries as they are.
+const STATIC_WEFT: &str = "-static-libweft";
+/// With one of these, the compiler links every library statically.
+const ALL_STATIC: [&str; 3] = ["-static", "--static", "-static-pie"];
+/// `libweft.a`, and the parts of the C library that it needs.
+const STATIC_LIBRARIES: [&str; 5] = ["-l:libweft.a", "-lpthread", "-ldl", "-lrt", "-lm"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Arguments for the compiler; with --showme, the command is printed instead of run
+    /// Arguments for the compiler; with --showme, the command is printed instead of run, and
+    /// with -static-libweft, Weft is linked statically
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }
@@ -62,12 +69,21 @@ pub fn main(language: Language, Options { mut arguments }: Options) -> Result<Ex
     let mut words = chosen.split_whitespace();
     let compiler = words.next().unwrap_or(default);
     let show = arguments.extract_if(.., |argument| argument == SHOW).count() > 0;
+    let static_weft = arguments.extract_if(.., |argument| argument == STATIC_WEFT).count() > 0;
 
     let Installation { include, lib } = Installation::find()?;
     let mut command = Command::new(compiler);
     command.args(words).args(&arguments).arg("-I").arg(include);
     if links(&arguments) || (show && arguments.is_empty()) {
-        command.arg("-L").arg(&lib).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(lib).arg("-lweft");
+        command.arg("-L").arg(&lib);
+        if has_any(&arguments, &ALL_STATIC) {
+            // Unused parts of cargo's archive name versioned symbols, which libc.a does not have.
+            command.arg("-Wl,--gc-sections").args(STATIC_LIBRARIES);
+        } else if static_weft {
+            command.args(STATIC_LIBRARIES);
+        } else {
+            command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(lib).arg("-lweft");
+        }
     }
     if show {
         let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
@@ -81,6 +97,9 @@ pub fn main(language: Language, Options { mut arguments }: Options) -> Result<Ex
 /// A library would turn a bare question such as `-v` into a failed link.
 fn links(arguments: &[OsString]) -> bool {
     let is_input = |word: &OsString| word == "-" || !word.as_encoded_bytes().starts_with(b"-");
-    arguments.iter().any(is_input)
-        && !arguments.iter().any(|word| STOP_EARLY.iter().any(|flag| word == flag))
+    arguments.iter().any(is_input) && !has_any(arguments, &STOP_EARLY)
+}
+
+fn has_any(arguments: &[OsString], flags: &[&str]) -> bool {
+    arguments.iter().any(|word| flags.iter().any(|flag| word == flag))
 }
