@@ -1,7 +1,7 @@
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release
 PREFIX ?= /usr/local
 
-.PHONY: build demo test bench lint install deb
+.PHONY: build demo test bench lint install deb rpm tarball
 
 build:
 	@scripts/install-packages build
@@ -29,3 +29,8 @@ install: $(if $(SUDO_USER),,build)
 
 deb: build
 	packaging/deb $(BUILT) $(BUILT)
+
+# These two need micromamba, for glibc 2.28.
+rpm tarball:
+	@scripts/install-packages $(if $(filter rpm,$@),rpm,build)
+	built=$$(packaging/build-portable) && packaging/$@ "$$built" target

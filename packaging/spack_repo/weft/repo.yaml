@@ -1,0 +1,3 @@
+repo:
+  namespace: weft
+  api: v2.0
