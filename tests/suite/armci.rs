@@ -90,7 +90,9 @@ fn defines_what_it_declares(bed: &Bed) -> Result<()> {
     let [used, own] = ["--undefined-only", "--defined-only"]
         .map(|kind| names(&format!("nm -j {kind} {library}")));
     let needed = &used? - &own?;
-    ensure!(needed.len() == 76, "Global Arrays needs {needed:?}");
+    // Global Arrays 5.9 also calls ARMCI_Init_mpi_comm.
+    let expected = 76 + usize::from(needed.contains("ARMCI_Init_mpi_comm"));
+    ensure!(needed.len() == expected, "Global Arrays needs {needed:?}");
     ensure!(needed.is_subset(&defined), "Global Arrays misses {:?}", &needed - &defined);
     Ok(())
 }
