@@ -1,8 +1,11 @@
-//! The daemon's jobs and collectives, joined in memory under a seeded scheduler.
+//! The daemon's lifecycles, shards and collectives, joined in memory under a seeded scheduler.
 //!
 //! `cargo test --release --test cluster scale -- --nocapture` prints docs/scaling.md's table.
 
+mod daemon;
+mod lifecycle;
 mod network;
+mod ranks;
 mod rounds;
 
 use bytemuck::cast_slice;
@@ -11,7 +14,8 @@ use weft_proto::wire::collective::RoutineKind;
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank};
 
-use network::{Cluster, Counts, Dice};
+use daemon::Counts;
+use network::{Cluster, Dice, Owner};
 use rounds::Round;
 
 /// Up to `most` nodes, with a rank each and as many more strewn over them.
@@ -32,7 +36,7 @@ fn overlapping_teams_with_rounds_in_flight_match_serial_results() {
         let mut cluster = strewn(dice, 13);
         let size = cluster.roster.size();
         let held = |cluster: &Cluster| -> usize {
-            cluster.daemons.iter().map(|daemon| daemon.job.team_bytes()).sum()
+            (0..cluster.daemons.len()).map(|node| cluster.shard(node).team_bytes()).sum()
         };
         let held_before = held(&cluster);
         let mut teams = vec![(TeamId::WORLD, world(&cluster))];
@@ -71,7 +75,7 @@ fn nobody_leaves_a_round_before_the_last_member_enters_and_the_status_says_who_t
     let mut entered = [0, 1, 2, 4].map(&mut enter).to_vec();
     cluster.settle();
     assert!(entered.iter().all(|&entered| cluster.outcome(entered).is_none()));
-    let status = |node: usize| cluster.daemons[node].job.team_statuses().remove(0);
+    let status = |node: usize| cluster.shard(node).team_statuses().remove(0);
     assert_eq!((status(0).awaited, status(1).absent), (Some(Node(1)), vec![Rank(3)]));
     entered.push(cluster.enter(TeamId::WORLD, 3, Rank(3), &round.shares[3]));
     cluster.settle();
@@ -111,7 +115,7 @@ fn every_member_learns_of_the_same_dispute_and_the_team_goes_on() {
         let (odd, mut round) = (dice.below(ranks.len()), Round::random(dice, &ranks));
         round.shares[odd] = Round::sum(1, 12_345).shares.remove(0);
         let entered = round.enter(&mut cluster, TeamId::WORLD, &ranks);
-        let rest = network::Share { continues: true, ..round.shares[odd].clone() };
+        let rest = ranks::Share { continues: true, ..round.shares[odd].clone() };
         let voided = [0, 1].map(|_| {
             (0..dice.below(200)).for_each(|_| _ = cluster.step());
             cluster.enter(TeamId::WORLD, odd, ranks[odd], &rest)
@@ -152,7 +156,7 @@ fn a_rank_that_finishes_while_a_team_waits_for_it_is_named() {
 #[test]
 fn a_rank_over_its_quota_of_teams_is_refused_and_carries_on() {
     let mut cluster = Cluster::new([0], None);
-    cluster.daemons[0].job.limit_teams(2);
+    cluster.daemons[0].shard.as_mut().unwrap().limit_teams(2);
     (1..3).for_each(|id| cluster.enrol_all(TeamId(id), &[Rank(0)]));
     cluster.resign_all(TeamId(1), &[Rank(0)]);
     cluster.enrol_all(TeamId(2), &[Rank(0)]);
@@ -184,11 +188,14 @@ fn a_death_or_a_cut_at_any_step_leaves_no_rank_waiting_or_with_a_wrong_result() 
                 break;
             }
             let victim = dice.below(5);
-            match cluster.peers(victim) {
-                peers if cuts && !peers.is_empty() => {
-                    cluster.cut(victim, peers[dice.below(peers.len())]);
-                }
-                _ => cluster.end(victim, "a rank died"),
+            let mut links = cluster.open_ends();
+            links.retain(|&end| {
+                let end = &cluster.ends[end];
+                end.node == victim && matches!(end.owner, Owner::Fabric(_))
+            });
+            match links.len() {
+                count @ 1.. if cuts => cluster.cut(links[dice.below(count)]),
+                _ => cluster.kill_rank(ranks[victim]),
             }
             faults += 1;
             // A rank may have got through the first round, but none gets through another.
@@ -230,10 +237,12 @@ fn scale_steps_and_links_grow_with_the_logarithm_of_the_nodes() {
         let (levels, uneven) = (nodes.ilog2() as usize, usize::from(!nodes.is_power_of_two()));
         let opening = levels + 2 * uneven;
         let mut cluster = Cluster::new(0..nodes, None);
+        // While links are being made, frames wait and overtake each other.
+        count(&mut cluster, &Round::barrier(RoutineKind::Barrier, nodes));
         let barrier = count(&mut cluster, &Round::barrier(RoutineKind::Barrier, nodes));
         let short = count(&mut cluster, &Round::sum(nodes, 1));
         let long = count(&mut cluster, &Round::sum(nodes, LONG / 8));
-        let state = cluster.daemons[0].job.team_bytes();
+        let state = cluster.shard(0).team_bytes();
         println!(
             "| {nodes} | {} | {} | {} | {} | {} | {} | {state} |",
             short.steps, short.frames, long.steps, long.frames, long.bytes, long.links

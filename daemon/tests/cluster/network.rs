@@ -1,26 +1,27 @@
-//! Jobs of many nodes joined in memory, with ranks that submit rounds as a client does.
+//! Daemons of many nodes joined in memory: their connections, the seeded scheduler and the faults.
 //!
-//! The jobs are the daemon's own. This file stands in for the fabric, and for what the control
-//! thread does on a fault: it ends the job on that node, which closes its links.
+//! The lifecycles and shards are the daemon's own. Time is virtual: a timer fires once nothing else
+//! can happen.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use bytemuck::{Zeroable, bytes_of, cast_slice, pod_read_unaligned};
-use weft_proto::shm::mapping::{self, Mapping};
-use weft_proto::shm::queue::{self, Queue, Reader, Writer};
-use weft_proto::wire::collective::{
-    Enter, JoinTeam, LeaveTeam, MAX_INLINE, Mismatch, Mode, Outcome, Signature,
-};
-use weft_proto::wire::record::{Body, Done, Extent, Header, Location, ReplyTo};
-use weft_proto::wire::team::{TeamId, TeamMap};
-use weft_proto::{Node, Rank, Roster, SegmentId};
-use weftd::memory::Memory;
-use weftd::shard::{Capabilities, Fault, Frame, Need, Segment, Shard, Transfer};
+use weft_proto::control::attach::{Answer, Ask, NewTicket, Request};
+use weft_proto::control::peer::PeerMessage;
+use weft_proto::control::ticket::JobKey;
+use weft_proto::shm::mapping;
+use weft_proto::wire::team::TeamId;
+use weft_proto::{Node, Rank, Roster, VERSION};
+use weftd::lifecycle::{Client, ClientId, Event, Memfd, PeerId, Received};
+use weftd::shard::{Fault, Frame, Shard};
 
-/// The segment of each rank that holds long parts and results.
-const DATA: SegmentId = SegmentId(1);
-const DATA_LEN: usize = 4 << 20;
+use crate::daemon::{Daemon, JOB};
+use crate::ranks::{DATA_LEN, Process, Stage};
+
+/// The launcher's connection. A rank's has the rank's number.
+pub const LAUNCHER: ClientId = ClientId(u64::MAX);
 
 /// A seeded source of numbers.
 pub struct Dice(pub TeamId);
@@ -36,211 +37,92 @@ impl Dice {
     }
 }
 
-/// A member's share in a round.
-#[derive(Clone)]
-pub struct Share {
-    pub signature: Signature,
-    pub mode: Mode,
-    pub holder: Rank,
-    pub len: usize,
-    pub part_at: usize,
-    pub part: Vec<u8>,
-    pub continues: bool,
-}
-
-/// A round that a rank has entered.
+/// Something that can happen next.
 #[derive(Clone, Copy)]
-pub struct Entered {
-    rank: Rank,
-    outcome_at: usize,
-    result_at: usize,
-    len: usize,
+pub enum Step {
+    /// A rank's request reaches its daemon.
+    Request(Rank),
+    /// A daemon notices that a client is gone.
+    HangUp(ClientId),
+    /// A packet reaches this end of a connection.
+    Deliver(usize),
+    /// A node's worker or engine finishes its next task, or its next one for a link.
+    Work {
+        node: usize,
+        on_link: bool,
+    },
+    Turn(usize),
 }
 
-/// What has been counted on a node.
-#[derive(Clone, Copy, Default)]
-pub struct Counts {
-    /// The longest chain of frames, each sent after the one before had arrived, that ends here.
-    pub steps: usize,
-    pub frames: usize,
-    pub bytes: usize,
-    pub links: usize,
-}
-
-struct Process {
-    queue: Arc<Memory>,
-    data: Arc<Memory>,
-    data_used: usize,
-    commands: Writer,
-    answers: Reader,
-}
-
-pub struct Daemon {
-    pub job: Shard,
-    pub counts: Counts,
-    peers: BTreeSet<usize>,
-    ended: bool,
-}
-
-enum Packet {
+pub enum Packet {
+    Message(PeerMessage),
     Frame { frame: Frame, steps: usize },
+    Closed,
+}
+
+/// One end of a connection. The other has the same index but for the lowest bit.
+pub struct End {
+    pub node: usize,
+    pub owner: Owner,
+    inbox: VecDeque<Packet>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Lifecycle(PeerId),
+    Fabric(Node),
     Closed,
 }
 
 pub struct Cluster {
     pub roster: Arc<Roster>,
     pub daemons: Vec<Daemon>,
-    processes: Vec<Process>,
-    wires: BTreeMap<(usize, usize), VecDeque<Packet>>,
-    /// What can happen next: a delivery from one node to another, or a node's turn if they are equal.
-    possible: VecDeque<(usize, usize)>,
+    pub processes: Vec<Process>,
+    pub home: usize,
+    /// What the launcher has been told, the ticket first.
+    pub launcher_heard: Vec<Option<Answer>>,
+    pub ends: Vec<End>,
+    pub possible: VecDeque<Step>,
+    pub now: Duration,
     /// Without dice, things happen in the order in which they became possible.
     dice: Option<Dice>,
-}
-
-fn memory(len: usize) -> Arc<Memory> {
-    let fd = mapping::sealed_memfd(c"simulated").unwrap();
-    mapping::grow(&fd, len).unwrap();
-    Arc::new(Memory::unregistered(Mapping::new(&fd).unwrap()))
+    /// Lifecycles only pass memfds on, so one stands for all.
+    memfd: Arc<OwnedFd>,
 }
 
 impl Cluster {
-    /// A job with ranks on the given nodes, all of whom have joined the world.
-    pub fn new(nodes: impl IntoIterator<Item = usize>, seed: Option<u64>) -> Self {
+    /// A job whose ranks are about to attach on the given nodes. Its `home` may be one node more.
+    pub fn launch(nodes: impl IntoIterator<Item = usize>, home: usize, seed: Option<u64>) -> Self {
         let roster = Arc::new(Roster::new(nodes.into_iter().map(|it| Node(it as u32))).unwrap());
-        let process = |_| Process {
-            queue: memory(queue::LEN),
-            data: memory(DATA_LEN),
-            data_used: 0,
-            commands: Writer::new(queue::COMMANDS),
-            answers: Reader::new(queue::ANSWERS),
+        let mut cluster = Self {
+            daemons: (0..roster.nodes().max(home + 1)).map(Daemon::new).collect(),
+            processes: (0..roster.size()).map(|_| Process::new()).collect(),
+            possible: (0..roster.size() as u32).map(Rank).map(Step::Request).collect(),
+            roster,
+            home,
+            launcher_heard: Vec::new(),
+            ends: Vec::new(),
+            now: Duration::ZERO,
+            dice: seed.map(Dice::new),
+            memfd: Arc::new(mapping::sealed_memfd(c"simulated").unwrap()),
         };
-        let processes: Vec<Process> = (0..roster.size()).map(process).collect();
-        let daemon = |node| {
-            let ranks = roster.ranks_on(node);
-            let queues = ranks.iter().map(|rank| processes[rank.index()].queue.clone()).collect();
-            let mut job = Shard::new(roster.clone(), node, queues, Capabilities::BASELINE).unwrap();
-            for &rank in ranks {
-                let memory = processes[rank.index()].data.clone();
-                let extent = Extent { owner_address: 0, len: DATA_LEN as u64 };
-                job.add_segment(rank, DATA, Segment { memory, extent }).unwrap();
-            }
-            Daemon { job, counts: Counts::default(), peers: BTreeSet::new(), ended: false }
-        };
-        let daemons = (0..roster.nodes() as u32).map(Node).map(daemon).collect();
-        let (wires, possible) = Default::default();
-        let dice = seed.map(Dice::new);
-        let mut cluster = Self { roster, daemons, processes, wires, possible, dice };
+        cluster.ask(LAUNCHER, Ask::NewTicket(NewTicket { launcher: true }));
+        cluster
+    }
+
+    /// A running job with ranks on the given nodes, all of whom have joined the world.
+    pub fn new(nodes: impl IntoIterator<Item = usize>, seed: Option<u64>) -> Self {
+        let mut cluster = Self::launch(nodes, 0, seed);
+        cluster.settle();
+        assert!(cluster.processes.iter().all(|process| process.stage == Stage::Running));
         let world: Vec<Rank> = cluster.ranks().collect();
         cluster.enrol_all(TeamId::WORLD, &world);
         cluster.settle();
         cluster
     }
 
-    pub fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
-        (0..self.roster.size() as u32).map(Rank)
-    }
-
-    /// Seats the members of a team. A rank that appears again does so with its next endpoint.
-    pub fn enrol_all(&mut self, team: TeamId, ranks: &[Rank]) {
-        let mut endpoints = BTreeMap::new();
-        let member = |&rank| {
-            let endpoint = *endpoints.entry(rank).and_modify(|it| *it += 1).or_insert(0);
-            weft_proto::wire::team::Member { rank, endpoint }
-        };
-        let map: TeamMap = ranks.iter().map(member).collect();
-        for (index, &rank) in (0..).zip(ranks) {
-            let (reply, runs) = (ReplyTo { rank, token: 0 }, map.runs().len() as u32);
-            let enrol = JoinTeam { team, index, first_run: 0, runs, reply };
-            self.submit(rank, enrol, cast_slice(map.runs()));
-        }
-    }
-
-    pub fn resign_all(&mut self, team: TeamId, ranks: &[Rank]) {
-        for (index, &rank) in (0..).zip(ranks) {
-            self.submit(rank, LeaveTeam { team, index }, &[]);
-        }
-    }
-
-    pub fn enter(&mut self, team: TeamId, index: usize, rank: Rank, share: &Share) -> Entered {
-        let &Share { signature, mode, holder, len, part_at, ref part, .. } = share;
-        let (process, long) = (&mut self.processes[rank.index()], len > MAX_INLINE);
-        let has_dest = long || index % 2 == 1;
-        let [source, dest, outcome] = [part.len(), len, Outcome::room(len)].map(|len| {
-            let offset = process.data_used as u64;
-            process.data_used += len.next_multiple_of(8);
-            Location::at(DATA, offset)
-        });
-        process.data.bytes().write(source.offset as usize, part);
-        process.data.bytes().write(dest.offset as usize, &vec![0xa5; len]);
-        let enter = Enter {
-            team,
-            index: index as u32,
-            mode: mode as u16,
-            continues: share.continues.into(),
-            holder,
-            len: len as u32,
-            part_at: part_at as u32,
-            part_len: part.len() as u32,
-            source,
-            dest: if has_dest { dest } else { Location::zeroed() },
-            signature,
-            outcome,
-        };
-        self.submit(rank, enter, if long { &[] } else { part });
-        let outcome_at = outcome.offset as usize;
-        let result_at = if has_dest { dest.offset as usize } else { outcome_at + Outcome::DATA_AT };
-        Entered { rank, outcome_at, result_at, len }
-    }
-
-    pub fn submit<B: Body>(&mut self, rank: Rank, body: B, tail: &[u8]) {
-        let Process { queue, commands, .. } = &mut self.processes[rank.index()];
-        let ring = Queue::new(queue.bytes()).unwrap().commands();
-        assert!(commands.copy_in(
-            ring,
-            Header::new::<B>(rank, tail.len()),
-            &[bytes_of(&body), tail]
-        ));
-        let node = self.roster.node_of(rank).unwrap().index();
-        self.possible.push_back((node, node));
-    }
-
-    /// Takes the answers that `rank` has had.
-    pub fn answers(&mut self, rank: Rank) -> Vec<String> {
-        let Process { queue, answers, .. } = &mut self.processes[rank.index()];
-        let (ring, mut texts) = (Queue::new(queue.bytes()).unwrap().answers(), Vec::new());
-        while let Some(next) = answers.peek(ring).unwrap() {
-            let mut room = vec![0; next.header.stride()];
-            let (_, data) = answers.copy_out(next, &mut room).decode::<Done>().unwrap();
-            texts.push(String::from_utf8_lossy(data).into());
-        }
-        answers.release(ring);
-        texts
-    }
-
-    /// The result of a round, or the text of its dispute, if it is over.
-    pub fn outcome(&self, entered: Entered) -> Option<Result<Vec<u8>, String>> {
-        let Entered { rank, outcome_at, result_at, len } = entered;
-        let read = |at, len| {
-            let mut bytes = vec![0; len];
-            self.processes[rank.index()].data.bytes().read(at, &mut bytes);
-            bytes
-        };
-        match Outcome::from_code(pod_read_unaligned(&read(outcome_at, 8))).unwrap() {
-            Outcome::Pending => None,
-            Outcome::Agreed => Some(Ok(read(result_at, len))),
-            Outcome::Mismatched => {
-                let dispute = read(outcome_at + Outcome::DATA_AT, size_of::<Mismatch>());
-                Some(Err(pod_read_unaligned::<Mismatch>(&dispute).to_string()))
-            }
-            Outcome::Void => Some(Err("void".into())),
-        }
-    }
-
-    /// Why `rank` has been told that its job is over.
-    pub fn verdict(&self, rank: Rank) -> Option<String> {
-        let queue = Queue::new(self.processes[rank.index()].queue.bytes()).unwrap();
-        queue.control().verdict.0.read().map(|(_, reason)| reason)
+    pub fn shard(&self, node: usize) -> &Shard {
+        self.daemons[node].shard.as_ref().unwrap()
     }
 
     /// Lets one thing happen, and returns false if nothing can.
@@ -248,25 +130,24 @@ impl Cluster {
         if let Some(dice) = self.dice.as_mut().filter(|_| !self.possible.is_empty()) {
             self.possible.swap(0, dice.below(self.possible.len()));
         }
-        let Some((from, to)) = self.possible.pop_front() else { return false };
-        let packet = self.wires.get_mut(&(from, to)).and_then(VecDeque::pop_front);
-        let daemon = &mut self.daemons[to];
-        let worked = match packet {
-            _ if daemon.ended => return true,
-            None => daemon.job.turn(64 << 10),
-            Some(Packet::Frame { frame, steps }) => {
-                daemon.counts.steps = daemon.counts.steps.max(steps);
-                daemon.job.receive(Node(from as u32), frame.records()).map(|()| true)
-            }
-            Some(Packet::Closed) => {
-                Err(Fault::Link { node: Node(from as u32), cause: "it was closed".into() })
-            }
+        let Some(step) = self.possible.pop_front() else { return self.fire_timer() };
+        let node = match step {
+            Step::Request(rank) => self.node_of(ClientId(rank.0.into())),
+            Step::HangUp(client) => self.node_of(client),
+            Step::Deliver(end) => self.ends[end].node,
+            Step::Work { node, .. } | Step::Turn(node) => node,
         };
-        match worked {
-            Ok(worked) if self.send(to) || worked => self.possible.push_back((to, to)),
-            Ok(_) => {}
-            Err(fault) => self.end(to, &fault.to_string()),
+        if self.daemons[node].is_dead {
+            return true;
         }
+        match step {
+            Step::Request(rank) => self.request(rank),
+            Step::HangUp(id) => self.daemons[node].jobs.handle_client_lost(client(id), "ended"),
+            Step::Deliver(end) => self.deliver(end),
+            Step::Work { on_link, .. } => self.work(node, on_link),
+            Step::Turn(_) => self.drive_shard(node, |shard| shard.turn(64 << 10)),
+        }
+        self.carry_out_actions(node);
         true
     }
 
@@ -275,56 +156,127 @@ impl Cluster {
         (0..10_000_000).find(|_| !self.step()).expect("the cluster never comes to rest")
     }
 
-    /// Ends the job on `node`, as when a rank dies there. What it has not yet sent is lost.
-    pub fn end(&mut self, node: usize, reason: &str) {
-        self.daemons[node].ended = true;
-        self.daemons[node].job.end(1, reason);
-        for peer in self.daemons[node].peers.clone() {
-            self.transmit(node, peer, Packet::Closed);
+    fn fire_timer(&mut self) -> bool {
+        let timers = (0..).zip(&self.daemons).filter_map(|(node, it)| Some((it.deadline?, node)));
+        let Some((deadline, node)) = timers.min() else { return false };
+        (self.now, self.daemons[node].deadline) = (deadline, None);
+        self.daemons[node].jobs.handle_event(JOB, Event::Timeout);
+        self.carry_out_actions(node);
+        true
+    }
+
+    fn node_of(&self, client: ClientId) -> usize {
+        self.roster.node_of(Rank(client.0 as u32)).map_or(self.home, Node::index)
+    }
+
+    fn request(&mut self, rank: Rank) {
+        let Some(Some(Answer::Ticket(ticket))) = self.launcher_heard.first() else {
+            panic!("the launcher has no ticket")
+        };
+        if let Some(ask) = self.processes[rank.index()].request(rank, self.roster.size(), ticket) {
+            self.ask(ClientId(rank.0.into()), ask);
         }
     }
 
-    /// Cuts a link: what is under way is lost, and both ends find it closed.
-    pub fn cut(&mut self, one: usize, other: usize) {
-        for (from, to) in [(one, other), (other, one)] {
-            self.wires.remove(&(from, to));
-            self.transmit(from, to, Packet::Closed);
+    fn ask(&mut self, id: ClientId, ask: Ask) {
+        let node = self.node_of(id);
+        let received = Received {
+            request: Request { version: VERSION, ask: Some(ask) },
+            memfd: Ok(Memfd {
+                fd: self.memfd.clone(),
+                len: DATA_LEN.max(weft_proto::shm::queue::LEN),
+            }),
+            time: SystemTime::UNIX_EPOCH,
+            fresh_key: JobKey([7; 16]),
+        };
+        self.daemons[node].jobs.handle_request(client(id), received);
+        self.carry_out_actions(node);
+    }
+
+    /// Passes a daemon's answer to a client, which may then have its next request.
+    pub fn answer(&mut self, client: ClientId, answer: Option<Answer>) {
+        let Some(process) = self.processes.get_mut(client.0 as usize) else {
+            return self.launcher_heard.push(answer);
+        };
+        process.hear(answer);
+        if process.stage == Stage::AddingSegment {
+            self.possible.push_back(Step::Request(Rank(client.0 as u32)));
         }
     }
 
-    /// The nodes that `node` has links to.
-    pub fn peers(&self, node: usize) -> Vec<usize> {
-        self.daemons[node].peers.iter().copied().collect()
+    /// Connects two nodes, and returns the dialer's end.
+    pub fn connect(&mut self, from: usize, peer: PeerId, to: usize) -> usize {
+        let (end, accepted) = (self.ends.len(), self.daemons[to].jobs.new_peer_id());
+        for (node, peer) in [(from, peer), (to, accepted)] {
+            self.daemons[node].ends.insert(peer, self.ends.len());
+            self.ends.push(End { node, owner: Owner::Lifecycle(peer), inbox: VecDeque::new() });
+        }
+        if self.daemons[to].is_dead {
+            self.close(end ^ 1);
+        }
+        end
     }
 
-    /// Empties the outboxes of `node`, and returns whether they held anything.
-    fn send(&mut self, node: usize) -> bool {
-        while let Some(need) = self.daemons[node].job.pop_need() {
-            let Need::Link(peer) = need else { continue };
-            self.daemons[node].counts.links += 1;
-            self.daemons[node].peers.insert(peer.index());
-            self.daemons[peer.index()].peers.insert(node);
-            if self.daemons[peer.index()].ended {
-                self.transmit(peer.index(), node, Packet::Closed);
+    pub fn transmit(&mut self, from: usize, packet: Packet) {
+        self.ends[from ^ 1].inbox.push_back(packet);
+        self.possible.push_back(Step::Deliver(from ^ 1));
+    }
+
+    pub fn close(&mut self, end: usize) {
+        if std::mem::replace(&mut self.ends[end].owner, Owner::Closed) != Owner::Closed {
+            self.transmit(end, Packet::Closed);
+        }
+    }
+
+    fn deliver(&mut self, end: usize) {
+        let End { node, owner, ref mut inbox } = self.ends[end];
+        let (Some(packet), daemon) = (inbox.pop_front(), &mut self.daemons[node]) else { return };
+        match (owner, packet) {
+            (Owner::Closed, _) => {}
+            (Owner::Lifecycle(peer), Packet::Message(it)) => daemon.jobs.handle_message(peer, it),
+            (Owner::Lifecycle(peer), Packet::Closed) => {
+                daemon.jobs.handle_peer_lost(peer, true, "it was closed");
+                self.close(end);
             }
-        }
-        let mut sent = false;
-        while let Some(peer) = self.daemons[node].job.pop_filled() {
-            while let Some(transfer) = self.daemons[node].job.pop_transfer(peer) {
-                let Transfer::Frame(frame) = transfer else { panic!("rounds send only frames") };
-                let counts = &mut self.daemons[node].counts;
-                counts.frames += 1;
-                counts.bytes += frame.records().len();
-                let steps = counts.steps + 1;
-                self.transmit(node, peer.index(), Packet::Frame { frame, steps });
-                sent = true;
+            (Owner::Fabric(from), Packet::Frame { frame, steps }) => {
+                daemon.counts.steps = daemon.counts.steps.max(steps);
+                self.drive_shard(node, |it| it.receive(from, frame.records()).map(|()| true));
             }
+            (Owner::Fabric(from), Packet::Closed) => self.drive_shard(node, |_| {
+                Err(Fault::Link { node: from, cause: "it was closed".into() })
+            }),
+            _ => panic!("the two ends of a connection disagree on whether it is a link"),
         }
-        sent
     }
 
-    fn transmit(&mut self, from: usize, to: usize, packet: Packet) {
-        self.wires.entry((from, to)).or_default().push_back(packet);
-        self.possible.push_back((from, to));
+    pub fn kill_rank(&mut self, rank: Rank) {
+        self.processes[rank.index()].stage = Stage::Dead;
+        self.possible.push_back(Step::HangUp(ClientId(rank.0.into())));
     }
+
+    /// Kills a daemon, which its ranks do not outlive.
+    pub fn kill_daemon(&mut self, node: usize) {
+        (self.daemons[node].is_dead, self.daemons[node].deadline) = (true, None);
+        for rank in self.roster.ranks_on(Node(node as u32)) {
+            self.processes[rank.index()].stage = Stage::Dead;
+        }
+        self.daemons[node].ends.clone().into_values().for_each(|end| self.close(end));
+    }
+
+    /// Cuts a connection: what is under way is lost, and both ends find it closed.
+    pub fn cut(&mut self, end: usize) {
+        for end in [end, end ^ 1] {
+            self.ends[end ^ 1].inbox.clear();
+            self.transmit(end, Packet::Closed);
+        }
+    }
+
+    /// The ends that are still open.
+    pub fn open_ends(&self) -> Vec<usize> {
+        (0..self.ends.len()).filter(|&end| self.ends[end].owner != Owner::Closed).collect()
+    }
+}
+
+fn client(id: ClientId) -> Client {
+    Client { id, uid: 1000, pid: id.0 as i32 }
 }

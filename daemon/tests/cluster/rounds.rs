@@ -6,7 +6,8 @@ use weft_proto::kernels::reduce::{Number, Operator};
 use weft_proto::wire::collective::{Mode, RoutineKind, Signature, Terms, Text};
 use weft_proto::wire::team::TeamId;
 
-use crate::network::{Cluster, Dice, Entered, Share};
+use crate::network::{Cluster, Dice};
+use crate::ranks::{Entered, Share};
 
 /// Every member's share in a round, and what each must get.
 pub struct Round {
