@@ -1,20 +1,60 @@
 //! The daemon's log, on standard error.
+//!
+//! A thread of its own writes it, so a reader that stalls loses lines and holds up nothing else.
 
-use std::io::Write;
-use std::time::Instant;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Sender, SyncSender};
+use std::time::{Duration, Instant};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+
+/// How many lines wait for a slow reader.
+const BACKLOG: usize = 4096;
+/// How long a flush waits for the reader.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 struct Logger {
     /// The journal stamps lines itself, and reads their priority from a prefix.
     journal: bool,
+    /// Each line, and whoever waits until it has been written.
+    lines: SyncSender<(String, Option<Sender<()>>)>,
+    lost: Arc<AtomicU64>,
 }
 
 /// Starts the log. [`log::set_max_level`] changes its level later.
-pub fn start(level: LevelFilter) {
-    let logger = Logger { journal: std::env::var_os("JOURNAL_STREAM").is_some() };
-    if log::set_logger(Box::leak(Box::new(logger))).is_ok() {
-        log::set_max_level(level);
+pub fn start(level: LevelFilter) -> io::Result<()> {
+    let journal = std::env::var_os("JOURNAL_STREAM").is_some();
+    let ((lines, backlog), lost) = (mpsc::sync_channel(BACKLOG), Arc::new(AtomicU64::new(0)));
+    let logger = Logger { journal, lines, lost: lost.clone() };
+    std::thread::Builder::new().name("log".into()).spawn(move || {
+        for (mut text, _waiter) in backlog {
+            if let lines @ 1.. = lost.swap(0, Relaxed) {
+                let news =
+                    format_args!("{lines} lines of the log are lost: its reader fell behind");
+                text += &line(journal, Level::Warn, &news);
+            }
+            // A log that cannot be written is no reason to stop serving.
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
+    })?;
+    log::set_max_level(level);
+    log::set_boxed_logger(Box::new(logger)).map_err(io::Error::other)
+}
+
+fn line(journal: bool, level: Level, text: &std::fmt::Arguments) -> String {
+    if journal {
+        let priority = match level {
+            Level::Error => 3,
+            Level::Warn => 4,
+            Level::Info => 6,
+            Level::Debug | Level::Trace => 7,
+        };
+        format!("<{priority}>{text}\n")
+    } else {
+        let now = humantime::format_rfc3339_millis(std::time::SystemTime::now());
+        format!("{now} weftd {level}: {text}\n")
     }
 }
 
@@ -24,26 +64,22 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
-        if !self.enabled(record.metadata()) {
-            return;
+        if self.enabled(record.metadata())
+            && self
+                .lines
+                .try_send((line(self.journal, record.level(), record.args()), None))
+                .is_err()
+        {
+            self.lost.fetch_add(1, Relaxed);
         }
-        let line = if self.journal {
-            let priority = match record.level() {
-                Level::Error => 3,
-                Level::Warn => 4,
-                Level::Info => 6,
-                Level::Debug | Level::Trace => 7,
-            };
-            format!("<{priority}>{}\n", record.args())
-        } else {
-            let now = humantime::format_rfc3339_millis(std::time::SystemTime::now());
-            format!("{now} weftd {}: {}\n", record.level(), record.args())
-        };
-        // A log that cannot be written is no reason to stop serving.
-        let _ = std::io::stderr().write_all(line.as_bytes());
     }
 
-    fn flush(&self) {}
+    fn flush(&self) {
+        let (waiter, written) = mpsc::channel();
+        if self.lines.try_send((String::new(), Some(waiter))).is_ok() {
+            let _ = written.recv_timeout(FLUSH_PATIENCE);
+        }
+    }
 }
 
 /// Bounds the lines that others can make the daemon write.

@@ -21,6 +21,5 @@ fn run(flags: &clap::ArgMatches) -> io::Result<()> {
         let summary = weftd::server::check(&settings)?;
         return writeln!(io::stdout(), "The settings are good: {summary}");
     }
-    weftd::logger::start(settings.log_level);
     weftd::server::serve(settings)
 }

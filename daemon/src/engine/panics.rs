@@ -11,10 +11,11 @@ thread_local! {
 
 /// Has a panic outside a job's work end the process, whose other threads would wait for ever.
 pub fn abort_on_other_panics() {
-    let report = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| {
-        report(panic);
+    panic::set_hook(Box::new(|panic| {
+        // The usual hook writes to standard error itself, which can block.
+        log::error!("{panic}\n{}", std::backtrace::Backtrace::capture());
         if !CONTAINED.get() {
+            log::logger().flush();
             std::process::abort();
         }
     }));

@@ -70,6 +70,7 @@ pub(super) fn spawn(
     std::thread::Builder::new().name("engine".into()).spawn(move || {
         if let Err(error) = engine.run() {
             log::error!("the engine cannot wait for events: {error}");
+            log::logger().flush();
             std::process::exit(1);
         }
     })

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use nix::libc;
+use nix::sys::resource;
 use nix::sys::socket::{self, Shutdown, SockFlag, getsockopt, setsockopt, sockopt};
 use weft_proto::control::attach::{self, Answer, Request, Response};
 use weft_proto::control::ticket::JobKey;
@@ -25,6 +26,8 @@ const SEND_BUFFER: usize = 4096;
 
 pub struct Clients {
     listener: OwnedFd,
+    /// Given up to accept a client when no other descriptor is left, and tell it so.
+    spare: Option<OwnedFd>,
     connections: HashMap<ClientId, Connection>,
     latest: u64,
     workers: Workers,
@@ -39,7 +42,8 @@ struct Connection {
 
 impl Clients {
     pub fn new(listener: OwnedFd, workers: Workers) -> io::Result<Self> {
-        Ok(Self { listener, connections: HashMap::new(), latest: 0, workers })
+        let spare = Some(listener.try_clone()?);
+        Ok(Self { listener, spare, connections: HashMap::new(), latest: 0, workers })
     }
 
     pub fn get(&self, id: ClientId) -> Option<Client> {
@@ -54,13 +58,20 @@ impl Clients {
         history: &mut History,
     ) -> io::Result<()> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let socket = socket::accept4(&self.listener, flags)?;
+        self.keep_spare();
+        let (socket, room) = match socket::accept4(&self.listener, flags) {
+            Err(full @ nix::Error::EMFILE) if self.spare.take().is_some() => {
+                (socket::accept4(&self.listener, flags), Err(explain(&full.into())))
+            }
+            accepted => (accepted, Ok(())),
+        };
+        let socket = socket.inspect_err(|_| self.keep_spare())?;
         let credentials = getsockopt(&socket, sockopt::PeerCredentials)?;
         setsockopt(&socket, sockopt::SndBuf, &SEND_BUFFER)?;
         self.latest += 1;
         let client =
             Client { id: ClientId(self.latest), uid: credentials.uid(), pid: credentials.pid() };
-        match usage.charge(client.uid, Resource::Connections, 1) {
+        match room.and_then(|()| usage.charge(client.uid, Resource::Connections, 1)) {
             Ok(_charge) => {
                 events.watch(&socket, Source::Client(client.id))?;
                 let connection = Connection { client, socket, pidfd: None, _charge };
@@ -72,6 +83,10 @@ impl Clients {
             }
         }
         Ok(())
+    }
+
+    fn keep_spare(&mut self) {
+        self.spare = self.spare.take().or_else(|| self.listener.try_clone().ok());
     }
 
     pub fn watch_process(&mut self, id: ClientId, events: &mut Events) {
@@ -88,7 +103,7 @@ impl Clients {
     }
 
     /// Passes one request on to `jobs`, and returns whether more may wait.
-    pub fn read(&mut self, id: ClientId, jobs: &mut Registry) -> bool {
+    pub fn read(&mut self, id: ClientId, jobs: &mut Registry, history: &mut History) -> bool {
         let Some(&Connection { client, ref socket, .. }) = self.connections.get(&id) else {
             return false;
         };
@@ -109,6 +124,7 @@ impl Clients {
                     io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
                         how_lost = Some("ended".into());
                     }
+                    _ if is_out_of_descriptors(&error) => self.refuse(id, explain(&error), history),
                     _ => how_lost = Some(format!("sent a bad request ({error})")),
                 }
             }
@@ -174,6 +190,18 @@ fn take_only_memfd(descriptors: &mut Vec<OwnedFd>) -> Result<Memfd, String> {
     Ok(Memfd { fd: Arc::new(descriptors.remove(0)), len })
 }
 
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EMFILE)
+}
+
+/// An error of the daemon's own, with the name of the limit if that is the cause.
 pub fn explain(error: &io::Error) -> String {
-    error.to_string()
+    match resource::getrlimit(resource::Resource::RLIMIT_NOFILE) {
+        Ok((limit, _)) if is_out_of_descriptors(error) => format!(
+            "the daemon on {} has used up its limit of {limit} descriptors (`LimitNOFILE` in its \
+             unit, or `ulimit -n`)",
+            super::calls::hostname()
+        ),
+        _ => error.to_string(),
+    }
 }

@@ -2,19 +2,34 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use nix::sys::signal::{SigSet, Signal};
 use sd_notify::NotifyState;
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::admin::node::State;
 
 use super::events::Timer;
 use super::{Server, systemd};
+use crate::lifecycle::Lifecycle;
 
 /// How often a stopping daemon asks the service manager for more time.
 const REMINDER: Duration = Duration::from_secs(3600);
 
+/// The signals that stop the daemon.
+const STOPS: [Signal; 2] = [Signal::SIGTERM, Signal::SIGINT];
+/// These would kill it and its jobs. Terminals, log rotation and batch systems send them by habit,
+/// and the last comes with a log that outgrows `ulimit -f`.
+const IGNORED: [Signal; 4] = [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGXFSZ];
+
+/// The signals that every thread blocks, and the control thread reads.
+pub fn signals() -> SigSet {
+    STOPS.into_iter().chain(IGNORED).collect()
+}
+
 pub struct Service {
     pub state: State,
     pub drain_deadline: Option<(Instant, SystemTime)>,
+    /// Whether a socket unit holds the clients' socket, which then outlives this process.
+    pub is_activated: bool,
 }
 
 impl Server {
@@ -22,8 +37,12 @@ impl Server {
         self.service.state == State::Stopping
     }
 
+    /// Whether new connections stay in the socket's backlog, so that their jobs wait through a
+    /// restart. That cannot be while one of them may be a late rank of a job that is here.
     pub(super) fn leaves_clients_to_successor(&self) -> bool {
-        false
+        self.service.is_activated
+            && self.is_stopping()
+            && !self.jobs.iter().any(Lifecycle::is_in_rendezvous)
     }
 
     pub(super) fn drain(&mut self, timeout: Duration) {
@@ -33,7 +52,7 @@ impl Server {
         self.service.drain_deadline = Some((Instant::now() + timeout, SystemTime::now() + timeout));
         let news = format!("draining: jobs have {} to finish", humantime::format_duration(timeout));
         self.history.record(Kind::Draining, None, None, news);
-        systemd::notify(&[NotifyState::Status("draining")]);
+        systemd::notify(&self.workers, NotifyState::Status("draining"));
         self.jobs.set_draining(true);
         self.check_drain();
     }
@@ -45,7 +64,7 @@ impl Server {
             return self.jobs.end_jobs(|_| true, "was drained, and the job outlasted the deadline");
         }
         if self.is_stopping() {
-            systemd::extend_timeout(left);
+            systemd::extend_timeout(&self.workers, left);
         }
         self.events.set(Timer::Drain, left.min(REMINDER));
     }
@@ -56,19 +75,21 @@ impl Server {
             self.jobs.set_draining(false);
             self.events.cancel(Timer::Drain);
             self.history.record(Kind::Resumed, None, None, "taking new jobs again".into());
-            systemd::notify(&[NotifyState::Status("serving")]);
+            systemd::notify(&self.workers, NotifyState::Status("serving"));
         }
     }
 
-    /// The first signal lets running jobs finish, and the second does not. Returns whether there
-    /// was one.
+    /// The first stop lets running jobs finish, and the second does not. Returns whether there
+    /// was a signal.
     pub(super) fn take_signal(&mut self) -> bool {
-        let Ok(Some(_)) = self.signals.read_signal() else { return false };
-        if self.is_stopping() {
+        let Ok(Some(info)) = self.signals.read_signal() else { return false };
+        if let Some(signal) = IGNORED.iter().find(|&&signal| signal as u32 == info.ssi_signo) {
+            log::warn!("ignoring {signal}: the settings are read only at the start");
+        } else if self.is_stopping() {
             self.stop_now("was stopped");
         } else {
             self.service.state = State::Stopping;
-            systemd::notify(&[NotifyState::Stopping]);
+            systemd::notify(&self.workers, NotifyState::Stopping);
             self.drain(self.settings.drain_timeout);
         }
         true

@@ -107,11 +107,9 @@ impl Server {
                 Source::Signals => self.take_signal(),
                 Source::ClientListener | Source::PeerListener => self.accept(source),
                 Source::AdminListener => return self.start_admin(),
-                Source::Client(client) => self.clients.read(client, &mut self.jobs),
+                Source::Client(client) => self.read_client(client),
                 // Its last words may be a Leave or an Abort.
-                Source::Process(client) => {
-                    self.clients.read(client, &mut self.jobs) || self.lose_client(client)
-                }
+                Source::Process(client) => self.read_client(client) || self.lose_client(client),
                 Source::Peer(peer) => self.read_peer(peer),
             };
             self.carry_out_actions();
@@ -134,6 +132,10 @@ impl Server {
             self.events.set(Timer::Resume(listener), ACCEPT_PAUSE);
         }
         accepted.is_ok()
+    }
+
+    fn read_client(&mut self, id: ClientId) -> bool {
+        self.clients.read(id, &mut self.jobs, &mut self.history)
     }
 
     fn lose_client(&mut self, id: ClientId) -> bool {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use mio::net::TcpListener;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::SockType;
 use sd_notify::NotifyState;
@@ -15,7 +14,7 @@ use weft_proto::control::admin::node::State;
 use weft_proto::control::admin::socket_beside;
 
 use super::clients::Clients;
-use super::drain::Service;
+use super::drain::{self, Service};
 use super::engines::Engines;
 use super::events::{Events, Source, Timer};
 use super::history::History;
@@ -27,18 +26,24 @@ use crate::lifecycle::{Config, Registry};
 use crate::listener::{self, SocketFile};
 use crate::settings::{Cluster, Settings};
 
+/// A core dump gets private memory and ELF headers, and nothing that is shared: see core(5).
+const CORE_DUMP_FILTER: &str = "0x11";
+
 /// Runs the daemon until it is told to stop. Call it before any other thread exists.
 pub fn serve(settings: Settings) -> io::Result<()> {
+    drain::signals().thread_block()?;
+    crate::logger::start(settings.log_level)?;
     crate::engine::abort_on_other_panics();
     let directory = settings.socket.parent().filter(|_| settings.private).map(ToOwned::to_owned);
     let served = Server::open(settings).and_then(|(mut server, _socket_files)| {
         server.announce_readiness()?;
-        server.run()
+        server.run().inspect(|()| systemd::flush(&server.workers))
     });
     if let Some(directory) = directory {
         // This succeeds for the last of the daemons that share it.
         let _ = std::fs::remove_dir(directory);
     }
+    log::logger().flush();
     served
 }
 
@@ -57,9 +62,11 @@ impl Server {
         let activated = systemd::Activated::take()?;
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        let stops = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-        stops.thread_block()?;
-        let signals = SignalFd::with_flags(&stops, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        if let Err(error) = std::fs::write("/proc/self/coredump_filter", CORE_DUMP_FILTER) {
+            log::warn!("cannot keep jobs' memory out of core dumps: {error}");
+        }
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let signals = SignalFd::with_flags(&drain::signals(), flags)?;
         let events = Events::new()?;
         events.watch(&signals, Source::Signals)?;
         let engines = Engines::open(&settings, &events.mailbox)?;
@@ -80,6 +87,7 @@ impl Server {
                 socket
             }),
         };
+        let is_activated = activated.clients.is_some();
         let client_listener = listen(activated.clients, &settings.socket, SockType::SeqPacket)?;
         events.watch(&client_listener, Source::ClientListener)?;
         let admin = listen(activated.admin, &socket_beside(&settings.socket), SockType::Stream)?;
@@ -101,7 +109,7 @@ impl Server {
             doctor: Arc::new(engines.doctor(settings.cluster.clone())),
             admin_listeners: Some(Listeners::open(admin, &settings)?),
             history: History::new(),
-            service: Service { state: State::Serving, drain_deadline: None },
+            service: Service { state: State::Serving, drain_deadline: None, is_activated },
             settings,
             events,
             signals,
@@ -118,6 +126,8 @@ impl Server {
         if self.admin_listeners.as_ref().is_some_and(Listeners::are_public) {
             self.start_admin();
         }
+        // Whoever waits for the daemon may next look for its addresses in the log.
+        log::logger().flush();
         if self.settings.private {
             let mailbox = self.events.mailbox.clone();
             std::thread::Builder::new().name("stdin".into()).spawn(move || {
@@ -127,7 +137,8 @@ impl Server {
             })?;
             writeln!(io::stdout(), "ready {fabric} {description}")?;
         } else {
-            systemd::notify(&[NotifyState::Ready, NotifyState::Status("serving")]);
+            systemd::notify(&self.workers, NotifyState::Status("serving"));
+            systemd::notify(&self.workers, NotifyState::Ready);
             self.feed_watchdog();
         }
         Ok(())
@@ -147,7 +158,7 @@ impl Server {
     pub(super) fn feed_watchdog(&mut self) {
         let Some(patience) = sd_notify::watchdog_enabled() else { return };
         if self.engines.answer_roll_call() {
-            systemd::notify(&[NotifyState::Watchdog]);
+            systemd::notify(&self.workers, NotifyState::Watchdog);
         }
         self.events.set(Timer::Watchdog, patience / 4);
     }

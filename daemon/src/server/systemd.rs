@@ -8,6 +8,8 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
 use sd_notify::NotifyState;
 
+use super::workers::{Queue, Workers};
+
 /// The sockets of a socket unit, told apart by their types.
 #[derive(Default)]
 pub struct Activated {
@@ -35,14 +37,23 @@ impl Activated {
     }
 }
 
-pub fn notify(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
-        log::warn!("cannot notify the service manager: {error}");
+pub fn notify(workers: &Workers, state: NotifyState<'static>) {
+    if std::env::var_os("NOTIFY_SOCKET").is_some() {
+        workers.run(Queue::ServiceManager, move || {
+            if let Err(error) = sd_notify::notify(&[state]) {
+                log::warn!("cannot notify the service manager: {error}");
+            }
+        });
     }
 }
 
 /// Asks not to be killed for `time` and a little more. One request holds for 71 minutes at most.
-pub fn extend_timeout(time: Duration) {
+pub fn extend_timeout(workers: &Workers, time: Duration) {
     let micros = (time + Duration::from_secs(10)).as_micros().try_into().unwrap_or(u32::MAX);
-    notify(&[NotifyState::ExtendTimeoutUsec(micros)]);
+    notify(workers, NotifyState::ExtendTimeoutUsec(micros));
+}
+
+/// Gives the last notifications a moment to go out.
+pub fn flush(workers: &Workers) {
+    workers.flush(Queue::ServiceManager, Duration::from_secs(1));
 }

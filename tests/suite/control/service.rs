@@ -30,12 +30,14 @@ fn weftd(bed: &Bed) -> Command {
 
 /// The values of `field` in the status of each of the daemon's threads.
 fn thread_status(daemon: &Daemon, field: &str) -> Result<Vec<String>> {
-    let value = |task: std::io::Result<fs::DirEntry>| {
-        let status = fs::read_to_string(task?.path().join("status"))?;
+    // A worker may exit at any time.
+    let status = |task: fs::DirEntry| fs::read_to_string(task.path().join("status")).ok();
+    let value = |status: String| {
         let line = status.lines().find_map(|line| line.strip_prefix(field));
         Ok(line.context("the field")?.trim().to_owned())
     };
-    fs::read_dir(format!("/proc/{}/task", daemon.process.pid()))?.map(value).collect()
+    let tasks = fs::read_dir(format!("/proc/{}/task", daemon.process.pid()))?;
+    tasks.flatten().filter_map(status).map(value).collect()
 }
 
 fn idle(bed: &Bed) -> Result<()> {

@@ -12,7 +12,7 @@ mod peers;
 mod quotas;
 mod rogue;
 mod victim;
-mod witness;
+pub mod witness;
 
 use weft_tests::{Bed, Program, Result, Route, Suite};
 
