@@ -3,8 +3,8 @@
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use weft_proto::control::attach::{Ask, Leave};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::shm::mapping::Mapping;
@@ -35,6 +35,7 @@ type Hook = Box<dyn FnOnce(&Ending) + Send>;
 struct Watch {
     leaving: AtomicBool,
     hook: Mutex<Option<Hook>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Job {
@@ -80,14 +81,11 @@ impl Job {
         let watcher = move || {
             attachment.daemon.iter().for_each(|daemon| daemon.connection.wait_until_closed());
             if !watch.leaving.load(Ordering::Acquire) {
-                watch.report(attachment.end(daemon_lost()));
+                watch.report(attachment.announce_end(daemon_lost()));
             }
         };
-        // The thread inherits the mask, and the program's signals are not for it.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let spawned = std::thread::Builder::new().name("weft".into()).spawn(watcher);
-        mask.thread_set_mask()?;
-        spawned.map(drop)
+        *lock(&self.watch.thread) = Some(crate::threads::spawn("weft", watcher)?);
+        Ok(())
     }
 
     /// The team of all ranks, in which each rank's index is its number.
@@ -112,8 +110,10 @@ impl Job {
     /// called at once if that has happened. It replaces any earlier hook.
     pub fn on_end(&self, hook: impl FnOnce(&Ending) + Send + 'static) {
         *lock(&self.watch.hook) = Some(Box::new(hook));
-        if let (Err(ended), false) = (self.check(), self.watch.leaving.load(Ordering::Acquire)) {
-            self.watch.report(ended);
+        if let (Err(Error::Ended(ending)), false) =
+            (self.check(), self.watch.leaving.load(Ordering::Acquire))
+        {
+            self.watch.report(&ending);
         }
     }
 
@@ -135,7 +135,17 @@ impl Job {
         self.attachment.end(Ending { status: 0, reason: "this rank has finished".into() });
         self.disconnect();
         launch::job_finished();
+        // The program may unload this code next. Only a hook could have made the thread panic.
+        let watcher = lock(&self.watch.thread).take();
+        let _ = watcher.map(JoinHandle::join);
         Ok(())
+    }
+
+    /// As [`Context::abort`], but it neither allocates nor waits for a lock. Returns the status
+    /// with which the job had ended already, if it had. The process must exit next.
+    #[doc(hidden)]
+    pub fn abort_in_signal_handler(&self, status: i32, reason: &str) -> Option<i32> {
+        self.attachment.abort_in_signal_handler(status, reason)
     }
 
     /// As [`Context::abort`]. The process may then end without running its exit handlers.
@@ -151,11 +161,11 @@ impl Job {
 }
 
 impl Watch {
-    fn report(&self, ended: Error) {
+    fn report(&self, ending: &Ending) {
         let hook = lock(&self.hook).take();
-        if let (Some(hook), Error::Ended(ending)) = (hook, ended) {
+        if let Some(hook) = hook {
             launch::job_ended();
-            hook(&ending);
+            hook(ending);
         }
     }
 }

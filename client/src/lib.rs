@@ -30,8 +30,11 @@
 // Errors, and how a job ended.
 mod error;
 
-// Locking a standard mutex.
+// Locks between threads.
 mod mutex;
+
+// Weft's own threads.
+mod threads;
 
 // A rank's state in its job: the daemon's socket, the command queue and the wait loop.
 mod attachment;
@@ -69,6 +72,13 @@ pub mod pages {
     #[deprecated = "renamed to `InPlaceRegistration`"]
     #[allow(missing_docs)]
     pub type Loan = InPlaceRegistration;
+}
+
+/// What `libweft.so` shares with this crate in order to live inside a C program.
+#[doc(hidden)]
+pub mod process {
+    pub use crate::mutex::{abandon_locks, lock};
+    pub use crate::threads::{running, spawn};
 }
 
 /// Teams and their collectives.

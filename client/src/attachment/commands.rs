@@ -4,8 +4,6 @@
 //! that it will need, its answer's room included. That is the back-pressure, and it bounds memory.
 
 use slab::Slab;
-use spin::Yield;
-use spin::mutex::SpinMutex;
 use weft_proto::shm::mapping::copy_whole;
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
 use weft_proto::wire::record::{Done, Malformed};
@@ -19,9 +17,6 @@ use crate::Result;
 pub(crate) const CHUNK: usize = 64 << 10;
 /// How many writes and reads may be under way, which bounds what daemons keep for them.
 const MAX_BULKS: usize = 64;
-
-/// Unlike the standard mutex it is unlocked by a plain store, which saves a locked instruction.
-pub(crate) type CommandLock = SpinMutex<CommandQueue, Yield>;
 
 pub(crate) struct CommandQueue {
     closed: bool,

@@ -4,8 +4,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use nix::errno::Errno;
 use nix::libc::{EMFILE, POLLRDHUP, poll, pollfd};
-use nix::sys::socket::{Shutdown, shutdown};
+use nix::sys::socket::{MsgFlags, Shutdown, send, shutdown};
+use prost::Message;
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::descriptors::{above_stdio, placeholder};
@@ -13,12 +15,17 @@ use weft_proto::descriptors::{above_stdio, placeholder};
 use crate::mutex::lock;
 use crate::{Ending, Error, Result};
 
+/// The most bytes in the reason for ending a job.
+pub(crate) const LONGEST_REASON: usize = 1000;
+
 pub(crate) struct Connection {
     socket: OwnedFd,
     /// Held from a request to its response.
     turn: Mutex<()>,
     /// Keeps one descriptor free for [`Self::with_spare_descriptor`].
     spare: Mutex<Option<OwnedFd>>,
+    /// Room for the reason of an abort, since a signal handler must not allocate.
+    reason: Mutex<String>,
 }
 
 /// A response that is no failure, with its descriptors.
@@ -37,6 +44,7 @@ impl Connection {
             Ok(socket) => Ok(Self {
                 socket,
                 turn: Mutex::new(()),
+                reason: Mutex::new(String::with_capacity(LONGEST_REASON)),
                 spare: above_stdio(placeholder).ok().into(),
             }),
             Err(cause) if cause.raw_os_error() == Some(EMFILE) => {
@@ -86,10 +94,20 @@ impl Connection {
         }
     }
 
-    pub fn abort(&self, Ending { status, reason }: Ending) {
-        let abort = Ask::Abort(Abort { status, reason, ..Abort::default() });
-        // If the daemon is gone, so is the job.
-        let _ = attach::send(&self.socket, &request(abort), &[]);
+    /// Asks the daemon to end the job, unless that is being done. A signal handler may call this.
+    pub fn abort(&self, status: i32, reason: &str) {
+        let Ok(mut room) = self.reason.try_lock() else { return };
+        let mut abort = Abort { status, reason: std::mem::take(&mut room), ..Abort::default() };
+        abort.reason.push_str(reason);
+        let (request, mut packet) = (request(Ask::Abort(abort)), [0; LONGEST_REASON + 64]);
+        let mut unused = &mut packet[..];
+        request.encode_length_delimited(&mut unused).expect("the reason has been shortened");
+        let unused = unused.len();
+        let packet = &packet[..packet.len() - unused];
+        // Any other error means that the daemon is gone, and so is the job.
+        while send(self.socket.as_raw_fd(), packet, MsgFlags::MSG_NOSIGNAL) == Err(Errno::EINTR) {}
+        // Freeing the reason could wait for the allocator's lock too.
+        std::mem::forget(request);
     }
 
     pub fn close(&self) {

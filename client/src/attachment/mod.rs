@@ -21,9 +21,10 @@ use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::queue::{self, Control, Queue};
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
+use crate::mutex::SpinMutex;
 use crate::{Ending, Error, Result};
-use commands::{CommandLock, CommandQueue};
-use connection::{Connection, Granted, daemon_lost, unexpected};
+use commands::CommandQueue;
+use connection::{Connection, Granted, LONGEST_REASON, daemon_lost, unexpected};
 
 /// What a rank needs in order to attach.
 pub(crate) struct Launch {
@@ -65,7 +66,7 @@ pub(crate) struct Attachment {
     pub roster: Roster,
     pub welcome: Welcome,
     pub queue: Arc<QueueSegment>,
-    pub commands: CommandLock,
+    pub commands: SpinMutex<CommandQueue>,
     pub segments: RwLock<<Self as UpperLayers>::Segments>,
     pub messages: <Self as UpperLayers>::Messages,
     pub tasks: <Self as UpperLayers>::Tasks,
@@ -167,7 +168,7 @@ impl Attachment {
             messages: Self::new_messages(&roster, node, rank, commons.clone()),
             tasks: Default::default(),
             commons,
-            commands: CommandLock::new(CommandQueue::new()),
+            commands: SpinMutex::new(CommandQueue::new()),
             segments: RwLock::default(),
             idle_hook: OnceLock::new(),
             ending: OnceLock::new(),
@@ -266,25 +267,43 @@ impl Attachment {
     /// Ends the job for this process, with `ending` unless a cause is known already. Afterwards no
     /// answer lands anywhere, so the buffers of pending operations may be freed.
     pub fn end(&self, ending: Ending) -> Error {
+        let ending = self.announce_end(ending).clone();
+        self.commands.lock().close();
+        Error::Ended(ending)
+    }
+
+    /// Makes every call and wait fail from now on, and returns the cause. It needs no lock that
+    /// another thread may hold.
+    pub fn announce_end(&self, ending: Ending) -> &Ending {
         let control = self.queue.control();
         let given = || control.verdict.0.read().map(|(status, reason)| Ending { status, reason });
         let ending = self.ending.get_or_init(|| given().unwrap_or(ending));
-        self.commands.lock().close();
         control.verdict.0.close();
         control.bell.0.ring(Interest::ALL);
-        Error::Ended(ending.clone())
+        ending
     }
 
     /// Ends the job for every rank.
     pub fn abort(&self, status: i32, reason: &str) -> Error {
-        const LONGEST_REASON: usize = 1000;
-        let end = (0..=LONGEST_REASON).rfind(|&end| reason.is_char_boundary(end));
-        let reason = reason[..end.unwrap_or(0)].into();
-        let ending = Ending { status, reason };
-        if let (Ok(()), Some(daemon)) = (self.check(), &self.daemon) {
-            daemon.connection.abort(ending.clone());
+        let reason = shortened(reason);
+        self.send_abort(status, reason);
+        self.end(Ending { status, reason: reason.into() })
+    }
+
+    /// As [`Self::abort`], but it neither allocates nor waits for a lock. Returns the status with
+    /// which the job had ended already, if it had.
+    pub fn abort_in_signal_handler(&self, status: i32, reason: &str) -> Option<i32> {
+        let verdict = &self.queue.control().verdict.0;
+        let earlier = self.ending.get().map(|ending| ending.status).or_else(|| verdict.status());
+        self.send_abort(status, shortened(reason));
+        verdict.close();
+        earlier
+    }
+
+    fn send_abort(&self, status: i32, reason: &str) {
+        if let (false, Some(daemon)) = (self.queue.control().verdict.0.is_given(), &self.daemon) {
+            daemon.connection.abort(status, reason);
         }
-        self.end(ending)
     }
 
     /// Ends the job because this rank cannot go on.
@@ -307,6 +326,11 @@ impl Attachment {
         std::mem::forget(unwinding);
         result
     }
+}
+
+fn shortened(reason: &str) -> &str {
+    let end = (0..=LONGEST_REASON).rfind(|&end| reason.is_char_boundary(end));
+    &reason[..end.unwrap_or(0)]
 }
 
 fn new_queue() -> Result<(OwnedFd, Arc<QueueSegment>)> {

@@ -2,8 +2,6 @@
 
 use std::ops::{Deref, DerefMut};
 
-use spin::Yield;
-use spin::mutex::SpinMutexGuard;
 use weft_proto::Rank;
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::record::{Body, Header, ReplyTo};
@@ -12,11 +10,12 @@ use super::Attachment;
 use super::commands::CommandQueue;
 use super::request::{Destination, Request, Reservation};
 use crate::Result;
+use crate::mutex::SpinGuard;
 
 /// The locked command queue, with room for one command.
 pub(crate) struct CommandSlot<'a> {
     attachment: &'a Attachment,
-    commands: SpinMutexGuard<'a, CommandQueue, Yield>,
+    commands: SpinGuard<'a, CommandQueue>,
     header: Header,
 }
 

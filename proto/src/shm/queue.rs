@@ -89,13 +89,17 @@ impl Verdict {
         self.given.load(Ordering::Acquire) != 0
     }
 
+    /// The exit status, if the job has ended.
+    pub fn status(&self) -> Option<i32> {
+        self.is_given().then(|| self.status.load(Ordering::Relaxed) as i32)
+    }
+
     /// The status and the reason, if the job has ended.
     pub fn read(&self) -> Option<(i32, String)> {
-        self.is_given().then(|| {
-            let bytes = self.reason.iter().map(|cell| cell.load(Ordering::Relaxed));
-            let reason: Vec<u8> = bytes.take_while(|&byte| byte != 0).collect();
-            (self.status.load(Ordering::Relaxed) as i32, String::from_utf8_lossy(&reason).into())
-        })
+        let status = self.status()?;
+        let bytes = self.reason.iter().map(|cell| cell.load(Ordering::Relaxed));
+        let reason: Vec<u8> = bytes.take_while(|&byte| byte != 0).collect();
+        Some((status, String::from_utf8_lossy(&reason).into()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Starting and ending, with or without the MPI shim.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{LazyLock, Mutex};
 use std::time::Instant;
@@ -67,7 +68,7 @@ fn start(call: &'static str, shim: Option<(&'static Mpi, Comm)>) -> c_int {
 }
 
 fn finish(call: &'static str) -> c_int {
-    if runtime::is_over() {
+    if runtime::skips_finalize() {
         return 0;
     }
     let mut starts = lock(&STARTS);
@@ -97,7 +98,7 @@ impl Mpi {
     fn join(&self, comm: Comm) -> weft::Result<Job> {
         let (rank, size) = self.place(comm);
         Job::join_through(rank, size, |bytes| {
-            // SAFETY: as above, and the length is the slice's.
+            // SAFETY: the shim has passed this communicator, and the length is the slice's.
             unsafe { (self.broadcast)(comm, bytes.as_mut_ptr(), bytes.len() as c_int) }
         })
     }
@@ -114,12 +115,19 @@ impl Mpi {
 }
 
 /// Ends the job with `code`, or with 1 if that would read as success.
-fn abort(call: &str, message: &str, code: c_int) -> ! {
-    let cause = format!("{message} (code {code})");
-    if let Some(job) = runtime::attached() {
-        job.abort((code & 0xff).max(1), &format!("rank {}: {call}: {cause}", job.rank()));
+fn abort(call: &str, message: &[u8], code: c_int) -> ! {
+    // Programs call this from signal handlers, where making a string could deadlock.
+    struct Lossy<'a>(&'a [u8]);
+    impl fmt::Display for Lossy<'_> {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            self.0.utf8_chunks().try_for_each(|chunk| {
+                let replacement = if chunk.invalid().is_empty() { "" } else { "\u{fffd}" };
+                write!(f, "{}{replacement}", chunk.valid())
+            })
+        }
     }
-    fail(call, cause)
+    let status = (code & 0xff).max(1);
+    runtime::fail_with_status(status, call, &format_args!("{} (code {code})", Lossy(message)))
 }
 
 profiled! { "P";
@@ -143,9 +151,9 @@ routines! {
     fn ARMCI_Cleanup() {}
     fn ARMCI_Error(message: *const c_char, code: c_int) {
         let message = if message.is_null() { c"error" } else { CStr::from_ptr(message) };
-        abort(CALL, message.to_string_lossy().trim(), code)
+        abort(CALL, message.to_bytes().trim_ascii(), code)
     }
-    fn armci_msg_abort(code: c_int) { abort(CALL, "the program has given up", code) }
+    fn armci_msg_abort(code: c_int) { abort(CALL, b"the program has given up", code) }
 
     fn armci_timer() -> f64 { seconds() }
 }

@@ -2,7 +2,8 @@
 //!
 //! Either ends the whole job. Ranks usually all call it at about the same time, so the first waits
 //! a little for the others, and they leave in good order. Those that do not come get `SIGQUIT`,
-//! as does a rank that a signal asks to terminate.
+//! as does a rank that a signal asks to terminate. A signal handler cannot wait for the others, and
+//! leaves it to the runtime to end the job.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -19,10 +20,10 @@ use crate::runtime::{self, OrFail};
 
 const CALL: &str = "gasnet_exit";
 const CLEAN_UP_SECONDS: u32 = 30;
-const DEFAULT_PATIENCE_SECONDS: f64 = 2.0;
+const DEFAULT_TIMEOUT_SECONDS: f64 = 2.0;
 
 /// The team on which exiting ranks meet, and how long they wait there.
-static MEETING: OnceLock<(Team, Duration)> = OnceLock::new();
+static EXIT_BARRIER: OnceLock<(Team, Duration)> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -30,12 +31,11 @@ thread_local! {
 }
 
 pub fn prepare(team: Team) {
-    let seconds = tools::fraction("GASNET_EXITTIMEOUT", DEFAULT_PATIENCE_SECONDS);
-    let patience = Duration::try_from_secs_f64(seconds).or_fail("GASNET_EXITTIMEOUT");
-    MEETING.get_or_init(|| (team, patience));
+    let seconds = tools::fraction("GASNET_EXITTIMEOUT", DEFAULT_TIMEOUT_SECONDS);
+    let timeout = Duration::try_from_secs_f64(seconds).or_fail("GASNET_EXITTIMEOUT");
+    EXIT_BARRIER.get_or_init(|| (team, timeout));
     runtime::before_end(offer_sigquit);
-    // SAFETY: the handler is a plain function, and the library is never unloaded.
-    unsafe { runtime::on_exit(exit_handler, std::ptr::null_mut()) };
+    runtime::on_exit(exit_handler);
     catch_unhandled(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP], terminate);
     if tools::switch("GASNET_BACKTRACE", false) {
         let signals = [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV];
@@ -58,7 +58,7 @@ pub fn is_exiting() -> bool {
 
 /// Returns only if the process may go on to exit by itself.
 fn leave(status: c_int) {
-    let Some((team, patience)) = MEETING.get() else { return };
+    let Some((team, timeout)) = EXIT_BARRIER.get() else { return };
     let Some(job) = runtime::attached().filter(|_| !IS_EXITER.replace(true)) else { return };
     if runtime::is_over() {
         runtime::exit_job(status);
@@ -69,21 +69,25 @@ fn leave(status: c_int) {
         }
     }
     runtime::flush();
-    let (meeting, start) = (team.start_sync(), Instant::now());
-    job.wait_for(|| meeting.test() || start.elapsed() > *patience).or_fail(CALL);
-    if status != 0 || !meeting.test() {
+    let (barrier, start) = (team.start_sync(), Instant::now());
+    job.wait_for(|| barrier.test() || start.elapsed() > *timeout).or_fail(CALL);
+    if status != 0 || !barrier.test() {
         runtime::exit_job(status);
     }
 }
 
 extern "C" fn exit_handler(status: c_int, _: *mut c_void) {
-    if !runtime::is_over() {
+    if !runtime::is_over() && !runtime::in_signal_handler() {
         leave(status);
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_exit(status: c_int) -> ! {
+    if runtime::in_signal_handler() {
+        EXITING.store(true, Ordering::Relaxed);
+        runtime::exit_job(status);
+    }
     leave(status);
     // SAFETY: the call has no preconditions.
     unsafe { libc::exit(status) }

@@ -61,7 +61,7 @@ pub fn start_pes(_npes: i32, call: Call) {
 }
 
 pub fn finalize(call: Call) {
-    if runtime::is_over() {
+    if runtime::skips_finalize() {
         return;
     }
     let _changing = lock(&CHANGING);
