@@ -109,4 +109,5 @@ pub use mem::pointer::{GlobalPtr, Place, Remote};
 pub use mem::registration::Registration;
 pub use mem::segment::Segment;
 pub use mem::window::{Shortcut, Window};
+pub use sync::lock::QueueLock;
 pub use sync::waiter::Waiter;

@@ -1,6 +1,6 @@
 //! The client's end of the command queue, and the requests that await their answers.
 //!
-//! One mutex guards it all, and is never held while waiting. A command is reserved only with all
+//! One mutex guards it all, and is never held while waiting. A command gets its slot only with all
 //! that it will need, its answer's room included. That is the back-pressure, and it bounds memory.
 
 use slab::Slab;
@@ -15,7 +15,7 @@ use crate::Result;
 
 /// The staging area is used in chunks of this many bytes.
 pub(crate) const CHUNK: usize = 64 << 10;
-/// How many writes and reads may be under way, which bounds what daemons keep for them.
+/// How many bulk transfers may be under way, which bounds what daemons keep for them.
 const MAX_BULKS: usize = 64;
 
 pub(crate) struct CommandQueue {
@@ -27,7 +27,7 @@ pub(crate) struct CommandQueue {
     bulks: usize,
     /// Offsets in the staging area.
     free_chunks: Vec<usize>,
-    pub contexts: Slab<Outstanding>,
+    pub streams: Slab<Outstanding>,
 }
 
 impl CommandQueue {
@@ -40,7 +40,7 @@ impl CommandQueue {
             requests: Slab::new(),
             bulks: 0,
             free_chunks: (0..queue::STAGING).step_by(CHUNK).collect(),
-            contexts: Slab::new(),
+            streams: Slab::new(),
         }
     }
 
@@ -73,7 +73,7 @@ impl CommandQueue {
         let mut any = false;
         while !self.closed {
             let Some(next) = self.answers.peek(queue.answers())? else { break };
-            // SAFETY: the daemon keeps to the protocol, and the record is released only below.
+            // SAFETY: the daemon leaves a published record alone until it is released, below.
             let (Done { token }, data) = unsafe { next.in_place() }.decode()?;
             let request = self.requests.try_remove(token as usize);
             self.complete(request.ok_or(Malformed::new("the token", token))?, data, queue);
@@ -92,16 +92,16 @@ impl CommandQueue {
         };
         match destination {
             Destination::None => {}
-            // SAFETY: the source has that many bytes, and the requester vouched for the destination.
+            // SAFETY: the source has that many bytes, and the requester keeps `to` writable.
             Destination::Bytes { to, len } => unsafe { copy_whole(from, to, len.min(available)) },
-            // SAFETY: as above.
+            // SAFETY: the requester keeps the bytes of the part writable until this answer.
             Destination::Shaped { base, part } => unsafe { part.unpack(data, base) },
         }
         self.answer_room += reservation.answer_room();
         self.bulks -= reservation.bulks();
         self.free_chunks.extend(chunk);
-        if let Some(Entry { context, node, number, accumulated }) = entry {
-            let counts = self.contexts[context].on(node);
+        if let Some(Entry { stream, node, number, accumulated }) = entry {
+            let counts = self.streams[stream].on(node);
             counts.accumulating -= accumulated;
             counts.answered(number);
         }

@@ -5,6 +5,7 @@ pub(crate) mod connection;
 pub(crate) mod outstanding;
 pub(crate) mod request;
 mod scoped;
+pub(crate) mod stream;
 pub(crate) mod submit;
 pub(crate) mod tracker;
 pub(crate) mod wait;

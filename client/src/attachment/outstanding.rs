@@ -12,9 +12,9 @@ use super::tracker::{InFlight, Tracker};
 #[derive(Default)]
 pub(crate) struct Outstanding {
     nodes: Vec<OnNode>,
-    /// The nodes whose nodes are listed.
+    /// The nodes that may have something outstanding. Their counts are marked as listed.
     active: Vec<Node>,
-    /// Whether there has been a fence since everything was last settled.
+    /// Whether there has been a fence since nothing was last outstanding.
     pub fenced: bool,
 }
 
@@ -22,7 +22,7 @@ pub(crate) struct Outstanding {
 #[derive(Default)]
 pub(crate) struct OnNode {
     listed: bool,
-    /// Whether something was written that no answer on its way will vouch for.
+    /// Whether something was written that no answer on its way will confirm.
     pub unconfirmed: bool,
     /// The bytes of unanswered accumulates.
     pub accumulating: usize,
@@ -49,7 +49,7 @@ impl Outstanding {
     }
 
     /// The nodes on which something is unconfirmed or unanswered.
-    pub fn unsettled(&mut self) -> &[Node] {
+    pub fn busy_nodes(&mut self) -> &[Node] {
         self.active.retain(|node| {
             let counts = &mut self.nodes[node.index()];
             counts.listed = counts.unconfirmed || counts.awaits_answers();

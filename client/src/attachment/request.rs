@@ -11,7 +11,7 @@ use super::tracker::{InFlight, Tracker};
 pub(crate) enum Reservation {
     /// Room for an answer with this much data.
     Answer(usize),
-    /// A turn among the writes and reads.
+    /// One of the limited number of bulk transfers.
     Bulk,
     /// That, and a chunk of the staging area.
     StagedBulk,
@@ -31,7 +31,7 @@ pub(crate) enum Destination {
     },
 }
 
-// SAFETY: whoever starts a request vouches for its destination until it is answered, on any thread.
+// SAFETY: whoever starts a request keeps its destination writable, by any thread, until the answer.
 unsafe impl Send for Destination {}
 
 pub(crate) struct Request {
@@ -39,13 +39,13 @@ pub(crate) struct Request {
     pub destination: Destination,
     pub chunk: Option<usize>,
     pub entry: Option<Entry>,
-    /// The caller's tracker, and that of the segment which a write or read uses.
+    /// The caller's tracker, and that of the segment which a bulk transfer uses.
     pub trackers: [Option<InFlight>; 2],
 }
 
-/// A request's place in a ledger.
+/// Where a request is counted among the outstanding ones.
 pub(crate) struct Entry {
-    pub context: usize,
+    pub stream: usize,
     pub node: Node,
     pub number: u64,
     pub accumulated: usize,
@@ -96,7 +96,7 @@ impl OwnedPart {
             }
             Self::Pieces { ref pieces, len } => (Shape::Pieces(pieces).walk(0), len),
         };
-        // SAFETY: the walk has `len` bytes left, for which the caller vouches.
+        // SAFETY: the walk has `len` bytes left, and the caller keeps them writable.
         unsafe { shape::unpack(&data[..len.min(data.len())], base, &mut walk) }
     }
 }

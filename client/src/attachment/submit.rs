@@ -20,7 +20,7 @@ pub(crate) struct CommandSlot<'a> {
 }
 
 impl Attachment {
-    /// Waits until there is room for the command with `header`, and for what it will `reservation`.
+    /// Waits until there is room for the command with `header`, and for its `reservation`.
     #[inline(always)]
     pub fn reserve(
         &self,
@@ -49,7 +49,7 @@ impl Attachment {
         }
     }
 
-    /// It leaves the command queue unlocked, so that the usual admission can stay in registers.
+    /// It leaves the command queue unlocked, so that the usual reservation can stay in registers.
     #[cold]
     fn await_room(
         &self,
@@ -94,7 +94,7 @@ impl Attachment {
 }
 
 impl CommandSlot<'_> {
-    /// Files the request that the command makes, and returns where its answer is to go.
+    /// Keeps the request that the command makes, and returns where its answer is to go.
     #[inline]
     pub fn expect(&mut self, request: Request) -> ReplyTo {
         ReplyTo { rank: self.attachment.rank, token: self.commands.insert(request) }
@@ -105,7 +105,7 @@ impl CommandSlot<'_> {
     pub fn send<B: Body>(self, body: &B, fill: impl FnOnce(&mut [u8])) {
         let Self { attachment, mut commands, header } = self;
         let queue = attachment.queue.view();
-        // SAFETY: the mutex makes this the only writer, and the daemon keeps to the protocol.
+        // SAFETY: the mutex makes this the only writer, and the daemon reads only what is published.
         let sent = unsafe { commands.writer.build(queue.commands(), header, body, fill) };
         debug_assert!(sent, "reserved with room");
         drop(commands);

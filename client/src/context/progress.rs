@@ -7,7 +7,7 @@ use crate::attachment::{Attachment, UpperLayers};
 use crate::{Context, Result, Tracker};
 
 /// When the caller's buffer is free again: the source of a put may be reused, or the destination of
-/// a get is filled. That a put has *arrived* is learnt apart, from [`Context::quiet`] or
+/// a get is filled. That a put has *arrived* is a separate event, awaited with [`Context::quiet`] or
 /// [`Context::flush`].
 #[derive(Clone, Copy)]
 pub enum Completion<'a> {

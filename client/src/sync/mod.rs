@@ -1,3 +1,4 @@
 //! Waits and locks that are built on the layers below.
 
+pub(crate) mod lock;
 pub(crate) mod waiter;

@@ -65,7 +65,7 @@ impl Armci {
             start(Completion::Tracked(&tracker));
             return self.context.wait(&tracker).or_fail(call);
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle is null, or an `armci_hdl_t` that only this call uses.
         let Some(handle) = (unsafe { handle.as_mut() }) else { return start(Completion::Implicit) };
         let earlier = self.handles.find(handle.0);
         let (number, tracker) =

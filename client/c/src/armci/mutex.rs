@@ -1,7 +1,6 @@
-//! Mutexes: queue locks, which are fair and need nothing of their owner but one word of its memory.
+//! Mutexes: each is a [`QueueLock`] whose tail is a word of its owner's memory.
 //!
-//! The word names the last claim in the queue, or is 0. A claimant swaps its claim in, tells the one
-//! before it, and sleeps until that one hands over.
+//! Neighbours in the queue exchange messages, so any number of a rank's threads may wait.
 
 use std::collections::HashMap;
 use std::ffi::c_int;
@@ -9,7 +8,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
-use weft::{Op, Rank};
+use weft::{Op, QueueLock, Rank};
 
 use super::mailbox::Channel;
 use super::{Armci, amount, armci, index};
@@ -25,24 +24,53 @@ pub struct Mutexes(Mutex<State>);
 struct State {
     /// Each rank's address and number of words. Empty while there are no mutexes.
     tables: Vec<(usize, usize)>,
-    held: HashMap<Word, (Claim, ThreadId)>,
+    /// The number of the claim that holds each mutex, and its thread.
+    held: HashMap<Word, (u32, ThreadId)>,
     claims: u32,
 }
 
-#[derive(Clone, Copy)]
-struct Claim {
-    rank: Rank,
-    /// Even: the tag on which the claim is granted. On the next it hears of its successor.
+struct Claim<'a> {
+    armci: &'a Armci,
+    call: &'a str,
+    word: Word,
+    /// Even: the tag on which the claim is granted. On the next tag it hears of its successor.
     number: u32,
 }
 
-impl Claim {
-    fn encode(self) -> u64 {
-        u64::from(self.rank.0 + 1) << 32 | u64::from(self.number)
+impl Claim<'_> {
+    fn update_tail(&self, op: Op, operands: [u64; 2]) -> u64 {
+        let (owner, address) = self.word;
+        self.armci.fetch(self.call, (owner, with_exposed_provenance_mut(address)), op, operands)
+    }
+}
+
+/// A claim is its rank plus 1, above its number.
+impl QueueLock for Claim<'_> {
+    type Claim = u64;
+
+    fn claim(&self) -> u64 {
+        u64::from(self.armci.context.rank().0 + 1) << 32 | u64::from(self.number)
     }
 
-    fn decode(word: u64) -> Option<Self> {
-        Some(Self { rank: Rank(((word >> 32) as u32).checked_sub(1)?), number: word as u32 })
+    fn swap_tail(&self, new: u64) -> u64 {
+        self.update_tail(Op::Store, [new, 0])
+    }
+
+    fn compare_swap_tail(&self, expected: u64, new: u64) -> u64 {
+        self.update_tail(Op::CompareSwap, [new, expected])
+    }
+
+    fn wait_behind(&self, predecessor: u64) {
+        let Self { armci, call, number, .. } = *self;
+        let (rank, tag) = (Rank((predecessor >> 32) as u32 - 1), predecessor as u32 + 1);
+        armci.send(call, Channel::Mutexes, tag, rank, &number.to_ne_bytes());
+        armci.receive(call, Channel::Mutexes, number, Some(rank));
+    }
+
+    fn hand_over(&self) {
+        let Self { armci, call, number, .. } = *self;
+        let (successor, tag) = armci.receive(call, Channel::Mutexes, number + 1, None);
+        armci.send(call, Channel::Mutexes, bytemuck::pod_read_unaligned(&tag), successor, &[]);
     }
 }
 
@@ -77,46 +105,24 @@ impl Armci {
         (owner, address + index(call, "mutex", mutex, count) * size_of::<u64>())
     }
 
-    fn swap(&self, call: &str, (owner, address): Word, op: Op, operands: [u64; 2]) -> u64 {
-        self.fetch(call, (owner, with_exposed_provenance_mut(address)), op, operands)
-    }
-
     fn lock(&self, call: &str, word: Word) {
         let (mut state, thread) = (lock(&self.mutexes.0), thread::current().id());
         if state.held.get(&word).is_some_and(|&(_, holder)| holder == thread) {
             fail(call, "this thread holds the mutex already");
         }
         state.claims = state.claims.wrapping_add(2);
-        let claim = Claim { rank: self.context.rank(), number: state.claims };
+        let number = state.claims;
         drop(state);
-        if let Some(before) = Claim::decode(self.swap(call, word, Op::Store, [claim.encode(), 0])) {
-            self.send(
-                call,
-                Channel::Mutexes,
-                before.number + 1,
-                before.rank,
-                &claim.number.to_ne_bytes(),
-            );
-            self.receive(call, Channel::Mutexes, claim.number, Some(before.rank));
-        }
-        lock(&self.mutexes.0).held.insert(word, (claim, thread));
+        Claim { armci: self, call, word, number }.acquire();
+        lock(&self.mutexes.0).held.insert(word, (number, thread));
     }
 
     fn unlock(&self, call: &str, word: Word) {
         let held = lock(&self.mutexes.0).held.remove(&word);
-        let (claim, _) = held.unwrap_or_else(|| fail(call, "this rank does not hold the mutex"));
+        let (number, _) = held.unwrap_or_else(|| fail(call, "this rank does not hold the mutex"));
         // The next holder sees what this one has written.
         self.fence_all(call);
-        if self.swap(call, word, Op::CompareSwap, [0, claim.encode()]) != claim.encode() {
-            let (successor, number) = self.receive(call, Channel::Mutexes, claim.number + 1, None);
-            self.send(
-                call,
-                Channel::Mutexes,
-                bytemuck::pod_read_unaligned(&number),
-                successor,
-                &[],
-            );
-        }
+        Claim { armci: self, call, word, number }.release(false);
     }
 }
 

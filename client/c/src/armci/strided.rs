@@ -31,7 +31,7 @@ impl Patch {
         }
         let strides = array(call, "the array of strides", strides, levels);
         let counts = array(call, "the array of counts", counts, levels + 1);
-        // SAFETY: the caller's promise.
+        // SAFETY: `strides` has `levels` entries and `counts` one more, and neither is null.
         let (strides, counts) = unsafe { (strides.as_ref(), counts.as_ref()) };
         let mut patch = Self { block: amount(call, "count[0]", counts[0]), dims: ArrayVec::new() };
         for (&count, &stride) in counts[1..].iter().zip(strides) {
@@ -56,7 +56,7 @@ impl Patch {
     unsafe fn packed<'a>(&self, call: &str, base: *mut u8, packed: *mut u8) -> &'a mut [u8] {
         let size = self.shape().measure().unwrap_or_else(|| fail(call, "the patch is too large"));
         array(call, "the patch", base, size.len);
-        // SAFETY: the caller's promise.
+        // SAFETY: `packed` is not null, and has as many bytes as the patch.
         unsafe { array(call, "the packed buffer", packed, size.len).as_mut() }
     }
 }
@@ -73,16 +73,17 @@ impl Transfer {
         counts: *mut c_int,
         levels: c_int,
     ) -> c_int {
-        let ((near, near_strides), (far, far_strides)) =
-            self.action.near_and_far((source, source_strides), (destination, destination_strides));
-        // SAFETY: the caller's promise.
+        let ((local, local_strides), (remote, remote_strides)) = self
+            .action
+            .local_and_remote((source, source_strides), (destination, destination_strides));
+        // SAFETY: the arrays have their entries, and the local patch is valid until completion.
         unsafe {
-            let here = Patch::new(self.call, near_strides, counts, levels);
-            let there = Patch::new(self.call, far_strides, counts, levels);
+            let here = Patch::new(self.call, local_strides, counts, levels);
+            let there = Patch::new(self.call, remote_strides, counts, levels);
             self.run(|armci, target, completion| {
                 if !here.is_empty() {
-                    let far = (target.place(far), there.shape());
-                    self.shaped(armci, (near, here.shape()), far, completion);
+                    let remote = (target.place(remote), there.shape());
+                    self.shaped(armci, (local, here.shape()), remote, completion);
                 }
             })
         }

@@ -22,7 +22,7 @@ impl Action {
     #[inline]
     pub unsafe fn accumulate(call: &str, datatype: c_int, scale: *mut u8) -> Self {
         let scale = given(call, "the scale", scale);
-        // SAFETY: the caller's promise.
+        // SAFETY: `scale` is not null, so it points to a number of `datatype`.
         Self::Accumulate(unsafe {
             match datatype {
                 0 => scale.cast::<i32>().read_unaligned().into(),
@@ -38,7 +38,7 @@ impl Action {
 
     /// What belongs to the source and to the destination, as the local and the remote side.
     #[inline]
-    pub fn near_and_far<T>(self, source: T, destination: T) -> (T, T) {
+    pub fn local_and_remote<T>(self, source: T, destination: T) -> (T, T) {
         if let Self::Get = self { (destination, source) } else { (source, destination) }
     }
 }
@@ -77,30 +77,34 @@ impl Transfer {
         if armci.is_on_node(rank) || matches!(self.action, Action::Accumulate(_)) {
             start(Completion::Now);
         } else {
-            // SAFETY: the caller's promise.
+            // SAFETY: the call's handle is null or points to an `armci_hdl_t`.
             unsafe { armci.completing(self.call, self.mode, start) };
         }
         0
     }
 
     /// # Safety
-    /// The near shape must be valid until `completion`.
+    /// The local shape must be valid until `completion`.
     #[inline]
     pub unsafe fn shaped(
         self,
         Armci { context, .. }: &Armci,
-        (near, near_shape): (*mut u8, Shape),
-        (far, far_shape): (Place, Shape),
+        (local, local_shape): (*mut u8, Shape),
+        (remote, remote_shape): (Place, Shape),
         completion: Completion,
     ) {
-        let near = given(self.call, "the local buffer", near).as_ptr();
-        // SAFETY: the caller's promise.
+        let local = given(self.call, "the local buffer", local).as_ptr();
+        // SAFETY: the bytes of the local shape stay valid until `completion`.
         let started = unsafe {
             match self.action {
-                Action::Put => context.put_shaped_raw(far, far_shape, near, near_shape, completion),
-                Action::Get => context.get_shaped_raw(far, far_shape, near, near_shape, completion),
+                Action::Put => {
+                    context.put_shaped_raw(remote, remote_shape, local, local_shape, completion)
+                }
+                Action::Get => {
+                    context.get_shaped_raw(remote, remote_shape, local, local_shape, completion)
+                }
                 Action::Accumulate(scale) => {
-                    context.accumulate_raw(far, far_shape, scale, near, near_shape)
+                    context.accumulate_raw(remote, remote_shape, scale, local, local_shape)
                 }
             }
         };
@@ -111,21 +115,26 @@ impl Transfer {
     /// The local side has that many bytes until the call is complete, and its handle is valid.
     #[inline]
     pub unsafe fn contiguous(self, source: *mut u8, destination: *mut u8, bytes: c_int) -> c_int {
-        let (call, (near, far)) = (self.call, self.action.near_and_far(source, destination));
+        let (call, (local, remote)) =
+            (self.call, self.action.local_and_remote(source, destination));
         let len = amount(call, "the size", bytes);
-        // SAFETY: the caller's promise.
+        // SAFETY: the local side has `len` bytes until completion, and the handle is null or valid.
         unsafe {
             self.run(|armci, target, completion| {
                 if len == 0 {
                     return;
                 }
-                let (far, near) =
-                    (target.place(far), given(call, "the local buffer", near).as_ptr());
+                let (remote, local) =
+                    (target.place(remote), given(call, "the local buffer", local).as_ptr());
                 let whole = Shape::contiguous(len);
                 match self.action {
-                    Action::Put => armci.context.put_raw(far, near, len, completion).or_fail(call),
-                    Action::Get => armci.context.get_raw(far, near, len, completion).or_fail(call),
-                    _ => self.shaped(armci, (near, whole), (far, whole), completion),
+                    Action::Put => {
+                        armci.context.put_raw(remote, local, len, completion).or_fail(call)
+                    }
+                    Action::Get => {
+                        armci.context.get_raw(remote, local, len, completion).or_fail(call)
+                    }
+                    _ => self.shaped(armci, (local, whole), (remote, whole), completion),
                 }
             })
         }

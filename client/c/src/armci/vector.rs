@@ -22,8 +22,8 @@ pub struct Vector {
 }
 
 struct Run {
-    near: *mut u8,
-    far: *mut u8,
+    local: *mut u8,
+    remote: *mut u8,
     len: usize,
 }
 
@@ -35,13 +35,13 @@ impl Vector {
         let count = amount(call, "a vector's `ptr_array_len`", self.count);
         let [sources, destinations] = [self.sources, self.destinations].map(|addresses| {
             let count = if len == 0 { 0 } else { count };
-            // SAFETY: the caller's promise.
+            // SAFETY: the array is not null, and has `count` addresses.
             unsafe { array(call, "a vector's array of addresses", addresses, count).as_ref() }
         });
-        let (near, far) = action.near_and_far(sources, destinations);
-        near.iter().zip(far).map(move |(&near, &far)| Run {
-            near: given(call, "a local buffer", near).as_ptr(),
-            far,
+        let (local, remote) = action.local_and_remote(sources, destinations);
+        local.iter().zip(remote).map(move |(&local, &remote)| Run {
+            local: given(call, "a local buffer", local).as_ptr(),
+            remote,
             len,
         })
     }
@@ -56,25 +56,25 @@ impl Transfer {
     /// There are `count` vectors, whose local runs are as for [`Self::contiguous`].
     unsafe fn vector(self, vectors: *mut Vector, count: c_int) -> c_int {
         let (call, count) = (self.call, amount(self.call, "the number of vectors", count));
-        // SAFETY: the caller's promise.
+        // SAFETY: there are `count` vectors, whose local runs are valid until completion.
         unsafe {
             let vectors = array(call, "the array of vectors", vectors, count).as_ref();
             let mut runs =
                 vectors.iter().flat_map(|vector| vector.runs(call, self.action)).peekable();
             self.run(|armci, target, completion| {
-                while let Some(&Run { near: base, far, .. }) = runs.peek() {
-                    let window = target.window(far);
-                    let fits = |run: &Run| std::ptr::eq(target.window(run.far), window);
+                while let Some(&Run { local: base, remote, .. }) = runs.peek() {
+                    let window = target.window(remote);
+                    let fits = |run: &Run| std::ptr::eq(target.window(run.remote), window);
                     let (mut here, mut there) =
                         (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
-                    for Run { near, far, len } in
+                    for Run { local, remote, len } in
                         std::iter::from_fn(|| runs.next_if(fits)).take(BATCH)
                     {
-                        here.push(piece(near, base.addr(), len));
-                        there.push(piece(far, window.owner_address(), len));
+                        here.push(piece(local, base.addr(), len));
+                        there.push(piece(remote, window.owner_address(), len));
                     }
-                    let far = (window.at(0), Shape::Pieces(&there));
-                    self.shaped(armci, (base, Shape::Pieces(&here)), far, completion);
+                    let remote = (window.at(0), Shape::Pieces(&there));
+                    self.shaped(armci, (base, Shape::Pieces(&here)), remote, completion);
                 }
             })
         }

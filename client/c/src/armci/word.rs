@@ -57,14 +57,14 @@ unsafe fn modify<T: Word>(
     let local = given(call, "the local word", local).cast::<T>();
     let (op, operand) = match addend {
         Some(addend) => (Op::Add, addend),
-        // SAFETY: the caller's promise.
+        // SAFETY: `local` is not null, so it points to a `T`.
         None => (Op::Store, unsafe { local.read_unaligned() }),
     };
     let word = armci(call).directory.plain(Rank(proc as u32), remote, size_of::<T>());
     let earlier =
         word.and_then(|word| Operation { op, word: T::TYPE }.run(word, operand.to_word(), 0));
     let earlier = earlier.map_or_else(|| general(call, op, remote, operand, proc), T::from_word);
-    // SAFETY: the caller's promise.
+    // SAFETY: `local` is not null, so it points to a `T`.
     unsafe { local.write_unaligned(earlier) }
 }
 

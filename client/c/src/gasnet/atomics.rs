@@ -106,7 +106,7 @@ impl Domain {
         // A compare-and-swap always has an answer.
         static UNWANTED: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
         let into = if bit < UPDATES.len() { UNWANTED.as_ptr().cast() } else { result.cast() };
-        // SAFETY: as the caller promises.
+        // SAFETY: `into` is a static, or the result, which is writable until the fetch completes.
         transfer.read(|job, completion| unsafe {
             job.fetch_raw(place, operation, values, into, completion)
         })

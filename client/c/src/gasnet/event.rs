@@ -74,7 +74,7 @@ impl Handle {
         if self == Self::NO_OP {
             fail(call, "GEX_EVENT_NO_OP stands for an operation that was never started");
         }
-        // SAFETY: as the caller promises.
+        // SAFETY: the root is a live box, and the tag is all that sets this pointer apart from it.
         unsafe { &*self.0.map_addr(|address| address - self.tag()) }
     }
 
@@ -86,7 +86,7 @@ impl Handle {
     /// # Safety
     /// As for [`Self::event`].
     unsafe fn is_complete(self, call: &str) -> bool {
-        // SAFETY: the contract is the same.
+        // SAFETY: the handle is not `DONE`, and the caller has not freed its root.
         let event = unsafe { self.event(call) };
         event.is_over.get()
             || match &event.operation {
@@ -100,7 +100,7 @@ impl Handle {
     /// # Safety
     /// As for [`Self::event`].
     unsafe fn wait(self, call: &str) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the handle is not `DONE`, and the caller has not freed its root.
         if let Operation::Transfer { all, sources } = &unsafe { self.event(call) }.operation {
             job(call).wait(self.part(all, sources)).or_fail(call);
         }
@@ -125,7 +125,7 @@ impl Handle {
 ///
 /// # Safety
 /// The roots of the handles must not have been freed.
-unsafe fn sweep(call: &str, handles: &mut [Handle]) -> (bool, bool) {
+unsafe fn retire_complete(call: &str, handles: &mut [Handle]) -> (bool, bool) {
     let is_root = |handle: &&mut Handle| **handle != Handle::DONE && handle.tag() == 0;
     let mut any = false;
     // SAFETY: a root is freed last, and only if its leaves were retired in the step before.
@@ -166,21 +166,21 @@ pub fn test(call: &str, mut is_complete: impl FnMut() -> bool) -> c_int {
 unsafe extern "C" fn gex_Event_TestSome(handles: *mut Handle, count: usize, _: Flags) -> c_int {
     const CALL: &str = "gex_Event_TestSome";
     // SAFETY: the caller passes that many live handles.
-    test(CALL, || unsafe { sweep(CALL, items_mut(handles, count)) != (false, true) })
+    test(CALL, || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_TestAll(handles: *mut Handle, count: usize, _: Flags) -> c_int {
     const CALL: &str = "gex_Event_Test";
     // SAFETY: the caller passes that many live handles.
-    test(CALL, || unsafe { !sweep(CALL, items_mut(handles, count)).1 })
+    test(CALL, || unsafe { !retire_complete(CALL, items_mut(handles, count)).1 })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_WaitSome(handles: *mut Handle, count: usize, _: Flags) {
     const CALL: &str = "gex_Event_WaitSome";
     // SAFETY: the caller passes that many live handles.
-    let is_over = || unsafe { sweep(CALL, items_mut(handles, count)) != (false, true) };
+    let is_over = || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) };
     job(CALL).wait_for(is_over).or_fail(CALL);
 }
 

@@ -13,7 +13,7 @@ use super::{directory, items, valid};
 use crate::runtime::{OrFail, fail};
 
 /// `GEX_VIS_MAX_PEERCOMPLETION`.
-const MAX_NOTICE: usize = 1024;
+const MAX_PEER_COMPLETION: usize = 1024;
 
 /// `gex_Memvec_t`.
 #[repr(C)]
@@ -24,14 +24,14 @@ pub struct Memvec {
 
 /// The message that follows this thread's next put.
 #[derive(Clone, Copy)]
-struct Notice {
+struct PeerCompletion {
     handler: u8,
     payload: *const u8,
     len: usize,
 }
 
 thread_local! {
-    static NOTICE: Cell<Option<Notice>> = const { Cell::new(None) };
+    static PEER_COMPLETION: Cell<Option<PeerCompletion>> = const { Cell::new(None) };
 }
 
 /// The memory of one side of a transfer.
@@ -102,9 +102,9 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// The transfer with `far`, or none if that is empty.
-    fn transfer(&self, far: &Side) -> Option<Transfer> {
-        let (Self { name: call, form, flags, .. }, (base, shape)) = (*self, far.parts());
+    /// The transfer with `remote`, or none if that is empty.
+    fn transfer(&self, remote: &Side) -> Option<Transfer> {
+        let (Self { name: call, form, flags, .. }, (base, shape)) = (*self, remote.parts());
         let mut dims = Default::default();
         let Some(size) = shape.simplify(&mut dims).and_then(Shape::measure) else {
             fail(call, "the remote side overflows, or has too many dimensions");
@@ -123,10 +123,12 @@ impl Call<'_> {
         })
     }
 
-    unsafe fn put(self, far: Side, near: Side) -> Handle {
-        let (name, (from, from_shape)) = (self.name, near.parts());
+    unsafe fn put(self, remote: Side, local: Side) -> Handle {
+        let (name, (from, from_shape)) = (self.name, local.parts());
         let notify = || {
-            let Some(Notice { handler, payload, len }) = NOTICE.take() else { return Ok(()) };
+            let Some(PeerCompletion { handler, payload, len }) = PEER_COMPLETION.take() else {
+                return Ok(());
+            };
             let member = valid(name, self.member);
             // SAFETY: the caller keeps the payload until the put is complete.
             let message = Message::new(handler.into(), &[]).medium(unsafe { items(payload, len) });
@@ -134,7 +136,7 @@ impl Call<'_> {
                 .endpoint(member.endpoint.index)?
                 .request(member.peer(name, self.rank), message)
         };
-        let Some(transfer) = self.transfer(&far) else {
+        let Some(transfer) = self.transfer(&remote) else {
             notify().or_fail(name);
             return Handle::DONE;
         };
@@ -143,19 +145,19 @@ impl Call<'_> {
         transfer.write(release, |job, completion| {
             // SAFETY: the caller keeps the source until it is released.
             unsafe {
-                job.put_shaped_raw(transfer.place, far.parts().1, from, from_shape, completion)?
+                job.put_shaped_raw(transfer.place, remote.parts().1, from, from_shape, completion)?
             };
             notify()
         })
     }
 
-    unsafe fn get(self, near: Side, far: Side) -> Handle {
-        let (Some(transfer), (to, to_shape)) = (self.transfer(&far), near.parts()) else {
+    unsafe fn get(self, local: Side, remote: Side) -> Handle {
+        let (Some(transfer), (to, to_shape)) = (self.transfer(&remote), local.parts()) else {
             return Handle::DONE;
         };
         // SAFETY: the caller keeps the destination until the get is complete.
         transfer.read(|job, completion| unsafe {
-            job.get_shaped_raw(transfer.place, far.parts().1, to, to_shape, completion)
+            job.get_shaped_raw(transfer.place, remote.parts().1, to, to_shape, completion)
         })
     }
 }
@@ -216,9 +218,10 @@ extern "C" fn gex_VIS_SetPeerCompletionHandler(
     len: usize,
     _: Flags,
 ) {
-    if len > MAX_NOTICE {
-        let cause = format_args!("the payload's length is {len}, and the limit is {MAX_NOTICE}");
+    if len > MAX_PEER_COMPLETION {
+        let cause =
+            format_args!("the payload's length is {len}, and the limit is {MAX_PEER_COMPLETION}");
         fail("gex_VIS_SetPeerCompletionHandler", cause);
     }
-    NOTICE.set((handler != 0).then_some(Notice { handler, payload, len }));
+    PEER_COMPLETION.set((handler != 0).then_some(PeerCompletion { handler, payload, len }));
 }

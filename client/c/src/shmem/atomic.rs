@@ -13,9 +13,9 @@ pub fn update<T: Word>(op: Op, dest: *mut T, value: T, pe: i32, ctx: ContextHand
     word.check(context.atomic_raw(word.place(call), operation, value.to_word()), call);
 }
 
-/// Runs the operation if its word is plain memory, and returns the earlier value.
+/// The fast path: runs the operation if its word is mapped and nobody needs waking. Returns the earlier value.
 #[inline(always)]
-fn run_plainly<T: Word>(fetch: &Fetch<T>, pe: i32, ctx: ContextHandle) -> Option<T> {
+fn run_directly<T: Word>(fetch: &Fetch<T>, pe: i32, ctx: ContextHandle) -> Option<T> {
     let (operation, word) =
         (Operation { op: fetch.op, word: T::TYPE }, ctx.plain(fetch.word, 1, pe)?);
     operation.run(word, fetch.operand.to_word(), fetch.expected.to_word()).map(T::from_word)
@@ -43,7 +43,7 @@ impl<T: Word> Fetch<T> {
         let place = match word.known() {
             Some(place) => place,
             None if self.op == Op::Load && matches!(word.target(call), Target::Constant(_)) => {
-                // SAFETY: the contract is the same.
+                // SAFETY: `into` has room for one `T`.
                 return unsafe { rma::get(into, self.word, 1, pe, ctx, call) };
             }
             None => word.place(call),
@@ -67,7 +67,7 @@ macro_rules! updating {
                 update(Op::$op, dest, operand, pe, ctx, call)
             }
             let fetch = Fetch { op: Op::$op, word: dest, operand: $operand, expected: T::zeroed() };
-            if run_plainly(&fetch, pe, ctx).is_none() {
+            if run_directly(&fetch, pe, ctx).is_none() {
                 general(dest, fetch.operand, pe, ctx, call)
             }
         }
@@ -107,7 +107,7 @@ macro_rules! fetching {
                 earlier
             }
             let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
-            run_plainly(&fetch, pe, ctx).unwrap_or_else(|| general(word, $($value,)* pe, ctx, call))
+            run_directly(&fetch, pe, ctx).unwrap_or_else(|| general(word, $($value,)* pe, ctx, call))
         }
 
         #[inline(never)]
@@ -121,7 +121,7 @@ macro_rules! fetching {
         ) {
             require(into, "fetch", call);
             let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
-            // SAFETY: the contract is the same.
+            // SAFETY: the program keeps `into` writable until the next quiet.
             unsafe { fetch.run(into, Completion::Implicit, pe, ctx, call) }
         }
     )*};

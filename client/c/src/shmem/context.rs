@@ -96,7 +96,7 @@ fn translate(team: &Team, remote: Remote, call: Call) -> i32 {
 }
 
 pub unsafe fn create(options: i64, handle: *mut ContextHandle, call: Call) -> i32 {
-    // SAFETY: the contract is the same.
+    // SAFETY: `handle` is null or has room for a context.
     unsafe { create_on(TeamHandle::WORLD, options, handle, call) }
 }
 
@@ -106,7 +106,7 @@ pub unsafe fn create_on(team: TeamHandle, _: i64, handle: *mut ContextHandle, ca
         let members = (team != TeamHandle::WORLD).then(|| members.clone());
         CONTEXTS.insert(Created { context: setup::job(call).new_context(), team, members })
     });
-    // SAFETY: the contract is the same.
+    // SAFETY: `handle` is null or has room for a context.
     unsafe { give(handle, made.map_or(ContextHandle::INVALID, ContextHandle), "ctx", call) };
     made.is_none().into()
 }
@@ -129,7 +129,7 @@ pub fn destroy_if(chosen: impl Fn(TeamHandle) -> bool) {
 }
 
 pub unsafe fn get_team(handle: ContextHandle, team: *mut TeamHandle, call: Call) -> i32 {
-    // SAFETY: the contract is the same.
+    // SAFETY: `team` is null or has room for a team.
     unsafe { give(team, handle.team(call), "team", call) };
     (handle == ContextHandle::INVALID).into()
 }

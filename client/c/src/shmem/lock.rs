@@ -1,7 +1,8 @@
-//! Distributed locks: first come, first served, and a waiter polls only its own memory.
+//! Distributed locks: a [`QueueLock`] in the two halves of the program's `long`.
 //!
-//! This is Mellor-Crummey and Scott's queue, in the two halves of the program's `long`. The first
-//! half is used on one PE, and names the last in line. The second is each PE's own link.
+//! The first half, on one PE, is the tail. The second is each PE's own link to its successor.
+
+use weft::QueueLock;
 
 use super::context::{self, ContextHandle};
 use super::symmetric::Remote;
@@ -9,24 +10,16 @@ use super::{Call, atomic, setup, wait};
 use crate::runtime::OrFail;
 
 const CTX: ContextHandle = ContextHandle::DEFAULT;
-/// In a link: its PE holds the lock. The bits above name the PE behind.
+/// In a link: its PE holds the lock. The bits above are its successor's claim.
 const HELD: u32 = 1;
-const NOBODY: u32 = 0;
 
 struct Lock {
-    last: *mut u32,
-    /// The PE that has `last`. The locks of an array spread over the job.
+    tail: *mut u32,
+    /// The PE that has the tail. The locks of an array spread over the job.
     home: i32,
     link: *mut u32,
     me: i32,
-}
-
-fn name_of(pe: i32) -> u32 {
-    pe as u32 + 1
-}
-
-fn pe_of(name: u32) -> i32 {
-    name as i32 - 1
+    call: Call,
 }
 
 impl Lock {
@@ -34,62 +27,85 @@ impl Lock {
         let (job, me) = (setup::job(call), setup::my_pe(call));
         let offset = Remote::new(word, me).place(call).ptr().address().offset as usize;
         let home = (offset / size_of::<i64>() % job.size()) as i32;
-        Self { last: word.cast(), home, link: word.cast::<u32>().wrapping_add(1), me }
+        Self { tail: word.cast(), home, link: word.cast::<u32>().wrapping_add(1), me, call }
     }
 
     fn read_link(&self) -> u32 {
-        // SAFETY: the link is in symmetric memory.
+        // SAFETY: `at` has found the program's `long` in symmetric memory, and the link is part of it.
         unsafe { wait::load(self.link) }
     }
 
-    fn await_link(&self, bits: u32, call: Call) {
-        setup::job(call).wait_for(|| self.read_link() & bits != 0).or_fail(call);
+    fn await_link(&self, bits: u32) {
+        setup::job(self.call).wait_for(|| self.read_link() & bits != 0).or_fail(self.call);
     }
 
-    fn grant_to(&self, pe: i32, call: Call) {
-        atomic::or(self.link, HELD, pe, CTX, call);
+    fn grant_to(&self, pe: i32) {
+        atomic::or(self.link, HELD, pe, CTX, self.call);
+    }
+
+    fn fail(&self, cause: &str) -> ! {
+        Remote::new(self.tail, self.me).fail(cause, self.call)
+    }
+}
+
+/// A claim is its PE's number plus 1.
+impl QueueLock for Lock {
+    type Claim = u32;
+
+    fn claim(&self) -> u32 {
+        self.me as u32 + 1
+    }
+
+    fn swap_tail(&self, new: u32) -> u32 {
+        atomic::swap(self.tail, new, self.home, CTX, self.call)
+    }
+
+    fn compare_swap_tail(&self, expected: u32, new: u32) -> u32 {
+        atomic::compare_swap(self.tail, expected, new, self.home, CTX, self.call)
+    }
+
+    fn wait_behind(&self, predecessor: u32) {
+        if predecessor == self.claim() || predecessor > setup::n_pes(self.call) as u32 {
+            self.fail("the lock did not start as 0, or two threads of this PE set it");
+        }
+        atomic::or(self.link, self.claim() << 1, predecessor as i32 - 1, CTX, self.call);
+        self.await_link(HELD);
+    }
+
+    fn hand_over(&self) {
+        self.await_link(!HELD);
+        let successor = atomic::swap(self.link, 0, self.me, CTX, self.call) >> 1;
+        self.grant_to(successor as i32 - 1);
     }
 }
 
 pub fn set(word: *mut i64, call: Call) {
     let lock = Lock::at(word, call);
     if lock.read_link() & HELD != 0 {
-        Remote::new(word, lock.me).fail("this PE holds the lock already", call);
+        lock.fail("this PE holds the lock already");
     }
-    match atomic::swap(lock.last, name_of(lock.me), lock.home, CTX, call) {
-        NOBODY => lock.grant_to(lock.me, call),
-        before if before == name_of(lock.me) || before > setup::n_pes(call) as u32 => {
-            let cause = "the lock did not start as 0, or two threads of this PE set it";
-            Remote::new(word, lock.me).fail(cause, call)
-        }
-        before => {
-            atomic::or(lock.link, name_of(lock.me) << 1, pe_of(before), CTX, call);
-            lock.await_link(HELD, call);
-        }
+    if lock.acquire() {
+        lock.grant_to(lock.me);
     }
 }
 
 pub fn test(word: *mut i64, call: Call) -> i32 {
     let lock = Lock::at(word, call);
-    let holder = atomic::compare_swap(lock.last, NOBODY, name_of(lock.me), lock.home, CTX, call);
-    match holder {
-        NOBODY => lock.grant_to(lock.me, call),
-        _ => setup::job(call).relax().or_fail(call),
+    let is_taken = lock.try_acquire();
+    if is_taken {
+        lock.grant_to(lock.me)
+    } else {
+        setup::job(call).relax().or_fail(call)
     }
-    (holder != NOBODY).into()
+    (!is_taken).into()
 }
 
 pub fn clear(word: *mut i64, call: Call) {
-    let (lock, name) = (Lock::at(word, call), name_of(setup::my_pe(call)));
+    let lock = Lock::at(word, call);
     context::quiet(CTX, call);
     let link = atomic::fetch_and(lock.link, !HELD, lock.me, CTX, call);
     if link & HELD == 0 {
-        Remote::new(word, lock.me).fail("this PE does not hold the lock", call);
+        lock.fail("this PE does not hold the lock");
     }
-    if link == HELD && atomic::compare_swap(lock.last, name, NOBODY, lock.home, CTX, call) == name {
-        return;
-    }
-    lock.await_link(!HELD, call);
-    let behind = atomic::swap(lock.link, 0, lock.me, CTX, call) >> 1;
-    lock.grant_to(pe_of(behind), call);
+    lock.release(link != HELD);
 }

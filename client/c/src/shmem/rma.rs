@@ -91,7 +91,7 @@ pub unsafe fn copy_constant(
 }
 
 #[inline(always)]
-unsafe fn write_plainly<T>(
+unsafe fn write_directly<T>(
     dest: *mut T,
     source: *const T,
     count: usize,
@@ -107,7 +107,7 @@ unsafe fn write_plainly<T>(
 }
 
 #[inline(always)]
-unsafe fn read_plainly<T>(
+unsafe fn read_directly<T>(
     dest: *mut T,
     source: *const T,
     count: usize,
@@ -121,7 +121,7 @@ unsafe fn read_plainly<T>(
 }
 
 macro_rules! contiguous {
-    ($($name:ident: $plainly:ident or $transfer:ident, $completion:ident;)*) => {$(
+    ($($name:ident: $directly:ident or $transfer:ident, $completion:ident;)*) => {$(
         #[inline(never)]
         pub unsafe fn $name<T>(
             dest: *mut T,
@@ -140,12 +140,12 @@ macro_rules! contiguous {
                 ctx: ContextHandle,
                 call: Call,
             ) {
-                // SAFETY: the contract is the same.
+                // SAFETY: the local side has `count` elements until the transfer completes.
                 unsafe { $transfer((dest, source, count), pe, ctx, Completion::$completion, call) }
             }
-            // SAFETY: the contract is the same.
+            // SAFETY: the local side has `count` elements until the transfer completes.
             unsafe {
-                if $plainly(dest, source, count, pe, ctx).is_none() {
+                if $directly(dest, source, count, pe, ctx).is_none() {
                     general(dest, source, count, pe, ctx, call)
                 }
             }
@@ -153,10 +153,10 @@ macro_rules! contiguous {
     )*};
 }
 contiguous! {
-    put: write_plainly or write, Now;
-    put_nbi: write_plainly or write, Implicit;
-    get: read_plainly or read, Now;
-    get_nbi: read_plainly or read, Implicit;
+    put: write_directly or write, Now;
+    put_nbi: write_directly or write, Implicit;
+    get: read_directly or read, Now;
+    get_nbi: read_directly or read, Implicit;
 }
 
 #[inline(always)]
@@ -213,7 +213,7 @@ macro_rules! signalling {
             call: Call,
         ) {
             let data = (dest.cast(), source.cast(), bytes::<T>(count));
-            // SAFETY: the contract is the same.
+            // SAFETY: the source has `count` elements until the put completes.
             unsafe { write_and_signal(data, (word, signal, op), pe, ctx, $blocks, call) }
         }
     )*};
@@ -287,12 +287,13 @@ impl Blocks {
     #[inline(never)]
     unsafe fn write(&self, pe: i32, ctx: ContextHandle, call: Call) {
         if self.block > 0 {
-            let ((context, to), [far, near]) = (ctx.aim(self.dest, pe, call), self.shapes());
+            let ((context, to), [remote, local]) = (ctx.aim(self.dest, pe, call), self.shapes());
             let place = to.place(call);
             require(self.source, "source", call);
             // SAFETY: the source holds those blocks.
-            let put =
-                unsafe { context.put_shaped_raw(place, far, self.source, near, Completion::Now) };
+            let put = unsafe {
+                context.put_shaped_raw(place, remote, self.source, local, Completion::Now)
+            };
             to.check(put, call);
         }
     }
@@ -300,14 +301,17 @@ impl Blocks {
     #[inline(never)]
     unsafe fn read(&self, pe: i32, ctx: ContextHandle, call: Call) {
         if self.block > 0 {
-            let ((context, from), [near, far]) = (ctx.aim(self.source, pe, call), self.shapes());
+            let ((context, from), [local, remote]) =
+                (ctx.aim(self.source, pe, call), self.shapes());
             require(self.dest, "dest", call);
             // SAFETY: the destination has room for those blocks.
             unsafe {
                 match from.target(call) {
-                    Target::Constant(room) => copy_constant(from, room, far, self.dest, near, call),
+                    Target::Constant(room) => {
+                        copy_constant(from, room, remote, self.dest, local, call)
+                    }
                     Target::Segment(place) => from.check(
-                        context.get_shaped_raw(place, far, self.dest, near, Completion::Now),
+                        context.get_shaped_raw(place, remote, self.dest, local, Completion::Now),
                         call,
                     ),
                 }
@@ -332,7 +336,7 @@ macro_rules! strided {
             call: Call,
         ) {
             let blocks = Blocks::new(dest, source, [dst, sst], 1 $(* $block)?, count);
-            // SAFETY: the contract is the same.
+            // SAFETY: the program passed a local side that has all of those blocks.
             unsafe { blocks.$transfer(pe, ctx, call) }
         }
     )*};

@@ -14,7 +14,7 @@ const NONE: usize = usize::MAX;
 /// Reads a variable that others update, and sees what they wrote before it.
 #[inline(always)]
 pub unsafe fn load<T>(variable: *const T) -> T {
-    // SAFETY: the caller vouches for the variable, which is aligned and so is read whole.
+    // SAFETY: the variable is valid and aligned, so it is read in one access.
     let value = unsafe { variable.read_volatile() };
     fence(Ordering::Acquire);
     value
@@ -199,17 +199,17 @@ unsafe fn await_value<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T
 }
 
 pub unsafe fn wait_until<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) {
-    // SAFETY: the contract is the same.
+    // SAFETY: the program passed an aligned variable, which stays valid during the wait.
     unsafe { await_value(variable, cmp, value, call) };
 }
 
 pub unsafe fn wait<T: Copy + PartialOrd>(variable: *mut T, value: T, call: Call) {
-    // SAFETY: the contract is the same.
+    // SAFETY: the program passed an aligned variable, which stays valid during the wait.
     unsafe { await_value(variable, CMP_NE, value, call) };
 }
 
 pub unsafe fn signal_wait_until(word: *mut u64, cmp: i32, value: u64, call: Call) -> u64 {
-    // SAFETY: the contract is the same.
+    // SAFETY: the program passed an aligned variable, which stays valid during the wait.
     unsafe { await_value(word, cmp, value, call) }
 }
 

@@ -9,7 +9,7 @@ use weft_proto::kernels::atomic::{Op, Operation, Word};
 use weft_proto::kernels::shape::Shape;
 use weft_proto::shm::bell::Interest;
 
-use crate::rma::shaped::measure;
+use super::shapes::measure;
 use crate::{Completion, Context, Error, Fetching, Pending, Place, Result, Tracker};
 
 impl Context {

@@ -1,0 +1,237 @@
+//! Turning checked operations on another node's memory into commands.
+//!
+//! Small data travels inside records. Large data moves straight between segments, or through the
+//! staging area if this side is private memory. A shape travels as a descriptor, with as much data
+//! as a record holds, unless its blocks are large on both sides.
+
+use weft_proto::kernels::accumulate::Scale;
+use weft_proto::kernels::atomic::Operation;
+use weft_proto::kernels::shape::{self, Walk};
+use weft_proto::shm::mapping::copy_whole;
+use weft_proto::shm::queue::STAGING_AT;
+use weft_proto::wire::record::{
+    Accumulate, Atomic, AtomicWord, Bulk, BulkOrigin, BulkTarget, Fetch, Gather, Header, MAX_BULK,
+    MAX_DATA, Patch, Put, Read, Scatter, ShapeBase, Write,
+};
+use weft_proto::{Node, Rank, SegmentId};
+
+use super::shapes::{Cutter, Pairing, mean_run};
+use crate::attachment::commands::CHUNK;
+use crate::attachment::request::{Destination, Request, Reservation};
+use crate::attachment::stream::Stream;
+use crate::{Place, Result, Tracker};
+
+/// The bytes of accumulates that a context may have unanswered on one node. It bounds what that
+/// node's daemon has to keep while a rank holds a lock.
+const ACCUMULATE_WINDOW: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Put,
+    Get,
+}
+
+#[inline(always)]
+fn owner(place: Place) -> (Node, Rank) {
+    (place.window.node, place.rank())
+}
+
+/// Moves `len` bytes between `local` and `place`.
+///
+/// # Safety
+/// `local` must be valid for that many bytes until the requests that this makes have been answered.
+pub(super) unsafe fn contiguous(
+    stream: &Stream,
+    direction: Direction,
+    place: Place,
+    local: *mut u8,
+    len: usize,
+    tracker: Option<&Tracker>,
+) -> Result<()> {
+    match direction {
+        // SAFETY: the caller keeps `local` valid until the answers.
+        _ if len > MAX_DATA => unsafe { bulk(stream, direction, place, local, len, tracker) },
+        // SAFETY: `local` has `len` bytes.
+        Direction::Put => unsafe { put_inline(stream, place, local, len) },
+        Direction::Get if len == 0 => stream.attachment.check(),
+        Direction::Get => {
+            let from =
+                Patch { base: ShapeBase::new(place.address(), 0), block: len as u64, skip: 0 };
+            let gather = |reply| Gather { from, len: len as u64, reply };
+            let answer = (Destination::Bytes { to: local, len }, len);
+            stream.send_request(owner(place), gather, &[], answer, tracker)
+        }
+    }
+}
+
+/// # Safety
+/// `from` must be readable for `len` bytes.
+#[inline(never)]
+pub(super) unsafe fn put_inline(
+    stream: &Stream,
+    to: Place,
+    from: *const u8,
+    len: usize,
+) -> Result<()> {
+    if len == 0 {
+        return stream.attachment.check();
+    }
+    // SAFETY: the tail and the source both have `len` bytes.
+    let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
+    stream.send_write(owner(to), || Put { to: to.address().into() }, len, fill)
+}
+
+/// # Safety
+/// `local` must be valid for `len` bytes until the requests that this makes have been answered.
+unsafe fn bulk(
+    stream: &Stream,
+    direction: Direction,
+    place: Place,
+    local: *mut u8,
+    len: usize,
+    tracker: Option<&Tracker>,
+) -> Result<()> {
+    let (node, rank) = owner(place);
+    let header = match direction {
+        Direction::Put => Header::new::<Write>(rank, 0),
+        Direction::Get => Header::new::<Read>(rank, 0),
+    };
+    let own = stream.attachment.own_segments().find(local.addr(), len);
+    let (step, reservation) = match own {
+        Some(_) => (MAX_BULK, Reservation::Bulk),
+        None => (CHUNK, Reservation::StagedBulk),
+    };
+    for done in (0..len).step_by(step) {
+        let (local, len) = (local.wrapping_add(done), step.min(len - done));
+        let mut slot = stream.reserve(node, header, Some(reservation))?;
+        let mut request = Request::new(reservation, Destination::None, None);
+        let (segment, offset) = if let Some((segment, offset, transfers)) = &own {
+            request.trackers = [tracker.map(Tracker::begin), Some(transfers.begin())];
+            (*segment, offset + done)
+        } else {
+            let chunk = slot.take_chunk();
+            if direction == Direction::Get {
+                request = Request::new(reservation, Destination::Bytes { to: local, len }, tracker);
+            } else {
+                let staging = stream.attachment.queue.view().staging().part(chunk, len);
+                // SAFETY: the chunk is this request's alone, and the source has `len` bytes.
+                unsafe { copy_whole(local, staging.as_ptr(), len) };
+            }
+            request.chunk = Some(chunk);
+            (SegmentId::QUEUE, STAGING_AT + chunk)
+        };
+        let bulk = Bulk {
+            target: BulkTarget::new(place.skip(done).address(), stream.must_follow(&slot).into()),
+            origin: BulkOrigin { segment, len: len as u32, offset: offset as u64 },
+            reply: stream.count_request(&mut slot, node, request, 0),
+        };
+        match direction {
+            Direction::Put => {
+                stream.count_write(&mut slot, node);
+                slot.send(&Write { bulk }, |_| {});
+            }
+            Direction::Get => slot.send(&Read { bulk }, |_| {}),
+        }
+    }
+    Ok(())
+}
+
+/// Moves the bytes of the local shape around `base` to or from the remote one around `place`.
+///
+/// # Safety
+/// The local shape must be valid until the requests that this makes have been answered.
+pub(super) unsafe fn shaped(
+    stream: &Stream,
+    direction: Direction,
+    place: Place,
+    base: *mut u8,
+    Pairing { remote, local, len }: Pairing,
+    tracker: Option<&Tracker>,
+) -> Result<()> {
+    stream.attachment.check()?;
+    if mean_run(remote, len).min(mean_run(local, len)) > MAX_DATA {
+        let (mut remote, mut local, mut left) = (remote.walk(0), local.walk(0), len);
+        while left > 0 {
+            let (there, here) = (remote.peek(left), local.peek(left));
+            let (run, start) = (there.block.min(here.block), base.wrapping_offset(here.offset));
+            let place = place.window.at(place.offset.wrapping_add_signed(there.offset));
+            // SAFETY: the run is part of the local shape, which is valid until the answers.
+            unsafe { contiguous(stream, direction, place, start, run, tracker)? };
+            remote.advance(run);
+            local.advance(run);
+            left -= run;
+        }
+        return Ok(());
+    }
+    let mut records = Cutter::new(remote, len);
+    let (mut source, mut destinations) = (local.walk(0), Cutter::new(local, len));
+    while let Some(part) = records.next_record() {
+        let ((patch, entries), len) = (part.encode(place), part.len);
+        if direction == Direction::Get {
+            let gather = |reply| Gather { from: patch, len: len as u64, reply };
+            let destination =
+                Destination::Shaped { base, part: destinations.next_destination(len) };
+            stream.send_request(owner(place), gather, entries, (destination, len), tracker)?;
+        } else {
+            // SAFETY: the source has as many readable bytes left as the remote shape.
+            let fill = |tail: &mut [u8]| unsafe { pack(entries, base, &mut source, tail) };
+            stream.send_write(owner(place), || Scatter { to: patch }, entries.len() + len, fill)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn atomic(stream: &Stream, at: Place, operation: Operation, operand: u64) -> Result<()> {
+    let atomic = || Atomic { word: AtomicWord::new(at.address(), operation.code()), operand };
+    stream.send_write(owner(at), atomic, 0, |_| {})
+}
+
+#[inline]
+pub(super) fn fetch(
+    stream: &Stream,
+    at: Place,
+    operation: Operation,
+    [operand, expected]: [u64; 2],
+    into: *mut u8,
+    tracker: Option<&Tracker>,
+) -> Result<()> {
+    let word = AtomicWord::new(at.address(), operation.code());
+    let fetch = |reply| Fetch { word, operand, expected, reply };
+    let destination = Destination::Bytes { to: into, len: operation.word.size() };
+    stream.send_request(owner(at), fetch, &[], (destination, size_of::<u64>()), tracker)
+}
+
+/// # Safety
+/// The local shape around `from` must be readable.
+pub(super) unsafe fn accumulate(
+    stream: &Stream,
+    to: Place,
+    scale: Scale,
+    from: *const u8,
+    Pairing { remote, local, len }: Pairing,
+) -> Result<()> {
+    let (mut records, mut source, (node, rank)) =
+        (Cutter::new(remote, len), local.walk(0), owner(to));
+    while let Some(part) = records.next_record() {
+        let (to, entries) = part.encode(to);
+        let header = Header::new::<Accumulate>(rank, entries.len() + part.len);
+        let mut slot = stream.reserve_accumulate(node, header, ACCUMULATE_WINDOW)?;
+        let request = Request::new(Reservation::Answer(0), Destination::None, None);
+        let reply = stream.count_request(&mut slot, node, request, header.stride());
+        let body = Accumulate { to, element: scale.element as u64, scale: scale.bytes, reply };
+        // SAFETY: the source has as many readable bytes left as the remote shape.
+        slot.send(&body, |tail| unsafe { pack(entries, from, &mut source, tail) });
+    }
+    Ok(())
+}
+
+/// Fills a record's tail with `entries` and then with the next bytes of `source`, around `from`.
+///
+/// # Safety
+/// `source` must have enough readable bytes left.
+unsafe fn pack(entries: &[u8], from: *const u8, source: &mut Walk, tail: &mut [u8]) {
+    let (head, data) = tail.split_at_mut(entries.len());
+    head.copy_from_slice(entries);
+    // SAFETY: the walk has `data.len()` readable bytes left around `from`.
+    unsafe { shape::pack(from, source, data) }
+}
