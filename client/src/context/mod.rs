@@ -32,7 +32,8 @@ impl Context {
     }
 
     /// Makes a context on which every operation takes effect after the earlier puts, atomics and
-    /// accumulates on its target, with no fence. Only accumulates may overtake each other.
+    /// accumulates on its target, as if a [`fence`](Self::fence) lay between them. Only accumulates
+    /// may overtake each other.
     pub fn new_ordered_context(&self) -> Self {
         Self::new(self.attachment.clone(), true)
     }
@@ -84,7 +85,8 @@ impl Context {
     }
 
     /// Makes the puts, atomics and accumulates so far take effect on their targets before any later
-    /// operation on the same target does.
+    /// operation on the same target does. On this node, only a [`quiet`](Self::quiet) also holds
+    /// back a later get or load of other bytes.
     #[inline]
     pub fn fence(&self) -> Result<()> {
         fence(Ordering::Release);

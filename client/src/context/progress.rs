@@ -1,6 +1,7 @@
 //! Polling and waiting, and the progress that a thread makes meanwhile.
 
 use weft_proto::shm::bell::Interest;
+use weft_proto::shm::order::read_completely;
 use weft_proto::shm::pacer::Pacer;
 
 use crate::attachment::{Attachment, UpperLayers};
@@ -44,7 +45,7 @@ impl Context {
     /// Handlers run meanwhile, as in every call that waits for another rank.
     #[inline]
     pub fn wait_for(&self, mut done: impl FnMut() -> bool) -> Result<()> {
-        self.wait_on(Interest::MEMORY, || done().then_some(()))
+        self.wait_on(Interest::MEMORY, || read_completely(&mut done).then_some(()))
     }
 
     /// Has every long wait of this rank call `idle_hook` about once a millisecond, which keeps another

@@ -6,6 +6,7 @@ use weft_proto::kernels::atomic::{Op, Operation};
 use weft_proto::kernels::shape::{self, Shape};
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mapping::copy_whole;
+use weft_proto::shm::order::{read_completely, write_in_order};
 use weft_proto::wire::record::{Gather, Header, MAX_DATA, Put, Write};
 
 use super::remote::{self, Direction};
@@ -30,7 +31,9 @@ impl Context {
         unsafe {
             match to.bytes("put", len)?.zip(to.window.mapped.as_ref()) {
                 Some((target, mapped)) => {
-                    copy_whole(from, target.as_ptr(), len);
+                    write_in_order(self.stream.is_ordered, || {
+                        copy_whole(from, target.as_ptr(), len)
+                    });
                     mapped.written();
                     self.check()
                 }
@@ -59,7 +62,7 @@ impl Context {
         unsafe {
             match from.bytes("get", len)? {
                 Some(source) => {
-                    copy_whole(source.as_ptr(), into, len);
+                    read_completely(|| copy_whole(source.as_ptr(), into, len));
                     self.check()
                 }
                 None => self.transfer_completing(Direction::Get, from, into, len, completion),
@@ -109,7 +112,9 @@ impl Context {
         let (Pairing { remote, local, len }, base) =
             (pairing, mapped.start.wrapping_add(to.offset));
         // SAFETY: the pairing has checked the remote shape, and the caller keeps the local one valid.
-        unsafe { shape::copy(from, &mut local.walk(0), base, &mut remote.walk(0), len) };
+        write_in_order(self.stream.is_ordered, || unsafe {
+            shape::copy(from, &mut local.walk(0), base, &mut remote.walk(0), len)
+        });
         mapped.written();
         self.check()
     }
@@ -136,7 +141,9 @@ impl Context {
         };
         let (Pairing { remote, local, len }, base) = (pairing, start.wrapping_add(from.offset));
         // SAFETY: the pairing has checked the remote shape, and the caller keeps the local one valid.
-        unsafe { shape::copy(base, &mut remote.walk(0), into, &mut local.walk(0), len) };
+        read_completely(|| unsafe {
+            shape::copy(base, &mut remote.walk(0), into, &mut local.walk(0), len)
+        });
         self.check()
     }
 
@@ -217,7 +224,9 @@ impl Context {
         self.attachment.wait_without_handlers(Interest::MEMORY, || {
             let target = Target { locks, segment, offset: to.offset, walk: &mut walk };
             // SAFETY: both walks have `left` valid bytes, in whole elements.
-            left -= unsafe { try_accumulate(scale, from, &mut source, target, left) };
+            let add = || unsafe { try_accumulate(scale, from, &mut source, target, left) };
+            // Taking a lock orders only what comes after it.
+            left -= write_in_order(self.stream.is_ordered, add);
             (left == 0).then_some(())
         })?;
         mapped.written();

@@ -1,13 +1,12 @@
 //! The safe, typed operations on memory. Each checks its buffers and calls the raw form.
 
-use std::sync::atomic::{Ordering, fence};
-
 use arrayvec::ArrayVec;
 use bytemuck::{Pod, bytes_of_mut};
 use weft_proto::kernels::accumulate::Addend;
 use weft_proto::kernels::atomic::{Op, Operation, Word};
 use weft_proto::kernels::shape::Shape;
 use weft_proto::shm::bell::Interest;
+use weft_proto::shm::order::read_completely;
 
 use super::shapes::measure;
 use crate::{Completion, Context, Error, Fetching, Pending, Place, Result, Tracker};
@@ -121,8 +120,7 @@ impl Context {
         let bytes = at.mapped_bytes("a wait", size_of::<T>())?;
         self.wait_on(Interest::MEMORY, || {
             let mut value = T::zeroed();
-            bytes.read(0, bytes_of_mut(&mut value));
-            fence(Ordering::Acquire);
+            read_completely(|| bytes.read(0, bytes_of_mut(&mut value)));
             wanted(value).then_some(value)
         })
     }

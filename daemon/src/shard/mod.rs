@@ -21,7 +21,6 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
-use weft_proto::shm::bell::Interest;
 use weft_proto::shm::presence::Core;
 use weft_proto::wire::record::{Extent, Record};
 use weft_proto::{Address, Node, Rank, Roster};
@@ -228,7 +227,7 @@ impl Shard {
 
     /// Reports that a write into memory from [`Self::locate`] has arrived.
     pub fn write_arrived(&mut self, rank: Rank) -> Result<(), Fault> {
-        self.ranks.notify(self.ranks.position(rank)?, Interest::MEMORY);
+        self.stored(self.ranks.position(rank)?);
         self.ranks.wake();
         Ok(())
     }

@@ -4,6 +4,7 @@ pub mod bell;
 mod copy;
 pub mod mapping;
 pub mod memfd;
+pub mod order;
 pub mod pacer;
 pub mod presence;
 pub mod queue;

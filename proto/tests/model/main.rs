@@ -10,6 +10,10 @@ mod bell;
 mod ring;
 mod sync;
 
+#[path = "../../src/shm/order.rs"]
+mod order;
+mod ordering;
+
 use std::time::Duration;
 
 use bell::{Bell, Doorbell, Interest};

@@ -1,6 +1,7 @@
 //! What puts, gets, their shaped forms and atomics share: the three ways to complete.
 
 use weft::{Completion, Job, Place, Tracker};
+use weft_proto::shm::order::write_completely;
 
 use super::constants::{EC_LC, Flags, IMMEDIATE};
 use super::event::Handle;
@@ -62,7 +63,7 @@ impl Transfer {
     ) -> Handle {
         let (Self { call, form, place, .. }, job) = (self, job(self.call));
         if job.is_on_node(place) {
-            start(job, Completion::Now).or_fail(call);
+            write_completely(|| start(job, Completion::Now)).or_fail(call);
             release.give(Handle::DONE);
             return Handle::DONE;
         }

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use weft::{Completion, Dim, Op, Shape, Tracker};
 use weft_proto::kernels::shape;
 use weft_proto::shm::mapping::{Shared, copy_whole};
+use weft_proto::shm::order::read_completely;
 
 use super::context::ContextHandle;
 use super::symmetric::{Remote, Target};
@@ -116,7 +117,7 @@ unsafe fn read_directly<T>(
 ) -> Option<()> {
     let from = ctx.plain(source, count, pe).filter(|_| !dest.is_null())?;
     // SAFETY: the destination has room for that many elements.
-    unsafe { copy_whole(from.as_ptr(), dest.cast(), from.len()) };
+    read_completely(|| unsafe { copy_whole(from.as_ptr(), dest.cast(), from.len()) });
     Some(())
 }
 
@@ -182,7 +183,7 @@ pub unsafe fn g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) ->
     // SAFETY: both sides hold a `T`.
     unsafe {
         let Some(from) = ctx.plain(source, 1, pe) else { return general_g(source, pe, ctx, call) };
-        copy_whole(from.as_ptr(), value.as_mut_ptr().cast(), size_of::<T>());
+        read_completely(|| copy_whole(from.as_ptr(), value.as_mut_ptr().cast(), size_of::<T>()));
         value.assume_init()
     }
 }

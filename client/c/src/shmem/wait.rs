@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 use std::cmp::Ordering::{Equal, Greater, Less};
-use std::sync::atomic::{Ordering, fence};
+
+use weft_proto::shm::order::read_completely;
 
 use super::{Call, require, setup};
 use crate::runtime::{OrFail, fail};
@@ -15,9 +16,7 @@ const NONE: usize = usize::MAX;
 #[inline(always)]
 pub unsafe fn load<T>(variable: *const T) -> T {
     // SAFETY: the variable is valid and aligned, so it is read in one access.
-    let value = unsafe { variable.read_volatile() };
-    fence(Ordering::Acquire);
-    value
+    read_completely(|| unsafe { variable.read_volatile() })
 }
 
 /// One of the `SHMEM_CMP_` operators, as the orderings that satisfy it: less, equal, greater, none.
