@@ -7,13 +7,13 @@ use std::thread::JoinHandle;
 
 use weft_proto::control::attach::{Ask, Leave};
 use weft_proto::control::ticket::Ticket;
-use weft_proto::shm::mapping::Mapping;
-use weft_proto::{Node, Rank, Roster};
+use weft_proto::shm::mailbox::Mailbox;
+use weft_proto::{Rank, Roster};
 
 use crate::am::{self, Messages};
 use crate::attachment::connection::{Connection, daemon_lost};
 use crate::attachment::{Attachment, Launch, UpperLayers};
-use crate::coll::{self, Roots, Tasks, Team};
+use crate::coll::{PredefinedTeams, Tasks, Team};
 use crate::launch;
 use crate::mem::registration::OwnSegments;
 use crate::mutex::lock;
@@ -24,7 +24,7 @@ use crate::{Context, Ending, Error, Result};
 /// Dropping it before [`Job::finish`] ends the job for every rank, so that none waits in vain.
 pub struct Job {
     context: Arc<Context>,
-    teams: Roots,
+    teams: PredefinedTeams,
     watch: Arc<Watch>,
 }
 
@@ -68,7 +68,8 @@ impl Job {
 
     fn start(attachment: Attachment) -> Result<Self> {
         let context = Arc::new(Context::new(Arc::new(attachment), false));
-        let job = Self { teams: Roots::new(context.clone())?, context, watch: Arc::default() };
+        let job =
+            Self { teams: PredefinedTeams::new(context.clone())?, context, watch: Arc::default() };
         if job.attachment.daemon.is_some() {
             job.start_watcher().map_err(Error::system("start a thread"))?;
         }
@@ -176,12 +177,8 @@ impl UpperLayers for Attachment {
     type Messages = Messages;
     type Tasks = Tasks;
 
-    fn commons_len(ranks: usize) -> usize {
-        coll::commons_len(ranks) + am::commons_len(ranks)
-    }
-
-    fn new_messages(roster: &Roster, node: Node, rank: Rank, commons: Arc<Mapping>) -> Messages {
-        Messages::new(roster, node, rank, commons)
+    fn new_messages(roster: &Roster, mailbox: Mailbox) -> Messages {
+        Messages::new(roster.size(), mailbox)
     }
 
     #[inline]
@@ -191,7 +188,7 @@ impl UpperLayers for Attachment {
 
     #[inline(always)]
     fn run_handlers(context: &Context) -> Result<bool> {
-        context.take_messages()
+        am::take_messages(context)
     }
 
     #[inline]

@@ -40,7 +40,7 @@ impl Value {
     }
 
     unsafe fn move_data(&self, routine: Routine, source: *const u8, dest: *mut u8) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the name is a literal, and the buffers hold the routine's blocks of `size` bytes.
         unsafe { self.run(routine, Datatype::opaque(self.size), source, dest) }
     }
 
@@ -76,7 +76,7 @@ unsafe extern "C" fn weft_allv_broadcast(
     root: c_int,
 ) {
     let value = Value { call: "bupc_allv_broadcast", name, size, cell };
-    // SAFETY: the macro's promise.
+    // SAFETY: the cell holds one value.
     unsafe { value.move_data(Routine::Broadcast { root: root as usize }, cell, cell) }
 }
 
@@ -89,14 +89,14 @@ unsafe extern "C" fn weft_allv_scatter(
     array: *const u8,
 ) {
     let value = Value { call: "bupc_allv_scatter", name, size, cell };
-    // SAFETY: the macro's promise.
+    // SAFETY: the cell holds one value, and the root's array one for each rank.
     unsafe { value.move_data(Routine::Scatter { root: root as usize }, array, cell) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_allv_permute(name: *const c_char, size: usize, cell: *mut u8, to: c_int) {
     let value = Value { call: "bupc_allv_permute", name, size, cell };
-    // SAFETY: the macro's promise.
+    // SAFETY: the cell holds one value.
     unsafe { value.move_data(Routine::Permute { to: to as usize }, cell, cell) }
 }
 
@@ -115,7 +115,7 @@ unsafe extern "C" fn weft_allv_gather(
     let discards = root == EVERY_RANK && array.is_null();
     let mut discarded = vec![0; if discards { size * runtime::job(call).size() } else { 0 }];
     let array = if discards { discarded.as_mut_ptr() } else { array };
-    // SAFETY: the macro's promise.
+    // SAFETY: the cell holds one value, and an array that is written has one for each rank.
     unsafe { Value { call, name, size, cell }.move_data(routine, cell, array) }
 }
 
@@ -133,7 +133,7 @@ unsafe extern "C" fn weft_allv_reduce(
         EVERY_RANK => Routine::AllReduce { op },
         _ => Routine::Reduce { root: root as usize, op },
     };
-    // SAFETY: the macro's promise.
+    // SAFETY: the cell holds one value of the type that `kind` and `size` describe.
     unsafe { Value { call, name, size, cell }.reduce(kind, operator, routine) }
 }
 
@@ -146,6 +146,6 @@ unsafe extern "C" fn weft_allv_prefix_reduce(
     operator: Operator,
 ) {
     let value = Value { call: "bupc_allv_prefix_reduce", name, size, cell };
-    // SAFETY: the macro's promise.
+    // SAFETY: the cell holds one value of the type that `kind` and `size` describe.
     unsafe { value.reduce(kind, operator, |op| Routine::Scan { op }) }
 }

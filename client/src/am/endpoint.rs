@@ -1,52 +1,11 @@
-//! Endpoints, and their tables of handlers.
+//! Endpoints: the public face of active messages.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use weft_proto::Rank;
 
-use super::outgoing::Kind;
-use super::{Incoming, Message, Peer};
+use super::handlers::{InHandler, MAX_ENDPOINTS, MAX_HANDLERS};
+use super::incoming::{Incoming, send};
+use super::outgoing::{self, Kind, Message, Peer};
 use crate::{Context, Error, Result};
-
-type Handler = Box<dyn Fn(&mut Incoming) -> Result<()> + Send + Sync>;
-type Table = Box<[OnceLock<Handler>]>;
-
-pub(super) struct Endpoints {
-    tables: Box<[OnceLock<Table>]>,
-    count: AtomicUsize,
-    has_handlers: AtomicBool,
-}
-
-impl Endpoints {
-    pub fn new() -> Self {
-        let tables = (0..Endpoint::MAX).map(|_| OnceLock::new()).collect();
-        Self { tables, count: AtomicUsize::new(1), has_handlers: AtomicBool::new(false) }
-    }
-
-    #[inline]
-    pub fn has_handlers(&self) -> bool {
-        self.has_handlers.load(Ordering::Relaxed)
-    }
-
-    #[inline]
-    fn check(&self, endpoint: u16) -> Result<()> {
-        match self.count.load(Ordering::Relaxed) {
-            count if usize::from(endpoint) < count => Ok(()),
-            count => Err(Error::Invalid(format!("there is no endpoint {endpoint} among {count}"))),
-        }
-    }
-
-    #[inline]
-    pub fn handler(&self, endpoint: u16, handler: u16) -> Option<&Handler> {
-        let exists = || usize::from(endpoint) < self.count.load(Ordering::Relaxed);
-        self.own_handler(endpoint, handler)
-            .or_else(|| self.own_handler(0, handler).filter(|_| exists()))
-    }
-
-    #[inline]
-    fn own_handler(&self, endpoint: u16, handler: u16) -> Option<&Handler> {
-        self.tables.get(usize::from(endpoint))?.get()?.get(usize::from(handler))?.get()
-    }
-}
 
 /// One of a rank's addresses for active messages, with its own handlers.
 ///
@@ -80,28 +39,34 @@ impl Context {
     /// This rank's endpoint `index`. Endpoint 0 always exists.
     #[inline]
     pub fn endpoint(&self, index: u16) -> Result<Endpoint<'_>> {
-        self.attachment.messages.endpoints.check(index)?;
+        self.attachment.messages.handlers.check_endpoint(index)?;
         Ok(Endpoint { context: self, index })
     }
 
     /// Makes this rank's next endpoint.
     pub fn new_endpoint(&self) -> Result<Endpoint<'_>> {
-        let next = |count| Some(count + 1).filter(|&count| count <= Endpoint::MAX);
-        let count = &self.attachment.messages.endpoints.count;
-        match count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next) {
-            Ok(index) => Ok(Endpoint { context: self, index: index as u16 }),
-            Err(limit) => {
-                Err(Error::Limit { what: "the number of endpoints", value: limit + 1, limit })
-            }
-        }
+        Ok(Endpoint { context: self, index: self.attachment.messages.handlers.add_endpoint()? })
+    }
+
+    /// Whether a request to `rank`, with any arguments and a medium payload of `len` bytes, would
+    /// leave without waiting. Another thread may take the room, and only polling renews it.
+    pub fn can_request(&self, rank: Rank, len: usize) -> bool {
+        outgoing::can_request(self, rank, len)
+    }
+
+    /// Runs `work` under the rules of a handler: its polls and tests leave active messages for later,
+    /// and it may send no request.
+    pub fn without_handlers<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _in_handler = InHandler::enter();
+        work()
     }
 }
 
 impl<'a> Endpoint<'a> {
     /// The most endpoints of one rank.
-    pub const MAX: usize = 256;
+    pub const MAX: usize = MAX_ENDPOINTS;
     /// Handlers are numbered below this.
-    pub const HANDLERS: usize = 512;
+    pub const HANDLERS: usize = MAX_HANDLERS;
 
     /// The endpoint's index on its rank.
     pub fn index(self) -> u16 {
@@ -118,33 +83,25 @@ impl<'a> Endpoint<'a> {
         number: u16,
         handler: impl Fn(&mut Incoming) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        Error::check_limit("a handler's number", number.into(), Self::HANDLERS - 1)?;
-        let endpoints = &self.context.attachment.messages.endpoints;
-        let table = endpoints.tables[usize::from(self.index)]
-            .get_or_init(|| (0..Self::HANDLERS).map(|_| OnceLock::new()).collect());
-        table[usize::from(number)].set(Box::new(handler)).map_err(|_| {
-            Error::Invalid(format!("endpoint {} already has a handler {number}", self.index))
-        })?;
-        endpoints.has_handlers.store(true, Ordering::Relaxed);
-        Ok(())
+        self.context.attachment.messages.handlers.register(self.index, number, Box::new(handler))
     }
 
     /// Whether this endpoint has a handler of its own for `number`.
     pub fn has_handler(self, number: u16) -> bool {
-        self.context.attachment.messages.endpoints.own_handler(self.index, number).is_some()
+        self.context.attachment.messages.handlers.own(self.index, number).is_some()
     }
 
     /// Sends a request, and waits if its target is behind. The payload is free again on return.
     #[inline(always)]
     pub fn request(self, to: impl Into<Peer>, message: Message) -> Result<()> {
-        self.context.send(self.index, to.into(), message, Kind::Request).map(drop)
+        send(self.context, self.index, to.into(), message, Kind::Request).map(drop)
     }
 
     /// As [`Self::request`], but returns false instead of waiting for the target. The payload of a
     /// long message may have been written even so.
     #[inline]
     pub fn try_request(self, to: impl Into<Peer>, message: Message) -> Result<bool> {
-        self.context.send(self.index, to.into(), message, Kind::RequestIfRoom)
+        send(self.context, self.index, to.into(), message, Kind::RequestIfRoom)
     }
 
     /// Begins a medium request whose payload, of at most `len` bytes, the caller writes in place.

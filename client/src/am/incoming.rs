@@ -1,28 +1,20 @@
 //! Receiving active messages, and running their handlers.
 
-use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
 use bytemuck::{try_cast_slice, try_pod_read_unaligned};
 use weft_proto::shm::bell::Interest;
+use weft_proto::shm::mailbox::Receiver;
 use weft_proto::wire::record::{self, Malformed, Record};
 
-use super::channel::Receiver;
-use super::outgoing::{Kind, LongPayload};
-use super::{Message, Peer};
+use super::handlers::{InHandler, in_handler};
+use super::outgoing::{self, Kind, LongPayload, Message, Peer};
 use crate::{Context, Error, GlobalPtr, Result};
 
 /// The most messages taken from one ring in a poll, so that a flood does not hold up the poller.
 const BATCH: usize = 256;
 
-thread_local! {
-    static IN_HANDLER: Cell<bool> = const { Cell::new(false) };
-}
-
-#[inline]
-pub(super) fn in_handler() -> bool {
-    IN_HANDLER.get()
-}
+pub(super) type Handler = Box<dyn Fn(&mut Incoming) -> Result<()> + Send + Sync>;
 
 /// A message whose handler is running.
 pub struct Incoming<'a> {
@@ -98,7 +90,7 @@ impl<'a> Incoming<'a> {
         if !self.is_request() || self.replied {
             return Err(self.excess_reply());
         }
-        self.context.send(self.body.endpoint, self.source(), message, Kind::Reply)?;
+        send(self.context, self.body.endpoint, self.source(), message, Kind::Reply)?;
         self.replied = true;
         Ok(())
     }
@@ -127,140 +119,131 @@ impl<'a> Incoming<'a> {
     }
 }
 
-/// Marks this thread as running a handler.
-struct Running {
-    nested: bool,
+/// Sends a message. One to this rank itself runs its handler at once.
+#[inline(always)]
+pub(super) fn send(
+    context: &Context,
+    from: u16,
+    to: Peer,
+    message: Message,
+    kind: Kind,
+) -> Result<bool> {
+    outgoing::send(context, from, to, message, kind, |context, record| {
+        deliver(context, record).map(|()| announce_deliveries(context))
+    })
 }
 
-impl Drop for Running {
-    #[inline]
-    fn drop(&mut self) {
-        IN_HANDLER.set(self.nested);
-    }
+/// Runs the handlers of messages that have come, and returns whether there were any.
+#[inline(always)]
+pub(crate) fn take_messages(context: &Context) -> Result<bool> {
+    let (attachment, mut any) = (&context.attachment, false);
+    attachment.messages.mailbox.for_each_due(|position, ring| {
+        drain_ring(context, position, ring).map(|drained| any |= drained)
+    })?;
+    Ok(any | (!attachment.queue.view().inbox().is_drained() && drain_inbox(context)?))
 }
 
-impl Context {
-    /// Runs `work` under the rules of a handler: its polls and tests leave active messages for later,
-    /// and it may send no request.
-    pub fn without_handlers<T>(&self, work: impl FnOnce() -> T) -> T {
-        let nested = IN_HANDLER.replace(true);
-        let result = work();
-        IN_HANDLER.set(nested);
-        result
-    }
+/// Wakes threads that wait for what a handler did, or for messages beyond the batch. This needs no
+/// fence, since the threads of a rank with handlers sleep only for a short time.
+#[inline]
+fn announce_deliveries(context: &Context) {
+    let deliveries = &context.attachment.messages.deliveries;
+    deliveries.store(deliveries.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
+    context.attachment.queue.control().bell.0.nudge(Interest::EVENT);
+}
 
-    /// Runs the handlers of messages that have come, and returns whether there were any.
-    #[inline(always)]
-    pub(crate) fn take_messages(&self) -> Result<bool> {
-        let (attachment, mut any) = (&self.attachment, false);
-        attachment.messages.neighbours.for_each_filled(|position, channel| {
-            self.drain_channel(position, channel).map(|drained| any |= drained)
-        })?;
-        Ok(any | (!attachment.queue.view().inbox().is_drained() && self.drain_inbox()?))
+fn drain_ring(context: &Context, position: usize, ring: &Receiver) -> Result<bool> {
+    if in_handler() || !ring.receive(BATCH, |record| deliver(context, record))? {
+        return Ok(false);
     }
+    let sender = context.attachment.neighbour(position).map_err(|error| fatal(context, error))?;
+    sender.control().bell.0.nudge(Interest::ROOM);
+    announce_deliveries(context);
+    Ok(true)
+}
 
-    /// Another thread may sleep for what a handler did, or for messages beyond the batch. It naps,
-    /// as every thread of a rank with handlers does.
-    #[inline]
-    pub(super) fn announce_deliveries(&self) {
-        let deliveries = &self.attachment.messages.deliveries;
-        deliveries.store(deliveries.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
-        self.attachment.queue.control().bell.0.nudge(Interest::EVENT);
-    }
-
-    fn drain_channel(&self, position: usize, channel: &Receiver) -> Result<bool> {
-        if in_handler() || !channel.receive(BATCH, |record| self.deliver(record))? {
-            return Ok(false);
-        }
-        let sender = self.attachment.neighbour(position).map_err(|error| self.fatal(error))?;
-        sender.control().bell.0.nudge(Interest::ROOM);
-        self.announce_deliveries();
-        Ok(true)
-    }
-
-    fn drain_inbox(&self) -> Result<bool> {
-        let (queue, reader) = (self.attachment.queue.view(), &self.attachment.messages.inbox);
-        let Some(Ok(mut reader)) = (!in_handler()).then(|| reader.try_lock()) else {
-            return Ok(false);
+fn drain_inbox(context: &Context) -> Result<bool> {
+    let (queue, reader) = (context.attachment.queue.view(), &context.attachment.messages.inbox);
+    let Some(Ok(mut reader)) = (!in_handler()).then(|| reader.try_lock()) else {
+        return Ok(false);
+    };
+    let ring = queue.inbox();
+    let mut taken = 0;
+    while taken < BATCH {
+        let Some(next) = reader.peek(ring).map_err(|cause| context.attachment.fail(&cause))? else {
+            break;
         };
-        let ring = queue.inbox();
-        let mut taken = 0;
-        while taken < BATCH {
-            let Some(next) = reader.peek(ring).map_err(|cause| self.attachment.fail(&cause))?
-            else {
-                break;
-            };
-            // SAFETY: the writer keeps to the protocol, and the record is released only below.
-            self.deliver_from_inbox(unsafe { next.in_place() })?;
-            reader.skip(next);
-            taken += 1;
-        }
-        reader.release(ring);
-        drop(reader);
-        // The claim fences, for the sake of the two looks after it too.
-        if queue.control().inbox_doorbell.0.claim() {
-            self.attachment.wake_daemon();
-        }
-        if taken > 0 {
-            self.announce_deliveries();
-        }
-        // A message may have come while we kept out the thread that it woke.
-        Ok(taken > 0 || !ring.is_drained())
+        // SAFETY: the writer keeps to the protocol, and the record is released only below.
+        deliver_from_inbox(context, unsafe { next.in_place() })?;
+        reader.skip(next);
+        taken += 1;
     }
+    reader.release(ring);
+    drop(reader);
+    // `claim` has a fence, which also orders the check for sleepers and that of the ring below.
+    if queue.control().inbox_doorbell.0.claim() {
+        context.attachment.wake_daemon();
+    }
+    if taken > 0 {
+        announce_deliveries(context);
+    }
+    // A message may have come while this thread held the reader, and woken another in vain.
+    Ok(taken > 0 || !ring.is_drained())
+}
 
-    /// Delivers a message that the daemon has brought, and keeps its sender's account.
-    fn deliver_from_inbox(&self, record: Record) -> Result<()> {
-        let (credits, mut incoming) = (&self.attachment.messages.credits, self.decode(record)?);
-        let record::Message { source, flags, credit, .. } = incoming.body;
-        if self.attachment.node_of(source).map_err(|error| self.fatal(error))? == self.node() {
-            return self.run_handler(&mut incoming);
-        }
-        credits.refund(source, credit);
-        if incoming.is_request() {
-            credits.owe(source, record.header);
-        }
-        if flags & record::Message::CREDIT_ONLY == 0 {
-            self.run_handler(&mut incoming)?;
-        }
-        if credits.is_overdue(source) { self.return_credit(source) } else { Ok(()) }
+/// Delivers a message that the daemon has brought, and keeps its sender's account.
+fn deliver_from_inbox(context: &Context, record: Record) -> Result<()> {
+    let (credits, mut incoming) = (&context.attachment.messages.credits, decode(context, record)?);
+    let record::Message { source, flags, credit, .. } = incoming.body;
+    if context.attachment.node_of(source).map_err(|error| fatal(context, error))? == context.node()
+    {
+        return run_handler(context, &mut incoming);
     }
+    credits.refund(source, credit);
+    if incoming.is_request() {
+        credits.owe(source, record.header);
+    }
+    if flags & record::Message::CREDIT_ONLY == 0 {
+        run_handler(context, &mut incoming)?;
+    }
+    if credits.is_overdue(source) { outgoing::return_credit(context, source) } else { Ok(()) }
+}
 
-    /// Delivers a message from this node.
-    #[inline(always)]
-    pub(super) fn deliver(&self, record: Record) -> Result<()> {
-        self.run_handler(&mut self.decode(record)?)
-    }
+/// Delivers a message from this node.
+#[inline(always)]
+fn deliver(context: &Context, record: Record) -> Result<()> {
+    run_handler(context, &mut decode(context, record)?)
+}
 
-    #[inline(always)]
-    fn decode<'a>(&'a self, record: Record<'a>) -> Result<Incoming<'a>> {
-        Incoming::decode(self, record).ok_or_else(|| {
-            self.attachment.fail(&Malformed::new("a message's length", record.header.len))
-        })
-    }
+#[inline(always)]
+fn decode<'a>(context: &'a Context, record: Record<'a>) -> Result<Incoming<'a>> {
+    Incoming::decode(context, record).ok_or_else(|| {
+        context.attachment.fail(&Malformed::new("a message's length", record.header.len))
+    })
+}
 
-    /// Any error ends the job.
-    #[inline(always)]
-    fn run_handler(&self, incoming: &mut Incoming) -> Result<()> {
-        let record::Message { endpoint, handler, .. } = incoming.body;
-        let Some(run) = self.attachment.messages.endpoints.handler(endpoint, handler) else {
-            return Err(self.unregistered(incoming));
-        };
-        let _running = Running { nested: IN_HANDLER.replace(true) };
-        let result = self.attachment.call_back("a handler", || run(incoming));
-        result.map_err(|error| self.fatal(error))
-    }
+/// Any error ends the job.
+#[inline(always)]
+fn run_handler(context: &Context, incoming: &mut Incoming) -> Result<()> {
+    let record::Message { endpoint, handler, .. } = incoming.body;
+    let Some(run) = context.attachment.messages.handlers.find(endpoint, handler) else {
+        return Err(unregistered(context, incoming));
+    };
+    let _in_handler = InHandler::enter();
+    let result = context.attachment.call_back("a handler", || run(incoming));
+    result.map_err(|error| fatal(context, error))
+}
 
-    #[cold]
-    fn unregistered(&self, incoming: &Incoming) -> Error {
-        let record::Message { source, endpoint, handler, .. } = incoming.body;
-        self.attachment.fail(&format_args!(
-            "rank {source} sent a message to handler {handler} of endpoint {endpoint}, which is not \
-             registered"
-        ))
-    }
+#[cold]
+fn unregistered(context: &Context, incoming: &Incoming) -> Error {
+    let record::Message { source, endpoint, handler, .. } = incoming.body;
+    context.attachment.fail(&format_args!(
+        "rank {source} sent a message to handler {handler} of endpoint {endpoint}, which is not \
+         registered"
+    ))
+}
 
-    #[cold]
-    fn fatal(&self, error: Error) -> Error {
-        self.attachment.fail(&error)
-    }
+#[cold]
+fn fatal(context: &Context, error: Error) -> Error {
+    context.attachment.fail(&error)
 }

@@ -4,50 +4,32 @@
 //! A request waits for room, and runs this rank's handlers meanwhile. A reply never waits for
 //! another rank, so handlers cannot deadlock.
 
-mod channel;
+// Each imports only from those before it in this order:
+// credit, handlers, outgoing, incoming, endpoint.
 mod credit;
 mod endpoint;
+mod handlers;
 mod incoming;
-mod neighbours;
 mod outgoing;
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex};
 
-use weft_proto::shm::mapping::Mapping;
+use weft_proto::shm::mailbox::Mailbox;
 use weft_proto::shm::queue::{self, Reader};
-use weft_proto::{Node, Rank, Roster};
 
 pub use endpoint::{Draft, Endpoint};
+pub(crate) use incoming::take_messages;
 pub use incoming::{Incoming, Payload};
-pub(crate) use neighbours::commons_len;
-pub use outgoing::Message;
+pub use outgoing::{Message, Peer};
 
 use credit::Credits;
-use endpoint::Endpoints;
-use neighbours::Neighbours;
-
-/// An endpoint of some rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Peer {
-    /// The rank.
-    pub rank: Rank,
-    /// The index of its endpoint.
-    pub endpoint: u16,
-}
-
-impl From<Rank> for Peer {
-    /// The rank's endpoint 0.
-    #[inline]
-    fn from(rank: Rank) -> Self {
-        Self { rank, endpoint: 0 }
-    }
-}
+use handlers::Handlers;
 
 /// A rank's state for active messages.
 pub(crate) struct Messages {
-    endpoints: Endpoints,
-    neighbours: Neighbours,
+    handlers: Handlers<incoming::Handler>,
+    mailbox: Mailbox,
     credits: Credits,
     inbox: Mutex<Reader>,
     /// Changes whenever handlers have run.
@@ -57,12 +39,11 @@ pub(crate) struct Messages {
 }
 
 impl Messages {
-    pub fn new(roster: &Roster, node: Node, rank: Rank, commons: Arc<Mapping>) -> Self {
-        let position = roster.position_on(node, rank).unwrap_or_default();
+    pub fn new(ranks: usize, mailbox: Mailbox) -> Self {
         Self {
-            endpoints: Endpoints::new(),
-            neighbours: Neighbours::new(commons, roster.ranks_on(node).len(), position),
-            credits: Credits::new(roster.size()),
+            handlers: Handlers::new(),
+            mailbox,
+            credits: Credits::new(ranks),
             inbox: Mutex::new(Reader::new(queue::INBOX)),
             deliveries: AtomicU32::new(0),
             requests: AtomicU32::new(0),
@@ -71,6 +52,6 @@ impl Messages {
 
     #[inline]
     pub fn has_handlers(&self) -> bool {
-        self.endpoints.has_handlers()
+        self.handlers.any()
     }
 }

@@ -7,24 +7,41 @@ use weft_proto::shm::bell::Interest;
 use weft_proto::wire::record::{self, Header, MAX_ARGUMENTS, Record};
 use weft_proto::{Address, Rank};
 
-use super::Peer;
-use super::incoming::in_handler;
+use super::handlers::in_handler;
+use crate::attachment::{Attachment, UpperLayers};
 use crate::{Context, Error, GlobalPtr, Place, Result};
 
-/// A flood takes its replies as it goes, or they would pile up in the daemon. Looking after every
+/// A rank that only sends must still take its replies, or they pile up in the daemon. Polling after each
 /// request would cost a cache miss for each reply.
 const REQUESTS_PER_POLL: u32 = 32;
+
+/// An endpoint of some rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Peer {
+    /// The rank.
+    pub rank: Rank,
+    /// The index of its endpoint.
+    pub endpoint: u16,
+}
+
+impl From<Rank> for Peer {
+    /// The rank's endpoint 0.
+    #[inline]
+    fn from(rank: Rank) -> Self {
+        Self { rank, endpoint: 0 }
+    }
+}
 
 /// An active message to be sent: short, unless it is given a payload.
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
     handler: u16,
     arguments: &'a [u32],
-    cargo: Cargo<'a>,
+    data: Data<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Cargo<'a> {
+enum Data<'a> {
     None,
     Medium(&'a [u8]),
     Long(Place<'a>, &'a [u8]),
@@ -49,26 +66,26 @@ impl<'a> Message<'a> {
     /// A message that runs `handler` with `arguments`.
     #[inline]
     pub fn new(handler: u16, arguments: &'a [u32]) -> Self {
-        Self { handler, arguments, cargo: Cargo::None }
+        Self { handler, arguments, data: Data::None }
     }
 
     /// Adds a payload that the handler may read while it runs.
     #[inline]
     pub fn medium(self, payload: &'a [u8]) -> Self {
-        Self { cargo: Cargo::Medium(payload), ..self }
+        Self { data: Data::Medium(payload), ..self }
     }
 
     /// Adds a payload of any length, which is written to the target's `to` before the handler runs.
     #[inline]
     pub fn long<T: Pod>(self, to: Place<'a, T>, payload: &'a [T]) -> Self {
-        Self { cargo: Cargo::Long(to.cast(), cast_slice(payload)), ..self }
+        Self { data: Data::Long(to.cast(), cast_slice(payload)), ..self }
     }
 
     /// As [`Self::long`], for `len` bytes whose put this rank has started already. The handler
     /// is given `at` unchecked.
     #[inline]
     pub fn long_after_put(self, at: GlobalPtr<u8>, len: usize) -> Self {
-        Self { cargo: Cargo::Put(LongPayload { address: at.address(), len: len as u64 }), ..self }
+        Self { data: Data::Put(LongPayload { address: at.address(), len: len as u64 }), ..self }
     }
 }
 
@@ -78,6 +95,8 @@ pub(super) enum Kind {
     RequestIfRoom,
     Reply,
 }
+
+type Loopback = fn(&Context, Record) -> Result<()>;
 
 /// A checked message as a record.
 #[derive(Clone, Copy)]
@@ -122,164 +141,164 @@ impl<'a> Encoded<'a> {
     }
 }
 
-impl Context {
-    /// Whether a request to `rank`, with any arguments and a medium payload of `len` bytes, would
-    /// leave without waiting. Another thread may take the room, and only polling renews it.
-    pub fn can_request(&self, rank: Rank, len: usize) -> bool {
-        let tail = size_of::<[u32; MAX_ARGUMENTS]>()
-            + len.clamp(size_of::<LongPayload>(), Message::MAX_MEDIUM);
-        let (messages, header) =
-            (&self.attachment.messages, Header::new::<record::Message>(rank, tail));
-        match self.roster().position_on(self.node(), rank) {
-            Some(position) => messages.neighbours.to(position).has_room(header),
-            None => {
-                rank.index() < self.size()
-                    && messages.credits.can_spend(header)
-                    && self.has_room(header, None)
-            }
+pub(super) fn can_request(context: &Context, rank: Rank, len: usize) -> bool {
+    let tail = size_of::<[u32; MAX_ARGUMENTS]>()
+        + len.clamp(size_of::<LongPayload>(), Message::MAX_MEDIUM);
+    let (messages, header) =
+        (&context.attachment.messages, Header::new::<record::Message>(rank, tail));
+    match context.roster().position_on(context.node(), rank) {
+        Some(position) => messages.mailbox.to(position).has_room(header),
+        None => {
+            rank.index() < context.size()
+                && messages.credits.can_spend(header)
+                && context.has_room(header, None)
         }
     }
+}
 
-    /// Returns false if there was no room and `kind` does not wait for any.
-    #[inline(always)]
-    pub(super) fn send(&self, from: u16, to: Peer, message: Message, kind: Kind) -> Result<bool> {
-        let Message { handler, arguments, cargo } = message;
-        self.check()?;
-        self.attachment.node_of(to.rank)?;
-        Error::check_limit("the number of arguments", arguments.len(), MAX_ARGUMENTS)?;
-        if kind != Kind::Reply {
-            if in_handler() {
-                return Err(Error::Invalid("a handler may reply, but not send a request".into()));
-            }
-            let requests = &self.attachment.messages.requests;
-            requests.store(requests.load(Relaxed).wrapping_add(1), Relaxed);
-            if requests.load(Relaxed).is_multiple_of(REQUESTS_PER_POLL) {
-                self.poll()?;
-            }
+/// Returns false if there was no room and `kind` does not wait for any. A message to this rank
+/// itself goes to `loopback`.
+#[inline(always)]
+pub(super) fn send(
+    context: &Context,
+    from: u16,
+    to: Peer,
+    message: Message,
+    kind: Kind,
+    loopback: Loopback,
+) -> Result<bool> {
+    let Message { handler, arguments, data } = message;
+    context.check()?;
+    context.attachment.node_of(to.rank)?;
+    Error::check_limit("the number of arguments", arguments.len(), MAX_ARGUMENTS)?;
+    if kind != Kind::Reply {
+        if in_handler() {
+            return Err(Error::Invalid("a handler may reply, but not send a request".into()));
         }
-        let long;
-        let (flags, payload) = match cargo {
-            Cargo::None => (0, &[][..]),
-            Cargo::Medium(payload) => {
-                Error::check_limit(
-                    "a medium payload's length",
-                    payload.len(),
-                    Message::MAX_MEDIUM,
-                )?;
-                (record::Message::MEDIUM, payload)
-            }
-            Cargo::Long(place, data) => {
-                long = self.put_long(to.rank, place, data)?;
-                (record::Message::LONG, bytes_of(&long))
-            }
-            Cargo::Put(ref long) => (record::Message::LONG, bytes_of(long)),
-        };
-        let flags = flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 };
-        let (source, message) = (Peer { rank: self.rank(), endpoint: from }, (handler, arguments));
-        // Encoded twice, so that the usual way keeps it in registers. Read back from the stack, it
-        // would wait for the last message to leave the core.
-        let position = self.roster().position_on(self.node(), to.rank);
-        if let Some(position) = position.filter(|_| to.rank != self.rank())
-            && self.try_channel(position, Encoded::new([source, to], message, flags, payload))?
-        {
-            return Ok(true);
-        }
-        let encoded = Encoded::new([source, to], message, flags, payload);
-        match position {
-            Some(_) if to.rank == self.rank() => self.send_to_self(encoded).map(|()| true),
-            Some(position) => self.meet_full_channel(position, encoded, kind),
-            None => self.send_far(encoded, kind),
+        let requests = &context.attachment.messages.requests;
+        requests.store(requests.load(Relaxed).wrapping_add(1), Relaxed);
+        if requests.load(Relaxed).is_multiple_of(REQUESTS_PER_POLL) {
+            context.poll()?;
         }
     }
+    let long;
+    let (flags, payload) = match data {
+        Data::None => (0, &[][..]),
+        Data::Medium(payload) => {
+            Error::check_limit("a medium payload's length", payload.len(), Message::MAX_MEDIUM)?;
+            (record::Message::MEDIUM, payload)
+        }
+        Data::Long(place, data) => {
+            long = put_long(context, to.rank, place, data)?;
+            (record::Message::LONG, bytes_of(&long))
+        }
+        Data::Put(ref long) => (record::Message::LONG, bytes_of(long)),
+    };
+    let flags = flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 };
+    let (source, message) = (Peer { rank: context.rank(), endpoint: from }, (handler, arguments));
+    // Encoded twice, so that the usual way keeps it in registers. Read back from the stack, it
+    // would wait for the last message to leave the core.
+    let position = context.roster().position_on(context.node(), to.rank);
+    if let Some(position) = position.filter(|_| to.rank != context.rank())
+        && try_ring(context, position, Encoded::new([source, to], message, flags, payload))?
+    {
+        return Ok(true);
+    }
+    let encoded = Encoded::new([source, to], message, flags, payload);
+    match position {
+        Some(_) if to.rank == context.rank() => {
+            send_to_self(context, encoded, loopback).map(|()| true)
+        }
+        Some(position) => on_full_ring(context, position, encoded, kind),
+        None => send_remote(context, encoded, kind),
+    }
+}
 
-    fn put_long(&self, target: Rank, to: Place, data: &[u8]) -> Result<LongPayload> {
-        if to.rank() != target {
-            let owner = to.rank();
-            let text =
-                format!("a long message to rank {target} has its payload go to rank {owner}");
-            return Err(Error::Invalid(text));
+fn put_long(context: &Context, target: Rank, to: Place, data: &[u8]) -> Result<LongPayload> {
+    if to.rank() != target {
+        let owner = to.rank();
+        let text = format!("a long message to rank {target} has its payload go to rank {owner}");
+        return Err(Error::Invalid(text));
+    }
+    to.bytes("a long payload", data.len())?;
+    context.put(to, data)?;
+    Ok(LongPayload { address: to.address(), len: data.len() as u64 })
+}
+
+fn send_to_self(context: &Context, message: Encoded, loopback: Loopback) -> Result<()> {
+    let (mut small, mut large, words) = ([0u64; 16], Vec::new(), message.header.stride() / 8);
+    if words > small.len() {
+        large.resize(words, 0);
+    }
+    let bytes = cast_slice_mut(if large.is_empty() { &mut small } else { &mut large[..] });
+    message.fill(record::encode(bytes, message.header, &message.body));
+    let contents = &bytes[Header::LEN..message.header.len.into()];
+    loopback(context, Record { header: message.header, contents })
+}
+
+#[inline(always)]
+fn try_ring(context: &Context, position: usize, message: Encoded) -> Result<bool> {
+    let target = context.attachment.neighbour(position)?;
+    let ring = context.attachment.messages.mailbox.to(position);
+    let deliveries = context.attachment.messages.deliveries.load(Relaxed);
+    let is_sent = ring.send(
+        message.header,
+        &message.body,
+        deliveries,
+        #[inline(always)]
+        |tail| message.fill(tail),
+    );
+    // A rank with handlers sleeps only for a short time, so this needs no fence.
+    target.control().bell.0.nudge(Interest::EVENT);
+    Ok(is_sent)
+}
+
+#[cold]
+fn on_full_ring(context: &Context, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
+    match kind {
+        Kind::RequestIfRoom => Ok(false),
+        Kind::Request => {
+            let ring = context.attachment.messages.mailbox.to(position);
+            let attempt = || {
+                let is_sent =
+                    ring.has_room(message.header).then(|| try_ring(context, position, message));
+                is_sent.filter(|is_sent| !matches!(is_sent, Ok(false)))
+            };
+            // The receiver wakes this thread without a fence and may miss it, so sleeps are timed.
+            context.wait_on(Interest::ROOM.and(Interest::MEMORY), attempt)?
         }
-        to.bytes("a long payload", data.len())?;
-        self.put(to, data)?;
-        Ok(LongPayload { address: to.address(), len: data.len() as u64 })
-    }
-
-    fn send_to_self(&self, message: Encoded) -> Result<()> {
-        let (mut small, mut large, words) = ([0u64; 16], Vec::new(), message.header.stride() / 8);
-        if words > small.len() {
-            large.resize(words, 0);
-        }
-        let bytes = cast_slice_mut(if large.is_empty() { &mut small } else { &mut large[..] });
-        message.fill(record::encode(bytes, message.header, &message.body));
-        let contents = &bytes[Header::LEN..message.header.len.into()];
-        self.deliver(Record { header: message.header, contents })?;
-        self.announce_deliveries();
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn try_channel(&self, position: usize, message: Encoded) -> Result<bool> {
-        let target = self.attachment.neighbour(position)?;
-        let channel = self.attachment.messages.neighbours.to(position);
-        let deliveries = self.attachment.messages.deliveries.load(Relaxed);
-        let is_sent = channel.send(
-            message.header,
-            &message.body,
-            deliveries,
-            #[inline(always)]
-            |tail| message.fill(tail),
-        );
-        // A rank with handlers naps, so this needs no fence.
-        target.control().bell.0.nudge(Interest::EVENT);
-        Ok(is_sent)
-    }
-
-    #[cold]
-    fn meet_full_channel(&self, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
-        match kind {
-            Kind::RequestIfRoom => Ok(false),
-            Kind::Request => {
-                let channel = self.attachment.messages.neighbours.to(position);
-                let attempt = || {
-                    let is_sent = channel
-                        .has_room(message.header)
-                        .then(|| self.try_channel(position, message));
-                    is_sent.filter(|is_sent| !matches!(is_sent, Ok(false)))
-                };
-                // The receiver only nudges, so this waits as for memory.
-                self.wait_on(Interest::ROOM.and(Interest::MEMORY), attempt)?
-            }
-            Kind::Reply => {
-                self.attachment
-                    .reserve(message.header, None)?
-                    .send(&message.body, |tail| message.fill(tail));
-                Ok(true)
-            }
+        Kind::Reply => {
+            context
+                .attachment
+                .reserve(message.header, None)?
+                .send(&message.body, |tail| message.fill(tail));
+            Ok(true)
         }
     }
+}
 
-    fn send_far(&self, message: Encoded, kind: Kind) -> Result<bool> {
-        let (credits, header) = (&self.attachment.messages.credits, message.header);
-        if kind != Kind::Reply && !credits.try_spend(header) {
-            if kind == Kind::RequestIfRoom {
-                return Ok(false);
-            }
-            // Credit comes in messages, which a rank with no handlers must take too.
-            self.wait_on(Interest::EVENT, || match self.take_messages() {
-                Ok(_) => credits.try_spend(header).then_some(Ok(())),
-                Err(ended) => Some(Err(ended)),
-            })??;
+fn send_remote(context: &Context, message: Encoded, kind: Kind) -> Result<bool> {
+    let (credits, header) = (&context.attachment.messages.credits, message.header);
+    if kind != Kind::Reply && !credits.try_spend(header) {
+        if kind == Kind::RequestIfRoom {
+            return Ok(false);
         }
-        let slot = self.attachment.reserve(header, None)?;
-        let body = record::Message { credit: credits.take_owed(header.rank), ..message.body };
-        slot.send(&body, |tail| message.fill(tail));
-        Ok(true)
+        // Credit comes in messages, which a rank with no handlers must take too.
+        context.wait_on(Interest::EVENT, || match Attachment::run_handlers(context) {
+            Ok(_) => credits.try_spend(header).then_some(Ok(())),
+            Err(ended) => Some(Err(ended)),
+        })??;
     }
+    let slot = context.attachment.reserve(header, None)?;
+    let body = record::Message { credit: credits.take_owed(header.rank), ..message.body };
+    slot.send(&body, |tail| message.fill(tail));
+    Ok(true)
+}
 
-    pub(super) fn return_credit(&self, to: Rank) -> Result<()> {
-        let flags = record::Message::CREDIT_ONLY | record::Message::REPLY;
-        let body = record::Message { source: self.rank(), flags, ..Zeroable::zeroed() };
-        let header = Header::new::<record::Message>(to, 0);
-        self.send_far(Encoded { header, body, arguments: &[], payload: &[] }, Kind::Reply).map(drop)
-    }
+pub(super) fn return_credit(context: &Context, to: Rank) -> Result<()> {
+    let flags = record::Message::CREDIT_ONLY | record::Message::REPLY;
+    let body = record::Message { source: context.rank(), flags, ..Zeroable::zeroed() };
+    let header = Header::new::<record::Message>(to, 0);
+    send_remote(context, Encoded { header, body, arguments: &[], payload: &[] }, Kind::Reply)
+        .map(drop)
 }

@@ -18,8 +18,11 @@ use std::sync::{Arc, OnceLock, RwLock};
 use weft_proto::control::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::shm::bell::Interest;
+use weft_proto::shm::mailbox::Mailbox;
 use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::node;
 use weft_proto::shm::queue::{self, Control, Queue};
+use weft_proto::shm::slots::SyncSlots;
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
 use crate::mutex::SpinMutex;
@@ -42,15 +45,7 @@ pub(crate) trait UpperLayers {
     type Messages;
     type Tasks: Default;
 
-    /// The bytes that `ranks` ranks of one node share, for their collectives and messages.
-    fn commons_len(ranks: usize) -> usize;
-
-    fn new_messages(
-        roster: &Roster,
-        node: Node,
-        rank: Rank,
-        commons: Arc<Mapping>,
-    ) -> Self::Messages;
+    fn new_messages(roster: &Roster, mailbox: Mailbox) -> Self::Messages;
 
     fn has_handlers(&self) -> bool;
 
@@ -73,8 +68,8 @@ pub(crate) struct Attachment {
     pub tasks: <Self as UpperLayers>::Tasks,
     /// What a thread does between the naps of a long wait.
     pub idle_hook: OnceLock<Box<dyn Fn() + Send + Sync>>,
-    /// The memory that the node's ranks share: the teams' desks, and then the message rings.
-    pub commons: Arc<Mapping>,
+    /// Where the teams that lie on this node run their collectives.
+    pub sync_slots: Arc<SyncSlots>,
     /// Absent in a job of one rank on a machine with no daemon.
     pub daemon: Option<Daemon>,
     /// The queue segments of this node's ranks, by position, opened on first use.
@@ -130,7 +125,7 @@ impl Attachment {
         let (answer, descriptors) = connection.ask(Ask::Attach(attach), &[queue_fd.as_fd()])?;
         let mut descriptors = descriptors.into_iter();
         let mut descriptor = || descriptors.next().ok_or_else(unexpected);
-        let (doorbell, roster, commons) = (descriptor()?, descriptor()?, descriptor()?);
+        let (doorbell, roster, node_memory) = (descriptor()?, descriptor()?, descriptor()?);
         let Some(Answer::Welcome(welcome)) = answer else { return Err(unexpected()) };
 
         let mut nodes = vec![Node(0); size];
@@ -138,15 +133,22 @@ impl Attachment {
             .read_exact_at(bytemuck::cast_slice_mut(&mut nodes), 0)
             .map_err(Error::system("read the job's roster"))?;
         let roster = Roster::new(nodes).map_err(|_| unexpected())?;
-        Self::assemble(rank, roster, welcome, queue, commons, Some(Daemon { connection, doorbell }))
+        Self::assemble(
+            rank,
+            roster,
+            welcome,
+            queue,
+            node_memory,
+            Some(Daemon { connection, doorbell }),
+        )
     }
 
     /// A job of one rank, which needs no daemon.
     pub fn solo() -> Result<Self> {
-        let commons =
-            mapping::sealed_memfd(c"weft-commons").map_err(Error::system("make a memfd"))?;
+        let node_memory =
+            mapping::sealed_memfd(c"weft-node").map_err(Error::system("make a memfd"))?;
         let roster = Roster::new([Node(0)]).map_err(|_| unexpected())?;
-        Self::assemble(Rank(0), roster, Welcome::default(), new_queue()?.1, commons, None)
+        Self::assemble(Rank(0), roster, Welcome::default(), new_queue()?.1, node_memory, None)
     }
 
     fn assemble(
@@ -154,22 +156,22 @@ impl Attachment {
         roster: Roster,
         welcome: Welcome,
         queue: Arc<QueueSegment>,
-        commons: OwnedFd,
+        node_memory: OwnedFd,
         daemon: Option<Daemon>,
     ) -> Result<Self> {
         let node = roster.node_of(rank).ok_or_else(unexpected)?;
         let neighbour = |&other| if other == rank { queue.clone().into() } else { OnceLock::new() };
-        // Every rank grows it to the same length.
-        let ranks = roster.ranks_on(node).len();
-        let commons = mapping::grow(&commons, Self::commons_len(ranks))
-            .and_then(|()| Mapping::new(&commons).map(Arc::new))
-            .map_err(Error::system("map the memory that the node's ranks share"))?;
+        let position = roster.position_on(node, rank).ok_or_else(unexpected)?;
+        // SAFETY: only the job's ranks on this node get the memfd, and each attaches once.
+        let (sync_slots, mailbox) =
+            unsafe { node::map(&node_memory, roster.ranks_on(node).len(), position) }
+                .map_err(Error::system("map the memory that the node's ranks share"))?;
         Ok(Self {
             neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),
-            messages: Self::new_messages(&roster, node, rank, commons.clone()),
+            messages: Self::new_messages(&roster, mailbox),
             tasks: Default::default(),
-            commons,
             commands: SpinMutex::new(CommandQueue::new()),
+            sync_slots,
             segments: RwLock::default(),
             idle_hook: OnceLock::new(),
             ending: OnceLock::new(),
@@ -341,5 +343,7 @@ fn new_queue() -> Result<(OwnedFd, Arc<QueueSegment>)> {
         Mapping::new(&fd).map(|mapping| (fd, mapping))
     };
     let (fd, mapping) = make().map_err(Error::system("make the command queue"))?;
-    Ok((fd, QueueSegment::new(mapping)?))
+    let queue = QueueSegment::new(mapping)?;
+    queue.control().node_version.0.publish();
+    Ok((fd, queue))
 }

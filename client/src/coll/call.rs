@@ -193,7 +193,7 @@ impl Op {
         if let Self::User(user) = self {
             (user.combine)(left, right, count);
         } else if let Some(kernel) = self.kernel(datatype) {
-            // SAFETY: the contract is the same.
+            // SAFETY: both sides hold `count` elements of the kernel's type.
             unsafe { kernel.combine(right, left, right, count * datatype.size) }
         }
     }
@@ -326,34 +326,96 @@ pub(super) enum Flaw {
     Stride,
 }
 
-/// A call, with what the safe interface knows beyond it.
+/// A call whose memory is valid, with what the safe interface knows beyond it.
 pub(super) struct Request {
-    pub call: Call,
-    /// The routine that members must agree on, if the call only serves it.
-    pub purpose: Option<RoutineKind>,
-    pub flaw: Option<Flaw>,
+    call: Call,
+    /// The routine that members must agree on, if the call is only a step of it.
+    purpose: Option<RoutineKind>,
+    flaw: Option<Flaw>,
     /// The elements that the destination holds, where the call does not determine them.
-    pub capacity: usize,
+    capacity: usize,
 }
 
-impl From<Call> for Request {
-    #[inline]
-    fn from(call: Call) -> Self {
-        Self { call, purpose: None, flaw: None, capacity: usize::MAX }
-    }
-}
-
-/// A request of one member, with the terms that the others must match.
+/// A member's request, with the terms that the other members must match.
 #[derive(Clone, Copy)]
-pub(super) struct Statement<'a> {
-    pub request: &'a Request,
+pub(super) struct CheckedCall<'a> {
+    request: &'a Request,
     pub terms: Terms,
 }
 
 impl Request {
+    /// # Safety
+    /// While the request lives, its source and destination must hold the routine's blocks, and be used
+    /// by nothing else.
+    #[inline]
+    pub unsafe fn new(call: Call) -> Self {
+        Self { call, purpose: None, flaw: None, capacity: usize::MAX }
+    }
+
+    /// The request of member `index` of `size` on whole buffers. It is flawed unless they fit.
+    ///
+    /// # Safety
+    /// While the request lives, both buffers must be valid, and be used by nothing else.
+    pub unsafe fn on_buffers<T: Pod>(
+        name: &'static str,
+        routine: Routine,
+        (index, size): (usize, usize),
+        source: *const [T],
+        dest: *mut [T],
+    ) -> Self {
+        let (mut reads, mut writes) = routine.blocks(index, size);
+        let mut flaw = None;
+        match routine {
+            Routine::AllGatherUneven => writes = 0,
+            Routine::AllToAllStrided { source_stride: from @ 1.., dest_stride: to @ 1.. } => {
+                (reads, writes) =
+                    (reads.saturating_mul(from as usize), writes.saturating_mul(to as usize));
+            }
+            Routine::AllToAllStrided { .. } => flaw = Some(Flaw::Stride),
+            _ => {}
+        }
+        let count = source.len().checked_div(reads).or(dest.len().checked_div(writes)).unwrap_or(0);
+        for (what, len, blocks) in
+            [("source", source.len(), reads), ("destination", dest.len(), writes)]
+        {
+            let needed = blocks.saturating_mul(count);
+            if blocks > 0 && len != needed {
+                flaw.get_or_insert(Flaw::Length(what, len, needed));
+            }
+        }
+        let (datatype, capacity) = (Datatype::of::<T>(), dest.len());
+        let call =
+            Call { name, routine, datatype, source: source.cast(), dest: dest.cast(), count };
+        Self { call, purpose: None, flaw, capacity }
+    }
+
+    #[inline]
+    pub fn barrier(name: &'static str) -> Self {
+        Self { call: Call::barrier(name), purpose: None, flaw: None, capacity: 0 }
+    }
+
+    /// A barrier in which members compare a type and a count, as the first step of `purpose`.
+    pub fn agreement(
+        name: &'static str,
+        purpose: RoutineKind,
+        datatype: Datatype,
+        count: usize,
+    ) -> Self {
+        let call = Call { datatype, count, ..Call::barrier(name) };
+        Self { call, ..Self::barrier(name) }.step_of(purpose)
+    }
+
+    pub fn step_of(self, purpose: RoutineKind) -> Self {
+        Self { purpose: Some(purpose), ..self }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.call.name
+    }
+
     /// Checks the request of member `index` of `size`.
     #[inline(always)]
-    pub fn check(&mut self, index: usize, size: usize) -> Statement<'_> {
+    pub fn check(&mut self, index: usize, size: usize) -> CheckedCall<'_> {
         if let Some(flaw) = self.call.flaw(index, size) {
             self.flaw = Some(flaw);
         }
@@ -376,11 +438,27 @@ impl Request {
             operator: op.map_or(0, Op::code),
             flawed: self.flaw.is_some().into(),
         };
-        Statement { request: self, terms }
+        CheckedCall { request: self, terms }
     }
 }
 
-impl Statement<'_> {
+impl<'a> CheckedCall<'a> {
+    /// The call, unless it is flawed. Its memory is valid for `'a`.
+    #[inline]
+    pub fn get(&self) -> Option<&'a Call> {
+        self.request.flaw.is_none().then_some(&self.request.call)
+    }
+
+    #[inline]
+    pub fn name(&self) -> &'static str {
+        self.request.call.name
+    }
+
+    /// The elements that the destination of an uneven all-gather holds.
+    pub fn capacity(&self) -> usize {
+        if self.request.call.dest.is_null() { 0 } else { self.request.capacity }
+    }
+
     /// Writes the texts of the signature.
     #[inline]
     pub fn describe(&self, name: &mut Text<40>, note: &mut Text<64>) {

@@ -1,7 +1,7 @@
 //! Running calls: at once on the caller's stack, or as tasks that every wait advances.
 //!
-//! A team's calls take turns in the order in which they were made. A call passes the turn on as soon
-//! as the daemon has its last round, so several can be under way between nodes.
+//! A team's calls enter their rounds in the order in which they were made. The next may start as soon
+//! as the daemon has the last round of this one, so several can be under way between nodes.
 
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
@@ -10,13 +10,14 @@ use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 
 use weft_proto::shm::bell::Interest;
+use weft_proto::shm::slots::{MAX_DATA, TeamSlots};
 use weft_proto::wire::collective::Text;
 
-use super::call::{Request, Statement};
-use super::desks::MAX_POSTED;
-use super::near::Table;
-use super::round::{Round, Run, until};
-use super::{Call, Seat, Team};
+use super::call::{CheckedCall, Request};
+use super::local::LocalRound;
+use super::membership::Membership;
+use super::round::{Round, until};
+use super::routines::{self, Execution};
 use crate::mutex::lock;
 use crate::{Error, Result};
 
@@ -24,22 +25,22 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub(crate) struct Tasks {
     any: AtomicBool,
-    lanes: Mutex<Vec<Lane>>,
+    queues: Mutex<Vec<TeamQueue>>,
 }
 
-/// One team's tasks, in the order of their tickets.
-struct Lane {
-    seat: Arc<Seat>,
+/// One team's tasks, in the order of their calls.
+struct TeamQueue {
+    member: Arc<Membership>,
     tasks: VecDeque<Task>,
 }
 
 struct Task {
-    ticket: u64,
+    sequence: u64,
     future: Pin<Box<dyn Future<Output = Result<()>>>>,
     status: Arc<Status>,
 }
 
-// SAFETY: whoever starts a call vouches for its memory on any thread, and the lock on the lanes lets
+// SAFETY: a request's memory is valid on any thread, and the lock on the queues lets
 // one thread poll at a time.
 unsafe impl Send for Task {}
 
@@ -61,16 +62,16 @@ impl Tasks {
     /// Takes every task as far as it goes, and returns whether one has ended.
     #[inline]
     pub fn advance(&self) -> bool {
-        self.any.load(Ordering::Acquire) && self.advance_lanes(&mut lock(&self.lanes))
+        self.any.load(Ordering::Acquire) && self.advance_queues(&mut lock(&self.queues))
     }
 
-    fn advance_lanes(&self, lanes: &mut Vec<Lane>) -> bool {
+    fn advance_queues(&self, queues: &mut Vec<TeamQueue>) -> bool {
         let mut ended = false;
-        lanes.retain_mut(|lane| {
-            ended |= lane.advance();
-            !lane.tasks.is_empty()
+        queues.retain_mut(|queue| {
+            ended |= queue.advance();
+            !queue.tasks.is_empty()
         });
-        self.any.store(!lanes.is_empty(), Ordering::Release);
+        self.any.store(!queues.is_empty(), Ordering::Release);
         ended
     }
 
@@ -80,28 +81,28 @@ impl Tasks {
 
     /// Drops every task, once the job has ended, so that none touches its buffers again.
     pub(crate) fn abandon(&self) {
-        lock(&self.lanes).clear();
+        lock(&self.queues).clear();
     }
 }
 
-impl Lane {
-    /// Only the oldest task and the one that has the turn can get on.
+impl TeamQueue {
+    /// Only the oldest task and that of the current call can make progress.
     fn advance(&mut self) -> bool {
         let before = self.tasks.len();
         loop {
             while self.try_end(0) {}
-            let turn = self.seat.turn.load(Ordering::Acquire);
-            if let Ok(at @ 1..) = self.tasks.binary_search_by_key(&turn, |task| task.ticket) {
+            let current = self.member.current_call.load(Ordering::Acquire);
+            if let Ok(at @ 1..) = self.tasks.binary_search_by_key(&current, |task| task.sequence) {
                 self.try_end(at);
             }
-            if self.seat.turn.load(Ordering::Acquire) == turn {
+            if self.member.current_call.load(Ordering::Acquire) == current {
                 break;
             }
         }
         let ended = self.tasks.len() < before;
         if ended {
             // Another thread may sleep for one of them.
-            self.seat.ring_own_bell();
+            wake_own_threads(&self.member);
         }
         ended
     }
@@ -119,187 +120,126 @@ impl Lane {
     }
 }
 
-impl Seat {
-    fn ring_own_bell(&self) {
-        self.hub.context.attachment.queue.control().bell.0.ring(Interest::EVENT);
+/// Runs a collective, and waits for it.
+pub(super) fn run(member: &Membership, request: &mut Request) -> Result<()> {
+    member.resources.context.check()?;
+    let sequence = member.calls.fetch_add(1, Ordering::SeqCst);
+    let call = request.check(member.index, member.size());
+    if let Some(slots) = &member.slots
+        && member.current_call.load(Ordering::Acquire) == sequence
+        && let Some(round) = routines::only_round(member, &call)
+        && round.len <= MAX_DATA
+    {
+        // One short round on this node, where the futures would cost more than the round.
+        // SAFETY: the round is the request's, its part fits a contribution, and the call is current.
+        let result = unsafe { run_short(member, slots, &call, &round) };
+        admit_next(member, sequence);
+        return result.map_err(|error| member.escalate(call.name(), error));
     }
+    block_on(member, sequence, call)
+}
 
-    /// # Safety
-    /// The call's memory must be valid until the future is over or the job has ended.
-    async unsafe fn carry_out(&self, ticket: u64, statement: Statement<'_>) -> Result<()> {
-        until(|| (self.turn.load(Ordering::Acquire) == ticket).then_some(())).await;
-        let mut run = Run { seat: self, statement, flights: VecDeque::new(), continues: false };
-        // SAFETY: the contract is the same.
-        let entered = unsafe { run.perform() }.await;
-        self.pass_turn(ticket);
-        let result = if entered.is_ok() { run.settle().await } else { entered };
-        result.map_err(|error| self.share(error, statement))
-    }
+/// Starts a collective as a task, which keeps `buffers` until it is over.
+pub(super) fn start<B: Send + Sync + 'static>(
+    member: &Arc<Membership>,
+    mut request: Request,
+    buffers: Arc<B>,
+) -> Pending<B> {
+    let (kept, name) = ((member.clone(), buffers.clone()), request.name());
+    let (tasks, status) = (&member.resources.context.attachment.tasks, Arc::<Status>::default());
+    let mut queues = lock(&tasks.queues);
+    let sequence = member.calls.fetch_add(1, Ordering::SeqCst);
+    let future = Box::pin(async move {
+        let (member, _buffers) = kept;
+        execute(&member, sequence, request.check(member.index, member.size())).await
+    });
+    let at = queues.iter().rposition(|queue| Arc::ptr_eq(&queue.member, member));
+    let at = at.unwrap_or_else(|| {
+        queues.push(TeamQueue { member: member.clone(), tasks: VecDeque::new() });
+        queues.len() - 1
+    });
+    queues[at].tasks.push_back(Task { sequence, future, status: status.clone() });
+    // Set first, so that a thread that is woken for this task does not skip the queues.
+    tasks.any.store(true, Ordering::SeqCst);
+    queues[at].advance();
+    Pending { member: member.clone(), name, status, buffers }
+}
 
-    /// As [`Self::carry_out`] for a call that is one short round on this node, and has the turn. Here
-    /// the futures would cost more than the round.
-    ///
-    /// # Safety
-    /// The round's memory must be valid.
-    #[inline(always)]
-    unsafe fn carry_out_short(
-        &self,
-        table: &Table,
-        statement: &Statement,
-        round: &Round,
-    ) -> Result<()> {
-        // SAFETY: the part is no longer than the result, which fits into a post.
-        let posts = unsafe { table.post(self, statement, round, round.part, round.part_len) }?;
-        let mut late = posts.first_look()?;
-        if late.is_some() {
-            self.wait(statement.request.call.name, || posts.look(&mut late).then_some(()))?;
-        }
-        posts.verdict(late, statement)?;
-        // SAFETY: the contract is the same.
-        unsafe { posts.deliver_short(statement, round) };
-        Ok(())
-    }
+async fn execute(member: &Membership, sequence: u64, call: CheckedCall<'_>) -> Result<()> {
+    until(|| (member.current_call.load(Ordering::Acquire) == sequence).then_some(())).await;
+    let mut execution = Execution::new(member, call);
+    let entered = execution.enter_all().await;
+    admit_next(member, sequence);
+    let result = if entered.is_ok() { execution.wait().await } else { entered };
+    result.map_err(|error| member.escalate(call.name(), error))
+}
 
-    /// # Safety
-    /// The call's memory must be valid.
-    #[inline(never)]
-    unsafe fn block_on(&self, ticket: u64, statement: Statement) -> Result<()> {
-        // SAFETY: the future is over when this returns, unless the job has ended.
-        let mut future = pin!(unsafe { self.carry_out(ticket, statement) });
-        match poll(future.as_mut()) {
-            Some(result) => result,
-            None => self.wait(statement.request.call.name, || poll(future.as_mut()))?,
-        }
-    }
+/// # Safety
+/// The round must be valid and no longer than [`MAX_DATA`], and `call` the member's current call.
+#[inline(always)]
+unsafe fn run_short(
+    member: &Membership,
+    slots: &TeamSlots,
+    call: &CheckedCall,
+    round: &Round,
+) -> Result<()> {
+    // SAFETY: the part is no longer than the result, and the last call has ended its rounds.
+    let entered =
+        unsafe { LocalRound::enter(member, slots, call, round, round.part, round.part_len) }?;
+    entered.check(match entered.first_poll()? {
+        Some(mut late) => wait(member, call.name(), || entered.poll(&mut late))?,
+        None => None,
+    })?;
+    // SAFETY: the round is valid and short.
+    unsafe { entered.deliver_short(round) };
+    Ok(())
+}
 
-    #[inline(always)]
-    fn pass_turn(&self, ticket: u64) {
-        self.turn.store(ticket + 1, Ordering::SeqCst);
-        if self.tickets.load(Ordering::SeqCst) != ticket + 1 {
-            self.ring_own_bell();
-        }
-    }
-
-    /// Ends the job for an error that the other members know nothing of, or they would wait for ever.
-    #[cold]
-    pub(super) fn share(&self, error: Error, statement: Statement) -> Error {
-        let name = statement.request.call.name;
-        match error {
-            Error::Mismatch(_) | Error::Ended(_) => error,
-            _ => self.hub.context.attachment.fail(&format_args!("{name}: {error}")),
-        }
-    }
-
-    /// Waits for `outcome`, where an administrator can see it.
-    #[inline]
-    fn wait<T>(&self, name: &str, mut outcome: impl FnMut() -> Option<T>) -> Result<T> {
-        let context = &self.hub.default_context;
-        let activity = &context.attachment.queue.control().activity.0;
-        activity.begin(self.id, Text::new(name));
-        let result = loop {
-            let steps = self.steps.load(Ordering::Relaxed);
-            let stepped = || (self.steps.load(Ordering::Relaxed) != steps).then_some(None);
-            let waited = context.wait_on(Interest::EVENT, || outcome().map(Some).or_else(stepped));
-            if let Some(result) = waited.transpose() {
-                break result;
-            }
-        };
-        activity.end();
-        result
+#[inline(never)]
+fn block_on(member: &Membership, sequence: u64, call: CheckedCall) -> Result<()> {
+    let mut future = pin!(execute(member, sequence, call));
+    match poll(future.as_mut()) {
+        Some(result) => result,
+        None => wait(member, call.name(), || poll(future.as_mut()))?,
     }
 }
 
-impl Team {
-    /// Runs a collective on raw memory.
-    ///
-    /// # Safety
-    /// The source and the destination must hold the blocks that the routine gives this member.
-    #[inline]
-    pub unsafe fn run_raw(&self, call: Call) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe { self.run_request(&mut call.into()) }
+/// Lets the call after `sequence` enter its rounds.
+#[inline(always)]
+fn admit_next(member: &Membership, sequence: u64) {
+    member.current_call.store(sequence + 1, Ordering::SeqCst);
+    if member.calls.load(Ordering::SeqCst) != sequence + 1 {
+        wake_own_threads(member);
     }
+}
 
-    /// Starts a collective on raw memory.
-    ///
-    /// # Safety
-    /// As for [`Self::run_raw`], and both must stay valid and unused until the collective is over.
-    pub unsafe fn start_raw(&self, call: Call) -> Pending {
-        // SAFETY: the contract is the same.
-        unsafe { self.start_request(call.into(), Arc::new(())) }
-    }
+fn wake_own_threads(member: &Membership) {
+    member.resources.context.attachment.queue.control().bell.0.ring(Interest::EVENT);
+}
 
-    /// As [`Self::start_raw`], but the collective keeps `buffers` until it is over, even if the result
-    /// is dropped.
-    ///
-    /// # Safety
-    /// As for [`Self::start_raw`]. Moving `buffers` must not move the memory that `call` names.
-    pub unsafe fn start_raw_holding<B: Send + Sync + 'static>(
-        &self,
-        call: Call,
-        buffers: B,
-    ) -> Pending<B> {
-        // SAFETY: the contract is the same.
-        unsafe { self.start_request(call.into(), Arc::new(buffers)) }
-    }
-
-    /// # Safety
-    /// As for [`Self::run_raw`].
-    pub(super) unsafe fn run_request(&self, request: &mut Request) -> Result<()> {
-        let seat = &*self.0;
-        seat.hub.context.check()?;
-        let ticket = seat.tickets.fetch_add(1, Ordering::SeqCst);
-        let statement = request.check(seat.index, seat.size());
-        if let Some(table) = &seat.table
-            && seat.turn.load(Ordering::Acquire) == ticket
-            && let Some(round) = seat.only_round(statement.request)
-            && round.len <= MAX_POSTED
-        {
-            // SAFETY: the contract is the same.
-            let result = unsafe { seat.carry_out_short(table, &statement, &round) };
-            seat.pass_turn(ticket);
-            return result.map_err(|error| seat.share(error, statement));
+/// Waits for `outcome`, where an administrator can see it.
+#[inline]
+fn wait<T>(member: &Membership, name: &str, mut outcome: impl FnMut() -> Option<T>) -> Result<T> {
+    let context = &member.resources.default_context;
+    let activity = &context.attachment.queue.control().activity.0;
+    activity.begin(member.id, Text::new(name));
+    let result = loop {
+        let ended = member.rounds_ended.load(Ordering::Relaxed);
+        let has_moved = || (member.rounds_ended.load(Ordering::Relaxed) != ended).then_some(None);
+        let waited = context.wait_on(Interest::EVENT, || outcome().map(Some).or_else(has_moved));
+        if let Some(result) = waited.transpose() {
+            break result;
         }
-        // SAFETY: the contract is the same.
-        unsafe { seat.block_on(ticket, statement) }
-    }
-
-    /// # Safety
-    /// As for [`Self::start_raw`]. The task keeps `buffers` until it is over.
-    pub(super) unsafe fn start_request<B: Send + Sync + 'static>(
-        &self,
-        mut request: Request,
-        buffers: Arc<B>,
-    ) -> Pending<B> {
-        let (seat, kept, name) = (self.0.clone(), buffers.clone(), request.call.name);
-        let (tasks, status) = (&self.0.hub.context.attachment.tasks, Arc::<Status>::default());
-        let mut lanes = lock(&tasks.lanes);
-        let ticket = seat.tickets.fetch_add(1, Ordering::SeqCst);
-        let future = Box::pin(async move {
-            let _kept = kept;
-            // SAFETY: the contract is the same.
-            unsafe { seat.carry_out(ticket, request.check(seat.index, seat.size())) }.await
-        });
-        let lane = match lanes.iter().rposition(|lane| Arc::ptr_eq(&lane.seat, &self.0)) {
-            Some(at) => &mut lanes[at],
-            None => {
-                lanes.push(Lane { seat: self.0.clone(), tasks: VecDeque::new() });
-                lanes.last_mut().expect("one was just added")
-            }
-        };
-        lane.tasks.push_back(Task { ticket, future, status: status.clone() });
-        // Set first: a thread that is woken for this task must not pass the lanes by.
-        tasks.any.store(true, Ordering::SeqCst);
-        lane.advance();
-        Pending { team: self.clone(), name, status, buffers }
-    }
+    };
+    activity.end();
+    result
 }
 
 /// A collective that is under way, and holds the buffers `B`. Every wait and poll advances it, even
 /// after this is dropped.
 #[must_use = "the collective may not be over, and may fail"]
 pub struct Pending<B = ()> {
-    team: Team,
+    member: Arc<Membership>,
     name: &'static str,
     status: Arc<Status>,
     buffers: Arc<B>,
@@ -312,7 +252,7 @@ impl<B> Pending<B> {
 
     /// Makes some progress, and returns whether [`Self::wait`] would return at once.
     pub fn test(&self) -> bool {
-        let context = &self.team.0.hub.default_context;
+        let context = &self.member.resources.default_context;
         if !self.is_over() && context.check().and_then(|()| context.progress()).is_err() {
             context.attachment.tasks.abandon();
             return true;
@@ -322,10 +262,10 @@ impl<B> Pending<B> {
 
     /// Waits until the collective is over, and gives the buffers back.
     pub fn wait(self) -> Result<B> {
-        let seat = &self.team.0;
+        let member = &self.member;
         if !self.is_over() {
-            let waited = seat.wait(self.name, || self.is_over().then_some(()));
-            waited.inspect_err(|_| seat.hub.context.attachment.tasks.abandon())?;
+            let waited = wait(member, self.name, || self.is_over().then_some(()));
+            waited.inspect_err(|_| member.resources.context.attachment.tasks.abandon())?;
         }
         match lock(&self.status.error).take() {
             Some(error) => Err(error),

@@ -1,26 +1,23 @@
-//! Rounds, of which every collective is made, and a member's run through them.
+//! Rounds, of which every collective is made.
 //!
 //! The collectives are `async` only so that one text serves the blocking and the non-blocking form.
-//! Nothing wakes them: Weft's waits poll them.
+//! No waker is used: Weft's waits poll them.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::atomic::Ordering;
 use std::task::Poll;
 
+use weft_proto::shm::mapping::copy_whole;
 use weft_proto::wire::collective::{MAX_ROUND, Mode};
 
-use super::Seat;
-use super::call::Statement;
-use super::far::Flight;
-use crate::Result;
-
 /// One member's share in combining the members' parts into a result of `len` bytes.
+///
+/// A round is *valid* while its part is readable and its destination writable. The two must not
+/// overlap, unless the part lies at its own place in the result.
 #[derive(Clone, Copy)]
 pub(super) struct Round {
     pub mode: Mode,
     /// The index of the member that has the part, in [`Mode::Spread`].
-    pub holder: usize,
+    pub root: usize,
     pub len: usize,
     pub part: *const u8,
     /// Where the part belongs in the result.
@@ -33,7 +30,7 @@ pub(super) struct Round {
 impl Round {
     pub const BARRIER: Self = Self {
         mode: Mode::Join,
-        holder: 0,
+        root: 0,
         len: 0,
         part: std::ptr::null(),
         part_at: 0,
@@ -43,7 +40,7 @@ impl Round {
 
     /// The round for the bytes of the result from `start` on, or as many as one round takes.
     #[inline]
-    fn piece(self, start: usize) -> Self {
+    pub fn piece(self, start: usize) -> Self {
         let end = self.len.min(start + MAX_ROUND);
         let [from, to] =
             [self.part_at, self.part_at + self.part_len].map(|at| at.clamp(start, end));
@@ -58,72 +55,20 @@ impl Round {
     }
 }
 
-/// A member's way through one call, during which it has its team's turn.
-pub(super) struct Run<'a> {
-    pub seat: &'a Seat,
-    pub statement: Statement<'a>,
-    /// The rounds that the daemon has, oldest first.
-    pub flights: VecDeque<Flight<'a>>,
-    /// Whether the call has had a round.
-    pub continues: bool,
-}
-
-impl Run<'_> {
-    /// Enters the rounds for a result of any length. [`Self::settle`] waits for them.
-    ///
-    /// # Safety
-    /// The round's memory must be valid until the run has settled or the job has ended. The part and
-    /// the destination must be apart, unless the part lies at its own place in the result.
-    #[inline]
-    pub async unsafe fn enter(&mut self, whole: Round) -> Result<()> {
-        let mut start = 0;
-        loop {
-            let round = whole.piece(start);
-            // SAFETY: the piece lies inside the whole.
-            unsafe {
-                match &self.seat.table {
-                    Some(table) => table.meet(self.seat, &self.statement, round).await?,
-                    None => self.submit(round).await?,
-                }
-            }
-            self.continues = true;
-            start += round.len;
-            if start == whole.len {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Waits until every round so far is over.
-    #[inline]
-    pub async fn settle(&mut self) -> Result<()> {
-        while !self.flights.is_empty() {
-            self.land_oldest().await?;
-        }
-        Ok(())
-    }
-
-    /// [Enters](Self::enter) and settles.
-    ///
-    /// # Safety
-    /// As for [`Self::enter`].
-    pub async unsafe fn complete(&mut self, whole: Round) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe { self.enter(whole) }.await?;
-        self.settle().await
-    }
-}
-
-impl Seat {
-    /// Counts a step, so that a blocking call does not take a long collective for a long wait.
-    #[inline]
-    pub(super) fn count_step(&self) {
-        self.steps.store(self.steps.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
-    }
-}
-
 /// Waits until `outcome` has one. Whoever brings that about rings the rank's bell.
 #[inline]
 pub(super) fn until<T>(mut outcome: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
     poll_fn(move |_| outcome().map_or(Poll::Pending, Poll::Ready))
+}
+
+/// Copies `len` bytes, unless they are in place already.
+///
+/// # Safety
+/// Both ranges must be valid. With `len` 0 the pointers may be anything.
+#[inline]
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    if from != to {
+        // SAFETY: `from` is readable and `to` writable for `len` bytes.
+        unsafe { copy_whole(from, to, len) }
+    }
 }

@@ -7,9 +7,11 @@ use bytemuck::{Pod, Zeroable};
 use weft_proto::wire::collective::{MAX_INLINE, MAX_ROUND, Mode};
 use weft_proto::wire::record::Location;
 
-use super::call::{Call, Op, Request, Routine};
-use super::round::{Round, Run, until};
-use super::{Seat, copy};
+use super::call::{Call, CheckedCall, Op, Routine};
+use super::local;
+use super::membership::Membership;
+use super::remote::RemoteRounds;
+use super::round::{Round, copy, until};
 use crate::{Completion, Error, Result};
 
 /// The most that an exchange copies into scratch memory at once, unless the team is very large.
@@ -20,7 +22,7 @@ const MIN_SLICE: usize = 4 << 10;
 /// Where a member's blocks lie.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Offer {
+struct Blocks {
     first: Location,
     stride: u64,
 }
@@ -34,109 +36,169 @@ struct Exchange {
     /// The blocks in a source: one that is for whoever takes it, or one for each member.
     blocks: usize,
     /// The only member that has a source, if not all have.
-    giver: Option<usize>,
+    root: Option<usize>,
     /// The members from whom this one takes.
     from: std::ops::Range<usize>,
 }
 
-impl Seat {
-    /// The round that is all of a call, if there is one.
-    #[inline(always)]
-    pub(super) fn only_round(&self, request: &Request) -> Option<Round> {
-        let Call { ref routine, datatype, source, dest, count, .. } = request.call;
-        let (index, block) = (self.index, count.wrapping_mul(datatype.size()));
-        let whole = Round { len: block, part: source, part_len: block, dest, ..Round::BARRIER };
-        let round = match routine {
-            _ if request.flaw.is_some() => return Some(Round::BARRIER),
-            Routine::Barrier => return Some(Round::BARRIER),
-            Routine::Broadcast { root } => self.spreading(*root, source, dest, block),
-            Routine::AllReduce { op: Op::User(_) } | Routine::Reduce { op: Op::User(_), .. } => {
-                return None;
-            }
-            Routine::Reduce { root, .. } if *root != index => {
-                Round { mode: Mode::Reduce, dest: std::ptr::null_mut(), ..whole }
-            }
-            Routine::AllReduce { .. } | Routine::Reduce { .. } => {
-                Round { mode: Mode::Reduce, ..whole }
-            }
-            Routine::AllGather => self.joining(source, dest, block),
-            _ => return None,
-        };
-        let in_place = round.part == round.dest.wrapping_add(round.part_at);
-        (in_place || !overlap(round.part, round.part_len, round.dest, round.len)).then_some(round)
-    }
-
-    #[inline]
-    fn spreading(&self, holder: usize, part: *const u8, dest: *mut u8, len: usize) -> Round {
-        let part_len = if holder == self.index { len } else { 0 };
-        Round { mode: Mode::Spread, holder, len, part, part_at: 0, part_len, dest }
-    }
-
-    #[inline]
-    fn joining(&self, part: *const u8, dest: *mut u8, block: usize) -> Round {
-        let (len, part_at) = (block * self.size(), block * self.index);
-        Round { mode: Mode::Join, holder: 0, len, part, part_at, part_len: block, dest }
+impl Exchange {
+    fn all_to_all(source: *const u8, dest: *mut u8, block: usize, size: usize) -> Self {
+        Self { source, dest, block, blocks: size, root: None, from: 0..size }
     }
 }
 
-impl Run<'_> {
-    /// Enters every round of a call. [`Self::settle`] waits for the last ones.
+/// The valid round that is all of a call, if there is one. A flawed call enters a barrier, to say so.
+#[inline(always)]
+pub(super) fn only_round(member: &Membership, call: &CheckedCall) -> Option<Round> {
+    match call.get() {
+        Some(call) => as_round(member, call),
+        None => Some(Round::BARRIER),
+    }
+}
+
+#[inline(always)]
+fn as_round(member: &Membership, call: &Call) -> Option<Round> {
+    let Call { ref routine, datatype, source, dest, count, .. } = *call;
+    let (index, block) = (member.index, count.wrapping_mul(datatype.size()));
+    let whole = Round { len: block, part: source, part_len: block, dest, ..Round::BARRIER };
+    let round = match routine {
+        Routine::Barrier => return Some(Round::BARRIER),
+        Routine::Broadcast { root } => broadcast(member, *root, source, dest, block),
+        Routine::AllReduce { op: Op::User(_) } | Routine::Reduce { op: Op::User(_), .. } => {
+            return None;
+        }
+        Routine::Reduce { root, .. } if *root != index => {
+            Round { mode: Mode::Reduce, dest: std::ptr::null_mut(), ..whole }
+        }
+        Routine::AllReduce { .. } | Routine::Reduce { .. } => Round { mode: Mode::Reduce, ..whole },
+        Routine::AllGather => all_gather(member, source, dest, block),
+        _ => return None,
+    };
+    let in_place = round.part == round.dest.wrapping_add(round.part_at);
+    (in_place || !overlap(round.part, round.part_len, round.dest, round.len)).then_some(round)
+}
+
+#[inline]
+fn broadcast(
+    member: &Membership,
+    root: usize,
+    part: *const u8,
+    dest: *mut u8,
+    len: usize,
+) -> Round {
+    let part_len = if root == member.index { len } else { 0 };
+    Round { mode: Mode::Spread, root, len, part, part_at: 0, part_len, dest }
+}
+
+#[inline]
+fn all_gather(member: &Membership, part: *const u8, dest: *mut u8, block: usize) -> Round {
+    let (len, part_at) = (block * member.size(), block * member.index);
+    Round { mode: Mode::Join, root: 0, len, part, part_at, part_len: block, dest }
+}
+
+/// A member's way through the rounds of its current call.
+pub(super) struct Execution<'a> {
+    member: &'a Membership,
+    call: CheckedCall<'a>,
+    remote: RemoteRounds<'a>,
+}
+
+impl<'a> Execution<'a> {
+    #[inline]
+    pub fn new(member: &'a Membership, call: CheckedCall<'a>) -> Self {
+        Self { member, call, remote: RemoteRounds::default() }
+    }
+
+    /// Enters every round of the call. [`Self::wait`] waits for the last ones.
+    #[inline]
+    pub async fn enter_all(&mut self) -> Result<()> {
+        match only_round(self.member, &self.call) {
+            // SAFETY: the round lies in the request's memory, which is valid for longer than `self`.
+            Some(round) => unsafe { self.enter(round) }.await,
+            None => Box::pin(self.run_in_steps()).await,
+        }
+    }
+
+    /// Waits until every round so far is over.
+    #[inline]
+    pub fn wait(&mut self) -> impl Future<Output = Result<()>> {
+        self.remote.wait()
+    }
+
+    /// Enters the rounds for a result of any length.
     ///
     /// # Safety
-    /// The call's memory must be valid until the run has settled or the job has ended.
+    /// `whole` must stay valid until [`Self::wait`] has returned, or until a step has failed.
     #[inline]
-    pub(super) async unsafe fn perform(&mut self) -> Result<()> {
-        let request = self.statement.request;
-        // SAFETY: the contract is the same.
-        unsafe {
-            match self.seat.only_round(request) {
-                Some(round) => self.enter(round).await,
-                None => Box::pin(self.perform_in_steps(request)).await,
+    async unsafe fn enter(&mut self, whole: Round) -> Result<()> {
+        let mut start = 0;
+        loop {
+            let round = whole.piece(start);
+            // SAFETY: the piece lies inside the whole, and only the current call has an execution.
+            unsafe {
+                match &self.member.slots {
+                    Some(slots) => local::run(self.member, slots, &self.call, round).await?,
+                    None => self.remote.submit(self.member, &self.call, round).await?,
+                }
+            }
+            start += round.len;
+            if start == whole.len {
+                return Ok(());
             }
         }
     }
 
+    /// Enters the rounds for a result, and waits for them.
+    ///
+    /// # Safety
+    /// `whole` must be valid.
+    async unsafe fn complete(&mut self, whole: Round) -> Result<()> {
+        // SAFETY: this returns only after the wait, or after a failure.
+        unsafe { self.enter(whole) }.await?;
+        self.wait().await
+    }
+
     /// Gives every member's `value`.
-    async fn tell_all<T: Pod>(&mut self, value: T) -> Result<Vec<T>> {
-        let mut all = vec![value; self.seat.size()];
-        let round =
-            self.seat.joining((&raw const value).cast(), all.as_mut_ptr().cast(), size_of::<T>());
+    async fn all_gather_one<T: Pod>(&mut self, value: T) -> Result<Vec<T>> {
+        let mut all = vec![value; self.member.size()];
+        let (part, dest) = ((&raw const value).cast(), all.as_mut_ptr().cast());
+        let round = all_gather(self.member, part, dest, size_of::<T>());
         // SAFETY: both buffers outlive the round.
         unsafe { self.complete(round) }.await.map(|()| all)
     }
 
-    /// # Safety
-    /// As for [`Self::perform`], and the call must have no flaw.
-    async unsafe fn perform_in_steps(&mut self, request: &Request) -> Result<()> {
-        let (index, size, mut call) = (self.seat.index, self.seat.size(), request.call.clone());
+    /// Runs a call that is more than one round.
+    async fn run_in_steps(&mut self) -> Result<()> {
+        let mut call = self.call.get().expect("a flawed call is one round").clone();
+        let (index, size) = (self.member.index, self.member.size());
         let block = call.count * call.datatype.size();
         let (reads, writes) = call.routine.blocks(index, size);
-        let mut apart = Vec::new();
-        // SAFETY: the caller vouches for the call's memory, and `apart` outlives every use.
+        let mut copied = Vec::new();
+        // SAFETY: the request's memory is valid, and `copied` outlives every use.
         unsafe {
             match call.routine {
-                Routine::AllGatherUneven => return self.all_gather_uneven(request).await,
+                Routine::AllGatherUneven => return self.all_gather_uneven(&call).await,
                 Routine::AllToAllStrided { source_stride, dest_stride }
                     if (source_stride, dest_stride) != (1, 1) =>
                 {
                     return self.all_to_all_strided(&call, source_stride, dest_stride).await;
                 }
                 _ if overlap(call.source, reads * block, call.dest, writes * block) => {
-                    apart.resize(reads * block, 0);
-                    copy(call.source, apart.as_mut_ptr(), apart.len());
-                    call.source = apart.as_ptr();
+                    copied.resize(reads * block, 0);
+                    copy(call.source, copied.as_mut_ptr(), copied.len());
+                    call.source = copied.as_ptr();
                 }
                 _ => {}
             }
-            if let Some(round) = self.seat.only_round(&call.clone().into()) {
+            if let Some(round) = as_round(self.member, &call) {
                 return self.complete(round).await;
             }
             let (source, dest) = (call.source, call.dest);
-            let all = Exchange { source, dest, block, blocks: size, giver: None, from: 0..size };
+            let all = Exchange::all_to_all(source, dest, block, size);
             let exchange = match call.routine {
                 Routine::Gather { .. } => Exchange { blocks: 1, from: 0..writes, ..all },
                 Routine::Scatter { root } => {
-                    Exchange { giver: Some(root), from: root..root + 1, ..all }
+                    Exchange { root: Some(root), from: root..root + 1, ..all }
                 }
                 Routine::Permute { to } => {
                     let sender = self.sender(call.name, to).await?;
@@ -156,52 +218,52 @@ impl Run<'_> {
 
     /// The member that sends to this one in a permutation.
     async fn sender(&mut self, name: &str, to: usize) -> Result<usize> {
-        let mut senders = vec![None; self.seat.size()];
-        for (sender, to) in self.tell_all(to).await?.into_iter().enumerate() {
-            if let Some(rival) = senders[to].replace(sender) {
-                let [rival, sender] = [rival, sender].map(|index| self.seat.rank(index));
+        let mut senders = vec![None; self.member.size()];
+        for (sender, to) in self.all_gather_one(to).await?.into_iter().enumerate() {
+            if let Some(earlier) = senders[to].replace(sender) {
+                let [earlier, sender] = [earlier, sender].map(|index| self.member.rank(index));
                 let text =
-                    format!("ranks {rival} and {sender} both called {name} with target {to}");
+                    format!("ranks {earlier} and {sender} both called {name} with target {to}");
                 return Err(Error::Mismatch(text));
             }
         }
-        Ok(senders[self.seat.index].expect("distinct targets leave none out"))
+        Ok(senders[self.member.index].expect("distinct targets leave none out"))
     }
 
     /// # Safety
-    /// As for [`Self::perform_in_steps`].
-    async unsafe fn all_gather_uneven(&mut self, request: &Request) -> Result<()> {
-        let Call { name, datatype, source, dest, count, .. } = request.call;
-        let capacity = if dest.is_null() { 0 } else { request.capacity };
-        let members = self.tell_all([count, capacity]).await?;
+    /// The call's memory must be valid.
+    async unsafe fn all_gather_uneven(&mut self, call: &Call) -> Result<()> {
+        let Call { name, datatype, source, dest, count, .. } = *call;
+        let capacity = self.call.capacity();
+        let members = self.all_gather_one([count, capacity]).await?;
         let before = |index| members[..index].iter().map(|[count, _]| count).sum::<usize>();
         let total = before(members.len());
         if let Some(index) = members.iter().position(|&[_, capacity]| capacity < total) {
-            let (rank, capacity) = (self.seat.rank(index), members[index][1]);
+            let (rank, capacity) = (self.member.rank(index), members[index][1]);
             return Err(Error::Mismatch(format!(
                 "rank {rank} called {name} with room for {capacity} of {total} elements"
             )));
         }
         let [len, part_at, part_len] =
-            [total, before(self.seat.index), count].map(|count| count * datatype.size());
-        let mut apart = vec![0; if overlap(source, part_len, dest, len) { part_len } else { 0 }];
-        // SAFETY: the caller vouches for both buffers, and `apart` outlives the round.
+            [total, before(self.member.index), count].map(|count| count * datatype.size());
+        let mut copied = vec![0; if overlap(source, part_len, dest, len) { part_len } else { 0 }];
+        // SAFETY: the caller vouches for both buffers, and `copied` outlives the round.
         unsafe {
-            copy(source, apart.as_mut_ptr(), apart.len());
-            let part = if apart.is_empty() { source } else { apart.as_ptr() };
+            copy(source, copied.as_mut_ptr(), copied.len());
+            let part = if copied.is_empty() { source } else { copied.as_ptr() };
             self.complete(Round { len, part, part_at, part_len, dest, ..Round::BARRIER }).await
         }
     }
 
     /// # Safety
-    /// As for [`Self::perform_in_steps`].
+    /// The call's memory must be valid.
     async unsafe fn all_to_all_strided(
         &mut self,
         call: &Call,
         from: isize,
         to: isize,
     ) -> Result<()> {
-        let (size, element) = (self.seat.size(), call.datatype.size());
+        let (size, element) = (self.member.size(), call.datatype.size());
         let (block, count) = (call.count * element, call.count * size);
         let [mut sent, mut received] = [0, 1].map(|_| vec![0u8; block * size]);
         let (source, dest) = (sent.as_mut_ptr(), received.as_mut_ptr());
@@ -209,21 +271,10 @@ impl Run<'_> {
         // SAFETY: the caller vouches for every strided element, and the packed buffers hold them all.
         unsafe {
             for at in 0..count {
-                copy(
-                    call.source.wrapping_offset(offset(at, from)),
-                    source.add(at * element),
-                    element,
-                );
+                let strided = call.source.wrapping_offset(offset(at, from));
+                copy(strided, source.add(at * element), element);
             }
-            self.exchange(Exchange {
-                source,
-                dest,
-                block,
-                blocks: size,
-                giver: None,
-                from: 0..size,
-            })
-            .await?;
+            self.exchange(Exchange::all_to_all(source, dest, block, size)).await?;
             for at in 0..count {
                 copy(dest.add(at * element), call.dest.wrapping_offset(offset(at, to)), element);
             }
@@ -234,10 +285,10 @@ impl Run<'_> {
     /// # Safety
     /// The exchange's buffers must be valid and apart.
     async unsafe fn exchange(&mut self, exchange: Exchange) -> Result<()> {
-        let Exchange { source, dest, block, blocks, giver, ref from } = exchange;
-        let (givers, offered) =
-            (if giver.is_some() { 1 } else { self.seat.size() }, blocks * block);
-        if offered > size_of::<Offer>() && givers.saturating_mul(offered) > MAX_INLINE {
+        let Exchange { source, dest, block, blocks, root, ref from } = exchange;
+        let (sources, source_len) =
+            (if root.is_some() { 1 } else { self.member.size() }, blocks * block);
+        if source_len > size_of::<Blocks>() && sources.saturating_mul(source_len) > MAX_INLINE {
             let slice = (MAX_STAGED / blocks).max(MIN_SLICE);
             for at in (0..block).step_by(slice) {
                 // SAFETY: the slice lies inside every block.
@@ -245,83 +296,73 @@ impl Run<'_> {
             }
             return Ok(());
         }
-        let mut all = vec![0u8; givers * offered];
-        // SAFETY: `all` holds every giver's blocks, and the caller vouches for the rest.
+        let mut all = vec![0u8; sources * source_len];
+        // SAFETY: `all` holds every source's blocks, and the caller vouches for the rest.
         unsafe {
-            self.complete(self.offering(giver, source, all.as_mut_ptr(), offered)).await?;
-            for (place, member) in from.clone().enumerate() {
-                let at = member % givers * offered + self.seat.index % blocks * block;
+            self.complete(self.publishing(root, source, all.as_mut_ptr(), source_len)).await?;
+            for (place, peer) in from.clone().enumerate() {
+                let at = peer % sources * source_len + self.member.index % blocks * block;
                 copy(all.as_ptr().add(at), dest.wrapping_add(place * block), block);
             }
         }
         Ok(())
     }
 
-    /// The round that tells everybody the `len` bytes of `giver`, or of every member.
-    fn offering(&self, giver: Option<usize>, part: *const u8, dest: *mut u8, len: usize) -> Round {
-        match giver {
-            Some(giver) => self.seat.spreading(giver, part, dest, len),
-            None => self.seat.joining(part, dest, len),
+    /// The round that gives everybody the `len` bytes of `root`, or of every member.
+    fn publishing(&self, root: Option<usize>, part: *const u8, dest: *mut u8, len: usize) -> Round {
+        match root {
+            Some(root) => broadcast(self.member, root, part, dest, len),
+            None => all_gather(self.member, part, dest, len),
         }
     }
 
     /// Exchanges `len` bytes from `at` of every block.
     ///
     /// # Safety
-    /// As for [`Self::exchange`].
+    /// The exchange's buffers must be valid and apart, and the slice inside a block.
     async unsafe fn get_slices(
         &mut self,
         exchange: &Exchange,
         at: usize,
         len: usize,
     ) -> Result<()> {
-        let &Exchange { source, dest, block, blocks, giver, ref from } = exchange;
-        let (seat, hub) = (self.seat, &*self.seat.hub);
-        let (mut offer, mut _staged) = (Offer::zeroed(), None);
-        if giver.is_none_or(|giver| giver == seat.index) {
-            offer = match hub.locate(source.wrapping_add(at), blocks * block - at) {
-                Some(first) => Offer { first, stride: block as u64 },
+        let &Exchange { source, dest, block, blocks, root, ref from } = exchange;
+        let (member, resources) = (self.member, &*self.member.resources);
+        let (mut own, mut _staged) = (Blocks::zeroed(), None);
+        if root.is_none_or(|root| root == member.index) {
+            own = match resources.locate(source.wrapping_add(at), blocks * block - at) {
+                Some(first) => Blocks { first, stride: block as u64 },
                 None => {
-                    let staged = _staged.insert(hub.block(blocks * len)?);
+                    let staged = _staged.insert(resources.block(blocks * len)?);
                     for place in 0..blocks {
+                        let (from, to) = (place * block + at, place * len);
                         // SAFETY: the slice lies inside its block, and has its place in `staged`.
-                        unsafe {
-                            copy(
-                                source.add(place * block + at),
-                                staged.as_ptr().add(place * len),
-                                len,
-                            )
-                        };
+                        unsafe { copy(source.add(from), staged.as_ptr().add(to), len) };
                     }
-                    Offer { first: staged.location, stride: len as u64 }
+                    Blocks { first: staged.location, stride: len as u64 }
                 }
             };
         }
-        let mut offers = vec![offer; if giver.is_some() { 1 } else { seat.size() }];
-        let (part, all) = ((&raw const offer).cast(), offers.as_mut_ptr().cast());
+        let mut published = vec![own; if root.is_some() { 1 } else { member.size() }];
+        let (part, all) = ((&raw const own).cast(), published.as_mut_ptr().cast());
         // SAFETY: both buffers outlive the round.
-        unsafe { self.complete(self.offering(giver, part, all, size_of::<Offer>())) }.await?;
+        unsafe { self.complete(self.publishing(root, part, all, size_of::<Blocks>())) }.await?;
 
-        let tracker = hub.context.attachment.scoped_tracker();
+        let tracker = resources.context.attachment.scoped_tracker();
         // Each starts with a different member, so that they do not all queue at the first.
-        let mut places = (0..from.len()).map(|step| (step + seat.index) % from.len());
+        let mut places = (0..from.len()).map(|step| (step + member.index) % from.len());
         let started = places.try_for_each(|place| {
-            let member = from.start + place;
-            let Offer { first, stride } = offers[member % offers.len()];
-            let window = hub.window(seat.rank(member), first.segment)?;
-            let slice = window.at(first.offset as usize + seat.index % blocks * stride as usize);
-            // SAFETY: the destination has a block for each member, and stays until the gets are over.
-            unsafe {
-                hub.context.get_raw(
-                    slice,
-                    dest.add(place * block + at),
-                    len,
-                    Completion::Tracked(&tracker),
-                )
-            }
+            let peer = from.start + place;
+            let Blocks { first, stride } = published[peer % published.len()];
+            let window = resources.window(member.rank(peer), first.segment)?;
+            let slice = window.at(first.offset as usize + member.index % blocks * stride as usize);
+            let (into, completion) =
+                (dest.wrapping_add(place * block + at), Completion::Tracked(&tracker));
+            // SAFETY: the destination has a block for each member, and outlives the scoped tracker.
+            unsafe { resources.context.get_raw(slice, into, len, completion) }
         });
         // The tracker would end the job too, but could not name the cause.
-        started.map_err(|error| seat.share(error, self.statement))?;
+        started.map_err(|error| member.escalate(self.call.name(), error))?;
         until(|| tracker.is_done().then_some(())).await;
         // SAFETY: a barrier touches no memory.
         unsafe { self.complete(Round::BARRIER) }.await
@@ -331,12 +372,12 @@ impl Run<'_> {
     /// each member combines one slice of all blocks.
     ///
     /// # Safety
-    /// As for [`Self::perform_in_steps`].
+    /// The call's memory must be valid.
     async unsafe fn fold(&mut self, call: &Call, op: &Op, wanted: bool) -> Result<()> {
         const MAX_GATHERED: usize = 32 << 10;
         let Call { datatype, source, dest, count, .. } = *call;
-        let (index, size, element) = (self.seat.index, self.seat.size(), datatype.size());
-        let hub = &*self.seat.hub;
+        let (index, size, element) = (self.member.index, self.member.size(), datatype.size());
+        let resources = &*self.member.resources;
         // A member's result is the combination of this many blocks.
         let terms = match call.routine {
             Routine::Scan { .. } => index + 1,
@@ -352,12 +393,12 @@ impl Run<'_> {
                 for at in (1..terms).filter(|_| count > 0) {
                     let (left, right) = (blocks.add((at - 1) * block), blocks.add(at * block));
                     let apply = || op.apply(datatype, left, right, count);
-                    hub.context.attachment.call_back("a user operator", apply);
+                    resources.context.attachment.call_back("a user operator", apply);
                 }
             };
             if count <= 1 || count * element * size <= MAX_GATHERED {
-                let (block, all) = (count * element, hub.block(count * element * size)?);
-                self.complete(self.seat.joining(source, all.as_ptr(), block)).await?;
+                let (block, all) = (count * element, resources.block(count * element * size)?);
+                self.complete(all_gather(self.member, source, all.as_ptr(), block)).await?;
                 if wanted {
                     scan(all.as_ptr(), block, terms, count);
                     copy(all.as_ptr().add((terms - 1) * block), dest, block);
@@ -365,17 +406,11 @@ impl Run<'_> {
             } else {
                 let slice = (MAX_ROUND / element).clamp(1, count).div_ceil(size);
                 let block = slice * element;
-                let (outer, inner) = (hub.block(block * size)?, hub.block(block * (size + 1))?);
+                let (outer, inner) =
+                    (resources.block(block * size)?, resources.block(block * (size + 1))?);
                 // One spare block in front shifts an exclusive scan's results by a member.
                 let (outer, slices) = (outer.as_ptr(), inner.as_ptr().add(block));
-                let deal = |source: *mut u8, dest| Exchange {
-                    source,
-                    dest,
-                    block,
-                    blocks: size,
-                    giver: None,
-                    from: 0..size,
-                };
+                let deal = |source: *mut u8, dest| Exchange::all_to_all(source, dest, block, size);
                 for at in (0..count).step_by(slice * size) {
                     let now = (count - at).min(slice * size);
                     copy(source.add(at * element), outer, now * element);
@@ -385,12 +420,8 @@ impl Run<'_> {
                         self.exchange(deal(if exclusive { inner.as_ptr() } else { slices }, outer))
                             .await?;
                     } else {
-                        self.complete(self.seat.joining(
-                            slices.add((size - 1) * block),
-                            outer,
-                            block,
-                        ))
-                        .await?;
+                        let total = slices.add((size - 1) * block);
+                        self.complete(all_gather(self.member, total, outer, block)).await?;
                     }
                     if wanted {
                         copy(outer, dest.add(at * element), now * element);

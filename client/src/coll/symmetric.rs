@@ -6,8 +6,10 @@ use bytemuck::{Pod, Zeroable};
 use weft_proto::Address;
 use weft_proto::wire::collective::RoutineKind;
 
-use super::call::Request;
-use super::{Call, Datatype, Team};
+use super::call::{Datatype, Request};
+use super::progress;
+use super::team::Team;
+use super::typed::sealed;
 use crate::{Error, GlobalPtr, Result, Segment};
 
 /// An array of the same length on every member of a team. It dereferences to this member's.
@@ -34,13 +36,13 @@ impl Team {
     /// Makes an array of `len` zeros on every member. It fails on all or on none.
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Symmetric<T>> {
         // This checks the length and the type, before anybody spends memory.
-        let call = Call { datatype: Datatype::of::<T>(), count: len, ..Call::barrier("allocate") };
-        let mut request = Request { purpose: Some(RoutineKind::Allocate), ..call.into() };
-        // SAFETY: a barrier touches no memory.
-        unsafe { self.run_request(&mut request) }?;
+        let datatype = Datatype::of::<T>();
+        let mut request = Request::agreement("allocate", RoutineKind::Allocate, datatype, len);
+        progress::run(&self.0, &mut request)?;
 
-        let (own, failed) = (self.0.hub.context.segment(len), GlobalPtr::new(Address::zeroed()));
-        let all = self.tell_all(
+        let (own, failed) =
+            (self.0.resources.context.segment(len), GlobalPtr::new(Address::zeroed()));
+        let all = self.all_gather_one(
             "allocate",
             RoutineKind::Allocate,
             own.as_ref().map_or(failed, Segment::ptr),
@@ -69,6 +71,16 @@ impl<T: Pod> Symmetric<T> {
     }
 }
 
+impl<T: Pod> sealed::Elements<T> for Symmetric<T> {
+    fn elements(&self) -> *const [T] {
+        (**self).elements()
+    }
+
+    fn elements_mut(&mut self) -> *mut [T] {
+        self.elements().cast_mut()
+    }
+}
+
 impl<T> Deref for Symmetric<T> {
     type Target = Segment<T>;
 
@@ -80,7 +92,7 @@ impl<T> Deref for Symmetric<T> {
 impl<T> Drop for Symmetric<T> {
     fn drop(&mut self) {
         for Address { rank, segment, .. } in self.all.iter().map(|start| start.address()) {
-            self.team.0.hub.forget(rank, segment);
+            self.team.0.resources.forget(rank, segment);
         }
     }
 }

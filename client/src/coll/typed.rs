@@ -5,18 +5,19 @@ use std::sync::Arc;
 use bytemuck::{Pod, zeroed_vec};
 use weft_proto::wire::collective::RoutineKind;
 
-use super::call::{Flaw, Request};
-use super::{Call, Datatype, Op, Pending, Routine, Symmetric, Team};
+use super::call::{Op, Request, Routine};
+use super::progress::{self, Pending};
+use super::team::Team;
 use crate::{Result, Segment};
 
-/// The memory of a collective: a slice, an array, a `Vec`, a [`Segment`] or a [`Symmetric`].
+/// The memory of a collective: a slice, an array, a `Vec`, a [`Segment`] or a [`Symmetric`](super::Symmetric).
 ///
 /// Large data in segments is not copied on its way.
 pub trait Buffer<T>: sealed::Elements<T> {}
 
 impl<T, B: sealed::Elements<T> + ?Sized> Buffer<T> for B {}
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Elements<T> {
         fn elements(&self) -> *const [T];
         fn elements_mut(&mut self) -> *mut [T];
@@ -42,16 +43,6 @@ impl<T: Pod> sealed::Elements<T> for Segment<T> {
     fn elements(&self) -> *const [T] {
         let start = self.at(0).as_ptr().expect("an own segment is mapped");
         std::ptr::slice_from_raw_parts(start, self.len())
-    }
-
-    fn elements_mut(&mut self) -> *mut [T] {
-        self.elements().cast_mut()
-    }
-}
-
-impl<T: Pod> sealed::Elements<T> for Symmetric<T> {
-    fn elements(&self) -> *const [T] {
-        (**self).elements()
     }
 
     fn elements_mut(&mut self) -> *mut [T] {
@@ -118,7 +109,8 @@ impl Team {
     /// The members' sources, which may differ in length, side by side.
     pub fn all_gather_uneven<T: Pod>(&self, source: &(impl Buffer<T> + ?Sized)) -> Result<Vec<T>> {
         const NAME: &str = "all_gather_uneven";
-        let counts = self.tell_all(NAME, RoutineKind::AllGatherUneven, source.elements().len())?;
+        let counts =
+            self.all_gather_one(NAME, RoutineKind::AllGatherUneven, source.elements().len())?;
         let mut all = zeroed_vec(counts.iter().sum());
         self.run_named(NAME, Routine::AllGatherUneven, source, &mut all).map(|()| all)
     }
@@ -142,9 +134,10 @@ impl Team {
     {
         let mut buffers = Arc::new((source, dest));
         let (source, dest) = Arc::get_mut(&mut buffers).expect("it is new");
-        let request = self.request("start", routine, source.elements(), dest.elements_mut());
-        // SAFETY: the request fits the buffers, which nothing else reaches until the task is over.
-        unsafe { self.start_request(request, buffers) }
+        let (source, dest) = (source.elements(), dest.elements_mut());
+        // SAFETY: the task keeps the buffers, and nothing else reaches them until it is over.
+        let request = unsafe { Request::on_buffers("start", routine, self.place(), source, dest) };
+        progress::start(&self.0, request, buffers)
     }
 
     fn run_named<T: Pod>(
@@ -154,15 +147,10 @@ impl Team {
         source: &(impl Buffer<T> + ?Sized),
         dest: &mut (impl Buffer<T> + ?Sized),
     ) -> Result<()> {
-        // SAFETY: the request fits the buffers, which are borrowed throughout.
-        unsafe {
-            self.run_request(&mut self.request(
-                name,
-                routine,
-                source.elements(),
-                dest.elements_mut(),
-            ))
-        }
+        let (source, dest) = (source.elements(), dest.elements_mut());
+        // SAFETY: the buffers are borrowed for longer than the request lives.
+        let mut request = unsafe { Request::on_buffers(name, routine, self.place(), source, dest) };
+        progress::run(&self.0, &mut request)
     }
 
     fn run_in_place<T: Pod>(
@@ -172,56 +160,29 @@ impl Team {
         data: &mut (impl Buffer<T> + ?Sized),
     ) -> Result<()> {
         let data = data.elements_mut();
-        // SAFETY: the request fits the buffer, which is borrowed throughout.
-        unsafe { self.run_request(&mut self.request(name, routine, data, data)) }
-    }
-
-    /// A request that keeps inside the buffers, or else is flawed.
-    fn request<T: Pod>(
-        &self,
-        name: &'static str,
-        routine: Routine,
-        source: *const [T],
-        dest: *mut [T],
-    ) -> Request {
-        let (mut reads, mut writes) = routine.blocks(self.index(), self.size());
-        let mut flaw = None;
-        match routine {
-            Routine::AllGatherUneven => writes = 0,
-            Routine::AllToAllStrided { source_stride: from @ 1.., dest_stride: to @ 1.. } => {
-                (reads, writes) =
-                    (reads.saturating_mul(from as usize), writes.saturating_mul(to as usize));
-            }
-            Routine::AllToAllStrided { .. } => flaw = Some(Flaw::Stride),
-            _ => {}
-        }
-        let count = source.len().checked_div(reads).or(dest.len().checked_div(writes)).unwrap_or(0);
-        for (what, len, blocks) in
-            [("source", source.len(), reads), ("destination", dest.len(), writes)]
-        {
-            let needed = blocks.saturating_mul(count);
-            if blocks > 0 && len != needed {
-                flaw.get_or_insert(Flaw::Length(what, len, needed));
-            }
-        }
-        let (datatype, capacity) = (Datatype::of::<T>(), dest.len());
-        let call =
-            Call { name, routine, datatype, source: source.cast(), dest: dest.cast(), count };
-        Request { call, purpose: None, flaw, capacity }
+        // SAFETY: the buffer is borrowed for longer than the request lives.
+        let mut request = unsafe { Request::on_buffers(name, routine, self.place(), data, data) };
+        progress::run(&self.0, &mut request)
     }
 
     /// Every member's `value`, as a step of the function `name`.
-    pub(super) fn tell_all<T: Pod>(
+    pub(super) fn all_gather_one<T: Pod>(
         &self,
         name: &'static str,
         purpose: RoutineKind,
         value: T,
     ) -> Result<Vec<T>> {
         let (value, mut all) = ([value], zeroed_vec(self.size()));
-        let request = self.request(name, Routine::AllGather, &value[..], &mut all[..]);
-        // SAFETY: the request fits the buffers, which outlive it.
-        unsafe { self.run_request(&mut Request { purpose: Some(purpose), ..request }) }
-            .map(|()| all)
+        // SAFETY: both buffers outlive the request.
+        let request = unsafe {
+            Request::on_buffers(name, Routine::AllGather, self.place(), &value[..], &mut all[..])
+        };
+        progress::run(&self.0, &mut request.step_of(purpose))?;
+        Ok(all)
+    }
+
+    fn place(&self) -> (usize, usize) {
+        (self.index(), self.size())
     }
 }
 
@@ -234,7 +195,7 @@ impl Team {
 
     /// Every member's value.
     pub fn all_gather_value<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        self.tell_all("all_gather_value", RoutineKind::AllGather, value)
+        self.all_gather_one("all_gather_value", RoutineKind::AllGather, value)
     }
 
     /// Every member's value, on `root`.

@@ -2,12 +2,16 @@
 
 pub mod bell;
 mod copy;
+pub mod mailbox;
 pub mod mapping;
 pub mod memfd;
+pub mod message_ring;
+pub mod node;
 pub mod order;
 pub mod pacer;
 pub mod presence;
 pub mod queue;
 pub mod ring;
 pub mod sleepers;
+pub mod slots;
 mod sync;

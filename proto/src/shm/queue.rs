@@ -11,6 +11,7 @@ use bytemuck::{bytes_of, cast, pod_read_unaligned};
 use crate::kernels::accumulate::Locks;
 use crate::shm::bell::{Bell, Doorbell};
 use crate::shm::mapping::Shared;
+use crate::shm::node::Version;
 use crate::shm::presence::Presence;
 use crate::shm::ring::{Consumer, Padded, Positions, Producer};
 use crate::shm::sleepers::Sleepers;
@@ -57,6 +58,8 @@ pub struct Control {
     pub sleepers: Padded<Sleepers>,
     /// Where the engine polls.
     pub presence: Presence,
+    /// The newest layout of the node's shared memory that the rank can use.
+    pub node_version: Padded<Version>,
 }
 
 /// The daemon's word that a job is over.

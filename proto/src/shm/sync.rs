@@ -1,6 +1,7 @@
-//! The primitives under `ring` and `bell`. The loom models supply their own in place of this module.
+//! The primitives under the rings and `bell`. The loom models supply their own in place of this module.
 
-pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+pub use std::thread::yield_now;
 use std::time::Duration;
 
 use nix::libc::{FUTEX_WAIT, FUTEX_WAKE, SYS_futex, syscall};

@@ -1,10 +1,14 @@
-//! Model checks of the ring and of its sleep and wake protocols, on the real source.
+//! Model checks of the rings and of their sleep and wake protocols, on the real source.
 //!
 //! Sleeps have no time limit here, so loom reports a lost wake-up as a deadlock.
 
 #[allow(dead_code)]
 #[path = "../../src/shm/bell.rs"]
 mod bell;
+#[allow(dead_code)]
+#[path = "../../src/shm/message_ring.rs"]
+mod message_ring;
+mod messages;
 #[allow(dead_code)]
 #[path = "../../src/shm/ring.rs"]
 mod ring;
@@ -22,6 +26,7 @@ use loom::sync::Arc;
 use loom::thread;
 use ring::{Consumer, Positions, Producer};
 use sync::{AtomicU32, Futex, Ordering};
+use weft_proto::wire;
 
 const CAPACITY: usize = 2;
 /// More than the ring holds, so that it fills and wraps.

@@ -1,9 +1,10 @@
-//! Loom's primitives, in place of `src/sync.rs`.
+//! Loom's primitives, in place of `src/shm/sync.rs`.
 
 use std::time::Duration;
 
-pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 use loom::sync::{Condvar, Mutex};
+pub use loom::thread::yield_now;
 
 /// A futex as the kernel keeps it: the word is compared under the lock of its waiters.
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! Seeded property tests of the rings, codecs, shapes and kernels.
 
 mod kernels;
+mod node;
 mod records;
 mod shapes;
 

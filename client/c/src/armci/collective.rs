@@ -35,7 +35,7 @@ const OPERATORS: [(&str, Op); 15] = [
 /// # Safety
 /// `name` is null or a string.
 unsafe fn operator(call: &str, name: *mut c_char) -> (&'static str, Op) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `name` is a C string, once `given` has refused null.
     let name = unsafe { CStr::from_ptr(given(call, "the operator", name).as_ptr()) }.to_bytes();
     let is_named = |(known, _): &(&str, Op)| {
         let start = name.trim_ascii_start().get(..known.len());
@@ -97,7 +97,7 @@ unsafe fn among(
     run: impl FnOnce(Members),
 ) {
     let armci = armci(call);
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is null or points to an `ARMCI_Group`.
     let group = unsafe { armci.groups.or_world(call, group) };
     armci.fence_all(call);
     if let Some(team) = group.scope(call, armci, scope) {
@@ -112,13 +112,12 @@ impl Members<'_> {
         let (name, datatype) = (self.call, Datatype::of::<T>());
         let call =
             Call { name, routine, datatype, source: source.cast(), dest: dest.cast(), count };
-        // SAFETY: the caller's promise.
+        // SAFETY: `source` and `dest` hold the routine's blocks.
         unsafe { self.team.run_raw(call) }.or_fail(name)
     }
 
     fn sync(self) {
-        // SAFETY: a barrier has no buffers.
-        unsafe { self.team.run_raw(Call::barrier(self.call)) }.or_fail(self.call)
+        self.team.sync_as(self.call).or_fail(self.call)
     }
 
     fn gather<T: Pod>(self, own: T) -> Vec<T> {
@@ -138,7 +137,7 @@ impl Members<'_> {
     /// `buffer` has that many bytes.
     unsafe fn broadcast(self, buffer: *mut u8, bytes: c_int, root: usize) {
         let len = amount(self.call, "the size", bytes);
-        // SAFETY: the caller's promise.
+        // SAFETY: `buffer` has `len` bytes.
         unsafe { self.run(Routine::Broadcast { root }, buffer, buffer, len) }
     }
 
@@ -146,7 +145,7 @@ impl Members<'_> {
     /// `numbers` has `count` of them, and `op` is null or a string.
     unsafe fn reduce<T: Number>(self, numbers: *mut u8, count: c_int, op: *mut c_char) {
         let (numbers, count) = (numbers.cast::<T>(), amount(self.call, "the count", count));
-        // SAFETY: the caller's promise.
+        // SAFETY: `numbers` has `count` elements, and `op` is null or a C string.
         unsafe {
             let (name, op) = operator(self.call, op);
             if name.starts_with("abs") {
@@ -170,7 +169,7 @@ impl Members<'_> {
         if amount(call, "the size", bytes) < size_of::<T>() {
             fail(call, format_args!("a record of {bytes} bytes cannot hold its key"));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the record holds its key and `bytes` bytes, and `op` is null or a C string.
         unsafe {
             let key = given(call, "the record", record).cast::<T>().read_unaligned().key();
             let key = match operator(call, op).0 {
@@ -200,7 +199,7 @@ impl Members<'_> {
         if amount(call, "the count", count) < size {
             fail(call, format_args!("{count} addresses are too few for {size} members"));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the array has at least `size` entries.
         let addresses = unsafe { array(call, "the array", addresses, size).as_mut() };
         addresses.copy_from_slice(&self.gather(addresses[self.team.index()]));
     }

@@ -100,7 +100,7 @@ impl Groups {
     /// # Safety
     /// It is null or points to an `ARMCI_Group`, as for every handle here.
     unsafe fn find(&self, call: &str, handle: *mut Handle) -> Option<Arc<Group>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle points to an `ARMCI_Group`, once `given` has refused null.
         let number = unsafe { given(call, "the group", handle).as_ref() }.number;
         let group = lock(&self.all).get(&number).cloned();
         if group.is_none() && number != 0 {
@@ -112,7 +112,7 @@ impl Groups {
     /// # Safety
     /// As for [`Self::find`].
     pub unsafe fn get(&self, call: &str, handle: *mut Handle) -> Arc<Group> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the handle is null or points to an `ARMCI_Group`.
         unsafe { self.find(call, handle) }
             .unwrap_or_else(|| fail(call, "this rank is no member of the group, or has freed it"))
     }
@@ -120,7 +120,7 @@ impl Groups {
     /// # Safety
     /// As for [`Self::find`].
     pub unsafe fn or_world(&self, call: &str, handle: Option<*mut Handle>) -> Arc<Group> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the handle is null or points to an `ARMCI_Group`.
         handle.map_or_else(|| self.world.clone(), |handle| unsafe { self.get(call, handle) })
     }
 
@@ -129,7 +129,7 @@ impl Groups {
     unsafe fn describe(&self, call: &str, handle: *mut Handle, group: Option<&Group>) {
         let number = group.map_or(0, |group| group.number);
         let comm = group.and_then(|group| group.comm.as_ref()).map(|(_, comm)| comm);
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle points to an `ARMCI_Group`, which the shim knows how to fill.
         unsafe {
             given(call, "the group", handle).write(Handle { for_the_shim: [0; 2], number });
             self.mpi.inspect(|mpi| (mpi.describe)(handle, comm));
@@ -147,9 +147,9 @@ impl Groups {
     ) {
         let members = array(call, "the list of members", members, amount(call, "the size", size));
         let parent = parent.filter(|_| size > 0);
-        // SAFETY: the caller's promise.
+        // SAFETY: the list has `size` entries.
         let group = parent.and_then(|parent| parent.child(call, unsafe { members.as_ref() }));
-        // SAFETY: likewise.
+        // SAFETY: the handle is null or points to an `ARMCI_Group`.
         unsafe { self.describe(call, handle, group.as_deref()) };
         lock(&self.all).extend(group.map(|group| (group.number, group)));
     }

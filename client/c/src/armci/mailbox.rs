@@ -136,7 +136,7 @@ unsafe fn receive(
             format_args!("rank {sender} sent {len} bytes with tag {tag} to a buffer of {room}"),
         );
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the buffer has `room` bytes, and `len` is no more.
     unsafe { array(call, "the buffer", buffer, len).as_mut() }.copy_from_slice(&data);
     received.into_iter().for_each(|received| *received = len as c_int);
     sender.0.cast_signed()

@@ -28,7 +28,7 @@ unsafe fn start(member: Option<&Member>, call: Call, sync: c_int) -> Handle {
     if sync & IN_ALLSYNC != 0 {
         team.sync().or_fail(name);
     }
-    // SAFETY: as the caller promises.
+    // SAFETY: the buffers hold the routine's blocks until the event is complete.
     let mut pending = unsafe { team.start_raw(call) };
     if sync & OUT_ALLSYNC != 0 {
         pending.wait().or_fail(name);
@@ -104,7 +104,7 @@ unsafe fn operator(
         ("MULT", _) => Op::Product,
         ("MIN", _) => Op::Min,
         ("MAX", _) => Op::Max,
-        // SAFETY: as the caller promises.
+        // SAFETY: `function` touches only `count` elements of `size` bytes on each side.
         ("USER" | "USER_NC", Some(function)) => unsafe {
             Op::user_raw(size, move |left, right, count| {
                 function(left, right, count, std::ptr::with_exposed_provenance_mut(data))

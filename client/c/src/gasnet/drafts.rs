@@ -16,7 +16,7 @@ use crate::runtime::{fail, job};
 
 /// `gex_AM_SrcDesc_t`.
 struct Draft {
-    way: Way,
+    addressee: Addressee,
     kind: Flags,
     payload: *const u8,
     len: usize,
@@ -27,7 +27,7 @@ struct Draft {
 }
 
 #[derive(Clone, Copy)]
-enum Way {
+enum Addressee {
     Request {
         from: u16,
         to: Peer,
@@ -37,7 +37,7 @@ enum Way {
 }
 
 /// The arguments that all four calls have.
-struct Offer {
+struct PrepareArguments {
     payload: *const u8,
     least: usize,
     most: usize,
@@ -46,8 +46,13 @@ struct Offer {
     count: c_uint,
 }
 
-fn prepare(call: &str, way: Way, kind: Flags, offer: Offer) -> Option<Box<Draft>> {
-    let Offer { mut payload, least, most, mut release, flags, count } = offer;
+fn prepare(
+    call: &str,
+    addressee: Addressee,
+    kind: Flags,
+    arguments: PrepareArguments,
+) -> Option<Box<Draft>> {
+    let PrepareArguments { mut payload, least, most, mut release, flags, count } = arguments;
     let limit = if kind == AM_LONG && !payload.is_null() { MAX_LONG } else { Message::MAX_MEDIUM };
     if least > limit.min(most) {
         fail(
@@ -56,7 +61,7 @@ fn prepare(call: &str, way: Way, kind: Flags, offer: Offer) -> Option<Box<Draft>
         );
     }
     let mut len = limit.min(most);
-    if let (Way::Request { to, .. }, IMMEDIATE) = (way, flags & IMMEDIATE) {
+    if let (Addressee::Request { to, .. }, IMMEDIATE) = (addressee, flags & IMMEDIATE) {
         len = [len, least]
             .into_iter()
             .find(|&len| messages::has_room(job(call), to, kind == AM_LONG, len))?;
@@ -66,7 +71,7 @@ fn prepare(call: &str, way: Way, kind: Flags, offer: Offer) -> Option<Box<Draft>
     if payload.is_null() {
         (payload, release) = (buffer.as_mut_ptr().cast_const().cast(), Release::NOW);
     }
-    Some(Box::new(Draft { way, kind, payload, len, release, count, _buffer: buffer }))
+    Some(Box::new(Draft { addressee, kind, payload, len, release, count, _buffer: buffer }))
 }
 
 macro_rules! prepares {
@@ -78,8 +83,8 @@ macro_rules! prepares {
         ) -> Option<Box<Draft>> {
             let call = stringify!($request);
             let member = valid(call, member);
-            let way = Way::Request { from: member.endpoint.index, to: member.peer(call, rank) };
-            prepare(call, way, $kind, Offer { payload, least, most, release, flags, count })
+            let addressee = Addressee::Request { from: member.endpoint.index, to: member.peer(call, rank) };
+            prepare(call, addressee, $kind, PrepareArguments { payload, least, most, release, flags, count })
         }
 
         #[unsafe(no_mangle)]
@@ -87,8 +92,8 @@ macro_rules! prepares {
             token: *mut Token<'static, 'static>, payload: *const u8, least: usize, most: usize,
             $($hint: usize,)? release: Release, flags: Flags, count: c_uint,
         ) -> Option<Box<Draft>> {
-            let offer = Offer { payload, least, most, release, flags, count };
-            prepare(stringify!($reply), Way::Reply(token), $kind, offer)
+            let arguments = PrepareArguments { payload, least, most, release, flags, count };
+            prepare(stringify!($reply), Addressee::Reply(token), $kind, arguments)
         }
     )*};
 }
@@ -101,7 +106,7 @@ prepares! {
 unsafe extern "C" fn weft_gex_commit(handle: *mut Draft, rest: &Outgoing) -> c_int {
     const CALL: &str = "gex_AM_Commit";
     // SAFETY: the caller passes a draft.
-    let &Draft { way, kind, payload, len, release, count, .. } =
+    let &Draft { addressee, kind, payload, len, release, count, .. } =
         valid(CALL, unsafe { handle.as_ref() });
     if rest.len > len {
         fail(
@@ -120,9 +125,9 @@ unsafe extern "C" fn weft_gex_commit(handle: *mut Draft, rest: &Outgoing) -> c_i
     // SAFETY: the payload is the draft's, which is released at once, or the caller keeps it. A draft
     // is a box, which the caller gives up unless the message is refused.
     unsafe {
-        let refusal = match way {
-            Way::Request { from, to } => messages::request(CALL, from, to, &message),
-            Way::Reply(token) => messages::weft_gex_reply(token.as_mut(), &message),
+        let refusal = match addressee {
+            Addressee::Request { from, to } => messages::request(CALL, from, to, &message),
+            Addressee::Reply(token) => messages::weft_gex_reply(token.as_mut(), &message),
         };
         if refusal == 0 {
             drop(Box::from_raw(handle));

@@ -35,7 +35,7 @@ struct Entry {
 
 // SAFETY: the pointers are the program's, which only gets them back.
 unsafe impl Send for Entry {}
-// SAFETY: as above.
+// SAFETY: nothing here reads or writes through the pointers.
 unsafe impl Sync for Entry {}
 
 /// `gex_Token_t`.

@@ -55,13 +55,13 @@ impl Outgoing {
         send: impl FnOnce(Message) -> weft::Result<()>,
     ) {
         if Flags::from(self.kind) == AM_LONG {
-            // SAFETY: the contract is the same.
+            // SAFETY: the arguments are readable, and the payload until it is released.
             return unsafe { self.send_long(call, job, peer, send) };
         }
-        // SAFETY: as the caller promises.
+        // SAFETY: the arguments are readable.
         let mut message = unsafe { self.short() };
         if Flags::from(self.kind) == AM_MEDIUM {
-            // SAFETY: as above.
+            // SAFETY: the payload has `len` readable bytes.
             message = message.medium(unsafe { items(self.payload, self.len) });
         }
         send(message).or_fail(call);
@@ -72,7 +72,7 @@ impl Outgoing {
     /// The arguments must be readable.
     #[inline(always)]
     unsafe fn short(&self) -> Message<'_> {
-        // SAFETY: as the caller promises.
+        // SAFETY: `arguments` points to `count` of them.
         Message::new(self.handler.into(), unsafe { items(self.arguments, self.count.into()) })
     }
 
@@ -86,7 +86,7 @@ impl Outgoing {
         peer: Peer,
         send: impl FnOnce(Message) -> weft::Result<()>,
     ) {
-        // SAFETY: the contract is the same.
+        // SAFETY: the arguments are readable, and the payload until it is released.
         let (message, sources) = unsafe { self.put_long(call, job, peer, self.short()) };
         send(message).or_fail(call);
         match sources {
@@ -148,7 +148,7 @@ pub unsafe fn request(call: &str, from: u16, peer: Peer, message: &Outgoing) -> 
     {
         return 1;
     }
-    // SAFETY: the contract is the same.
+    // SAFETY: the arguments are readable, and the payload until it is released.
     unsafe {
         message.send(
             call,

@@ -64,7 +64,7 @@ fn valid<T>(call: &str, handle: Option<T>) -> T {
 /// Unless `count` is 0, `first` must point to that many items that last for `'a`.
 #[inline]
 unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
-    // SAFETY: as the caller promises.
+    // SAFETY: `first` points to `count` items that last for `'a`.
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
 }
 
@@ -74,7 +74,7 @@ unsafe fn items<'a, T>(first: *const T, count: usize) -> &'a [T] {
 /// As for [`items`].
 #[inline]
 unsafe fn items_mut<'a, T>(first: *mut T, count: usize) -> &'a mut [T] {
-    // SAFETY: as the caller promises.
+    // SAFETY: `first` points to `count` items, which nothing else uses during `'a`.
     if count == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(first, count) } }
 }
 

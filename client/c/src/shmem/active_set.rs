@@ -59,7 +59,7 @@ fn find_or_make(job: &Job, set: [i32; 3], call: Call) -> &'static Team {
 }
 
 pub fn sync(start: i32, log_stride: i32, size: i32, _sync: *mut i64, call: Call) {
-    collective::meet(team([start, log_stride, size], call), call);
+    collective::sync_team(team([start, log_stride, size], call), call);
 }
 
 pub fn barrier(start: i32, log_stride: i32, size: i32, work: *mut i64, call: Call) {
@@ -82,7 +82,7 @@ pub unsafe fn broadcast<T>(
     let (team, root) = (team([start, log_stride, size], call), root as usize);
     // Unlike a team's broadcast, this leaves the root's `dest` alone.
     let dest = if team.index() == root { std::ptr::null_mut() } else { dest };
-    // SAFETY: the contract is the same.
+    // SAFETY: the program passes buffers that hold the routine's blocks.
     unsafe { Buffers::new(dest, source, count).exchange(team, Routine::Broadcast { root }, call) }
 }
 
@@ -101,7 +101,7 @@ macro_rules! exchanges {
             call: Call,
         ) {
             let team = team([start, log_stride, size], call);
-            // SAFETY: the contract is the same.
+            // SAFETY: the program passes buffers that hold the routine's blocks.
             unsafe { Buffers::new(dest, source, count).exchange(team, $routine, call) }
         }
     )*};
@@ -129,6 +129,6 @@ pub unsafe fn reduce<T: Reducible>(
     let team = team([start, log_stride, size], call);
     let Ok(count) = count.try_into() else { fail(call, format_args!("nreduce is {count}")) };
     let buffers = Buffers::new(dest, source, count);
-    // SAFETY: the contract is the same.
+    // SAFETY: the program passes `count` elements in each buffer.
     unsafe { buffers.combine(team, collective::all_reduce, (operator, T::NUMBER), call) }
 }

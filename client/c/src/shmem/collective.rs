@@ -79,7 +79,7 @@ impl Buffers {
     #[inline(never)]
     pub unsafe fn exchange(self, team: &Team, routine: Routine, call: Call) {
         let datatype = Datatype::opaque(self.element);
-        // SAFETY: the contract is the same.
+        // SAFETY: the buffers hold the routine's blocks, in elements of this size.
         unsafe { self.run(team, routine, datatype, call) }
     }
 
@@ -93,7 +93,7 @@ impl Buffers {
         call: Call,
     ) {
         let (op, datatype) = operator.on(number);
-        // SAFETY: the contract is the same.
+        // SAFETY: the buffers hold the routine's blocks, in elements of this type.
         unsafe { self.run(team, routine(op), datatype, call) }
     }
 
@@ -122,9 +122,8 @@ pub fn all_gather<T: Pod>(team: &Team, value: T, call: Call) -> Vec<T> {
     team.all_gather_value(value).or_fail(call)
 }
 
-pub fn meet(team: &Team, call: Call) {
-    // SAFETY: a barrier has no buffers.
-    unsafe { team.run_raw(team::Call::barrier(call)) }.or_fail(call)
+pub fn sync_team(team: &Team, call: Call) {
+    team.sync_as(call).or_fail(call)
 }
 
 pub fn barrier_all(call: Call) {
@@ -133,11 +132,11 @@ pub fn barrier_all(call: Call) {
 }
 
 pub fn sync_all(call: Call) {
-    meet(setup::job(call).world(), call);
+    sync_team(setup::job(call).world(), call);
 }
 
 pub fn sync(team: TeamHandle, call: Call) -> i32 {
-    meet(team.valid(call), call);
+    sync_team(team.valid(call), call);
     0
 }
 
@@ -153,7 +152,7 @@ macro_rules! exchanges {
             $($root: i32,)?
             call: Call,
         ) -> i32 {
-            // SAFETY: the contract is the same.
+            // SAFETY: the program passes buffers that hold the routine's blocks.
             unsafe { Buffers::new(dest, source, count).exchange(team.valid(call), $routine, call) };
             0
         }
@@ -177,7 +176,7 @@ pub unsafe fn reduce<T: Reducible>(
     call: Call,
 ) -> i32 {
     let buffers = Buffers::new(dest, source, count);
-    // SAFETY: the contract is the same.
+    // SAFETY: the program passes buffers that hold the routine's blocks.
     unsafe { buffers.combine(team.valid(call), all_reduce, (operator, T::NUMBER), call) };
     0
 }
@@ -194,7 +193,7 @@ macro_rules! scans {
         ) -> i32 {
             let (team, how) = (team.valid(call), (Operator::Sum, T::NUMBER));
             let buffers = Buffers::new(dest, source, count);
-            // SAFETY: the contract is the same.
+            // SAFETY: the program passes `count` elements in each buffer.
             unsafe {
                 buffers.combine(team, |op| Routine::$routine { op }, how, call);
                 // The client knows no identity for `long double`.

@@ -48,7 +48,7 @@ pub unsafe fn init_thread(requested: i32, provided: *mut i32, call: Call) -> i32
     if !(0..=THREAD_MULTIPLE).contains(&requested) {
         fail(call, format_args!("{requested} is not one of the SHMEM_THREAD_ levels"));
     }
-    // SAFETY: the contract is the same.
+    // SAFETY: `provided` is null or has room for an `int`.
     unsafe { query_thread(provided, call) };
     0
 }
@@ -90,12 +90,12 @@ pub fn global_exit(status: i32, _: Call) -> ! {
 }
 
 pub unsafe fn query_initialized(initialized: *mut i32, call: Call) {
-    // SAFETY: the contract is the same.
+    // SAFETY: `initialized` is null or has room for an `int`.
     unsafe { give(initialized, is_initialized().into(), "initialized", call) }
 }
 
 pub unsafe fn query_thread(provided: *mut i32, call: Call) {
-    // SAFETY: the contract is the same.
+    // SAFETY: `provided` is null or has room for an `int`.
     unsafe { give(provided, THREAD_MULTIPLE, "provided", call) }
 }
 
@@ -113,7 +113,7 @@ pub fn pe_accessible(pe: i32, call: Call) -> i32 {
 }
 
 pub unsafe fn version(major: *mut i32, minor: *mut i32, call: Call) {
-    // SAFETY: the contract is the same.
+    // SAFETY: each pointer is null or has room for an `int`.
     unsafe {
         give(major, 1, "major", call);
         give(minor, 6, "minor", call);

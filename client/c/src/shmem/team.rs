@@ -71,7 +71,7 @@ pub unsafe fn get_config(team: TeamHandle, mask: i64, config: *mut TeamConfig, c
     }
     if mask & NUM_CONTEXTS != 0 {
         let kept = TEAMS.get(team.0).map(|team| team.1).unwrap_or_default();
-        // SAFETY: the contract is the same.
+        // SAFETY: `config` is null or has room for a configuration.
         unsafe { give(config, kept, "config", call) };
     }
     0
@@ -111,7 +111,7 @@ unsafe fn split<const N: usize>(
         if !succeeded {
             destroy(std::mem::replace(&mut handle, TeamHandle::INVALID), call);
         }
-        // SAFETY: the contract is the same.
+        // SAFETY: each output is null or has room for a handle.
         unsafe { give(output, handle, "the new team", call) };
     }
     (!succeeded).into()
@@ -130,7 +130,7 @@ pub unsafe fn split_strided(
 ) -> i32 {
     let make =
         |parent: &Team| Ok([parent.strided(start as usize, stride as isize, size as usize)?]);
-    // SAFETY: the contract is the same.
+    // SAFETY: the pointers are null, or to a configuration and to room for a handle.
     unsafe { split(parent, [(new_team, read_config(config, mask, call))], make, call) }
 }
 
@@ -150,7 +150,7 @@ pub unsafe fn split_2d(
         let (row, column) = parent.grid(parent.size().min(xrange.max(0) as usize))?;
         Ok([Some(row), Some(column)])
     };
-    // SAFETY: the contract is the same.
+    // SAFETY: the pointers are null, or to configurations and to room for handles.
     unsafe {
         let row = (row, read_config(row_config, row_mask, call));
         split(parent, [row, (column, read_config(column_config, column_mask, call))], make, call)

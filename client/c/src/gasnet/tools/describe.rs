@@ -22,7 +22,7 @@ macro_rules! masks {
     ($($name:ident: $prefix:literal, $names:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(to: *mut c_char, mask: u32) -> usize {
-            // SAFETY: the contracts are the same.
+            // SAFETY: `to` is null or has room for the names of the bits.
             unsafe { name_bits(to, mask, $prefix, &$names) }
         }
     )*};

@@ -96,7 +96,7 @@ pub fn size_for_each_rank(name: &str, otherwise: usize, memory: usize, neighbour
 /// # Safety
 /// `text` must be a C string.
 unsafe fn owned(text: *const c_char) -> String {
-    // SAFETY: as the caller promises.
+    // SAFETY: `text` is a C string, which is copied at once.
     unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
 }
 

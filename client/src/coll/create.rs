@@ -1,36 +1,36 @@
-//! Making teams, and giving them up.
+//! Making teams.
 //!
 //! A team's id follows from its parent's, its members, and how often the parent has made such a team.
-//! So members need not talk, and non-members take no part.
+//! So members need not communicate, and non-members take no part.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::collective::{JoinTeam, LeaveTeam, RoutineKind, Text};
-use weft_proto::wire::record::{Header, MAX_DATA};
-use weft_proto::wire::team::{MAX_MEMBERS, Run, TeamId, TeamMap};
+use weft_proto::wire::collective::{RoutineKind, Text};
+use weft_proto::wire::team::{MAX_MEMBERS, Member, TeamId, TeamMap};
 
 use super::call::Request;
-use super::hub::Hub;
-use super::near::Table;
-use super::{Call, Member, Seat, Team};
+use super::membership::Membership;
+use super::progress;
+use super::resources::Resources;
+use super::team::Team;
 use crate::mutex::lock;
 use crate::{Context, Error, Result};
 
 /// The teams that every job has.
-pub(crate) struct Roots {
+pub(crate) struct PredefinedTeams {
     pub world: Team,
     pub node: Team,
 }
 
-impl Roots {
+impl PredefinedTeams {
     pub fn new(default_context: Arc<Context>) -> Result<Self> {
-        let hub = Arc::new(Hub::new(default_context));
-        let context = &hub.context;
+        let resources = Arc::new(Resources::new(default_context));
+        let context = &resources.context;
         let team = |id, map: TeamMap| {
             let index = map.index_of(context.rank().into()).expect("a rank is in both");
-            Team::enrol(&hub, id, Arc::new(map), index)
+            Team::new(&resources, id, Arc::new(map), index)
         };
         let neighbours = context.roster().ranks_on(context.node()).iter().map(|&rank| rank.into());
         Ok(Self {
@@ -41,18 +41,16 @@ impl Roots {
 
     /// A closing barrier. Members who wait for this rank on another team get an error.
     pub fn conclude(&self, name: &'static str) -> Result<()> {
-        let Hub { default_context: context, desks, .. } = &*self.world.0.hub;
+        let context = &self.world.0.resources.default_context;
         let attachment = &context.attachment;
         context.wait_on(Interest::EVENT, || attachment.tasks.are_over().then_some(()))?;
-        desks.bid_farewell(Text::new(name));
+        attachment.sync_slots.enter_closing(Text::new(name));
         for position in 0..self.node.size() {
             attachment.neighbour(position)?.control().bell.0.ring(Interest::EVENT);
         }
-        let mut request =
-            Request { purpose: Some(RoutineKind::Finish), ..Call::barrier(name).into() };
-        // SAFETY: a barrier touches no memory.
-        match unsafe { self.world.run_request(&mut request) } {
-            // The farewell cannot be taken back.
+        match progress::run(&self.world.0, &mut Request::barrier(name).step_of(RoutineKind::Finish))
+        {
+            // The neighbours have been told that this rank is closing, so it cannot go on.
             Err(Error::Mismatch(text)) => Err(context.abort(1, &text)),
             result => result,
         }
@@ -91,18 +89,19 @@ impl Team {
     /// The team of `members`, whose ranks all call this on the same parent. It gives a handle for each
     /// of this rank's endpoints among them, in their order.
     pub fn with_members(&self, members: &[Member]) -> Result<Vec<Self>> {
-        let (map, hub) = (Arc::new(self.checked_map(members)?), &self.0.hub);
-        let own = (0..members.len()).filter(|&index| members[index].rank == hub.context.rank());
+        let (map, resources) = (Arc::new(self.checked_map(members)?), &self.0.resources);
+        let own =
+            (0..members.len()).filter(|&index| members[index].rank == resources.context.rank());
         let mut id = None;
         own.map(|index| {
-            Self::enrol(hub, *id.get_or_insert_with(|| self.next_id(&map)), map.clone(), index)
+            Self::new(resources, *id.get_or_insert_with(|| self.next_id(&map)), map.clone(), index)
         })
         .collect()
     }
 
     /// Another team of the same members, whose collectives are independent of this one's.
     pub fn duplicate(&self) -> Result<Self> {
-        Self::enrol(&self.0.hub, self.next_id(&self.0.map), self.0.map.clone(), self.index())
+        Self::new(&self.0.resources, self.next_id(&self.0.map), self.0.map.clone(), self.index())
     }
 
     /// This member's row and column when the members fill rows of `width`. The last row may be short.
@@ -121,19 +120,20 @@ impl Team {
     /// The team of the members that pass the same `colour`, ordered by `key` and then by their index
     /// here. Every member calls this.
     pub fn split(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
-        let wish = [colour.is_some().into(), colour.unwrap_or(0), key as u64];
-        let wishes = self.tell_all("split", RoutineKind::Split, wish)?;
-        let fellows = self.members().zip(wishes).filter(|(_, other)| other[..2] == wish[..2]);
-        let mut fellows: Vec<_> = fellows.filter(|_| colour.is_some()).collect();
-        fellows.sort_by_key(|&(_, [.., key])| key as i64);
-        self.child(fellows.into_iter().map(|(member, _)| member).collect())
+        let choice = [colour.is_some().into(), colour.unwrap_or(0), key as u64];
+        let choices = self.all_gather_one("split", RoutineKind::Split, choice)?;
+        let same_colour =
+            self.members().zip(choices).filter(|(_, other)| other[..2] == choice[..2]);
+        let mut same_colour: Vec<_> = same_colour.filter(|_| colour.is_some()).collect();
+        same_colour.sort_by_key(|&(_, [.., key])| key as i64);
+        self.child(same_colour.into_iter().map(|(member, _)| member).collect())
     }
 
     fn checked_map(&self, members: &[Member]) -> Result<TeamMap> {
         Error::check_limit("the number of a team's members", members.len(), MAX_MEMBERS)?;
         let mut seen = HashSet::with_capacity(members.len());
         for member @ Member { rank, endpoint } in members {
-            self.0.hub.context.attachment.node_of(*rank)?;
+            self.0.resources.context.attachment.node_of(*rank)?;
             if !seen.insert(member) {
                 let text = format!("endpoint {endpoint} of rank {rank} is in a team's list twice");
                 return Err(Error::Invalid(text));
@@ -145,7 +145,7 @@ impl Team {
     fn child(&self, map: TeamMap) -> Result<Option<Self>> {
         let index = self.member(self.index()).and_then(|own| map.index_of(own));
         index
-            .map(|index| Self::enrol(&self.0.hub, self.next_id(&map), Arc::new(map), index))
+            .map(|index| Self::new(&self.0.resources, self.next_id(&map), Arc::new(map), index))
             .transpose()
     }
 
@@ -156,57 +156,12 @@ impl Team {
         )
     }
 
-    fn enrol(hub: &Arc<Hub>, id: TeamId, map: Arc<TeamMap>, index: usize) -> Result<Self> {
-        let context = &hub.context;
-        context.check()?;
-        if context.attachment.daemon.is_some() {
-            tell_daemon(context, id, &map, index)?;
-        }
-        let positions = map.iter().map(|it| context.roster().position_on(context.node(), it.rank));
-        let table = positions.collect::<Option<_>>().map(Table::new);
-        let (tickets, turn, steps, flights, children) = Default::default();
-        let hub = hub.clone();
-        Ok(Self(Arc::new(Seat {
-            hub,
-            id,
-            map,
-            index,
-            table,
-            tickets,
-            turn,
-            steps,
-            flights,
-            children,
-        })))
-    }
-}
-
-fn tell_daemon(context: &Context, team: TeamId, map: &TeamMap, index: usize) -> Result<()> {
-    const RUNS_PER_RECORD: usize = MAX_DATA / size_of::<Run>();
-    let (attachment, runs) = (&context.attachment, map.runs().len() as u32);
-    for (first_run, some) in (0..).step_by(RUNS_PER_RECORD).zip(map.runs().chunks(RUNS_PER_RECORD))
-    {
-        let mut refusal = Text::<256>::new("");
-        let enrol = |reply| JoinTeam { team, index: index as u64, first_run, runs, reply };
-        let answer = bytemuck::bytes_of_mut(&mut refusal);
-        attachment.round_trip(context.rank(), enrol, bytemuck::cast_slice(some), answer)?;
-        if !refusal.is_empty() {
-            return Err(Error::Refused(refusal.to_string()));
-        }
-    }
-    Ok(())
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        let Hub { context, desks, .. } = &*self.hub;
-        self.table.iter_mut().for_each(|table| table.leave(desks, self.index));
-        let header = Header::new::<LeaveTeam>(context.rank(), 0);
-        // It is admitted unless the job has ended, which has freed the seat.
-        if let Some(Ok(slot)) =
-            context.attachment.daemon.as_ref().map(|_| context.attachment.reserve(header, None))
-        {
-            slot.send(&LeaveTeam { team: self.id, index: self.index as u64 }, |_| {});
-        }
+    fn new(
+        resources: &Arc<Resources>,
+        id: TeamId,
+        map: Arc<TeamMap>,
+        index: usize,
+    ) -> Result<Self> {
+        Ok(Self(Arc::new(Membership::new(resources, id, map, index)?)))
     }
 }

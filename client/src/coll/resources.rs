@@ -7,7 +7,7 @@ use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::record::Location;
 use weft_proto::{Rank, SegmentId};
 
-use super::desks::Desks;
+use super::round::copy;
 use crate::mutex::lock;
 use crate::{Context, Registration, Result, Window};
 
@@ -16,11 +16,10 @@ const FIRST_SEGMENT: usize = 64 << 10;
 /// A window keeps its segment's pages after the owner has freed it, so only a few are kept.
 const WINDOWS_PER_RANK: usize = 8;
 
-pub(super) struct Hub {
-    /// The collectives' own, so that they wait for none of the program's operations.
+pub(super) struct Resources {
+    /// The collectives' own context, so that they wait for none of the program's operations.
     pub context: Context,
     pub default_context: Arc<Context>,
-    pub desks: Desks,
     scratch: Mutex<Scratch>,
     /// The most recently opened come first.
     windows: Mutex<HashMap<Rank, VecDeque<Arc<Window>>>>,
@@ -38,17 +37,17 @@ struct Scratch {
 
 /// Scratch memory that other members and the daemon can reach.
 pub(super) struct Block<'a> {
-    hub: &'a Hub,
+    resources: &'a Resources,
     position: usize,
     pub location: Location,
     pub bytes: Shared<'a>,
 }
 
-impl Hub {
+impl Resources {
     pub fn new(default_context: Arc<Context>) -> Self {
         let context = default_context.new_context();
         let (scratch, windows) = Default::default();
-        Self { desks: Desks::new(&context.attachment), context, default_context, scratch, windows }
+        Self { context, default_context, scratch, windows }
     }
 
     /// At least `len` bytes with any contents, aligned to 512.
@@ -70,10 +69,10 @@ impl Hub {
         };
         let window = segments[position].window();
         let start = window.as_ptr().expect("an own segment is mapped").wrapping_add(offset);
-        // SAFETY: the block lies inside a segment that lives as long as the hub.
+        // SAFETY: the block lies inside a segment that lives as long as `self`.
         let bytes = unsafe { Shared::from_raw(start, len) };
         let location = Location::at(window.segment(), offset as u64);
-        Ok(Block { hub: self, position, location, bytes })
+        Ok(Block { resources: self, position, location, bytes })
     }
 
     /// The location of `len` bytes at `start`, if they lie in one of this rank's segments.
@@ -97,7 +96,7 @@ impl Hub {
         }
         let block = self.block(len)?;
         // SAFETY: the block is at least that long.
-        unsafe { super::copy(start, block.as_ptr(), len) };
+        unsafe { copy(start, block.as_ptr(), len) };
         Ok((block.location, Some(block)))
     }
 
@@ -114,7 +113,7 @@ impl Hub {
         Ok(window)
     }
 
-    /// Lets go of a segment that its owner is freeing.
+    /// Unmaps a segment that its owner is freeing.
     pub fn forget(&self, rank: Rank, segment: SegmentId) {
         if let Some(known) = lock(&self.windows).get_mut(&rank) {
             known.retain(|window| window.segment() != segment);
@@ -131,6 +130,6 @@ impl Block<'_> {
 impl Drop for Block<'_> {
     fn drop(&mut self) {
         let place = (self.position, self.location.offset as usize);
-        lock(&self.hub.scratch).free[self.bytes.len().ilog2() as usize].push(place);
+        lock(&self.resources.scratch).free[self.bytes.len().ilog2() as usize].push(place);
     }
 }

@@ -1,0 +1,310 @@
+//! Rounds of a team that lies on one node, in shared memory and without the daemon.
+//!
+//! Each member publishes its part, or the part's location, and reads everybody else's. So each has to
+//! be scheduled only once in a round, which matters when ranks outnumber cores.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use bytemuck::{Zeroable, pod_read_unaligned};
+use weft_proto::SegmentId;
+use weft_proto::kernels::reduce::Kernel;
+use weft_proto::shm::bell::Interest;
+use weft_proto::shm::slots::{Contribution, Contributions, MAX_DATA, TeamSlots};
+use weft_proto::wire::collective::{Caller, MemberLeft, Mismatch, Mode, Signature, Terms, Text};
+use weft_proto::wire::record::Location;
+use weft_proto::wire::team::MAX_TEAMS;
+
+use super::call::CheckedCall;
+use super::membership::Membership;
+use super::round::{Round, copy, until};
+use crate::{Error, Result, Window};
+
+/// What a member publishes in place of a long part: its [`SOURCE`] and its [`DEST`]. The queue's
+/// segment stands for none.
+type Locations = [Location; 2];
+const SOURCE: usize = 0;
+const DEST: usize = 1;
+
+/// How a wait for the other members has ended: with none, or with one that will never arrive.
+pub(super) type Absence = Option<Box<MemberLeft>>;
+
+/// Runs a round.
+///
+/// # Safety
+/// The round must be valid, and `call` the member's current call.
+#[inline]
+pub(super) async unsafe fn run(
+    member: &Membership,
+    slots: &TeamSlots,
+    call: &CheckedCall<'_>,
+    round: Round,
+) -> Result<()> {
+    // SAFETY: a part is no longer than its result, so a short round's fits a contribution.
+    unsafe {
+        if round.len > MAX_DATA {
+            return Box::pin(run_long(member, slots, call, round)).await;
+        }
+        let entered = LocalRound::enter(member, slots, call, &round, round.part, round.part_len)?;
+        entered.wait().await?;
+        entered.deliver_short(&round);
+    }
+    Ok(())
+}
+
+/// # Safety
+/// The round must be valid, and `call` the member's current call.
+async unsafe fn run_long(
+    member: &Membership,
+    slots: &TeamSlots,
+    call: &CheckedCall<'_>,
+    round: Round,
+) -> Result<()> {
+    let (resources, Round { mode, len, part, part_len, dest, .. }) = (&*member.resources, round);
+    let (mut locations, mut staged) = (Locations::zeroed(), None);
+    let mut data = (part, part_len);
+    if part_len > MAX_DATA {
+        // SAFETY: a valid round's part is readable.
+        (locations[SOURCE], staged) = unsafe { resources.expose(part, part_len) }?;
+        data = ((&raw const locations).cast(), size_of::<Locations>());
+    }
+    let mut result = dest;
+    if mode == Mode::Reduce && !dest.is_null() {
+        locations[DEST] = match resources.locate(dest, len) {
+            Some(location) => location,
+            None => {
+                let block = staged.take().map_or_else(|| resources.block(len), Ok)?;
+                result = block.as_ptr();
+                staged.insert(block).location
+            }
+        };
+        data.0 = (&raw const locations).cast();
+    }
+    // SAFETY: `data` is a short part or the locations, and `result` is the destination or as long.
+    unsafe {
+        let entered = LocalRound::enter(member, slots, call, &round, data.0, data.1)?;
+        entered.wait().await?;
+        let used_segments = match mode.kernel(&call.terms) {
+            Some(kernel) if mode == Mode::Reduce => {
+                entered.reduce_slice(kernel, len).map(|()| true)
+            }
+            _ => entered.fetch_parts(&round),
+        };
+        // No member may have its buffers back while another still reads or writes them.
+        if used_segments? {
+            LocalRound::enter(member, slots, call, &Round::BARRIER, part, 0)?.wait().await?;
+        }
+        copy(result, dest, len);
+    }
+    Ok(())
+}
+
+/// A round that this member has entered. Its data may be read once [`Self::check`] has passed.
+#[derive(Clone, Copy)]
+pub(super) struct LocalRound<'a> {
+    member: &'a Membership,
+    call: &'a CheckedCall<'a>,
+    all: Contributions<'a>,
+}
+
+impl<'a> LocalRound<'a> {
+    /// Publishes this member's contribution.
+    ///
+    /// # Safety
+    /// `data` must hold `len` bytes, at most [`MAX_DATA`]. `call` must be the member's current call,
+    /// and the team's last round must be over.
+    #[inline(always)]
+    pub unsafe fn enter(
+        member: &'a Membership,
+        slots: &'a TeamSlots,
+        call: &'a CheckedCall,
+        round: &Round,
+        data: *const u8,
+        len: usize,
+    ) -> Result<Self> {
+        // SAFETY: the data fits, only the current call enters rounds, and `check` precedes all reads.
+        let all = unsafe {
+            slots.contribute(
+                #[inline(always)]
+                |own| {
+                    call.describe(&mut own.name, &mut own.note);
+                    copy(data, own.data.as_mut_ptr(), len);
+                    (own.part_at, own.part_len) = (round.part_at as u32, round.part_len as u32);
+                    own.terms = call.terms;
+                },
+            )
+        };
+        let what = "the number of teams that members still hold";
+        let Some(all) = all else {
+            return Err(Error::Limit { what, value: MAX_TEAMS + 1, limit: MAX_TEAMS });
+        };
+        Ok(Self { member, call, all })
+    }
+
+    /// The first member to wait for. If there is none, this one came last, and wakes the others.
+    #[inline(always)]
+    pub fn first_poll(self) -> Result<Option<usize>> {
+        let (missing, attachment) =
+            (self.all.first_missing(0), &self.member.resources.context.attachment);
+        if missing.is_none() {
+            for index in (0..self.all.size()).filter(|&index| index != self.member.index) {
+                let neighbour = attachment.neighbour(self.all.position(index))?;
+                neighbour.control().bell.0.nudge(Interest::EVENT);
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Moves `late` on to the next member that has not arrived, and says whether the wait is over.
+    #[inline(always)]
+    pub fn poll(self, late: &mut usize) -> Option<Absence> {
+        let Some(index) = self.all.first_missing(*late) else { return Some(None) };
+        *late = index;
+        let left = MemberLeft::find(self.member.id, || {
+            let attachment = &self.member.resources.context.attachment;
+            let closing = attachment.sync_slots.closing(self.all.position(index));
+            // It may have entered this round just before the closing barrier.
+            let leaver = closing.filter(|_| !self.all.has_arrived(index))?;
+            let waiter = Text::new(self.call.name());
+            Some([(attachment.rank, waiter), (self.member.rank(index), leaver)])
+        });
+        left.map(Some)
+    }
+
+    /// After the wait: whether all members are there, and agree on the call.
+    #[inline(always)]
+    pub fn check(self, absence: Absence) -> Result<()> {
+        if let Some(left) = absence {
+            return Err(self.member.resources.context.abort(1, &left.to_string()));
+        }
+        self.member.count_round();
+        // This member's own contribution is fresh in the store buffer, and slow to read back.
+        let terms = |index| match index == self.member.index {
+            true => &self.call.terms,
+            false => &self.all.get(index).terms,
+        };
+        Terms::first_conflict(self.all.size(), terms).map_or(Ok(()), |at| Err(self.mismatch(at)))
+    }
+
+    async fn wait(self) -> Result<()> {
+        self.check(match self.first_poll()? {
+            Some(mut late) => until(|| self.poll(&mut late)).await,
+            None => None,
+        })
+    }
+
+    #[cold]
+    fn mismatch(self, conflicting: usize) -> Error {
+        let caller = |index| {
+            let &Contribution { terms, name, note, .. } = self.all.get(index);
+            let signature = Signature { terms, name, note };
+            Caller { rank: self.member.rank(index), index: index as u32, signature }
+        };
+        Error::Mismatch(Mismatch([0, conflicting].map(caller)).to_string())
+    }
+
+    /// # Safety
+    /// The round must be valid, and no longer than [`MAX_DATA`].
+    #[inline]
+    pub unsafe fn deliver_short(self, round: &Round) {
+        let Round { mode, len, dest, .. } = *round;
+        if len == 0 || dest.is_null() {
+            return;
+        }
+        let all = (0..self.all.size()).map(|index| self.all.get(index));
+        // SAFETY: members that agree have contributed parts that lie inside the result.
+        unsafe {
+            match mode.kernel(&self.call.terms) {
+                Some(kernel) if mode == Mode::Reduce => {
+                    fold(kernel, dest, all.map(|each| each.data.as_ptr()), len);
+                }
+                _ if mode == Mode::Spread && round.part_len > 0 => copy(round.part, dest, len),
+                _ => all.for_each(|Contribution { data, part_at, part_len, .. }| {
+                    copy(data.as_ptr(), dest.add(*part_at as usize), *part_len as usize);
+                }),
+            }
+        }
+    }
+
+    /// The address of `len` bytes of the source or destination of member `index`, if it has one, and
+    /// the window that keeps them mapped.
+    fn map(self, index: usize, side: usize, len: usize) -> Result<Option<(*mut u8, Arc<Window>)>> {
+        let data = &self.all.get(index).data[..size_of::<Locations>()];
+        let Location { segment, offset, .. } = pod_read_unaligned::<Locations>(data)[side];
+        if segment == SegmentId::QUEUE {
+            return Ok(None);
+        }
+        let window = self.member.resources.window(self.member.rank(index), segment)?;
+        let start = window.at(offset as usize).mapped_bytes("a collective", len)?.as_ptr();
+        Ok(Some((start, window)))
+    }
+
+    /// Copies every part to the destination, and returns whether any lay in a segment.
+    ///
+    /// # Safety
+    /// The round must be valid.
+    unsafe fn fetch_parts(self, round: &Round) -> Result<bool> {
+        let (own, mut used_segments) = (self.member.index, false);
+        for index in (own..self.all.size()).chain(0..own) {
+            let Contribution { data, part_at, part_len, .. } = self.all.get(index);
+            let (len, long) = (*part_len as usize, *part_len as usize > MAX_DATA);
+            used_segments |= long;
+            if !round.dest.is_null() {
+                let mapped =
+                    if long && index != own { self.map(index, SOURCE, len)? } else { None };
+                let at_hand = if index == own { round.part } else { data.as_ptr() };
+                let from = mapped.as_ref().map_or(at_hand, |(start, _)| start.cast_const());
+                // SAFETY: members that agree have parts that lie inside the result.
+                unsafe { copy(from, round.dest.add(*part_at as usize), len) };
+            }
+        }
+        Ok(used_segments)
+    }
+
+    /// Reduces this member's slice of all sources, and writes it to all destinations. Each byte is
+    /// thus read once and written once, and the members share the work evenly.
+    fn reduce_slice(self, kernel: Kernel, len: usize) -> Result<()> {
+        /// Small enough to stay in the first-level cache.
+        const BLOCK: usize = 4096;
+        #[repr(align(64))]
+        struct Buffer(MaybeUninit<[u8; BLOCK]>);
+
+        let (size, own) = (self.all.size(), self.member.index);
+        let step = len.div_ceil(size).next_multiple_of(BLOCK);
+        let slice = len.min(step * own)..len.min(step * (own + 1));
+        if slice.is_empty() {
+            return Ok(());
+        }
+        let all = |side| -> Result<Vec<_>> {
+            (0..size).filter_map(|index| self.map(index, side, len).transpose()).collect()
+        };
+        let (sources, dests) = (all(SOURCE)?, all(DEST)?);
+        let mut buffer = Buffer(MaybeUninit::uninit());
+        let sum = buffer.0.as_mut_ptr().cast::<u8>();
+        for at in slice.clone().step_by(BLOCK) {
+            let len = BLOCK.min(slice.end - at);
+            // SAFETY: `map` has checked every source and destination for the whole length.
+            unsafe {
+                fold(kernel, sum, sources.iter().map(|(start, _)| start.add(at).cast_const()), len);
+                dests.iter().for_each(|(start, _)| copy(sum, start.add(at), len));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Combines `parts` from the left into `out`.
+///
+/// # Safety
+/// All must hold `len` bytes, and `out` must be none of the parts.
+#[inline]
+unsafe fn fold(kernel: Kernel, out: *mut u8, parts: impl Iterator<Item = *const u8>, len: usize) {
+    // SAFETY: every operand holds `len` bytes, and `out` is at most the left one.
+    unsafe {
+        let combined = parts.reduce(|left, right| {
+            kernel.combine(out, left, right, len);
+            out
+        });
+        combined.into_iter().for_each(|result| copy(result, out, len));
+    }
+}

@@ -1,0 +1,278 @@
+//! Sync slots, through which the members of a team on one node run its collectives.
+//!
+//! Each member takes a slot from its own rank's table, and files it under a key that the others can
+//! derive. So nobody takes a lock that another process could hold. A slot is used again once every
+//! member has released it.
+
+use std::cell::UnsafeCell;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::mapping::Mapping;
+use super::ring::Padded;
+use crate::wire::collective::{Terms, Text};
+use crate::wire::team::{MAX_TEAMS, TeamId};
+
+/// The most data in a contribution: what is left of half a page.
+pub const MAX_DATA: usize = 1880;
+
+/// What a member gives to one round. The first 24 bytes of data share the round number's cache line.
+#[repr(C)]
+pub struct Contribution {
+    /// What all members must agree on.
+    pub terms: Terms,
+    /// Where the member's part belongs in the result.
+    pub part_at: u32,
+    /// The length of that part.
+    pub part_len: u32,
+    /// The part, or if it is too long, the locations of the member's source and destination.
+    pub data: [u8; MAX_DATA],
+    /// The signature's name, which is read only after a mismatch.
+    pub name: Text<40>,
+    /// The signature's note, which is read only after a mismatch.
+    pub note: Text<64>,
+}
+
+#[repr(C, align(128))]
+struct Half {
+    /// The number of the round, from 1. It is written after the contribution.
+    round: AtomicU64,
+    contribution: UnsafeCell<Contribution>,
+}
+
+/// Rounds alternate between the halves. Two are enough: a member ends a round only when all have
+/// entered it, and by then all have finished reading the round before.
+type Slot = [Half; 2];
+const _: () = assert!(size_of::<Slot>() == 4096);
+
+/// One rank's part of the node's memory.
+#[repr(C, align(4096))]
+struct Table {
+    slots: [Slot; MAX_TEAMS],
+    closing: Padded<Closing>,
+    /// How many slots have ever been used.
+    used: Padded<AtomicU32>,
+    keys: [AtomicU64; MAX_TEAMS],
+    /// For each slot, the members that have not released it.
+    readers: [AtomicU32; MAX_TEAMS],
+}
+
+/// The closing barriers of a rank. While it is in one, it enters no other collective.
+#[repr(C)]
+struct Closing {
+    entered: AtomicU64,
+    /// The function in which it entered the last one.
+    name: [AtomicU64; 5],
+}
+
+/// The bytes that the tables of `ranks` ranks take.
+pub(super) fn len(ranks: usize) -> usize {
+    ranks * size_of::<Table>()
+}
+
+/// One rank's view of all tables on its node.
+pub struct SyncSlots {
+    mapping: Arc<Mapping>,
+    position: usize,
+    /// Own slots that this rank has released, and that other members may still read.
+    released: Mutex<VecDeque<usize>>,
+}
+
+impl SyncSlots {
+    pub(super) fn new(mapping: Arc<Mapping>, position: usize) -> Self {
+        Self { mapping, position, released: Mutex::default() }
+    }
+
+    #[inline]
+    fn table(&self, position: usize) -> &Table {
+        let bytes = self.mapping.bytes().part(len(position), size_of::<Table>());
+        // SAFETY: the bytes are mapped and aligned to a page, any bits are a table, and every field
+        // may change under a shared reference.
+        unsafe { &*bytes.as_ptr().cast() }
+    }
+
+    fn released(&self) -> MutexGuard<'_, VecDeque<usize>> {
+        self.released.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes a blank slot for a team of `members`, if one is left, and files it under `key`.
+    fn take(&self, key: u64, members: usize) -> Option<&Slot> {
+        let (table, mut released) = (self.table(self.position), self.released());
+        let used = table.used.0.load(Relaxed) as usize;
+        // Looking at only a few keeps this quick when other members keep their teams for long.
+        let tries = if used < MAX_TEAMS { released.len().min(4) } else { released.len() };
+        let reusable = (0..tries).find_map(|_| {
+            released.rotate_left(1);
+            let unread = table.readers[*released.back()?].load(Acquire) == 0;
+            if unread { released.pop_back() } else { None }
+        });
+        let at = reusable.unwrap_or(used);
+        table.slots.get(at)?.iter().for_each(|half| half.round.store(0, Relaxed));
+        table.readers[at].store(members as u32, Relaxed);
+        table.keys[at].store(key, Release);
+        table.used.0.store(used.max(at + 1) as u32, Release);
+        Some(&table.slots[at])
+    }
+
+    /// The slot that the rank at `position` has filed under `key`.
+    fn find(&self, position: usize, key: u64) -> Option<&Slot> {
+        let table = self.table(position);
+        let keys = &table.keys[..table.used.0.load(Acquire) as usize];
+        Some(&table.slots[keys.iter().rposition(|filed| filed.load(Acquire) == key)?])
+    }
+
+    /// Publishes that this rank enters a closing barrier, in the function `name`.
+    pub fn enter_closing(&self, name: Text<40>) {
+        let closing = &self.table(self.position).closing.0;
+        for (cell, word) in closing.name.iter().zip(bytemuck::cast::<_, [u64; 5]>(name)) {
+            cell.store(word, Relaxed);
+        }
+        closing.entered.fetch_add(1, Release);
+    }
+
+    /// If the rank at `position` is in a closing barrier that this rank has yet to enter: the
+    /// function that it called.
+    #[inline]
+    pub fn closing(&self, position: usize) -> Option<Text<40>> {
+        let Closing { entered, name } = &self.table(position).closing.0;
+        let name = || bytemuck::cast(name.each_ref().map(|cell| cell.load(Relaxed)));
+        let own = self.table(self.position).closing.0.entered.load(Relaxed);
+        (entered.load(Acquire) > own).then(name)
+    }
+}
+
+/// One member's view of its team's slots. Dropping it releases them.
+pub struct TeamSlots {
+    slots: Arc<SyncSlots>,
+    team: TeamId,
+    index: usize,
+    members: Box<[MemberSlot]>,
+    /// The rounds that this member has entered.
+    rounds: AtomicU64,
+}
+
+struct MemberSlot {
+    position: usize,
+    /// Null until it has been found.
+    slot: AtomicPtr<Slot>,
+}
+
+impl MemberSlot {
+    fn set(&self, slot: &Slot) {
+        self.slot.store(std::ptr::from_ref(slot).cast_mut(), Relaxed);
+    }
+
+    #[inline(always)]
+    fn get(&self) -> Option<&Slot> {
+        // SAFETY: a slot lies in the mapping, which the `TeamSlots` that owns `self` keeps.
+        unsafe { self.slot.load(Relaxed).as_ref() }
+    }
+}
+
+impl TeamSlots {
+    /// The view of member `index` of `team`, whose members are at `positions` on the node.
+    pub fn new(slots: Arc<SyncSlots>, team: TeamId, index: usize, positions: Vec<usize>) -> Self {
+        let member = |position| MemberSlot { position, slot: AtomicPtr::default() };
+        let members = positions.into_iter().map(member).collect();
+        Self { slots, team, index, members, rounds: AtomicU64::new(0) }
+    }
+
+    fn key(&self, index: usize) -> u64 {
+        self.team.derive(index as u64).0
+    }
+
+    /// Enters the next round, with the contribution that `fill` writes. It fails if the team needs
+    /// its first slot and the rank has none left.
+    ///
+    /// # Safety
+    /// All members must have arrived in the last round, and nothing that it gave may be used again.
+    /// The caller may [get](Contributions::get) a contribution only after seeing its member arrive.
+    #[inline(always)]
+    pub unsafe fn contribute(
+        &self,
+        fill: impl FnOnce(&mut Contribution),
+    ) -> Option<Contributions<'_>> {
+        let round = self.rounds.load(Relaxed) + 1;
+        if round == 1 {
+            self.members[self.index]
+                .set(self.slots.take(self.key(self.index), self.members.len())?);
+        }
+        self.rounds.store(round, Relaxed);
+        let all = Contributions { team: self, round };
+        let own = all.half(self.index);
+        // SAFETY: this half was last read two rounds ago, and every member has entered a round since.
+        fill(unsafe { &mut *own.contribution.get() });
+        own.round.store(round, Release);
+        // After the fence, at least the last member to arrive sees all the others, and can wake them.
+        fence(SeqCst);
+        Some(all)
+    }
+}
+
+impl Drop for TeamSlots {
+    fn drop(&mut self) {
+        for (index, member) in self.members.iter().enumerate() {
+            let Some(slot) = member.get() else { continue };
+            let table = self.slots.table(member.position);
+            let at = (slot.as_ptr().addr() - table.slots.as_ptr().addr()) / size_of::<Slot>();
+            table.readers[at].fetch_sub(1, Release);
+            if index == self.index {
+                self.slots.released().push_back(at);
+            }
+        }
+    }
+}
+
+/// All members' contributions to the round that this member is in.
+#[derive(Clone, Copy)]
+pub struct Contributions<'a> {
+    team: &'a TeamSlots,
+    round: u64,
+}
+
+impl<'a> Contributions<'a> {
+    /// The number of members.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.team.members.len()
+    }
+
+    /// The position on the node of member `index`.
+    #[inline]
+    pub fn position(self, index: usize) -> usize {
+        self.team.members[index].position
+    }
+
+    #[inline(always)]
+    fn half(self, index: usize) -> &'a Half {
+        &self.team.members[index].get().expect("the member has arrived")[self.round as usize % 2]
+    }
+
+    /// Whether member `index` has entered the round.
+    #[inline(always)]
+    pub fn has_arrived(self, index: usize) -> bool {
+        (self.team.members[index].get().is_some() || self.find_slot(index))
+            && self.half(index).round.load(Acquire) == self.round
+    }
+
+    #[cold]
+    fn find_slot(self, index: usize) -> bool {
+        let found = self.team.slots.find(self.position(index), self.team.key(index));
+        found.inspect(|slot| self.team.members[index].set(slot)).is_some()
+    }
+
+    /// The first member from `index` on that has not arrived.
+    #[inline(always)]
+    pub fn first_missing(self, index: usize) -> Option<usize> {
+        (index..self.size()).find(|&index| index != self.team.index && !self.has_arrived(index))
+    }
+
+    /// The contribution of a member that has arrived.
+    #[inline(always)]
+    pub fn get(self, index: usize) -> &'a Contribution {
+        // SAFETY: its owner writes this half again only after this member has entered the next round.
+        unsafe { &*self.half(index).contribution.get() }
+    }
+}
