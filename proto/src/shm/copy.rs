@@ -4,6 +4,8 @@
 //! is not: the compiler has to treat it as whatever could give its results, here a relaxed atomic
 //! access to each byte. So these are the instructions that `memcpy` would become, written out.
 
+use std::ffi::c_void;
+
 /// Copies like `memmove`. A race gives each byte one of the values that were written to it, and
 /// nobody sees half of a lone aligned word.
 ///
@@ -13,6 +15,21 @@
 pub unsafe fn copy_whole(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each branch touches just the `len` bytes on both sides, which are valid.
     unsafe { copy(from, to, len) }
+}
+
+type Move = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+
+/// `memmove`, as a function of which the compiler knows only that assembly has supplied it. A call
+/// from within assembly would also do, but on Arm it has to save eight more registers.
+#[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "it does not follow the pointer")]
+fn opaque_memmove() -> Move {
+    let mut function: Move = nix::libc::memmove;
+    // SAFETY: the assembly is empty, and leaves the pointer as it is.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) function, options(pure, nomem, nostack, preserves_flags))
+    };
+    function
 }
 
 /// One load into a register of `$class`, and one store from it. Neither needs alignment.
@@ -29,7 +46,7 @@ macro_rules! through {
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the moves have the length's size, and the call follows the C convention.
+    // SAFETY: the moves have the length's size, as has the call.
     unsafe {
         match len {
             8 => through!(reg, from, to, "mov {value:r}, [{from}]", "mov [{to}], {value:r}"),
@@ -50,10 +67,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             ),
             16 => through!(xmm_reg, from, to, "movups {value}, [{from}]", "movups [{to}], {value}"),
             0 => {}
-            _ => std::arch::asm!(
-                "call qword ptr [rip + {}@GOTPCREL]", sym nix::libc::memmove,
-                in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"),
-            ),
+            _ => _ = opaque_memmove()(to.cast(), from.cast(), len),
         }
     }
 }
@@ -61,7 +75,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the moves have the length's size, and the call follows the C convention.
+    // SAFETY: the moves have the length's size, as has the call.
     unsafe {
         match len {
             8 => through!(reg, from, to, "ldr {value:x}, [{from}]", "str {value:x}, [{to}]"),
@@ -70,19 +84,15 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             1 => through!(reg, from, to, "ldrb {value:w}, [{from}]", "strb {value:w}, [{to}]"),
             16 => through!(vreg, from, to, "ldr {value:q}, [{from}]", "str {value:q}, [{to}]"),
             0 => {}
-            _ => std::arch::asm!(
-                "bl {}", sym nix::libc::memmove,
-                in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"),
-            ),
+            _ => _ = opaque_memmove()(to.cast(), from.cast(), len),
         }
     }
 }
 
-/// Other processors get an opaque call, which the compiler cannot reason about either.
+/// Other processors move a word with a volatile store.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    let memmove: unsafe extern "C" fn(_, _, _) -> _ = nix::libc::memmove;
     let is_aligned = to.addr().is_multiple_of(len.max(1));
     // SAFETY: each branch touches just the `len` bytes, and a word is stored only if aligned.
     unsafe {
@@ -91,7 +101,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             4 if is_aligned => to.cast::<u32>().write_volatile(from.cast::<u32>().read_unaligned()),
             2 if is_aligned => to.cast::<u16>().write_volatile(from.cast::<u16>().read_unaligned()),
             0 => {}
-            _ => _ = std::hint::black_box(memmove)(to.cast(), from.cast(), len),
+            _ => _ = opaque_memmove()(to.cast(), from.cast(), len),
         }
     }
 }
