@@ -1,6 +1,6 @@
 """Weft's recipe for Spack 1.0 and later."""
 # Spack's modules exist only inside Spack.
-# mypy: ignore-missing-imports, allow-subclassing-any
+# mypy: disable-error-code="import-not-found", allow-subclassing-any
 
 import os
 from pathlib import Path
