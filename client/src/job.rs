@@ -208,6 +208,9 @@ impl Deref for Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
+        if self.attachment.is_inherited() {
+            return;
+        }
         self.attachment.fail(match std::thread::panicking() {
             true => &"the program panicked",
             false => &"the program dropped its Job without calling finish",

@@ -36,6 +36,9 @@ mod mutex;
 // Weft's own threads.
 mod threads;
 
+// Seeing that a process is in a signal handler.
+mod wrap_up;
+
 // A rank's state in its job: the daemon's socket, the command queue and the wait loop.
 mod attachment;
 
@@ -74,11 +77,14 @@ pub mod pages {
     pub type Loan = InPlaceRegistration;
 }
 
-/// What `libweft.so` shares with this crate in order to live inside a C program.
+/// What `libweft.so` and `weft run` share with this crate in order to live with a C program.
 #[doc(hidden)]
 pub mod process {
     pub use crate::mutex::{abandon_locks, lock};
     pub use crate::threads::{running, spawn};
+    pub mod wrap_up {
+        pub use crate::wrap_up::*;
+    }
 }
 
 /// Teams and their collectives.

@@ -1,6 +1,8 @@
 //! Living inside a program's process: its signal handlers, its threads, `fork` and `dlclose`.
 
-use weft_tests::{Route, Suite, built, ensure};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
+use weft_tests::{Result, Route, Suite, built, ensure};
 
 const ONE_AND_TWO_NODES: &[Route] = &[Route::Node, Route::TcpUring];
 const EACH_FABRIC: &[Route] = &[Route::Node, Route::TcpUring, Route::Verbs];
@@ -63,7 +65,24 @@ pub fn cases(suite: &mut Suite) {
             }
         }
     }
+    suite.rust("a_forked_child_drops_its_job", forked_child).routes(EACH_FABRIC);
     let library = built("libweft.so");
     let unload = suite.c("dlclose", "process/unload.c").routes(ONE_AND_TWO_NODES);
     unload.args(&[&library.to_string_lossy()]).prints("unloaded twice");
+}
+
+fn forked_child() -> Result<()> {
+    let job = weft::Job::join()?;
+    let words = job.segment::<u64>(1)?;
+    // SAFETY: Weft's one other thread sleeps, and holds no lock.
+    let ForkResult::Parent { child } = (unsafe { fork()? }) else { return Ok(()) };
+    ensure!(waitpid(child, None)? == WaitStatus::Exited(child, 0));
+    job.barrier()?;
+    let pointers = job.world().all_gather_value(words.ptr())?;
+    for pointer in pointers {
+        job.fetch(job.open(pointer)?.at(0), weft::Op::Add, 1)?;
+    }
+    job.barrier()?;
+    ensure!(words.to_vec() == [2]);
+    Ok(job.finish()?)
 }

@@ -75,6 +75,7 @@ pub(crate) struct Attachment {
     /// The queue segments of this node's ranks, by position, opened on first use.
     neighbours: Box<[OnceLock<Arc<QueueSegment>>]>,
     ending: OnceLock<Ending>,
+    process_id: u32,
 }
 
 pub(crate) struct Daemon {
@@ -175,6 +176,7 @@ impl Attachment {
             segments: RwLock::default(),
             idle_hook: OnceLock::new(),
             ending: OnceLock::new(),
+            process_id: std::process::id(),
             rank,
             node,
             roster,
@@ -307,6 +309,12 @@ impl Attachment {
         if let (false, Some(daemon)) = (self.queue.control().verdict.0.is_given(), &self.daemon) {
             daemon.connection.abort(status, reason);
         }
+    }
+
+    /// Whether this process is a child of `fork`. The queue and the socket are its parent's, so
+    /// dropping its copies must leave them alone.
+    pub fn is_inherited(&self) -> bool {
+        self.process_id != std::process::id()
     }
 
     /// Ends the job because this rank cannot go on.

@@ -206,6 +206,9 @@ impl Attachment {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        if self.attachment.is_inherited() {
+            return;
+        }
         if *self.is_busy.get_mut() {
             // It fails only when the job has ended, and then no answer looks for the stream.
             let _ = self.attachment.quiet_streams(|key| key == self.key);

@@ -110,6 +110,7 @@ impl Drop for Membership {
         let header = Header::new::<LeaveTeam>(attachment.rank, 0);
         // This fails only if the job has ended, and then the daemon has forgotten its teams.
         if attachment.daemon.is_some()
+            && !attachment.is_inherited()
             && let Ok(slot) = attachment.reserve(header, None)
         {
             slot.send(&LeaveTeam { team: self.id, index: self.index as u64 }, |_| {});

@@ -129,6 +129,9 @@ impl Chunk for Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         let (attachment, segment) = (&self.attachment, self.window.segment);
+        if attachment.is_inherited() {
+            return;
+        }
         let mut own = attachment.own_segments_mut();
         own.by_address.remove(&self.window.owner_address());
         own.by_id.remove(&segment);

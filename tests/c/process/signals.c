@@ -17,7 +17,8 @@ static void say(const char *text) {
 static void stop(int signal) {
     (void)signal;
     if (IS(ending, "checkpoint") && me == 1) {
-        usleep(700 * 1000);
+        /* Longer than the launcher waits for any other rank of an ended job. */
+        sleep(3);
         say("the slow checkpoint is whole\n");
     }
     if (IS(ending, "end_job")) end_job(7);

@@ -169,7 +169,7 @@ fn report(reason: &str) {
 /// Ends the process because its job has ended. A signal handler that is under way, and may be
 /// writing a checkpoint, gets to finish first.
 pub fn end(ending: &Ending) -> ! {
-    let deadline = Instant::now() + EXIT_LIMIT;
+    let deadline = Instant::now() + process::wrap_up::LIMIT;
     while gettid() != getpid()
         && !is_over()
         && signals::main_thread_is_wrapping_up()

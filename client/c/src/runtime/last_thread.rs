@@ -11,8 +11,8 @@ use nix::libc;
 use nix::sys::signal::SigSet;
 use weft::process;
 
-use super::signals::status_field;
 use super::state::attached;
+use weft::process::wrap_up::status_field;
 
 /// The time between two counts of the threads starts short, and doubles up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);

@@ -4,11 +4,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nix::libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU};
-
-/// The signals with which batch systems, users and timers ask a program to wrap up.
-const STOP_SIGNALS: [c_int; 9] =
-    [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU];
+use weft::process::wrap_up;
 
 /// The signals that the main thread blocked when the process joined, outside any handler.
 static ALWAYS_BLOCKED: AtomicU64 = AtomicU64::new(0);
@@ -37,28 +33,9 @@ pub fn in_handler() -> bool {
 }
 
 pub fn note_blocked() {
-    ALWAYS_BLOCKED.store(main_thread_masks().map_or(0, |[blocked, _]| blocked), Relaxed);
+    ALWAYS_BLOCKED.store(wrap_up::masks("self").map_or(0, |[blocked, _]| blocked), Relaxed);
 }
 
-/// Whether the main thread seems to be in a handler of one of the [`STOP_SIGNALS`], as another
-/// thread can tell: a signal is blocked while its handler runs.
 pub fn main_thread_is_wrapping_up() -> bool {
-    let stops = STOP_SIGNALS.iter().fold(0, |mask, signal| mask | 1 << (signal - 1));
-    main_thread_masks().is_some_and(|[blocked, caught]| {
-        blocked & caught & stops & !ALWAYS_BLOCKED.load(Relaxed) != 0
-    })
-}
-
-/// The signals that the main thread blocks, and those that have handlers.
-fn main_thread_masks() -> Option<[u64; 2]> {
-    let status = std::fs::read("/proc/self/status").ok()?;
-    let mask = |name| u64::from_str_radix(status_field(&status, name)?, 16).ok();
-    Some([mask("SigBlk:")?, mask("SigCgt:")?])
-}
-
-/// The value of the line of `/proc/self/status` that starts with `name`.
-pub fn status_field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
-    let value =
-        status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()));
-    Some(str::from_utf8(value?).ok()?.trim())
+    wrap_up::is_under_way("self", ALWAYS_BLOCKED.load(Relaxed))
 }

@@ -9,7 +9,6 @@ use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::wire::{Inherited, Wire, field, read_line};
 
@@ -18,13 +17,8 @@ pub fn start(inherited: &Inherited, slurm: Wire) -> io::Result<()> {
     inherited.replace(&theirs)?;
     // The copy never takes the number of a closed standard stream.
     let mpi = ours.try_clone()?;
-    // The thread inherits the mask, and the program's signals are not for it.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     // A failure closes both sockets, and MPI reports that.
-    let relay = move || drop(serve(&mpi, &slurm.socket));
-    let spawned = std::thread::Builder::new().name("weft-pmi".into()).spawn(relay);
-    mask.thread_set_mask()?;
-    spawned.map(drop)
+    crate::threads::spawn("weft-pmi", move || drop(serve(&mpi, &slurm.socket))).map(drop)
 }
 
 fn serve(mut mpi: &UnixStream, slurm: &UnixStream) -> io::Result<()> {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
+use weft::process::wrap_up;
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
 
 use super::Options;
@@ -51,6 +52,8 @@ struct Supervisor<'a> {
     stage: Stage,
     next: Option<(Step, Instant)>,
     interrupted: bool,
+    /// How long the ranks of an ended job have been left to their signal handlers.
+    spared: Duration,
     outcome: Outcome,
 }
 
@@ -86,6 +89,7 @@ pub fn run(options: &Options, mut user: User) -> Result<u8> {
         stage: Stage::Gathering,
         next: None,
         interrupted: false,
+        spared: Duration::ZERO,
         outcome: Outcome::default(),
     };
     let (status, message) = supervisor.watch(&mut user)?.judge();
@@ -245,12 +249,20 @@ impl Supervisor<'_> {
                 self.stage = Stage::Ended;
                 self.schedule(Step::Terminate);
             }
+            Step::Terminate if self.spared < wrap_up::LIMIT && self.is_wrapping_up() => {
+                self.spared += GRACE;
+                self.schedule(Step::Terminate);
+            }
             Step::Terminate => {
                 self.signal(Signal::SIGTERM);
                 self.schedule(Step::Kill);
             }
             Step::Kill => self.signal(Signal::SIGKILL),
         }
+    }
+
+    fn is_wrapping_up(&self) -> bool {
+        self.ranks.iter().any(|&(_, pid)| wrap_up::is_under_way(pid, 0))
     }
 
     fn signal(&self, signal: Signal) {
