@@ -1,5 +1,5 @@
 //! The Soft-RoCE guest. It boots once, runs this executable on all the chosen verbs cases, and
-//! reports each on a line of its output.
+//! reports each on a line of its output. The cases of a device profile run in a child process.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Lines};
@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::{Case, Route, repository, runner};
+use crate::profile::{self, Profile, TRAITS_VARIABLE};
+use crate::{Case, Route, emulate_nic, repository, runner};
 
 /// Makes the test executable run the cases that the other arguments name, and report them.
 pub(crate) const GUEST_FLAG: &str = "--in-guest";
@@ -22,18 +23,53 @@ pub(crate) fn is_inside() -> bool {
     std::env::args_os().nth(1).is_some_and(|flag| flag == GUEST_FLAG)
 }
 
-/// The guest's side.
-pub(crate) fn serve(cases: impl Iterator<Item = &'static Case>) -> ExitCode {
-    for case in cases {
-        let failure = runner::run(case, Route::Verbs).err().map(|error| format!("{error:#}"));
-        println!("\n{REPORT}{}", serde_json::json!([case.name, failure]));
+/// A case on one route and, on verbs, perhaps under a device profile.
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    pub(crate) case: &'static Case,
+    pub(crate) route: Route,
+    pub(crate) profile: Option<Profile>,
+}
+
+impl Run {
+    /// `AREA::CASE::ROUTE`, or `AREA::CASE::verbs@PROFILE`.
+    pub(crate) fn name(&self) -> String {
+        let profile = self.profile.map(|it| format!("@{}", it.name)).unwrap_or_default();
+        format!("{}::{}{profile}", self.case.name, self.route.name())
     }
-    ExitCode::SUCCESS
+
+    fn in_guest(cases: &'static [Case], name: &str) -> Result<Self> {
+        let (case, suffix) = name.rsplit_once("::").context("a test's name ends in its route")?;
+        let on_verbs = |it: &&Case| it.name == case && it.routes.contains(&Route::Verbs);
+        let case = cases.iter().find(on_verbs).with_context(|| format!("there is no {name}"))?;
+        let profile = suffix.split_once('@').map(|(_, name)| Profile::named(name)).transpose()?;
+        Ok(Self { case, route: Route::Verbs, profile })
+    }
+}
+
+/// The guest's side.
+pub(crate) fn serve(cases: &'static [Case], names: &[String]) -> Result<ExitCode> {
+    let runs = names.iter().map(|name| Run::in_guest(cases, name)).collect::<Result<Vec<_>>>()?;
+    let is_preloaded = std::env::var_os(TRAITS_VARIABLE).is_some();
+    for group in runs.chunk_by(|a, b| a.profile == b.profile) {
+        if let Some(profile) = group[0].profile.filter(|_| !is_preloaded) {
+            let mut child = Command::new(std::env::current_exe()?);
+            child.arg(GUEST_FLAG).args(group.iter().map(Run::name));
+            // The host misses the reports of a child that fails.
+            emulate_nic(&mut child, profile.traits).status()?;
+            continue;
+        }
+        for run in group {
+            let failure = runner::run(run.case, run.route).err().map(|error| format!("{error:#}"));
+            println!("\n{REPORT}{}", serde_json::json!([run.name(), failure]));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// The host's side.
 pub(crate) struct Guest {
-    cases: Vec<&'static Case>,
+    runs: Vec<Run>,
     /// Boots when the first result is wanted.
     machine: Mutex<Option<Result<Machine>>>,
 }
@@ -45,16 +81,16 @@ struct Machine {
 }
 
 impl Guest {
-    pub(crate) fn new(cases: Vec<&'static Case>) -> Self {
-        Self { cases, machine: Mutex::default() }
+    pub(crate) fn new(runs: Vec<Run>) -> Self {
+        Self { runs, machine: Mutex::default() }
     }
 
     /// Waits for the result of one of the cases.
-    pub(crate) fn result(&self, case: &Case) -> Result<()> {
-        case.build()?;
+    pub(crate) fn result(&self, run: Run) -> Result<()> {
+        run.case.build()?;
         let mut machine = self.machine.lock().expect("no holder panics");
         match machine.get_or_insert_with(|| self.boot()) {
-            Ok(machine) => machine.result(&case.name),
+            Ok(machine) => machine.result(&run.name()),
             Err(error) => bail!("{error:#}"),
         }
     }
@@ -68,13 +104,14 @@ impl Guest {
     }
 
     fn boot(&self) -> Result<Machine> {
-        let cases: Vec<_> = self.cases.iter().filter(|case| case.build().is_ok()).collect();
-        let limit = BOOT + cases.iter().map(|case| case.timeout).sum();
+        profile::build_library()?;
+        let runs: Vec<_> = self.runs.iter().filter(|run| run.case.build().is_ok()).collect();
+        let limit = BOOT + runs.iter().map(|run| run.case.timeout).sum();
         let mut process = Command::new(repository("tests/beds/rxe-guest"))
             .env("RXE_GUEST_TIMEOUT", limit.as_secs().to_string())
             .arg(std::env::current_exe()?)
             .arg(GUEST_FLAG)
-            .args(cases.iter().map(|case| &case.name))
+            .args(runs.into_iter().map(Run::name))
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start tests/beds/rxe-guest")?;

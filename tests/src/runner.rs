@@ -8,7 +8,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
 use libtest_mimic::{Arguments, Trial};
 
-use crate::guest::{self, GUEST_FLAG, Guest};
+use crate::guest::{self, GUEST_FLAG, Guest, Run};
+use crate::profile::Profile;
 use crate::program::FUNCTION_FLAG;
 use crate::{Bed, Case, Route, Suite, built, repository};
 
@@ -41,11 +42,7 @@ pub fn main(areas: &[Area]) -> ExitCode {
         [flag, name, ..] if flag == FUNCTION_FLAG => {
             suite.functions[name]().map(|()| ExitCode::SUCCESS)
         }
-        [flag, names @ ..] if flag == GUEST_FLAG => {
-            let chosen =
-                |case: &&Case| case.routes.contains(&Route::Verbs) && names.contains(&case.name);
-            Ok(guest::serve(suite.cases.iter().filter(chosen)))
-        }
+        [flag, names @ ..] if flag == GUEST_FLAG => guest::serve(&suite.cases, names),
         _ => run_all(suite),
     };
     outcome.unwrap_or_else(|error| {
@@ -56,28 +53,31 @@ pub fn main(areas: &[Area]) -> ExitCode {
 
 fn run_all(suite: &'static Suite) -> Result<ExitCode> {
     let Options { arguments, more_filters } = Options::parse();
-    let name = |case: &Case, route: Route| format!("{}::{}", case.name, route.name());
     let mut runs = Vec::new();
     for route in chosen_routes()? {
         let cases = suite.cases.iter().filter(|case| case.routes.contains(&route));
-        runs.extend(cases.map(|case| (case, route)));
+        let with_profiles = match route {
+            Route::Verbs => Profile::runs(&cases.collect::<Vec<_>>())?,
+            _ => cases.map(|case| (case, None)).collect(),
+        };
+        runs.extend(with_profiles.into_iter().map(|(case, profile)| Run { case, route, profile }));
     }
     let with_filter = |filter| Arguments { filter, ..arguments.clone() };
     let mut choices = vec![arguments.clone()];
     choices.extend(more_filters.into_iter().map(Some).map(with_filter));
-    runs.retain(|&(case, route)| {
-        let trial = Trial::test(name(case, route), || Ok(()));
+    runs.retain(|run| {
+        let trial = Trial::test(run.name(), || Ok(()));
         choices.iter().any(|choice| !choice.is_filtered_out(&trial))
     });
     if !arguments.list && !runs.is_empty() {
         build_product()?;
     }
 
-    let in_guest = runs.iter().filter(|(_, route)| *route == Route::Verbs);
-    let guest: &Guest = Box::leak(Box::new(Guest::new(in_guest.map(|(case, _)| *case).collect())));
-    let trial = |(case, route)| {
-        Trial::test(name(case, route), move || {
-            let result = if route == Route::Verbs { guest.result(case) } else { run(case, route) };
+    let in_guest = runs.iter().copied().filter(|run| run.route == Route::Verbs);
+    let guest: &Guest = Box::leak(Box::new(Guest::new(in_guest.collect())));
+    let trial = |it @ Run { case, route, .. }| {
+        Trial::test(it.name(), move || {
+            let result = if route == Route::Verbs { guest.result(it) } else { run(case, route) };
             result.map_err(|error| format!("{error:#}").into())
         })
     };

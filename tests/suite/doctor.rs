@@ -1,11 +1,13 @@
 //! `weft doctor`.
 
 use std::fs;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use weft_proto::control::attach::SOCKET_VARIABLE;
 use weft_proto::control::ticket::Ticket;
-use weft_tests::{Bed, Context, Daemon, Finished, Program, Result, Route, Suite, built, ensure};
+use weft_tests::{
+    Bed, Context, Daemon, Finished, Program, Result, Route, Suite, built, emulate_nic, ensure,
+};
 
 pub fn cases(suite: &mut Suite) {
     suite.test("makes_a_round_trip", makes_a_round_trip).routes(Route::NETWORK);
@@ -17,6 +19,8 @@ pub fn cases(suite: &mut Suite) {
         .test("names_a_memlock_limit_and_wrong_gids", names_a_memlock_limit_and_wrong_gids)
         .routes(&[Route::Verbs]);
     suite.test("names_faults_of_the_network", names_faults_of_the_network).routes(&[Route::Verbs]);
+    suite.test("names_faults_of_partitions", names_faults_of_partitions).routes(&[Route::Verbs]);
+    suite.test("names_faults_of_paths", names_faults_of_paths).routes(&[Route::Verbs]);
 }
 
 fn address(daemon: &Daemon) -> Result<String> {
@@ -25,6 +29,59 @@ fn address(daemon: &Daemon) -> Result<String> {
 
 fn doctor(bed: &Bed, daemon: &Daemon, arguments: &[&str]) -> Result<Finished> {
     bed.run(bed.weft().env(SOCKET_VARIABLE, &daemon.socket).arg("doctor").args(arguments))
+}
+
+/// Starts `weftd`, which is the command for a daemon, with the socket `name`.
+fn start(bed: &Bed, weftd: &mut Command, name: &str) -> Result<Daemon> {
+    let socket = bed.path(name);
+    weftd.args(["--private", "--listen", "127.0.0.1:0", "--socket"]).arg(&socket);
+    let process = bed.spawn(weftd.arg("--key-file").arg(bed.key_file()?).stdin(Stdio::piped()))?;
+    process.await_output("ready")?;
+    Ok(Daemon { process, socket })
+}
+
+/// The findings on the way from rxe0 to rxe1, if the NICs have these `traits`, and each end's daemon
+/// has these `settings`.
+fn between(bed: &Bed, traits: &str, settings: [&str; 2]) -> Result<Finished> {
+    let [local, remote] = [0, 1].map(|node| {
+        let mut weftd = bed.command(built("weftd"));
+        weftd.args(["--device", &format!("rxe{node}")]).args(settings[node].split_whitespace());
+        start(bed, emulate_nic(&mut weftd, traits), &format!("{node}.sock"))
+    });
+    let (local, remote) = (local?, remote?);
+    doctor(bed, &local, &[&address(&remote)?])
+}
+
+/// The round trip must have failed for this `cause`, and no advice may be about a GID.
+fn blames(report: Finished, cause: &str) -> Result<Finished> {
+    let last = report.stdout.lines().last().unwrap_or_default();
+    let advice = last.split("this end is").next().unwrap_or_default();
+    ensure!(advice.contains(cause) && !advice.contains("GID"), "expected {cause:?} from {report}");
+    report.exited(1)
+}
+
+fn names_faults_of_partitions(bed: &Bed) -> Result<()> {
+    const TABLES: &str = "infiniband=1 rxe0.pkey0=0x8001 pkey0=0x8002 pkey3=0x8003 pkey-index=3";
+    blames(between(bed, TABLES, [""; 2])?, "different partitions")?.has("0x8001")?.has("0x8002")?;
+    between(bed, TABLES, ["--partition-key 3"; 2])?.succeeded()?.has("partition key 0x8003")?;
+    let limited = between(bed, "infiniband=1 pkey0=0x7fff", [""; 2])?;
+    blames(limited, "limited members")?.has("warning")?;
+    // The switches drop the partition that both ports have.
+    let traits = "infiniband=1 pkey-index=1 vendor-err=0x81";
+    let silent = between(bed, traits, ["--link-timeout 1s"; 2])?;
+    blames(silent, "`partition-key`")?.has("vendor_err 0x81").map(drop)
+}
+
+fn names_faults_of_paths(bed: &Bed) -> Result<()> {
+    const NETWORK: &str = "traffic-class=40 service-level=5 srq=0 inline-grant=0 rxe1.nvswitch=1";
+    blames(between(bed, NETWORK, ["--link-timeout 1s"; 2])?, "`traffic-class`")?;
+    between(bed, NETWORK, ["--traffic-class 40 --service-level 5"; 2])?
+        .succeeded()?
+        .has("traffic class 40, service level 5")?
+        .has("0 bytes inline, no shared receive queue")?
+        .has("rxe1: it is the management port of an NVSwitch")?;
+    let unrouted = between(bed, "infiniband=1 rxe0.subnet=1 subnet=2", [""; 2])?;
+    blames(unrouted, "different InfiniBand subnets").map(drop)
 }
 
 fn makes_a_round_trip(bed: &Bed) -> Result<()> {
@@ -68,13 +125,9 @@ fn says_why_a_peer_is_out_of_reach(bed: &Bed) -> Result<()> {
 fn names_a_memlock_limit_and_wrong_gids(bed: &Bed) -> Result<()> {
     const LIMIT: &str = "memlock limit is 64 KiB; set LimitMEMLOCK=infinity";
     let healthy = bed.daemon(0, &[])?;
-    let start = |name: &str, wrapper: &[&str], device: &str| -> Result<Daemon> {
-        let (mut weftd, socket) = (bed.command(wrapper[0]), bed.path(name));
-        weftd.args(&wrapper[1..]).arg(built("weftd")).arg("--socket").arg(&socket);
-        weftd.args(["--private", "--listen", "127.0.0.1:0", "--device", device, "--key-file"]);
-        let process = bed.spawn(weftd.arg(bed.key_file()?).stdin(Stdio::piped()))?;
-        process.await_output("ready")?;
-        Ok(Daemon { process, socket })
+    let start = |name: &str, wrapper: &[&str], device: &str| {
+        let mut weftd = bed.command(wrapper[0]);
+        start(bed, weftd.args(&wrapper[1..]).arg(built("weftd")).args(["--device", device]), name)
     };
     let link_local = start("link-local.sock", &["env"], "rxe1:1:0")?;
     doctor(bed, &healthy, &[&address(&link_local)?])?

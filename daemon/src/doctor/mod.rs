@@ -36,7 +36,8 @@ impl Doctor {
     /// of `peer`, where port 0 stands for this daemon's own; or with none to this daemon itself.
     pub fn examine(&self, peer: &[SocketAddr]) -> Vec<Finding> {
         let uses_verbs = self.fabrics.iter().any(|fabric| fabric.name() == "verbs");
-        let mut findings = examine_machine(uses_verbs);
+        let options = self.cluster.as_ref().map(|cluster| cluster.verbs.clone());
+        let mut findings = examine_machine(uses_verbs, &options.unwrap_or_default());
         let Some(cluster) = &self.cluster else {
             let health = if peer.is_empty() { Health::Good } else { Health::Failure };
             let detail = "this daemon serves its own machine alone; to reach others, set `listen` \
@@ -63,8 +64,8 @@ impl Doctor {
 }
 
 /// Checks what this process gets of the machine: RDMA ports, pinned memory and io_uring.
-pub fn examine_machine(needs_verbs: bool) -> Vec<Finding> {
-    let ports = verbs::survey();
+pub fn examine_machine(needs_verbs: bool, options: &verbs::Options) -> Vec<Finding> {
+    let ports = verbs::ports(options);
     let usable = ports.iter().any(Result::is_ok);
     let trouble = if needs_verbs && !usable { Health::Failure } else { Health::Warning };
     let mut findings: Vec<_> = ports.into_iter().map(|port| examine_port(port, trouble)).collect();
@@ -89,15 +90,18 @@ pub fn examine_machine(needs_verbs: bool) -> Vec<Finding> {
     findings
 }
 
-fn examine_port(port: Result<verbs::PortReport, String>, trouble: Health) -> Finding {
-    match port {
-        Ok(port) if port.mtu < 4096 && port.ethernet => {
-            let advice = "an MTU of 4200 or more on every interface and switch allows 4096";
-            finding("port", Health::Warning, format!("{}; {advice}", port.description))
+fn examine_port(port: Result<verbs::Port, verbs::Unusable>, trouble: Health) -> Finding {
+    let port = match port {
+        Ok(port) => port,
+        Err(cause @ verbs::Unusable::Management(..)) => {
+            return finding("port", Health::Good, cause);
         }
-        Ok(port) => finding("port", Health::Good, port.description),
-        Err(cause) => finding("port", trouble, cause),
-    }
+        Err(cause) => return finding("port", trouble, cause),
+    };
+    let (mut notes, granted) = (port.warnings(), port.try_queue_pair());
+    let health = if notes.is_empty() && granted.is_ok() { Health::Good } else { Health::Warning };
+    notes.push(granted.unwrap_or_else(|error| error.to_string()));
+    finding("port", health, format!("{port}; {}", notes.join("; ")))
 }
 
 /// libibverbs lists no device. The kernel may know better.

@@ -44,20 +44,21 @@ impl Doctor {
             printable(&far.description, MAX_FRAME)
         );
         let mut stand = self.join(wire, fabric, &far, Node(0))?;
-        let explain = |silence: &'static str| {
+        let explain = |silence: String| {
             let ends = &ends;
             move |error: io::Error| match error.kind() {
                 io::ErrorKind::TimedOut => io::Error::other(format!("{silence}: {ends}")),
                 _ => error,
             }
         };
-        let time = median_round_trip(&mut stand).map_err(explain(
-            "the link was made, but carries nothing; check that the two addresses reach each other \
-             (on RoCE: UDP port 4791), or choose others with `devices = \"NAME:PORT:GID_INDEX\"`",
-        ))?;
+        let time = median_round_trip(&mut stand).map_err(explain(format!(
+            "the link was made, but carries nothing; {}",
+            fabric.silence_advice()
+        )))?;
         copy_there_and_back(&mut stand).map_err(explain(
             "small packets arrive, but full ones do not; give both ends and every switch between \
-             them the same MTU",
+             them the same MTU"
+                .into(),
         ))?;
         let (name, size) = (fabric.name(), LEN >> 10);
         Ok(format!("{address} over {name}: round trip {time:.1?}, {size} KiB verified both ways"))

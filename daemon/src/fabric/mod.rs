@@ -26,6 +26,11 @@ pub trait Fabric: Send + Sync {
     /// What was chosen, for people: the device, port and GID, or the driver.
     fn describe(&self) -> String;
 
+    /// What to check when a link has been made but carries nothing.
+    fn silence_advice(&self) -> &'static str {
+        "check the firewalls between the two nodes"
+    }
+
     /// Its limits, which the shards that use it keep to.
     fn capabilities(&self) -> Capabilities;
 

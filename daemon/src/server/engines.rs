@@ -134,7 +134,7 @@ fn open_fabrics(settings: &Settings, driver: Driver) -> io::Result<Vec<(Arc<dyn 
         (fabric, Device { name, description, numa_node })
     };
     let verbs = |device: Option<&str>| {
-        let verbs = Verbs::open(device)?.with_link_timeout(settings.link_timeout);
+        let verbs = Verbs::open(device, &settings.verbs())?;
         io::Result::Ok(with_view(verbs.device().into(), Arc::new(verbs)))
     };
     let tcp = || Ok(vec![with_view("tcp".into(), Arc::new(Tcp::new(driver)))]);

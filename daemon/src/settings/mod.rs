@@ -21,6 +21,7 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 pub use key::ClusterKey;
 pub use quotas::{Quotas, Resource};
 
+use crate::fabric::verbs;
 use crate::text::printable;
 use table::{SETTINGS, Setting, VARIABLES};
 use values::Parsed;
@@ -67,6 +68,8 @@ pub struct Cluster {
     pub key: ClusterKey,
     /// The networks that it dials and accepts.
     pub allow: Vec<IpNet>,
+    /// How it uses RDMA ports.
+    pub verbs: verbs::Options,
 }
 
 /// Checked settings. `weftd --help` explains them.
@@ -98,6 +101,7 @@ struct Draft {
     listen: Option<SocketAddr>,
     advertise: Option<SocketAddr>,
     allow: Vec<IpNet>,
+    verbs: verbs::Options,
     key_file: PathBuf,
     admin_listen: Option<SocketAddr>,
     admin_certificate: Option<PathBuf>,
@@ -149,6 +153,11 @@ impl Settings {
         draft.apply_flags(flags).map_err(io::Error::other)?;
         draft.finish()
     }
+
+    /// How the daemon uses RDMA ports.
+    pub fn verbs(&self) -> verbs::Options {
+        self.cluster.as_ref().map(|cluster| cluster.verbs.clone()).unwrap_or_default()
+    }
 }
 
 impl Draft {
@@ -177,6 +186,7 @@ impl Draft {
             listen: None,
             advertise: None,
             allow: Vec::new(),
+            verbs: verbs::Options::default(),
             key_file: PathBuf::new(),
             admin_listen: None,
             admin_certificate: None,
@@ -227,8 +237,10 @@ impl Draft {
             }
             networks => networks.to_vec(),
         };
-        let mut cluster =
-            Cluster { listen, advertise: listen, key: ClusterKey::load(&self.key_file)?, allow };
+        let (networks, link_timeout) = (allow.clone(), self.settings.link_timeout);
+        let verbs = verbs::Options { networks, link_timeout, ..self.verbs.clone() };
+        let key = ClusterKey::load(&self.key_file)?;
+        let mut cluster = Cluster { listen, advertise: listen, key, allow, verbs };
         cluster.advertise = self.advertise.unwrap_or(SocketAddr::new(listen.ip(), 0));
         if cluster.advertise.ip().is_unspecified() {
             cluster.advertise.set_ip(cluster.own_address()?);

@@ -53,6 +53,12 @@ settings! { it, text;
         it.settings.fabric = choice(text, FABRICS)?;
     "devices" "NAME[:PORT[:GID]],..." "", "The RDMA devices to use, instead of the fastest",
         it.settings.devices = list(text, device)?;
+    "traffic-class" "auto|0..255" "auto", "The traffic class of RDMA packets: DSCP times 4, plus ECN",
+        it.verbs.traffic_class = values::auto_or(text, 0..=255, "106")?.map(|class| class as u8);
+    "service-level" "0..15" "0", "The service level of RDMA packets",
+        it.verbs.service_level = values::auto_or(text, 0..=15, "3")?.unwrap_or(0) as u8;
+    "partition-key" "auto|PKEY" "auto", "The InfiniBand partition, such as 0x8001",
+        it.verbs.partition = values::partition_key(text)?;
     "tcp-driver" "auto|io-uring|mio" "auto", "The kernel interface for sockets",
         it.settings.tcp_driver = choice(text, DRIVERS)?;
     "engines" "COUNT" "", "The threads that move data; one for each core or else device if unset",
@@ -101,7 +107,7 @@ const DRIVERS: &[(&str, DriverChoice)] = &[
 ];
 
 fn device(text: &str) -> Parsed<String> {
-    verbs::Wish::parse(text).map(|_| text.into()).map_err(|error| error.to_string())
+    verbs::DeviceSpec::parse(text).map(|_| text.into()).map_err(|error| error.to_string())
 }
 
 impl Draft {

@@ -27,6 +27,22 @@ fn values_may_be_spelled_as_people_do() {
 }
 
 #[test]
+fn the_settings_of_rdma_paths_take_decimal_hexadecimal_and_auto() {
+    let path = |text| {
+        let it = read(text).unwrap().verbs;
+        (it.traffic_class, it.service_level, it.partition)
+    };
+    assert_eq!(path(""), (None, 0, None));
+    assert_eq!(path("traffic-class = 'AUTO'\nservice-level = 'auto'"), (None, 0, None));
+    let set = "Traffic_Class = 0\nservice-level = ' 3 '\npartition-key = 0x8001";
+    assert_eq!(path(set), (Some(0), 3, Some(0x8001)));
+    assert_eq!(
+        path("traffic-class = '0x6A'\npartition-key = '0X7FFF'"),
+        (Some(106), 0, Some(0x7fff))
+    );
+}
+
+#[test]
 fn mistakes_are_named_by_line_and_key() {
     for (text, expected) in [
         ("\nfabric = 'ib'", "line 2: fabric = 'ib': expected one of auto, verbs, tcp"),
@@ -38,6 +54,10 @@ fn mistakes_are_named_by_line_and_key() {
         ("[quota]\nbytes = '1 potato'", "line 2: bytes = '1 potato': expected a size"),
         ("[quota]\njobs = -1", "expected a count"),
         ("[user.no-such-user]\njobs = 1", "[user.no-such-user]: there is no such user"),
+        ("traffic-class = 256", "expected auto or a number from 0 to 255"),
+        ("service-level = 16", "from 0 to 15"),
+        ("partition-key = 'ffff'", "such as 0x8001"),
+        ("partition-key = 0x8000", "the key of no partition"),
         ("link-timeout = 0", "at least 1ms"),
         ("link-timeout = 1\nlink_timeout = 2", "`link-timeout` is set twice"),
         ("engines = true", "not a boolean"),

@@ -52,6 +52,30 @@ pub(super) fn number(text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
     number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
 }
 
+/// A number in decimal or, after `0x`, in hexadecimal; or None for `auto`.
+pub(super) fn auto_or(
+    text: &str,
+    range: RangeInclusive<u16>,
+    example: &str,
+) -> Parsed<Option<u16>> {
+    let number = match text.to_lowercase().as_str() {
+        "auto" => return Ok(None),
+        text => text.strip_prefix("0x").map_or(text.parse(), |hex| u16::from_str_radix(hex, 16)),
+    };
+    let (least, most) = (range.start(), range.end());
+    let expected =
+        || format!("expected auto or a number from {least} to {most}, such as {example}");
+    number.ok().filter(|number| range.contains(number)).map(Some).ok_or_else(expected)
+}
+
+/// An InfiniBand partition key, with or without its membership bit.
+pub(super) fn partition_key(text: &str) -> Parsed<Option<u16>> {
+    match auto_or(text, 1..=0xffff, "0x8001")? {
+        Some(0x8000) => Err("0x8000 is the key of no partition".into()),
+        key => Ok(key),
+    }
+}
+
 /// A count, or with `binary` a size, whose units are powers of 1024.
 pub(super) fn amount(text: &str, binary: bool) -> Parsed<u64> {
     if text.eq_ignore_ascii_case("unlimited") {

@@ -13,6 +13,7 @@ use weft_proto::control::ticket::Ticket;
 use weftd::doctor::Stand;
 use weftd::engine::Driver;
 use weftd::fabric::tcp::Tcp;
+use weftd::fabric::verbs::Greeting;
 use weftd::peer::Handshake;
 use weftd::settings::ClusterKey;
 use weftd::text::printable;
@@ -36,6 +37,11 @@ pub fn messages(mut input: &[u8]) {
     survives::<Request>(input);
     survives::<Response>(input);
     survives::<Envelope>(input);
+    let (first, second) = input.split_at(input.len() / 2);
+    if let (Some(local), Some(remote)) = (Greeting::parse(first), Greeting::parse(second)) {
+        let reachable = [local.destination(&remote).is_ok(), remote.destination(&local).is_ok()];
+        assert_eq!(reachable[0], reachable[1], "{local} and {remote}");
+    }
 
     let key = ClusterKey::new(b"the key that the input lacks").unwrap();
     let mut sides = [Handshake::accept(), Handshake::dial().unwrap().0];

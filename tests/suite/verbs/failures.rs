@@ -8,23 +8,26 @@ use weft_proto::{Rank, SegmentId};
 use weft_tests::{Bed, Result};
 use weftd::doctor::Stand;
 use weftd::fabric::Fabric;
-use weftd::fabric::verbs::{Verbs, device_names};
+use weftd::fabric::verbs::{Options, Verbs, device_names};
 use weftd::shard::Segment;
 
-use super::rig::{devices, fault, pair, put, sockets, stand};
+use super::rig::{devices, fault, open, pair, put, sockets, stand};
 
 #[track_caller]
 fn assert_names(message: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
 
-pub fn the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained(_: &Bed) -> Result<()> {
+pub fn the_port_and_gid_are_chosen_and_a_wrong_spec_is_explained(_: &Bed) -> Result<()> {
     assert_eq!(device_names(), ["rxe0", "rxe1"]);
-    assert_names(&Verbs::open(None)?.describe(), &["rxe0 port 1", "v2", ":192.0.2.1"]);
-    for (wish, cause) in
+    assert_names(
+        &Verbs::open(None, &Options::default())?.describe(),
+        &["rxe0 port 1", "v2", ":192.0.2.1"],
+    );
+    for (spec, cause) in
         [("mlx5_9", "has rxe0, rxe1"), ("rxe0:2", "no port 2"), ("rxe0:1:9", "no GID at index 9")]
     {
-        let error = Verbs::open(Some(wish)).err().unwrap();
+        let error = open(spec).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::NotFound);
         assert_names(&error.to_string(), &[cause]);
     }
@@ -47,7 +50,7 @@ pub fn a_queue_pair_in_error_ends_its_job_alone(_: &Bed) -> Result<()> {
     a.data.bytes().write(0, b"trespass");
     a.submit(Write { bulk }, &[])?;
 
-    assert_names(&fault(&a)?, &["link to node 1", "error state"]);
+    assert_names(&fault(&a)?, &["link to node 1", "error state", "vendor_err 0x"]);
     assert_eq!(witness.read(0, 8), [0; 8]);
     put(&mut healthy, 0, b"unharmed")?;
     healthy.quiet(0)?;
@@ -63,8 +66,9 @@ pub fn an_idle_job_notices_the_death_of_its_peer(_: &Bed) -> Result<()> {
 }
 
 pub fn a_silent_peer_is_reported_with_both_gids(_: &Bed) -> Result<()> {
-    let [near, far] = devices()?;
-    let mut a = stand(&near.with_link_timeout(Duration::from_millis(100)), 0, 2, 4096)?;
+    let options = Options { link_timeout: Duration::from_millis(100), ..Options::default() };
+    let (near, far) = (Verbs::open(Some("rxe0"), &options)?, open("rxe1")?);
+    let mut a = stand(&near, 0, 2, 4096)?;
     let (mut link, [socket, _open]) = (a.link()?, sockets()?);
     link.connect(&stand(&far, 1, 2, 4096)?.link()?.greeting())?;
     a.start(link, socket)?;
@@ -74,8 +78,8 @@ pub fn a_silent_peer_is_reported_with_both_gids(_: &Bed) -> Result<()> {
 }
 
 pub fn gids_of_different_families_and_malformed_greetings_are_refused(_: &Bed) -> Result<()> {
-    let a = stand(&Verbs::open(Some("rxe0"))?, 0, 2, 4096)?;
-    let b = stand(&Verbs::open(Some("rxe1:1:0"))?, 1, 2, 4096)?;
+    let a = stand(&open("rxe0")?, 0, 2, 4096)?;
+    let b = stand(&open("rxe1:1:0")?, 1, 2, 4096)?;
     let greeting = b.link()?.greeting();
     assert_names(&a.link()?.connect(&greeting).unwrap_err().to_string(), &[":192.0.2.1", "fe80:"]);
     for len in 0..greeting.len() {

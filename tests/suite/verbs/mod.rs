@@ -3,6 +3,7 @@
 mod costs;
 mod failures;
 mod instructions;
+mod ports;
 pub mod rig;
 mod transfers;
 
@@ -18,15 +19,22 @@ pub fn cases(suite: &mut Suite) {
     let case = suite
         .test("an_operation_costs_few_instructions", move |bed| instructions::are_few(bed, &loads));
     case.routes(&[Route::Verbs]).timeout(300);
+    let link = suite.rust_program("released_greetings", ports::link_with_released_greetings);
+    let case = suite.test("a_released_peer_is_met_in_the_first_partition", move |bed| {
+        ports::a_released_peer_is_met_in_the_first_partition(bed, &link)
+    });
+    case.routes(&[Route::Verbs]);
     in_the_guest! {
         costs::a_busy_engines_only_system_calls_are_soft_roces_doorbells,
         costs::sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion,
         costs::bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target,
-        failures::the_port_and_gid_are_chosen_and_a_wrong_wish_is_explained,
+        failures::the_port_and_gid_are_chosen_and_a_wrong_spec_is_explained,
         failures::a_queue_pair_in_error_ends_its_job_alone,
         failures::an_idle_job_notices_the_death_of_its_peer,
         failures::a_silent_peer_is_reported_with_both_gids,
         failures::gids_of_different_families_and_malformed_greetings_are_refused,
+        ports::the_fastest_port_that_carries_data_is_chosen,
+        ports::a_gid_inside_allow_is_preferred,
         transfers::transfers_beyond_the_longest_message_are_split_and_cross_the_device,
         transfers::ordered_transfers_neither_pass_nor_are_passed,
         transfers::floods_both_ways_never_meet_an_empty_receive_queue,

@@ -10,14 +10,18 @@ use weft_tests::{Context, Result, ensure};
 use weftd::doctor::Stand;
 use weftd::engine::Driver;
 use weftd::fabric::NewLink;
-use weftd::fabric::verbs::Verbs;
+use weftd::fabric::verbs::{Options, Verbs};
 
 const PATIENCE: Duration = Duration::from_secs(100);
 /// A variable that keeps the engines off io_uring.
 pub const ON_MIO: &str = "TEST_ON_MIO";
 
 pub fn devices() -> Result<[Verbs; 2]> {
-    Ok([Verbs::open(Some("rxe0"))?, Verbs::open(Some("rxe1"))?])
+    Ok([open("rxe0")?, open("rxe1")?])
+}
+
+pub fn open(device: &str) -> std::io::Result<Verbs> {
+    Verbs::open(Some(device), &Options::default())
 }
 
 pub fn sockets() -> Result<[TcpStream; 2]> {

@@ -28,7 +28,7 @@ impl Budget {
     pub fn new(nodes: usize, limits: &Limits) -> io::Result<Self> {
         let peers = nodes.saturating_sub(1).max(1);
         let with_window = |window: usize| {
-            let send_depth = (4 * window).max(LEAST_SEND_DEPTH).min(limits.sends);
+            let send_depth = (4 * window).max(LEAST_SEND_DEPTH).min(limits.requests);
             let receives = peers * (window + RESERVE);
             Self {
                 window: window as u16,
@@ -39,16 +39,26 @@ impl Budget {
             }
         };
         let fits = |budget: &Self| {
-            budget.receives <= limits.receives && budget.completions <= limits.completions
+            let receives_fit = match limits.shared_receives {
+                Some(most) => budget.receives <= most,
+                None => budget.link_receives() <= limits.requests,
+            };
+            receives_fit && budget.completions <= limits.completions
         };
         let wanted = (TOTAL_WINDOW / peers).clamp(LEAST_WINDOW, GREATEST_WINDOW);
         (1..=wanted).rev().map(with_window).find(fits).ok_or_else(|| {
             io::Error::other(format!(
                 "a job of {nodes} nodes is too large for the RDMA device, whose queues hold {} \
                  receives and {} completions",
-                limits.receives, limits.completions
+                limits.shared_receives.unwrap_or(limits.requests),
+                limits.completions
             ))
         })
+    }
+
+    /// The receive buffers that one link needs.
+    pub fn link_receives(&self) -> usize {
+        usize::from(self.window) + RESERVE
     }
 }
 
@@ -57,8 +67,13 @@ mod tests {
     use super::*;
     use crate::shard::Frame;
 
-    const SMALL: Limits =
-        Limits { ports: 1, receives: 16383, sends: 8192, completions: 32767, reads: 16 };
+    const SMALL: Limits = Limits {
+        ports: 1,
+        shared_receives: Some(16383),
+        requests: 8192,
+        completions: 32767,
+        reads: 16,
+    };
 
     #[test]
     fn every_credit_has_a_buffer_up_to_a_thousand_nodes() {

@@ -1,118 +1,87 @@
-//! Making a link: the greeting that two ends exchange, and the connection of their queue pairs.
+//! Making a link: the two ends exchange greetings, and connect their queue pairs.
 
 use std::io;
-use std::net::{Ipv6Addr, TcpStream};
+use std::net::TcpStream;
 
 use prost::Message;
 use weft_proto::Node;
 
 use super::Share;
-use super::choice;
+use super::greeting::{Destination, Greeting, SEQUENCE_MASK};
 use super::ibv::{Path, QueuePair};
 use super::link::{Link, Terms};
 use crate::fabric::NewLink;
-
-/// Packet sequence numbers have 24 bits.
-const SEQUENCE_MASK: u32 = 0xff_ffff;
-
-#[derive(Clone, PartialEq, Message)]
-struct Greeting {
-    #[prost(uint32, tag = "1")]
-    pair: u32,
-    /// Random, so that packets for an earlier pair of the same number are not taken.
-    #[prost(uint32, tag = "2")]
-    first_sequence: u32,
-    #[prost(bool, tag = "3")]
-    ethernet: bool,
-    /// Whether this end must be addressed by GID.
-    #[prost(bool, tag = "4")]
-    global: bool,
-    #[prost(uint32, tag = "5")]
-    lid: u32,
-    #[prost(bytes, tag = "6")]
-    gid: Vec<u8>,
-    #[prost(uint32, tag = "7")]
-    mtu: u32,
-    #[prost(uint32, tag = "8")]
-    max_message: u32,
-    #[prost(uint32, tag = "9")]
-    reads: u32,
-    /// The frames for which this end keeps buffers.
-    #[prost(uint32, tag = "10")]
-    window: u32,
-}
 
 pub(super) struct Connecting {
     share: Share,
     peer: Node,
     pair: QueuePair,
-    near: Greeting,
+    local: Greeting,
     terms: Option<Terms>,
 }
 
 impl Connecting {
     pub fn new(share: &Share, peer: Node) -> io::Result<Self> {
-        let Share { choice, budget, queues, .. } = share;
-        let pair = QueuePair::new(queues, choice.port, budget.send_depth)?;
-        let near = Greeting {
+        let Share { port, budget, queues, .. } = share;
+        let pair = QueuePair::new(queues, budget.send_depth, budget.link_receives())?;
+        let local = Greeting {
             pair: pair.number(),
             first_sequence: getrandom::u32().map_err(io::Error::other)? & SEQUENCE_MASK,
-            ethernet: choice.state.ethernet,
-            global: choice.state.global,
-            lid: choice.state.lid.into(),
-            gid: choice.gid.address.octets().into(),
-            mtu: choice.state.mtu,
-            max_message: choice.state.max_message,
-            reads: choice.limits.reads.into(),
+            ethernet: port.state.ethernet,
+            global: port.state.global,
+            lid: port.state.lid.into(),
+            gid: port.gid.address.octets().into(),
+            mtu: port.state.mtu,
+            max_message: port.state.max_message,
+            reads: port.limits.reads.into(),
             window: budget.window.into(),
+            partition_key: port.partition_key.map(|key| key.value.into()),
+            routable_gid: port.routable_gid.map(|gid| gid.address.octets().into()),
         };
-        Ok(Self { share: share.clone(), peer, pair, near, terms: None })
+        Ok(Self { share: share.clone(), peer, pair, local, terms: None })
     }
 }
 
 impl NewLink for Connecting {
     fn greeting(&self) -> Vec<u8> {
-        self.near.encode_to_vec()
+        self.local.encode_to_vec()
     }
 
     fn connect(&mut self, greeting: &[u8]) -> io::Result<()> {
-        let malformed = || io::Error::other("the peer's verbs greeting is malformed");
-        let (near, far) = (&self.near, Greeting::decode(greeting).map_err(|_| malformed())?);
-        let far_gid = Ipv6Addr::from(<[u8; 16]>::try_from(&*far.gid).map_err(|_| malformed())?);
-        let (Ok(far_lid), Ok(window @ 1..), 1.., 256.., 4096..) =
-            (far.lid.try_into(), far.window.try_into(), far.reads, far.mtu, far.max_message)
-        else {
-            return Err(malformed());
+        let (Share { port, options, .. }, local) = (&self.share, &self.local);
+        let remote = Greeting::parse(greeting)
+            .ok_or_else(|| io::Error::other("the peer's verbs greeting is malformed"))?;
+        let mut ends = format!("this end is {port}; the other is {remote}");
+        let destination = local.destination(&remote);
+        let (remote_lid, gids) = match destination {
+            Ok(Destination::Local(lid)) => (lid, None),
+            Ok(Destination::Global(lid, gid)) => (lid, Some((port.gid.index, gid))),
+            Ok(Destination::Routed(lid, gid)) => (lid, port.routable_gid.map(|it| (it.index, gid))),
+            Err(cause) => return Err(io::Error::other(format!("{cause}: {ends}"))),
         };
-
-        let Share { choice, patience, .. } = &self.share;
-        let ends = format!(
-            "this end is {choice}; the other is {}",
-            choice::address(far.ethernet, far_lid, far_gid)
-        );
-        let near_gid = choice.gid.address;
-        if near.ethernet != far.ethernet {
-            return Err(io::Error::other(format!("InfiniBand cannot reach RoCE: {ends}")));
+        let mut partition_index = port.partition_key.map_or(0, |key| key.index);
+        if partition_index != 0 && remote.partition_key.is_none() && options.partition.is_none() {
+            partition_index = 0;
+            ends += "; its daemon is of release 0.1, so both use their ports' first partition key";
         }
-        if near_gid.to_ipv4_mapped().is_some() != far_gid.to_ipv4_mapped().is_some() {
-            return Err(io::Error::other(format!("an IPv4 GID cannot reach an IPv6 one: {ends}")));
-        }
-        let other_subnet = near_gid.segments()[..4] != far_gid.segments()[..4];
         let path = Path {
-            far_pair: far.pair,
-            far_lid,
-            gids: (near.global || far.global || other_subnet)
-                .then_some((choice.gid.index, far_gid)),
-            sequences: (near.first_sequence, far.first_sequence & SEQUENCE_MASK),
-            mtu: near.mtu.min(far.mtu),
-            reads: near.reads.min(far.reads) as u8,
-            patience: *patience,
+            port: port.number,
+            partition_index,
+            service_level: port.service_level,
+            traffic_class: port.traffic_class,
+            remote_pair: remote.pair,
+            remote_lid,
+            gids,
+            sequences: (local.first_sequence, remote.first_sequence & SEQUENCE_MASK),
+            mtu: local.mtu.min(remote.mtu),
+            reads: local.reads.min(remote.reads) as u8,
+            timeout: options.link_timeout,
         };
-        self.pair.connect(&path).map_err(|error| {
-            io::Error::other(format!("{error}; can these GIDs reach each other? {ends}"))
-        })?;
-        let max_message = near.max_message.min(far.max_message) as usize;
-        self.terms = Some(Terms { window, max_message, ends });
+        let advice = port.silence_advice();
+        let connected = self.pair.connect(&path);
+        connected.map_err(|error| io::Error::other(format!("{error}; {advice}: {ends}")))?;
+        let max_message = local.max_message.min(remote.max_message) as usize;
+        self.terms = Some(Terms { window: remote.window as u16, max_message, ends, advice });
         Ok(())
     }
 

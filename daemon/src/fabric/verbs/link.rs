@@ -14,7 +14,7 @@ use weft_proto::deque::PopFrontWhen;
 
 use super::Costs;
 use super::credits::Credits;
-use super::ibv::{Arrival, Buffers, Chain, Direction, Failure, QueuePair, Queues, Span};
+use super::ibv::{Arrival, Buffers, Chain, Direction, Failure, QueuePair, Span};
 use crate::shard::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
 
 /// A frame below this length gains from being left to fill.
@@ -26,6 +26,8 @@ pub struct Terms {
     pub max_message: usize,
     /// Both ends' addresses, for messages.
     pub ends: String,
+    /// What to check if the peer never answers.
+    pub advice: &'static str,
 }
 
 /// What a job's links share for sending.
@@ -79,6 +81,7 @@ pub struct Link {
     /// Whether an ordered READ has been posted since the last fence.
     fence_due: bool,
     after_direct: bool,
+    has_received: bool,
 }
 
 impl Link {
@@ -98,6 +101,7 @@ impl Link {
             reads_under_way: 0,
             fence_due: false,
             after_direct: false,
+            has_received: false,
         }
     }
 
@@ -240,28 +244,27 @@ impl Link {
     }
 
     /// Runs a message, and returns whether the peer waits for an answer.
-    pub fn arrived(
-        &mut self,
-        arrival: Arrival,
-        job: &mut Shard,
-        queues: &Queues,
-    ) -> Result<bool, Fault> {
-        let (note, records) = (arrival.note, queues.contents(&arrival));
+    pub fn arrived(&mut self, arrival: Arrival, job: &mut Shard) -> Result<bool, Fault> {
+        let (note, records) = (arrival.note, self.pair.contents(&arrival));
+        self.has_received = true;
         let had_frame = !records.is_empty();
         if had_frame {
             job.receive(self.peer, records)?;
         }
-        queues.give_back(arrival).map_err(|error| self.fault(error))?;
+        self.pair.repost(arrival).map_err(|error| self.fault(error))?;
         self.credits.received(note, had_frame)?;
         Ok(self.credits.answer_due())
     }
 
     pub fn failed(&self, failure: &Failure) -> Fault {
-        let ends = &self.terms.ends;
+        let Terms { ends, advice, .. } = &self.terms;
         self.fault(match failure.is_silence() {
-            true => format!(
-                "its RDMA port does not answer, so the network is down or a GID is wrong: {ends}"
+            // A link that has worked is addressed rightly.
+            true if self.completed != 0 || self.has_received => format!(
+                "its RDMA port does not answer any more, so it or the network is down ({failure}): \
+                 {ends}"
             ),
+            true => format!("its RDMA port does not answer ({failure}); {advice}: {ends}"),
             false => format!("its queue pair went into the error state ({failure}): {ends}"),
         })
     }

@@ -1,62 +1,64 @@
 //! The verbs fabric, for InfiniBand and RoCE.
 //!
 //! Each job opens the device for itself, and so has its own protection domain, queues and events:
-//! no error reaches another job. Frames go as SENDs into the job's shared receive queue, and direct
+//! no error reaches another job. Frames go as SENDs into the peer's receive queue, and direct
 //! transfers as WRITEs and READs between the applications' own pages.
 
 mod budget;
-mod choice;
 mod connect;
 mod credits;
+mod greeting;
 mod ibv;
+mod infiniband;
 mod link;
+mod port;
+mod sysfs;
 mod transport;
 
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::Duration;
 
 use weft_proto::Node;
 use weft_proto::shm::mapping::Mapping;
 
+pub use greeting::Greeting;
 pub use ibv::memlock_advice;
+pub(crate) use port::DeviceSpec;
+pub use port::{Options, Port, Unusable};
 
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::memory::Memory;
 use crate::shard::Capabilities;
 use budget::Budget;
-use choice::Choice;
-pub(crate) use choice::Wish;
-use ibv::{Context, Protection, Queues};
-
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(7);
+use ibv::{Context, Protection, QueuePair, Queues};
 
 /// The names of the devices that have a usable port, sorted.
 pub fn device_names() -> Vec<String> {
-    let usable = Choice::survey(Wish::default()).into_iter().flatten();
-    let mut names: Vec<_> = usable.map(|choice| choice.device).collect();
+    let usable = ports(&Options::default()).into_iter().flatten();
+    let mut names: Vec<_> = usable.map(|port| port.device).collect();
     names.dedup();
     names
 }
 
-/// A usable port.
-pub struct PortReport {
-    /// Its device, number, address and MTU, for people.
-    pub description: String,
-    /// RoCE, as opposed to InfiniBand.
-    pub ethernet: bool,
-    /// In bytes.
-    pub mtu: u32,
+/// Each port of each device, or why it is unusable and how to mend that.
+pub fn ports(options: &Options) -> Vec<Result<Port, Unusable>> {
+    Port::list(&DeviceSpec::default(), options)
 }
 
-/// Each port of each device, or why it is unusable and how to mend that.
-pub fn survey() -> Vec<Result<PortReport, String>> {
-    let report = |choice: Choice| PortReport {
-        description: choice.to_string(),
-        ethernet: choice.state.ethernet,
-        mtu: choice.state.mtu,
-    };
-    Choice::survey(Wish::default()).into_iter().map(|port| port.map(report)).collect()
+impl Port {
+    /// Makes a queue pair, and says what the device granted.
+    pub fn try_queue_pair(&self) -> io::Result<String> {
+        let budget = Budget::new(2, &self.limits)?;
+        let shared_receives = self.limits.shared_receives.map(|_| 1);
+        let protection = Protection::new(Context::open(&self.device)?)?;
+        let queues = Queues::new(protection, shared_receives, budget.completions)?;
+        let inline = QueuePair::new(&queues, budget.send_depth, 1)?.inline();
+        let receives = match shared_receives {
+            Some(_) => "a shared receive queue",
+            None => "no shared receive queue, so each link has its own",
+        };
+        Ok(format!("{inline} bytes inline, {receives}"))
+    }
 }
 
 /// What a fabric's jobs have cost. A job adds its share whenever it rests, and now and then.
@@ -86,9 +88,9 @@ impl Costs {
 
 /// One port of an RDMA device.
 pub struct Verbs {
-    wish: Option<String>,
-    choice: Choice,
-    patience: Duration,
+    spec: DeviceSpec,
+    options: Arc<Options>,
+    port: Port,
     costs: Arc<Mutex<Costs>>,
 }
 
@@ -96,20 +98,15 @@ impl Verbs {
     /// Opens `device`, written `NAME[:PORT[:GID_INDEX]]`, and chooses whatever that leaves open.
     ///
     /// The error is [`io::ErrorKind::NotFound`] if no port is usable, and says why of each.
-    pub fn open(device: Option<&str>) -> io::Result<Self> {
-        let choice = Choice::best(wish(device)?)?;
-        let wish = device.map(String::from);
-        Ok(Self { wish, choice, patience: DEFAULT_PATIENCE, costs: Arc::default() })
-    }
-
-    /// Sets how long an outage a link outlasts. The NIC rounds it up, to less than twice as long.
-    pub fn with_link_timeout(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn open(device: Option<&str>, options: &Options) -> io::Result<Self> {
+        let spec = device.map(DeviceSpec::parse).transpose()?.unwrap_or_default();
+        let port = Port::best(&spec, options)?;
+        Ok(Self { spec, options: Arc::new(options.clone()), port, costs: Arc::default() })
     }
 
     /// The device's name.
     pub fn device(&self) -> &str {
-        &self.choice.device
+        &self.port.device
     }
 
     /// The costs of all jobs so far.
@@ -118,17 +115,17 @@ impl Verbs {
     }
 }
 
-fn wish(device: Option<&str>) -> io::Result<Wish<'_>> {
-    device.map_or(Ok(Wish::default()), Wish::parse)
-}
-
 impl Fabric for Verbs {
     fn name(&self) -> &'static str {
         "verbs"
     }
 
     fn describe(&self) -> String {
-        self.choice.to_string()
+        self.port.to_string()
+    }
+
+    fn silence_advice(&self) -> &'static str {
+        self.port.silence_advice()
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -136,12 +133,13 @@ impl Fabric for Verbs {
     }
 
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        let context = Context::open(&self.choice.device)?;
-        let choice = self.choice.refresh(&context, wish(self.wish.as_deref())?)?;
-        let budget = Budget::new(nodes, &choice.limits)?;
-        let queues = Queues::new(Protection::new(context)?, budget.receives, budget.completions)?;
+        let context = Context::open(&self.port.device)?;
+        let port = self.port.refresh(&context, &self.spec, &self.options)?;
+        let budget = Budget::new(nodes, &port.limits)?;
+        let shared_receives = port.limits.shared_receives.map(|_| budget.receives);
+        let queues = Queues::new(Protection::new(context)?, shared_receives, budget.completions)?;
         let (started, links) = mpsc::channel();
-        let share = Share { choice, budget, queues, patience: self.patience, started };
+        let share = Share { port, budget, queues, options: self.options.clone(), started };
         let transport = transport::Links::new(&share, nodes, links, self.costs.clone())?;
         Ok((Arc::new(share), Box::new(transport)))
     }
@@ -150,10 +148,10 @@ impl Fabric for Verbs {
 /// A job's share of the device.
 #[derive(Clone)]
 struct Share {
-    choice: Choice,
+    port: Port,
     budget: Budget,
     queues: Arc<Queues>,
-    patience: Duration,
+    options: Arc<Options>,
     /// Leads to the job's transport.
     started: mpsc::Sender<link::Link>,
 }

@@ -119,9 +119,15 @@ impl Links {
             Outcome::Sent(count) => link.sent(count, job, &mut self.sender),
             Outcome::Arrived(arrival) => {
                 let node = link.peer;
-                if link.arrived(arrival, job, &self.queues)? {
+                if link.arrived(arrival, job)? {
                     self.list(node);
                 }
+                Ok(())
+            }
+            Outcome::Failed(failure) if failure.is_flushed_receive() => {
+                // The cause is in a send's completion, or else in an event.
+                let fault = link.failed(&failure);
+                self.doom = self.doom.take().or_else(|| self.device_event()).or(Some(fault));
                 Ok(())
             }
             Outcome::Failed(failure) => Err(link.failed(&failure)),
@@ -206,8 +212,8 @@ impl Transport for Links {
             completions.drain(..).try_for_each(|completion| self.complete(completion, job))?;
             self.completions = completions;
         }
-        if let Some(doom) = self.doom.take_if(|_| polled < Queues::POLL_BATCH) {
-            return Err(doom);
+        if self.doom.is_some() {
+            return self.doom.take_if(|_| polled < Queues::POLL_BATCH).map_or(Ok(true), Err);
         }
 
         let doorbells = self.sender.costs.doorbells;

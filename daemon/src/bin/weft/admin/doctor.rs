@@ -66,10 +66,11 @@ fn examine_job() -> Finding {
 fn examine_without_daemon(absent: &anyhow::Error) -> Vec<Finding> {
     let detail = format!("{absent}; the checks below are of this shell");
     let mut findings = vec![finding("daemon", Health::Failure, detail)];
-    findings.push(match Settings::resolve(&settings::command().get_matches_from(["weftd"])) {
+    let settings = Settings::resolve(&settings::command().get_matches_from(["weftd"]));
+    findings.push(match &settings {
         Ok(_) => finding("settings", Health::Good, "no mistake in them, or in the key"),
         Err(error) => finding("settings", Health::Failure, error),
     });
-    findings.extend(examine_machine(false));
+    findings.extend(examine_machine(false, &settings.map(|it| it.verbs()).unwrap_or_default()));
     findings
 }

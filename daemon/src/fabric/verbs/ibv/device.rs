@@ -9,11 +9,13 @@ use std::{io, mem, slice};
 use rdma_sys::*;
 use weft_proto::shm::mapping::Mapping;
 
-use super::{Owned, check, set_nonblocking};
+use super::{Owned, check, netlink, set_nonblocking};
+use crate::fabric::verbs::infiniband::PartitionKey;
 use crate::memory::Keys;
 
 const LINK_LAYER_ETHERNET: u8 = 2;
 const PORT_NEEDS_GRH: u8 = 1;
+const SPEED_NDR: u8 = 128;
 
 unsafe extern "C" {
     // The function behind the header's inline `ibv_query_gid_ex`, which rdma-sys leaves out.
@@ -54,14 +56,47 @@ pub fn device_names() -> Vec<String> {
     names
 }
 
+/// Whether the device is one through which a subnet manager sees the planes of a multi-plane NIC.
+pub fn is_subnet_management_interface(name: &str) -> bool {
+    let mut index = -1;
+    each_device(|found, device| {
+        if found == name {
+            // SAFETY: the device is valid while it is visited.
+            index = unsafe { ibv_get_device_index(device) };
+        }
+    });
+    index.try_into().ok().and_then(netlink::device_type) == Some(netlink::TYPE_SMI)
+}
+
+/// A port's rate, from the codes of ibv_query_port(3). An unknown code counts as the least.
+fn megabits(speed: u8, width: u8) -> u32 {
+    let lane = match speed {
+        2 => 5_000,
+        4 | 8 => 10_000,
+        16 => 14_000,
+        32 => 25_000,
+        64 => 50_000,
+        SPEED_NDR => 100_000,
+        _ => 2_500,
+    };
+    let lanes = match width {
+        16 => 2,
+        2 => 4,
+        4 => 8,
+        8 => 12,
+        _ => 1,
+    };
+    lane * lanes
+}
+
 /// What a device can hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub ports: u8,
-    /// Requests in a shared receive queue; 0 if the device has none.
-    pub receives: usize,
-    /// Requests in a send queue.
-    pub sends: usize,
+    /// Requests in a shared receive queue, if the device has such queues.
+    pub shared_receives: Option<usize>,
+    /// Requests in a queue pair's send queue, and in its own receive queue.
+    pub requests: usize,
     /// Entries in a completion queue.
     pub completions: usize,
     /// READs that a queue pair may have under way, and that it may serve, at once.
@@ -81,9 +116,13 @@ pub struct PortState {
     pub mtu: u32,
     /// The longest transfer.
     pub max_message: u32,
-    /// A code that grows with the speed of a lane.
-    pub speed: u8,
+    /// The rate of all lanes together.
+    pub megabits: u32,
+    /// The classic call reports every speed above NDR as NDR.
+    pub may_be_faster: bool,
+    /// The lengths of its tables.
     pub gids: u32,
+    pub partition_keys: u16,
 }
 
 /// An entry in a port's table of addresses.
@@ -127,8 +166,8 @@ impl Context {
         check("query the device", unsafe { ibv_query_device(self.0.as_ptr(), &mut device) })?;
         Ok(Limits {
             ports: device.phys_port_cnt,
-            receives: if device.max_srq > 0 { device.max_srq_wr as usize } else { 0 },
-            sends: device.max_qp_wr as usize,
+            shared_receives: (device.max_srq > 0).then_some(device.max_srq_wr as usize),
+            requests: device.max_qp_wr as usize,
             completions: device.max_cqe as usize,
             reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).clamp(1, 16) as u8,
         })
@@ -148,8 +187,10 @@ impl Context {
             lid: port.lid,
             mtu: 128 << port.active_mtu.clamp(ibv_mtu::IBV_MTU_256, ibv_mtu::IBV_MTU_4096),
             max_message: port.max_msg_sz,
-            speed: port.active_speed,
+            megabits: megabits(port.active_speed, port.active_width),
+            may_be_faster: port.active_speed == SPEED_NDR,
             gids: port.gid_tbl_len as u32,
+            partition_keys: port.pkey_tbl_len,
         })
     }
 
@@ -164,6 +205,14 @@ impl Context {
             let roce_v2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
             (status == 0).then(|| Gid { index, address: entry.gid.raw.into(), roce_v2 })
         }
+    }
+
+    /// The entry at `index` of a port's partition keys.
+    pub fn partition_key(&self, port: u8, index: u16) -> Option<PartitionKey> {
+        let mut value = 0;
+        // SAFETY: the context is open, and the call writes one key.
+        let status = unsafe { ibv_query_pkey(self.0.as_ptr(), port, index.into(), &mut value) };
+        (status == 0).then_some(PartitionKey { index, value: u16::from_be(value) })
     }
 
     /// Readable when there is an asynchronous event.

@@ -5,6 +5,7 @@
 //! value.
 
 mod device;
+mod netlink;
 mod pair;
 mod queues;
 
@@ -17,7 +18,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-pub use device::{Context, Gid, Limits, PortState, Protection, device_names};
+pub use device::{Context, Gid, Limits, PortState, Protection};
+pub use device::{device_names, is_subnet_management_interface};
 pub use pair::{Chain, Direction, Path, QueuePair, Span};
 pub use queues::{Arrival, Buffers, Completion, Failure, Outcome, Queues};
 

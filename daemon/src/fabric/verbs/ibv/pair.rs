@@ -10,11 +10,12 @@ use std::{io, mem};
 use rdma_sys::*;
 use weft_proto::shm::mapping::Shared;
 
-use super::{Owned, Queues, check};
+use super::{Arrival, Buffers, Owned, Queues, check};
 use crate::shard::RemoteKey;
 
-/// The sizes of inline data to ask for. No verb tells a device's limit; it only refuses.
-const INLINE_SIZES: [usize; 3] = [220, 64, 0];
+/// The sizes of inline data to ask for, since no verb tells a device's limit. Intel's and Broadcom's
+/// NICs take 96 bytes, and HiSilicon's 32.
+const INLINE_SIZES: [usize; 5] = [220, 96, 64, 32, 0];
 /// Soft-RoCE takes 7, the greatest value, to mean for ever.
 const RETRIES: u8 = 6;
 /// The code for 0.64 ms.
@@ -34,44 +35,54 @@ impl Span {
     }
 }
 
-/// The way to a far queue pair.
+/// The way to a remote queue pair.
 pub struct Path {
-    pub far_pair: u32,
-    pub far_lid: u16,
-    /// The index of this end's GID and the far end's GID, where packets are addressed by GID.
+    pub port: u8,
+    pub partition_index: u16,
+    pub service_level: u8,
+    pub traffic_class: u8,
+    pub remote_pair: u32,
+    pub remote_lid: u16,
+    /// The index of the local GID, and the remote GID, where packets are addressed by GID.
     pub gids: Option<(u8, Ipv6Addr)>,
-    /// The first packet sequence numbers of this end and the far one.
+    /// The first packet sequence numbers of the local end and the remote one.
     pub sequences: (u32, u32),
     /// In bytes: a power of two from 256 to 4096.
     pub mtu: u32,
     pub reads: u8,
     /// How long the NIC keeps trying to reach a silent peer, at least.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 /// One end of a reliable connection.
 pub struct QueuePair {
     pair: Owned<ibv_qp>,
-    _queues: Arc<Queues>,
-    port: u8,
+    queues: Arc<Queues>,
+    /// Those of the shared receive queue, or else its own.
+    receive_buffers: Arc<Buffers>,
     inline: usize,
     posted: u32,
 }
 
 impl QueuePair {
-    /// Makes a queue pair on `port` whose send queue holds `depth` requests.
-    pub fn new(queues: &Arc<Queues>, port: u8, depth: usize) -> io::Result<Self> {
+    /// Makes a queue pair whose send queue holds `depth` requests. Unless `queues` have a shared
+    /// receive queue, it gets one of its own with `receives` buffers.
+    pub fn new(queues: &Arc<Queues>, depth: usize, receives: usize) -> io::Result<Self> {
+        let (srq, receive_buffers, receives) = match &queues.shared_receives {
+            Some((queue, buffers)) => (queue.as_ptr(), buffers.clone(), 0),
+            None => (null_mut(), Arc::new(Buffers::new(&queues.protection, receives)?), receives),
+        };
         let create = |inline: usize| {
-            let mut wanted = ibv_qp_init_attr {
+            let mut attr = ibv_qp_init_attr {
                 qp_context: null_mut(),
                 send_cq: queues.completions.as_ptr(),
                 recv_cq: queues.completions.as_ptr(),
-                srq: queues.receives.as_ptr(),
+                srq,
                 cap: ibv_qp_cap {
                     max_send_wr: depth as u32,
-                    max_recv_wr: 0,
+                    max_recv_wr: receives as u32,
                     max_send_sge: 1,
-                    max_recv_sge: 0,
+                    max_recv_sge: receives.min(1) as u32,
                     max_inline_data: inline as u32,
                 },
                 qp_type: ibv_qp_type::IBV_QPT_RC,
@@ -79,22 +90,39 @@ impl QueuePair {
             };
             // SAFETY: the queues are kept, and dropped after the pair.
             let pair = unsafe {
-                let pair = ibv_create_qp(queues.protection.domain.as_ptr(), &mut wanted);
+                let pair = ibv_create_qp(queues.protection.domain.as_ptr(), &mut attr);
                 Owned::new("make a queue pair", pair, ibv_destroy_qp)
             }?;
-            io::Result::Ok(Self { pair, _queues: queues.clone(), port, inline, posted: 0 })
+            // The call writes back what it granted. Omni-Path accepts any size, and grants 0.
+            io::Result::Ok((pair, INLINE_SIZES[0].min(attr.cap.max_inline_data as usize)))
         };
-        let [most, some, none] = INLINE_SIZES;
-        let pair = create(most).or_else(|_| create(some)).or_else(|_| create(none))?;
+        let [most, smaller @ ..] = INLINE_SIZES;
+        let retry = |made: io::Result<_>, inline| made.or_else(|_| create(inline));
+        let (pair, inline) = smaller.into_iter().fold(create(most), retry)?;
+        Ok(Self { pair, queues: queues.clone(), receive_buffers, inline, posted: 0 })
+    }
 
-        use ibv_qp_attr_mask as Mask;
-        let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
-        pair.enter(ibv_qp_state::IBV_QPS_INIT, mask, |attr| {
-            attr.port_num = port;
-            attr.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_READ.0
-                | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
-        })?;
-        Ok(pair)
+    /// The bytes of a message that arrived on this pair, 8-byte aligned.
+    #[inline]
+    pub fn contents<'a>(&'a self, arrival: &'a Arrival) -> &'a [u8] {
+        self.receive_buffers.contents(arrival)
+    }
+
+    /// Posts the buffer of such a message again.
+    #[inline]
+    pub fn repost(&self, arrival: Arrival) -> io::Result<()> {
+        self.post_receive(self.receive_buffers.index_of(&arrival))
+    }
+
+    #[inline]
+    fn post_receive(&self, index: usize) -> io::Result<()> {
+        // SAFETY: the request is valid during the call, and its buffer outlives the queue.
+        self.receive_buffers.post_receive(index, |request| unsafe {
+            match &self.queues.shared_receives {
+                Some((queue, _)) => ibv_post_srq_recv(queue.as_ptr(), request, &mut null_mut()),
+                None => ibv_post_recv(self.pair.as_ptr(), request, &mut null_mut()),
+            }
+        })
     }
 
     pub fn number(&self) -> u32 {
@@ -115,20 +143,31 @@ impl QueuePair {
     /// Makes the pair ready to receive and to send.
     pub fn connect(&self, path: &Path) -> io::Result<()> {
         use ibv_qp_attr_mask as Mask;
+        let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+        self.enter(ibv_qp_state::IBV_QPS_INIT, mask, |attr| {
+            (attr.port_num, attr.pkey_index) = (path.port, path.partition_index);
+            attr.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_READ.0
+                | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
+        })?;
+        if self.queues.shared_receives.is_none() {
+            self.receive_buffers.indices().try_for_each(|index| self.post_receive(index))?;
+        }
         let mask = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN;
         let mask = mask | Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_MAX_DEST_RD_ATOMIC;
         self.enter(ibv_qp_state::IBV_QPS_RTR, mask | Mask::IBV_QP_MIN_RNR_TIMER, |attr| {
             attr.path_mtu = path.mtu.max(256).ilog2() - 7;
-            attr.dest_qp_num = path.far_pair;
+            attr.dest_qp_num = path.remote_pair;
             attr.rq_psn = path.sequences.1;
             attr.max_dest_rd_atomic = path.reads;
             attr.min_rnr_timer = RECEIVER_NOT_READY_DELAY;
-            attr.ah_attr.port_num = self.port;
-            attr.ah_attr.dlid = path.far_lid;
-            if let Some((near, far)) = path.gids {
+            attr.ah_attr.port_num = path.port;
+            attr.ah_attr.sl = path.service_level;
+            attr.ah_attr.dlid = path.remote_lid;
+            if let Some((local, remote)) = path.gids {
                 attr.ah_attr.is_global = 1;
-                attr.ah_attr.grh.sgid_index = near;
-                attr.ah_attr.grh.dgid.raw = far.octets();
+                attr.ah_attr.grh.sgid_index = local;
+                attr.ah_attr.grh.dgid.raw = remote.octets();
+                attr.ah_attr.grh.traffic_class = path.traffic_class;
                 attr.ah_attr.grh.hop_limit = HOP_LIMIT;
             }
         })?;
@@ -137,7 +176,7 @@ impl QueuePair {
         self.enter(ibv_qp_state::IBV_QPS_RTS, mask, |attr| {
             attr.sq_psn = path.sequences.0;
             attr.max_rd_atomic = path.reads;
-            attr.timeout = timeout_code(path.patience);
+            attr.timeout = timeout_code(path.timeout);
             (attr.retry_cnt, attr.rnr_retry) = (RETRIES, RETRIES);
         })
     }

@@ -1,7 +1,9 @@
-//! What a job's queue pairs share: the receive queue with its buffers, and the completion queue.
+//! What a job's queue pairs share: the completion queue and, where the device has one, the shared
+//! receive queue.
 
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -45,9 +47,37 @@ impl Buffers {
         self.mapping.bytes().part(index * Frame::CAPACITY, Frame::CAPACITY)
     }
 
+    pub(super) fn indices(&self) -> Range<usize> {
+        0..self.mapping.bytes().len() / Frame::CAPACITY
+    }
+
+    /// The buffer that holds a message.
     #[inline]
-    fn index_of(&self, address: u64) -> usize {
-        (address as usize).wrapping_sub(self.mapping.bytes().as_ptr().addr()) / Frame::CAPACITY
+    pub(super) fn index_of(&self, arrival: &Arrival) -> usize {
+        let start = self.mapping.bytes().as_ptr().addr();
+        (arrival.address as usize).wrapping_sub(start) / Frame::CAPACITY
+    }
+
+    /// Has `post` post the request to receive into the buffer `index`, which no [`Arrival`] holds.
+    #[inline]
+    pub(super) fn post_receive(
+        &self,
+        index: usize,
+        post: impl FnOnce(&mut ibv_recv_wr) -> c_int,
+    ) -> io::Result<()> {
+        let mut piece = Span::new(self.buffer(index), self.registration.keys.local).0;
+        let wr_id = RECEIVE | piece.addr;
+        let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };
+        check("post a receive buffer", post(&mut request))
+    }
+
+    /// The bytes of a message, 8-byte aligned.
+    #[inline]
+    pub(super) fn contents<'a>(&'a self, arrival: &'a Arrival) -> &'a [u8] {
+        let bytes = self.buffer(self.index_of(arrival)).part(0, arrival.len);
+        // SAFETY: no other process maps the buffer, and the NIC has no request for it as long as
+        // the `Arrival` exists.
+        unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }
     }
 }
 
@@ -65,7 +95,7 @@ pub enum Outcome {
     Failed(Failure),
 }
 
-/// A message, and the sole right to its buffer until [`Queues::give_back`].
+/// A message, and the sole right to its buffer until [`QueuePair::repost`](super::QueuePair::repost).
 pub struct Arrival {
     address: u64,
     len: usize,
@@ -74,28 +104,38 @@ pub struct Arrival {
 }
 
 /// Why a request failed. Its queue pair is now in the error state.
-pub struct Failure(ibv_wc_status::Type);
+pub struct Failure {
+    status: ibv_wc_status::Type,
+    /// The device's own code, which its vendor can look up.
+    vendor_error: u32,
+    receive: bool,
+}
 
 impl Failure {
     /// Whether the peer's NIC never answered.
     pub fn is_silence(&self) -> bool {
-        self.0 == ibv_wc_status::IBV_WC_RETRY_EXC_ERR
+        self.status == ibv_wc_status::IBV_WC_RETRY_EXC_ERR
+    }
+
+    /// Whether this only hands back a receive buffer of a queue pair that failed for another cause.
+    pub fn is_flushed_receive(&self) -> bool {
+        self.receive && self.status == ibv_wc_status::IBV_WC_WR_FLUSH_ERR
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: the call returns a static string for any value.
-        unsafe { CStr::from_ptr(ibv_wc_status_str(self.0)) }.to_string_lossy().fmt(f)
+        let status = unsafe { CStr::from_ptr(ibv_wc_status_str(self.status)) };
+        write!(f, "{}, vendor_err {:#x}", status.to_string_lossy(), self.vendor_error)
     }
 }
 
-/// A shared receive queue and a completion queue with its channel.
+/// A completion queue with its channel, and perhaps a shared receive queue with its buffers.
 pub struct Queues {
-    pub(super) receives: Owned<ibv_srq>,
+    pub(super) shared_receives: Option<(Owned<ibv_srq>, Arc<Buffers>)>,
     pub(super) completions: Owned<ibv_cq>,
     channel: Owned<ibv_comp_channel>,
-    buffers: Buffers,
     pub protection: Arc<Protection>,
 }
 
@@ -103,16 +143,15 @@ impl Queues {
     /// The most completions that one poll takes.
     pub const POLL_BATCH: usize = 32;
 
-    /// Makes the queues, and posts `receives` buffers.
+    /// Makes the queues, and posts that many `shared_receives`.
     pub fn new(
         protection: Arc<Protection>,
-        receives: usize,
+        shared_receives: Option<usize>,
         completions: usize,
     ) -> io::Result<Arc<Self>> {
-        let buffers = Buffers::new(&protection, receives)?;
+        let shared_receives = shared_receives.map(|count| shared_queue(&protection, count));
+        let shared_receives = shared_receives.transpose()?;
         let context = protection.context.0.as_ptr();
-        let attr = ibv_srq_attr { max_wr: receives as u32, max_sge: 1, srq_limit: 0 };
-        let mut wanted = ibv_srq_init_attr { srq_context: null_mut(), attr };
         // SAFETY: each object is dropped before its parents, here and as a field.
         let queues = unsafe {
             let channel = ibv_create_comp_channel(context);
@@ -121,41 +160,10 @@ impl Queues {
             let queue =
                 ibv_create_cq(context, completions as c_int, null_mut(), channel.as_ptr(), 0);
             let completions = Owned::new("make a completion queue", queue, ibv_destroy_cq)?;
-            let queue = ibv_create_srq(protection.domain.as_ptr(), &mut wanted);
-            let receives = Owned::new("make a shared receive queue", queue, ibv_destroy_srq)?;
-            Self { receives, completions, channel, buffers, protection }
+            Self { shared_receives, completions, channel, protection }
         };
         set_nonblocking(queues.channel())?;
-        (0..receives).try_for_each(|index| queues.post(index))?;
         Ok(Arc::new(queues))
-    }
-
-    #[inline]
-    fn post(&self, index: usize) -> io::Result<()> {
-        let buffer = self.buffers.buffer(index);
-        let mut piece = Span::new(buffer, self.buffers.registration.keys.local).0;
-        let wr_id = RECEIVE | piece.addr;
-        let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };
-        // SAFETY: the request is valid during the call, and no `Arrival` holds this buffer.
-        let status =
-            unsafe { ibv_post_srq_recv(self.receives.as_ptr(), &mut request, &mut null_mut()) };
-        check("post a receive buffer", status)
-    }
-
-    /// The bytes of a message, 8-byte aligned.
-    #[inline]
-    pub fn contents<'a>(&'a self, arrival: &'a Arrival) -> &'a [u8] {
-        let bytes =
-            self.buffers.buffer(self.buffers.index_of(arrival.address)).part(0, arrival.len);
-        // SAFETY: no other process maps the buffer, and the NIC has no request for it as long as
-        // the `Arrival` exists.
-        unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }
-    }
-
-    /// Posts a message's buffer again.
-    #[inline]
-    pub fn give_back(&self, arrival: Arrival) -> io::Result<()> {
-        self.post(self.buffers.index_of(arrival.address))
     }
 
     /// Appends completions in order, and returns how many.
@@ -199,6 +207,28 @@ impl Queues {
     }
 }
 
+/// A shared receive queue with `count` buffers posted.
+fn shared_queue(
+    protection: &Arc<Protection>,
+    count: usize,
+) -> io::Result<(Owned<ibv_srq>, Arc<Buffers>)> {
+    let buffers = Arc::new(Buffers::new(protection, count)?);
+    let attr = ibv_srq_attr { max_wr: count as u32, max_sge: 1, srq_limit: 0 };
+    let mut wanted = ibv_srq_init_attr { srq_context: null_mut(), attr };
+    // SAFETY: the buffers keep the protection domain, and are dropped after the queue.
+    let queue = unsafe {
+        let queue = ibv_create_srq(protection.domain.as_ptr(), &mut wanted);
+        Owned::new("make a shared receive queue", queue, ibv_destroy_srq)
+    }?;
+    for index in buffers.indices() {
+        // SAFETY: the request is valid during the call, and its buffer outlives the queue.
+        buffers.post_receive(index, |request| unsafe {
+            ibv_post_srq_recv(queue.as_ptr(), request, &mut null_mut())
+        })?;
+    }
+    Ok((queue, buffers))
+}
+
 /// Reads only the fields that ibv_poll_cq(3) says are set.
 ///
 /// # Safety
@@ -218,7 +248,11 @@ unsafe fn read(entry: *const ibv_wc) -> Completion {
                     _ => u32::from_be((*entry).imm_data_invalidated_rkey_union.imm_data),
                 },
             }),
-            status => Outcome::Failed(Failure(status)),
+            status => Outcome::Failed(Failure {
+                status,
+                vendor_error: (*entry).vendor_err,
+                receive: id & RECEIVE != 0,
+            }),
         };
         Completion { pair: (*entry).qp_num, outcome }
     }
