@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+use nix::sys::socket::{SockaddrStorage, sockopt};
 
 /// How long a listener rests when it cannot accept, as when descriptors have run out.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -58,7 +59,14 @@ fn bind(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, SocketFi
 
 /// Listens at `address` for what `purpose` names.
 pub fn listen_on(address: SocketAddr, purpose: &str) -> io::Result<TcpListener> {
-    let listener = TcpListener::bind(address).map_err(|error| {
+    let listener = match TcpListener::bind(address) {
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+            log::warn!("this machine does not have {} yet, for {purpose}", address.ip());
+            bind_ahead(address)
+        }
+        bound => bound,
+    };
+    let listener = listener.map_err(|error| {
         io::Error::other(format!("cannot listen for {purpose} on {address}: {error}"))
     })?;
     // Every node of a large job dials its home at once.
@@ -66,4 +74,14 @@ pub fn listen_on(address: SocketAddr, purpose: &str) -> io::Result<TcpListener> 
     listener.set_nonblocking(true)?;
     log::info!("listening for {purpose} on {}", listener.local_addr()?);
     Ok(listener)
+}
+
+/// Binds to an address that the machine may get later.
+fn bind_ahead(address: SocketAddr) -> io::Result<TcpListener> {
+    let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    let listener = socket::socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
+    socket::setsockopt(&listener, sockopt::ReuseAddr, &true)?;
+    socket::setsockopt(&listener, sockopt::IpFreebind, &true)?;
+    socket::bind(listener.as_raw_fd(), &SockaddrStorage::from(address))?;
+    Ok(listener.into())
 }

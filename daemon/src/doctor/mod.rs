@@ -27,6 +27,8 @@ pub struct Doctor {
     pub cluster: Option<Cluster>,
     /// One for each device in use.
     pub fabrics: Vec<Arc<dyn Fabric>>,
+    /// Why an address or a port that the settings demand is not there.
+    pub missing: Vec<String>,
     /// The engines' driver.
     pub driver: Driver,
 }
@@ -46,6 +48,12 @@ impl Doctor {
             return findings;
         };
         findings.push(finding("key", Health::Good, "loaded, and closed to other users"));
+        if !self.missing.is_empty() {
+            let waiting =
+                |cause| finding("network", Health::Failure, format!("waiting, since {cause}"));
+            findings.extend(self.missing.iter().map(waiting));
+            return findings;
+        }
         let allowed = peer.iter().find(|address| cluster.allows(address.ip()));
         let mut address = *allowed.or(peer.first()).unwrap_or(&cluster.advertise);
         if address.port() == 0 {

@@ -73,6 +73,11 @@ impl Engine {
         Ok(Self { orders, bell, thread: Some(thread) })
     }
 
+    /// Its thread, which runs until the engine is dropped.
+    pub fn thread(&self) -> Option<&JoinHandle<()>> {
+        self.thread.as_ref()
+    }
+
     /// Starts to run a job.
     pub fn start(&self, id: JobId, assignment: Assignment) {
         self.order(Order::Start(id, Box::new(assignment)));

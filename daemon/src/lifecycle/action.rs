@@ -78,6 +78,8 @@ pub struct Plan {
     pub roster: Arc<Roster>,
     /// This node.
     pub node: Node,
+    /// The name of the fabric on which the job's nodes have agreed.
+    pub fabric: String,
     /// Which of the node's devices to use, modulo their number.
     pub rail: u32,
     /// The most teams that a rank may be in.

@@ -34,6 +34,8 @@ pub enum ClientRole {
 
 pub struct Context {
     pub config: Config,
+    /// Why the node lacks its address, for as long as it does.
+    pub missing_address: Option<String>,
     pub usage: Usage,
     pub actions: VecDeque<Action>,
     /// The connections that belong to a job.
@@ -45,7 +47,15 @@ pub struct Context {
 impl Context {
     pub fn new(config: Config, quotas: Quotas) -> Self {
         let (actions, clients, peers) = Default::default();
-        Self { config, usage: Usage::new(quotas), actions, clients, peers, latest_peer: 0 }
+        Self {
+            config,
+            missing_address: None,
+            usage: Usage::new(quotas),
+            actions,
+            clients,
+            peers,
+            latest_peer: 0,
+        }
     }
 
     pub fn task(&mut self, job: JobId, task: Task) {
@@ -73,6 +83,9 @@ impl Context {
 
     pub fn dial(&mut self, to: SocketAddr, job: JobId, role: PeerRole) -> Result<PeerId, String> {
         let Config { host, address, allow, .. } = &self.config;
+        if let Some(cause) = &self.missing_address {
+            return Err(format!("the daemon on {host} waits for its address: {cause}"));
+        }
         if address.is_none() {
             return Err(format!("the daemon on {host} serves its own machine alone (`listen`)"));
         }

@@ -112,7 +112,8 @@ impl Home {
         let nodes = self.arrivals.values().map(number).collect();
         if let Some([one, other]) = daemons.windows(2).find(|two| two[0].fabric != two[1].fabric) {
             return Err(format!(
-                "the daemon at {} uses {} and the one at {} uses {}: give both the same `fabric`",
+                "the daemon at {} uses {} and the one at {} uses {}: give both the same `fabric`, \
+                 or see in `weft status` whether one waits for an RDMA port",
                 one.address, one.fabric, other.address, other.fabric
             ));
         }

@@ -27,6 +27,8 @@ pub struct Lifecycle {
     /// The number of its ranks; 0 until one has attached.
     pub size: u32,
     pub(super) program: String,
+    /// The fabric that this node named to the job's home, and so has to use.
+    pub(super) fabric: Option<String>,
     pub(super) created: SystemTime,
     pub(super) phase: Phase,
     pub(super) role: Role,
@@ -146,7 +148,8 @@ impl Lifecycle {
         self.phase = Phase::Preparing(Layout { roster: roster.clone(), addresses, node });
         let team_quota = cx.usage.quotas.limit(self.name.uid, Resource::Teams) as usize;
         let ranks = self.ranks.values().map(|rank| (rank.pid, rank.queue().clone())).collect();
-        let plan = Plan { roster, node, rail: placement.rail, team_quota, ranks };
+        let fabric = self.fabric.clone().unwrap_or_default();
+        let plan = Plan { roster, node, fabric, rail: placement.rail, team_quota, ranks };
         cx.task(self.id, Task::Prepare(plan));
         Ok(())
     }

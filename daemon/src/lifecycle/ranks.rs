@@ -134,7 +134,7 @@ impl Lifecycle {
         self.staying += 1;
         let (job, program) = (self.name.clone(), printable(&ask.name, MAX_PROGRAM));
         let address = cx.config.address.map(|address| address.to_string()).unwrap_or_default();
-        let fabric = cx.config.fabric.clone();
+        let fabric = self.fabric.get_or_insert_with(|| cx.config.fabric.clone()).clone();
         let arrive = Arrive { job, rank: rank.0, size, program, address, fabric };
         self.tell_home(PeerMessage::Arrive(arrive), cx);
         Ok(())

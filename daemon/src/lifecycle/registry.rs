@@ -75,6 +75,16 @@ impl Registry {
         &self.cx.config
     }
 
+    /// Takes a new address or fabric, for the jobs that have no rank here yet.
+    pub fn reconfigure(&mut self, config: Config) {
+        self.cx.config = config;
+    }
+
+    /// Refuses to dial other daemons for as long as there is a `cause`.
+    pub fn await_address(&mut self, cause: Option<String>) {
+        self.cx.missing_address = cause;
+    }
+
     /// The users' quotas, and what they hold.
     pub fn usage(&mut self) -> &mut Usage {
         &mut self.cx.usage
@@ -265,7 +275,8 @@ impl Registry {
     fn unknown_ticket(&self, uid: u32) -> String {
         format!(
             "the daemon on {} has no job of user {uid} with this ticket: it has expired, belongs \
-             to another user, or comes from a daemon that serves its own machine alone",
+             to another user, or comes from a daemon that serves its own machine alone or \
+             waits for its address",
             self.cx.config.host
         )
     }
@@ -290,6 +301,7 @@ impl Registry {
         }
         let id = JobId(self.latest_job + 1);
         let job = Lifecycle {
+            fabric: None,
             _charge: self.cx.usage.charge(name.uid, Resource::Jobs, 1)?,
             role: take_role(id, &mut self.cx)?,
             id,

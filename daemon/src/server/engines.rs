@@ -6,29 +6,26 @@ use std::sync::Arc;
 use weft_proto::control::admin::{self, Device};
 
 use super::events::Mailbox;
+use super::network::Network;
 use super::{Message, placement};
 use crate::doctor::Doctor;
 use crate::engine::{self, Assignment, Driver, Engine};
 use crate::fabric::Fabric;
-use crate::fabric::tcp::Tcp;
-use crate::fabric::verbs::Verbs;
 use crate::lifecycle::JobId;
-use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
+use crate::settings::{Cluster, DriverChoice, Settings};
 use crate::shard::{Fault, Shard};
 
 /// An engine, and what the control thread knows of it.
-pub struct Slot {
+struct Slot {
     engine: Engine,
-    /// None on a daemon that serves its own machine alone.
-    pub fabric: Option<Arc<dyn Fabric>>,
     cores: Vec<usize>,
     jobs: usize,
 }
 
 /// Engine `n` uses device `n` modulo the number of devices.
 pub struct Engines {
-    pub all: Vec<Slot>,
-    pub devices: Vec<Device>,
+    all: Vec<Slot>,
+    pub network: Network,
     /// The number of devices, or 1 if there is none.
     rails: usize,
     driver: Driver,
@@ -43,31 +40,59 @@ impl Engines {
             DriverChoice::IoUring => Driver::IoUring,
             DriverChoice::Mio => Driver::Mio,
         };
-        let (fabrics, devices): (Vec<_>, Vec<_>) =
-            open_fabrics(settings, driver)?.into_iter().unzip();
-        let rails = fabrics.len().max(1);
+        let network = Network::find(settings, driver)?;
+        let rails = network.rails.len().max(1);
         let count = settings.engines.unwrap_or(settings.engine_cores.len().max(rails));
         if count < rails {
             return Err(io::Error::other(format!("{rails} devices need as many `engines`")));
         }
-        let near =
-            |number: usize| devices.get(number % rails).map(|it| placement::cores_near(&it.name));
-        let near: Vec<_> = (0..count).map(|number| near(number).unwrap_or_default()).collect();
-        let places = placement::place(&near, &settings.engine_cores, &placement::allowed_cores()?);
-        let slot = |(number, cores): (usize, Vec<usize>)| {
+        let slot = |cores: Vec<usize>| {
             let mailbox = mailbox.clone();
             let report =
                 move |engine::JobId(job), it| mailbox.post(Message::Engine(JobId(job), it));
             let engine = placement::on_cores(&cores, || Engine::spawn(driver, report))?;
-            Ok(Slot { engine, fabric: fabrics.get(number % rails).cloned(), cores, jobs: 0 })
+            Ok(Slot { engine, cores, jobs: 0 })
         };
-        let all = places.into_iter().enumerate().map(slot).collect::<io::Result<_>>()?;
-        Ok(Self { all, devices, rails, driver, roll_call: Arc::default() })
+        let all =
+            place(&network, count, settings)?.into_iter().map(slot).collect::<io::Result<_>>()?;
+        Ok(Self { all, network, rails, driver, roll_call: Arc::default() })
+    }
+
+    /// Gives new jobs this network, and moves the engines near its devices.
+    pub fn change_network(&mut self, network: Network, settings: &Settings) -> io::Result<()> {
+        self.network = network;
+        let places = place(&self.network, self.all.len(), settings)?;
+        for (slot, cores) in self.all.iter_mut().zip(places).filter(|(slot, to)| slot.cores != *to)
+        {
+            slot.engine.thread().map(|it| placement::move_to_cores(it, &cores)).transpose()?;
+            slot.cores = cores;
+        }
+        Ok(())
+    }
+
+    /// The fabric for a job on `engine`, whose nodes have agreed on the one called `name`. That is
+    /// still TCP if this node gained verbs during the job's rendezvous.
+    pub fn fabric(&self, engine: usize, name: &str) -> Option<Arc<dyn Fabric>> {
+        let Network { tcp, .. } = &self.network;
+        if name == tcp.name() {
+            Some(tcp.clone())
+        } else {
+            self.network.fabric(engine % self.rails)
+        }
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        let view = |(rail, fabric): (usize, Arc<dyn Fabric>)| {
+            let name = self.network.device(rail);
+            let numa_node = placement::numa_node(name);
+            Device { name: name.into(), description: fabric.describe(), numa_node }
+        };
+        self.network.fabrics().into_iter().enumerate().map(view).collect()
     }
 
     pub fn view(&self) -> Vec<admin::Engine> {
         let view = |(number, slot): (usize, &Slot)| admin::Engine {
-            device: slot.fabric.as_ref().map(|_| (number % self.rails) as u32),
+            device: self.network.rails.first().map(|_| (number % self.rails) as u32),
             cores: slot.cores.iter().map(|&core| core as u32).collect(),
             jobs: slot.jobs as u32,
         };
@@ -88,17 +113,8 @@ impl Engines {
     }
 
     pub fn doctor(&self, cluster: Option<Cluster>) -> Doctor {
-        let fabrics = self.all[..self.rails].iter().flat_map(|slot| slot.fabric.clone());
-        Doctor { cluster, fabrics: fabrics.collect(), driver: self.driver }
-    }
-
-    pub fn fabric_name(&self) -> &'static str {
-        self.all[0].fabric.as_ref().map_or("none", |fabric| fabric.name())
-    }
-
-    pub fn describe(&self) -> String {
-        let described: Vec<_> = self.devices.iter().map(|it| it.description.as_str()).collect();
-        if described.is_empty() { "this machine alone".into() } else { described.join("; ") }
+        let missing = self.network.missing().cloned().collect();
+        Doctor { cluster, fabrics: self.network.fabrics(), missing, driver: self.driver }
     }
 
     /// The engine with the fewest jobs among those of the device for `rail`.
@@ -128,29 +144,10 @@ impl Engines {
     }
 }
 
-fn open_fabrics(settings: &Settings, driver: Driver) -> io::Result<Vec<(Arc<dyn Fabric>, Device)>> {
-    let with_view = |name: String, fabric: Arc<dyn Fabric>| {
-        let (description, numa_node) = (fabric.describe(), placement::numa_node(&name));
-        (fabric, Device { name, description, numa_node })
-    };
-    let verbs = |device: Option<&str>| {
-        let verbs = Verbs::open(device, &settings.verbs())?;
-        io::Result::Ok(with_view(verbs.device().into(), Arc::new(verbs)))
-    };
-    let tcp = || Ok(vec![with_view("tcp".into(), Arc::new(Tcp::new(driver)))]);
-    match (settings.fabric, &settings.devices[..]) {
-        (FabricChoice::Verbs, []) => Ok(vec![verbs(None)?]),
-        (FabricChoice::Verbs | FabricChoice::Auto, devices @ [_, ..]) => {
-            devices.iter().map(|device| verbs(Some(device))).collect()
-        }
-        _ if settings.cluster.is_none() => Ok(Vec::new()),
-        (FabricChoice::Tcp, _) => tcp(),
-        (FabricChoice::Auto, []) => match verbs(None) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                log::info!("choosing tcp, since {error}");
-                tcp()
-            }
-            opened => Ok(vec![opened?]),
-        },
-    }
+/// The cores for each of `count` engines.
+fn place(network: &Network, count: usize, settings: &Settings) -> io::Result<Vec<Vec<usize>>> {
+    let rail = |engine: usize| engine.checked_rem(network.rails.len());
+    let near = |engine| rail(engine).map(|rail| placement::cores_near(network.device(rail)));
+    let near: Vec<_> = (0..count).map(|engine| near(engine).unwrap_or_default()).collect();
+    Ok(placement::place(&near, &settings.engine_cores, &placement::allowed_cores()?))
 }

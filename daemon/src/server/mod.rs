@@ -11,6 +11,7 @@ mod drain;
 mod engines;
 mod events;
 mod history;
+mod network;
 mod peers;
 mod placement;
 mod shards;
@@ -58,6 +59,8 @@ enum Message {
     /// An engine answers a status query.
     Teams(JobId, StatusQuery, Vec<TeamStatus>),
     Admin(Call),
+    /// An address or an RDMA port has come up.
+    Network(Box<network::Network>),
     /// The standard input of a private daemon has closed.
     LauncherEnded,
 }

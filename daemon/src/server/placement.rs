@@ -1,6 +1,8 @@
 //! Which cores the engines run on.
 
 use std::io;
+use std::os::unix::thread::JoinHandleExt;
+use std::thread::JoinHandle;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
@@ -59,6 +61,18 @@ pub fn on_cores<T>(cores: &[usize], spawn: impl FnOnce() -> io::Result<T>) -> io
     let spawned = spawn();
     sched_setaffinity(THIS_THREAD, &before)?;
     spawned
+}
+
+/// Moves a running thread to `cores`.
+pub fn move_to_cores(thread: &JoinHandle<()>, cores: &[usize]) -> io::Result<()> {
+    let mut wanted = CpuSet::new();
+    cores.iter().try_for_each(|&core| wanted.set(core))?;
+    let (len, set) = (size_of::<CpuSet>(), (&raw const wanted).cast());
+    // SAFETY: the handle keeps the thread's id valid, and a `CpuSet` is a `cpu_set_t`.
+    match unsafe { nix::libc::pthread_setaffinity_np(thread.as_pthread_t(), len, set) } {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
 }
 
 #[cfg(test)]

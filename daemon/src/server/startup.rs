@@ -18,6 +18,7 @@ use super::drain::{self, Service};
 use super::engines::Engines;
 use super::events::{Events, Source, Timer};
 use super::history::History;
+use super::network::Network;
 use super::peers::Peers;
 use super::workers::Workers;
 use super::{Message, Server, systemd};
@@ -51,10 +52,13 @@ pub fn serve(settings: Settings) -> io::Result<()> {
 /// socket, so it can run beside one.
 pub fn check(settings: &Settings) -> io::Result<String> {
     let events = Events::new()?;
-    let engines = Engines::open(settings, &events.mailbox)?;
-    let cluster = settings.cluster.as_ref();
-    let address = cluster.map(|it| format!("address {}; ", it.advertise.ip())).unwrap_or_default();
-    Ok(format!("{address}fabric {}: {}", engines.fabric_name(), engines.describe()))
+    let network = Engines::open(settings, &events.mailbox)?.network;
+    if let Some(cause) = network.missing_ports().next() {
+        return Err(io::Error::other(cause.clone()));
+    }
+    let address = settings.cluster.as_ref().map(Cluster::own_address).transpose()?;
+    let address = address.map(|address| format!("address {address}; ")).unwrap_or_default();
+    Ok(format!("{address}fabric {}: {}", network.fabric_name(), network.describe()))
 }
 
 impl Server {
@@ -70,13 +74,16 @@ impl Server {
         let events = Events::new()?;
         events.watch(&signals, Source::Signals)?;
         let engines = Engines::open(&settings, &events.mailbox)?;
+        // A launcher cannot wait, and without `listen` no port would ever be used.
+        let may_wait = !settings.private && settings.cluster.is_some();
+        if let Some(cause) = engines.network.missing().next().filter(|_| !may_wait) {
+            return Err(io::Error::other(cause.clone()));
+        }
 
-        let mut host = super::calls::hostname();
         let peer_listener = settings.cluster.as_mut().map(listen_for_peers).transpose()?;
         let network = peer_listener.zip(settings.cluster.clone());
-        if let Some((listener, cluster)) = &network {
+        if let Some((listener, _)) = &network {
             events.watch(listener, Source::PeerListener)?;
-            host = format!("{host}/{}", cluster.advertise);
         }
         let mode = if settings.private { 0o600 } else { 0o666 };
         let mut files = Vec::new();
@@ -93,15 +100,9 @@ impl Server {
         let admin = listen(activated.admin, &socket_beside(&settings.socket), SockType::Stream)?;
         events.watch(&admin, Source::AdminListener)?;
 
-        let config = Config {
-            host,
-            address: settings.cluster.as_ref().map(|cluster| cluster.advertise),
-            allow: settings.cluster.iter().flat_map(|cluster| cluster.allow.clone()).collect(),
-            fabric: engines.fabric_name().into(),
-            attach_timeout: settings.attach_timeout,
-        };
+        let config = configure(&mut settings, &engines.network);
         let workers = Workers::spawn()?;
-        let server = Self {
+        let mut server = Self {
             jobs: Registry::new(config, settings.quotas.clone()),
             shards: Default::default(),
             clients: Clients::new(client_listener, workers.clone())?,
@@ -116,13 +117,32 @@ impl Server {
             workers,
             engines,
         };
+        server.jobs.await_address(server.engines.network.missing_address().cloned());
+        server.engines.network.clone().watch(server.events.mailbox.clone())?;
         Ok((server, files))
     }
 
-    fn announce_readiness(&mut self) -> io::Result<()> {
-        let (fabric, description) = (self.engines.fabric_name(), self.engines.describe());
+    /// Gives new jobs an address or a port that has come up. Running jobs keep what they have.
+    pub(super) fn change_network(&mut self, network: Network) {
+        self.jobs.reconfigure(configure(&mut self.settings, &network));
+        self.jobs.await_address(network.missing_address().cloned());
+        if let Err(error) = self.engines.change_network(network, &self.settings) {
+            log::warn!("cannot move the engines near their devices: {error}");
+        }
+        self.doctor = Arc::new(self.engines.doctor(self.settings.cluster.clone()));
+        self.log_network();
+    }
+
+    fn log_network(&self) {
+        let network = &self.engines.network;
+        network.awaited().iter().for_each(|what| log::warn!("waiting for {what}"));
         let (socket, host) = (self.settings.socket.display(), &self.jobs.config().host);
+        let (fabric, description) = (network.fabric_name(), network.describe());
         log::info!("serving {socket} as {host}; fabric {fabric}: {description}");
+    }
+
+    fn announce_readiness(&mut self) -> io::Result<()> {
+        self.log_network();
         if self.admin_listeners.as_ref().is_some_and(Listeners::are_public) {
             self.start_admin();
         }
@@ -135,7 +155,8 @@ impl Server {
                 let _ = io::copy(&mut io::stdin(), &mut io::sink());
                 mailbox.post(Message::LauncherEnded);
             })?;
-            writeln!(io::stdout(), "ready {fabric} {description}")?;
+            let network = &self.engines.network;
+            writeln!(io::stdout(), "ready {} {}", network.fabric_name(), network.describe())?;
         } else {
             systemd::notify(&self.workers, NotifyState::Status("serving"));
             systemd::notify(&self.workers, NotifyState::Ready);
@@ -161,6 +182,23 @@ impl Server {
             systemd::notify(&self.workers, NotifyState::Watchdog);
         }
         self.events.set(Timer::Watchdog, patience / 4);
+    }
+}
+
+/// Enters the address that the node has found in `settings`, and returns what lifecycles need.
+fn configure(settings: &mut Settings, network: &Network) -> Config {
+    if let (Some(cluster), Some(Ok(address))) = (&mut settings.cluster, &network.address) {
+        cluster.advertise.set_ip(*address);
+    }
+    let address = settings.cluster.as_ref().map(|cluster| cluster.advertise);
+    let address = address.filter(|address| !address.ip().is_unspecified());
+    let host = super::calls::hostname();
+    Config {
+        host: address.map_or(host.clone(), |address| format!("{host}/{address}")),
+        address,
+        allow: settings.cluster.iter().flat_map(|cluster| cluster.allow.clone()).collect(),
+        fabric: network.fabric_name().into(),
+        attach_timeout: settings.attach_timeout,
     }
 }
 

@@ -23,7 +23,7 @@ impl Server {
             Task::SetTimer(None) => self.events.cancel(Timer::Job(job)),
             Task::Prepare(plan) => {
                 let engine = self.engines.choose(plan.rail);
-                let fabric = self.engines.all[engine].fabric.clone();
+                let fabric = self.engines.fabric(engine, &plan.fabric);
                 self.workers.run(Queue::Memory(job), move || {
                     mailbox.post(match shards::prepare(plan, engine, fabric) {
                         Ok(prepared) => Message::Prepared(job, Box::new(prepared)),
@@ -90,6 +90,7 @@ impl Server {
         let has_ended = |job| self.jobs.get(job).is_none_or(Lifecycle::is_ending);
         match message {
             Message::Event(job, event) => self.jobs.handle_event(job, event),
+            Message::Network(network) => self.change_network(*network),
             Message::Engine(job, report) => self.handle_report(job, report),
             Message::Prepared(job, _) | Message::Mapped(job, ..) if has_ended(job) => {
                 self.workers.discard(Queue::Memory(job), message);

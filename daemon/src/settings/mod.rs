@@ -9,7 +9,7 @@ mod tests;
 pub mod values;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -62,7 +62,8 @@ pub enum DriverChoice {
 pub struct Cluster {
     /// Where it listens.
     pub listen: SocketAddr,
-    /// What others dial. Port 0 stands for the port on which it listens.
+    /// What others dial. Port 0 stands for the port on which it listens, and an unspecified
+    /// address for the one that [`Self::own_address`] finds.
     pub advertise: SocketAddr,
     /// What they prove to each other.
     pub key: ClusterKey,
@@ -153,11 +154,6 @@ impl Settings {
         draft.apply_flags(flags).map_err(io::Error::other)?;
         draft.finish()
     }
-
-    /// How the daemon uses RDMA ports.
-    pub fn verbs(&self) -> verbs::Options {
-        self.cluster.as_ref().map(|cluster| cluster.verbs.clone()).unwrap_or_default()
-    }
 }
 
 impl Draft {
@@ -240,12 +236,8 @@ impl Draft {
         let (networks, link_timeout) = (allow.clone(), self.settings.link_timeout);
         let verbs = verbs::Options { networks, link_timeout, ..self.verbs.clone() };
         let key = ClusterKey::load(&self.key_file)?;
-        let mut cluster = Cluster { listen, advertise: listen, key, allow, verbs };
-        cluster.advertise = self.advertise.unwrap_or(SocketAddr::new(listen.ip(), 0));
-        if cluster.advertise.ip().is_unspecified() {
-            cluster.advertise.set_ip(cluster.own_address()?);
-        }
-        Ok(cluster)
+        let advertise = self.advertise.unwrap_or(SocketAddr::new(listen.ip(), 0));
+        Ok(Cluster { listen, advertise, key, allow, verbs })
     }
 
     fn tls(&self) -> io::Result<Server> {
@@ -275,8 +267,24 @@ impl Cluster {
         self.allow.iter().any(|network| network.contains(&address.to_canonical()))
     }
 
-    /// This machine's one address in the allowed networks, so that all nodes can share a file.
-    fn own_address(&self) -> io::Result<IpAddr> {
+    /// The address to advertise, once the daemon can be reached at it. Until then, the error is
+    /// [`io::ErrorKind::AddrNotAvailable`].
+    pub fn find_address(&self) -> io::Result<IpAddr> {
+        let listen = self.listen.ip();
+        match UdpSocket::bind(SocketAddr::new(listen, 0)) {
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                Err(io::Error::new(error.kind(), format!("this machine lacks {listen} (`listen`)")))
+            }
+            _ => self.own_address(),
+        }
+    }
+
+    /// The address in the settings. If there is none, so that all nodes can share a file, this
+    /// machine's one address in the allowed networks.
+    pub fn own_address(&self) -> io::Result<IpAddr> {
+        if !self.advertise.ip().is_unspecified() {
+            return Ok(self.advertise.ip());
+        }
         let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
             let address = interface.address?;
             let v6 = address.as_sockaddr_in6().filter(|_| self.listen.is_ipv6());
@@ -289,7 +297,10 @@ impl Cluster {
         }
         match own[..] {
             [address] => Ok(address),
-            [] => Err(io::Error::other("this machine has no address in `allow`: set `advertise`")),
+            [] => Err(io::Error::new(
+                io::ErrorKind::AddrNotAvailable,
+                "this machine has no address in `allow`, and `advertise` is not set",
+            )),
             _ => Err(io::Error::other(format!("set `advertise` to one of {own:?}"))),
         }
     }

@@ -3,6 +3,7 @@
 mod costs;
 mod failures;
 mod instructions;
+mod late;
 mod ports;
 pub mod rig;
 mod transfers;
@@ -24,6 +25,18 @@ pub fn cases(suite: &mut Suite) {
         ports::a_released_peer_is_met_in_the_first_partition(bed, &link)
     });
     case.routes(&[Route::Verbs]);
+    let job = suite.rust_program("exchange", late::exchange);
+    macro_rules! with_a_job {
+        ($($case:ident,)*) => {$(
+            let program = job.clone();
+            suite.test(stringify!($case), move |bed| late::$case(bed, &program)).routes(&[Route::Verbs]);
+        )*};
+    }
+    with_a_job! {
+        a_node_on_tcp_gains_verbs_under_a_running_job,
+        devices_that_come_late_are_awaited_and_a_better_one_is_taken,
+        an_address_that_comes_late_is_awaited,
+    }
     in_the_guest! {
         costs::a_busy_engines_only_system_calls_are_soft_roces_doorbells,
         costs::sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion,

@@ -22,7 +22,7 @@ use weft_proto::Node;
 use weft_proto::shm::mapping::Mapping;
 
 pub use greeting::Greeting;
-pub use ibv::memlock_advice;
+pub use ibv::{PortChanges, memlock_advice};
 pub(crate) use port::DeviceSpec;
 pub use port::{Options, Port, Unusable};
 
@@ -38,6 +38,11 @@ pub fn device_names() -> Vec<String> {
     let mut names: Vec<_> = usable.map(|port| port.device).collect();
     names.dedup();
     names
+}
+
+/// Whether the machine has an InfiniBand or RoCE device, usable or not.
+pub fn has_devices() -> bool {
+    !ibv::device_names().is_empty()
 }
 
 /// Each port of each device, or why it is unusable and how to mend that.
@@ -102,6 +107,17 @@ impl Verbs {
         let spec = device.map(DeviceSpec::parse).transpose()?.unwrap_or_default();
         let port = Port::best(&spec, options)?;
         Ok(Self { spec, options: Arc::new(options.clone()), port, costs: Arc::default() })
+    }
+
+    /// What to use from now on, if a better port has come up, or this one has changed.
+    pub fn reconsider(&self) -> Option<Self> {
+        let port = Port::best(&self.spec, &self.options).ok()?;
+        let is_news = match (&port.device, port.number) == (&self.port.device, self.port.number) {
+            true => port.to_string() != self.port.to_string(),
+            false => port.preference() < self.port.preference(),
+        };
+        let (spec, options, costs) = (self.spec.clone(), self.options.clone(), self.costs.clone());
+        is_news.then_some(Self { spec, options, port, costs })
     }
 
     /// The device's name.

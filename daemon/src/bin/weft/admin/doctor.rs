@@ -71,6 +71,10 @@ fn examine_without_daemon(absent: &anyhow::Error) -> Vec<Finding> {
         Ok(_) => finding("settings", Health::Good, "no mistake in them, or in the key"),
         Err(error) => finding("settings", Health::Failure, error),
     });
-    findings.extend(examine_machine(false, &settings.map(|it| it.verbs()).unwrap_or_default()));
+    let cluster = settings.ok().and_then(|settings| settings.cluster);
+    if let Some(Err(error)) = cluster.as_ref().map(settings::Cluster::find_address) {
+        findings.push(finding("address", Health::Failure, error));
+    }
+    findings.extend(examine_machine(false, &cluster.map(|it| it.verbs).unwrap_or_default()));
     findings
 }

@@ -34,7 +34,8 @@ fn summary(node: &Node) -> String {
     let Node { host, version, pid, jobs, ranks, jobs_finished, jobs_failed, .. } = node;
     let traffic = node.counters.unwrap_or_default();
     let address = if node.address.is_empty() { "none: this machine alone" } else { &node.address };
-    table([
+    let awaited = node.waits_for.iter().map(|what| format!("waits for\t{what}"));
+    let rows = [
         format!("host\t{host}"),
         format!("daemon\tweftd {version}, process {pid}, up {}", format::since(node.started_at)),
         format!("state\t{}", state(node)),
@@ -49,7 +50,8 @@ fn summary(node: &Node) -> String {
             bytes(traffic.bytes_received)
         ),
         format!("log level\t{}", node.log_level),
-    ])
+    ];
+    table(rows.into_iter().chain(awaited))
 }
 
 fn engines(node: &Node) -> String {

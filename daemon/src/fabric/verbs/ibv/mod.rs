@@ -4,6 +4,7 @@
 //! registered memory, and only shared mappings are registered, so no work request can reach a Rust
 //! value.
 
+mod changes;
 mod device;
 mod netlink;
 mod pair;
@@ -18,6 +19,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
+pub use changes::PortChanges;
 pub use device::{Context, Gid, Limits, PortState, Protection};
 pub use device::{device_names, is_subnet_management_interface};
 pub use pair::{Chain, Direction, Path, QueuePair, Span};

@@ -1,0 +1,211 @@
+//! The node's way to other nodes: its address and its fabrics, which may come up after the daemon.
+//!
+//! A thread looks again whenever an RDMA port changes, and once a second while something that the
+//! settings demand is missing. A change affects new jobs only. It never leads to a worse port or
+//! back to TCP, since the other nodes stay where they are when this one's port goes down.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Message;
+use super::events::Mailbox;
+use crate::engine::Driver;
+use crate::fabric::tcp::Tcp;
+use crate::fabric::verbs::{self, PortChanges, Verbs};
+use crate::fabric::{Domain, Fabric, Transport};
+use crate::settings::{Cluster, FabricChoice, Settings};
+use crate::shard::Capabilities;
+
+/// How often the daemon looks for an address or a port that it cannot do without.
+const RETRY: Duration = Duration::from_secs(1);
+/// A port that comes up reports several changes, and this lets them pass as one.
+const SETTLING: Duration = Duration::from_millis(200);
+
+/// What one of the `devices`, or the automatic choice, has come to.
+#[derive(Clone)]
+pub enum Rail {
+    Verbs(Arc<Verbs>),
+    /// With the reason, if it stands in for RDMA ports that are not usable yet.
+    Tcp(Option<String>),
+    /// The settings demand verbs, which cannot be used for this reason.
+    Missing(String),
+}
+
+/// What the node has of what its settings ask for.
+#[derive(Clone)]
+pub struct Network {
+    /// Empty on a daemon that serves its own machine alone.
+    pub rails: Vec<Rail>,
+    /// The address to advertise, or why the node lacks it. None without `listen`.
+    pub address: Option<Result<IpAddr, String>>,
+    pub tcp: Arc<dyn Fabric>,
+    choice: FabricChoice,
+    devices: Vec<String>,
+    cluster: Option<Cluster>,
+}
+
+impl Network {
+    /// Looks at the machine for the first time.
+    pub fn find(settings: &Settings, driver: Driver) -> io::Result<Self> {
+        let Settings { fabric: choice, devices, cluster, .. } = settings;
+        let address = match cluster.as_ref().map(Cluster::find_address) {
+            Some(Err(error)) if error.kind() != io::ErrorKind::AddrNotAvailable => {
+                return Err(error);
+            }
+            address => address.map(|address| address.map_err(|error| error.to_string())),
+        };
+        let mut network = Self {
+            rails: Vec::new(),
+            address,
+            tcp: Arc::new(Tcp::new(driver)),
+            choice: *choice,
+            devices: devices.clone(),
+            cluster: cluster.clone(),
+        };
+        network.rails = match (choice, devices.len()) {
+            (FabricChoice::Tcp, _) | (FabricChoice::Auto, 0) if cluster.is_none() => Vec::new(),
+            (FabricChoice::Tcp, _) => vec![Rail::Tcp(None)],
+            (_, count) => (0..count.max(1)).map(|rail| network.open(rail)).collect(),
+        };
+        Ok(network)
+    }
+
+    fn open(&self, rail: usize) -> Rail {
+        let device = self.devices.get(rail).map(String::as_str);
+        let options = self.cluster.as_ref().map(|it| it.verbs.clone()).unwrap_or_default();
+        match Verbs::open(device, &options) {
+            Ok(verbs) => Rail::Verbs(Arc::new(verbs)),
+            Err(error) if device.is_some() || self.choice == FabricChoice::Verbs => {
+                Rail::Missing(error.to_string())
+            }
+            Err(error) => Rail::Tcp(verbs::has_devices().then(|| error.to_string())),
+        }
+    }
+
+    /// Why some of the RDMA ports that the settings demand cannot be used.
+    pub fn missing_ports(&self) -> impl Iterator<Item = &String> {
+        self.rails
+            .iter()
+            .filter_map(|it| if let Rail::Missing(why) = it { Some(why) } else { None })
+    }
+
+    pub fn missing_address(&self) -> Option<&String> {
+        self.address.as_ref()?.as_ref().err()
+    }
+
+    /// Why an address or a port that the settings demand is not there.
+    pub fn missing(&self) -> impl Iterator<Item = &String> {
+        self.missing_address().into_iter().chain(self.missing_ports())
+    }
+
+    /// What the daemon waits for, and why.
+    pub fn awaited(&self) -> Vec<String> {
+        let ports = self.rails.iter().filter_map(|rail| match rail {
+            Rail::Missing(why) => Some(format!("an RDMA port: {why}")),
+            Rail::Tcp(Some(why)) => Some(format!("an RDMA port, on TCP meanwhile: {why}")),
+            Rail::Tcp(None) | Rail::Verbs(_) => None,
+        });
+        let address = self.missing_address().map(|why| format!("its address: {why}"));
+        address.into_iter().chain(ports).collect()
+    }
+
+    pub fn fabric(&self, rail: usize) -> Option<Arc<dyn Fabric>> {
+        Some(match self.rails.get(rail)? {
+            Rail::Verbs(verbs) => verbs.clone(),
+            Rail::Tcp(_) => self.tcp.clone(),
+            Rail::Missing(why) => Arc::new(MissingVerbs(why.clone())),
+        })
+    }
+
+    /// The name of the rail's device, as far as it is known.
+    pub fn device(&self, rail: usize) -> &str {
+        match &self.rails[rail] {
+            Rail::Verbs(verbs) => verbs.device(),
+            Rail::Tcp(_) => "tcp",
+            Rail::Missing(_) => {
+                self.devices.get(rail).and_then(|it| it.split(':').next()).unwrap_or("")
+            }
+        }
+    }
+
+    pub fn fabric_name(&self) -> &'static str {
+        self.fabric(0).map_or("none", |fabric| fabric.name())
+    }
+
+    pub fn fabrics(&self) -> Vec<Arc<dyn Fabric>> {
+        (0..self.rails.len()).filter_map(|rail| self.fabric(rail)).collect()
+    }
+
+    pub fn describe(&self) -> String {
+        let described: Vec<_> = self.fabrics().iter().map(|fabric| fabric.describe()).collect();
+        if described.is_empty() { "this machine alone".into() } else { described.join("; ") }
+    }
+
+    /// Posts each change, for as long as there can be one.
+    pub fn watch(mut self, mailbox: Mailbox) -> io::Result<()> {
+        if self.is_final() {
+            return Ok(());
+        }
+        let watch = move || {
+            while !self.is_final() {
+                // Subscribing comes first, so that no change falls between looking and waiting.
+                let changes = (self.choice != FabricChoice::Tcp).then(PortChanges::subscribe);
+                let before = (self.describe(), self.awaited());
+                self.look_again();
+                if (self.describe(), self.awaited()) != before {
+                    mailbox.post(Message::Network(Box::new(self.clone())));
+                }
+                match changes.filter(|_| !self.is_incomplete() && !self.is_final()) {
+                    Some(changes) => changes.wait(),
+                    None => std::thread::sleep(RETRY - SETTLING),
+                }
+                std::thread::sleep(SETTLING);
+            }
+        };
+        std::thread::Builder::new().name("network".into()).spawn(watch).map(drop)
+    }
+
+    fn is_incomplete(&self) -> bool {
+        self.missing().next().is_some()
+    }
+
+    fn is_final(&self) -> bool {
+        let chooses_port = self.choice != FabricChoice::Tcp && self.devices.is_empty();
+        self.cluster.is_none() || !(chooses_port || self.is_incomplete())
+    }
+
+    fn look_again(&mut self) {
+        if let (Some(cluster), Some(Err(_))) = (&self.cluster, &self.address) {
+            self.address = Some(cluster.find_address().map_err(|error| error.to_string()));
+        }
+        for rail in (0..self.rails.len()).filter(|_| self.choice != FabricChoice::Tcp) {
+            self.rails[rail] = match &self.rails[rail] {
+                Rail::Verbs(now) => Rail::Verbs(now.reconsider().map_or(now.clone(), Arc::new)),
+                Rail::Tcp(_) | Rail::Missing(_) => self.open(rail),
+            };
+        }
+    }
+}
+
+/// Refuses jobs that span nodes, with the reason why there is no port.
+struct MissingVerbs(String);
+
+impl Fabric for MissingVerbs {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn describe(&self) -> String {
+        "no port yet".into()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::BASELINE
+    }
+
+    fn open(&self, _: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
+        Err(io::Error::other(format!("its daemon waits for an RDMA port: {}", self.0)))
+    }
+}
