@@ -1,8 +1,8 @@
 //! The checks behind `weft doctor`. They run in the daemon, whose limits and key are the ones that
 //! count. A finding that is not good says how to mend it.
 
+mod node;
 mod probe;
-mod stand;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use weft_proto::control::admin::Finding;
 use weft_proto::control::admin::finding::Health;
 
-pub use stand::Stand;
+pub use node::ProbeNode;
 
 use crate::engine::Driver;
 use crate::fabric::{Fabric, verbs};

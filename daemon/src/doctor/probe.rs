@@ -1,6 +1,6 @@
 //! A real round trip between two daemons: the key, a link of the fabric, and verified data.
 //!
-//! Each end runs on a thread of its own with a [`Stand`], so a probe touches no job.
+//! Each end runs on a thread of its own with a [`ProbeNode`], so a probe touches no job.
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
@@ -11,14 +11,14 @@ use weft_proto::control::attach::Abort;
 use weft_proto::control::peer::{MAX_HANDSHAKE_FRAME, PeerMessage, Probe};
 use weft_proto::wire::record::{Read, Write};
 
-use super::{Doctor, Stand};
+use super::{Doctor, ProbeNode};
 use crate::fabric::Fabric;
 use crate::peer::{Handshake, MessageStream};
 use crate::settings::Cluster;
 use crate::text::printable;
 
 /// How long one step may take.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// Many packets of any MTU.
 const LEN: usize = 64 << 10;
 const PINGS: usize = 15;
@@ -35,15 +35,15 @@ impl Doctor {
         let mut wire = dial(cluster, address)?;
         let fabric = self.fabric(rail)?;
         wire.send(PeerMessage::Probe(introduction(fabric, rail)));
-        let PeerMessage::Probe(far) = hear(&mut wire, MAX_FRAME)? else {
+        let PeerMessage::Probe(remote) = receive(&mut wire, MAX_FRAME)? else {
             return Err(out_of_turn());
         };
         let ends = format!(
             "this end is {}; the other is {}",
             fabric.describe(),
-            printable(&far.description, MAX_FRAME)
+            printable(&remote.description, MAX_FRAME)
         );
-        let mut stand = self.join(wire, fabric, &far, Node(0))?;
+        let mut end = self.join(wire, fabric, &remote, Node(0))?;
         let explain = |silence: String| {
             let ends = &ends;
             move |error: io::Error| match error.kind() {
@@ -51,11 +51,11 @@ impl Doctor {
                 _ => error,
             }
         };
-        let time = median_round_trip(&mut stand).map_err(explain(format!(
+        let time = median_round_trip(&mut end).map_err(explain(format!(
             "the link was made, but carries nothing; {}",
             fabric.silence_advice()
         )))?;
-        copy_there_and_back(&mut stand).map_err(explain(
+        copy_there_and_back(&mut end).map_err(explain(
             "small packets arrive, but full ones do not; give both ends and every switch between \
              them the same MTU"
                 .into(),
@@ -65,12 +65,12 @@ impl Doctor {
     }
 
     /// Serves a probe from a daemon that has proved the key, until that one hangs up.
-    pub fn serve_probe(&self, socket: TcpStream, far: &Probe) -> io::Result<()> {
-        let (mut wire, fabric) = (blocking(socket)?, self.fabric(far.rail)?);
-        wire.send(PeerMessage::Probe(introduction(fabric, far.rail)));
-        let mut stand = self.join(wire, fabric, far, Node(1))?;
-        stand.patience = 3 * PATIENCE;
-        stand.await_fault();
+    pub fn serve_probe(&self, socket: TcpStream, remote: &Probe) -> io::Result<()> {
+        let (mut wire, fabric) = (blocking(socket)?, self.fabric(remote.rail)?);
+        wire.send(PeerMessage::Probe(introduction(fabric, remote.rail)));
+        let mut end = self.join(wire, fabric, remote, Node(1))?;
+        end.timeout = 3 * STEP_TIMEOUT;
+        end.await_fault();
         Ok(())
     }
 
@@ -84,32 +84,33 @@ impl Doctor {
         &self,
         mut wire: MessageStream,
         fabric: &dyn Fabric,
-        far: &Probe,
+        remote: &Probe,
         node: Node,
-    ) -> io::Result<Stand> {
-        if far.fabric != fabric.name() {
-            let (near, far) = (fabric.name(), printable(&far.fabric, 16));
-            let cause = format!("it uses {far} and this node {near}; give both the same `fabric`");
+    ) -> io::Result<ProbeNode> {
+        if remote.fabric != fabric.name() {
+            let (local, remote) = (fabric.name(), printable(&remote.fabric, 16));
+            let cause =
+                format!("it uses {remote} and this node {local}; give both the same `fabric`");
             return Err(io::Error::other(cause));
         }
         let mut connect = || {
-            let stand = Stand::new(fabric, self.driver, (node, 2), 2 * LEN)?;
-            let mut link = stand.link()?;
+            let end = ProbeNode::new(fabric, self.driver, (node, 2), 2 * LEN)?;
+            let mut link = end.link()?;
             wire.send(PeerMessage::Greeting(link.greeting()));
-            let PeerMessage::Greeting(far) = hear(&mut wire, MAX_FRAME)? else {
+            let PeerMessage::Greeting(remote) = receive(&mut wire, MAX_FRAME)? else {
                 return Err(out_of_turn());
             };
-            link.connect(&far)?;
+            link.connect(&remote)?;
             wire.send(PeerMessage::Ready(()));
-            let PeerMessage::Ready(()) = hear(&mut wire, MAX_FRAME)? else {
+            let PeerMessage::Ready(()) = receive(&mut wire, MAX_FRAME)? else {
                 return Err(out_of_turn());
             };
-            Ok((stand, link))
+            Ok((end, link))
         };
         match connect() {
-            Ok((mut stand, link)) => {
-                stand.patience = PATIENCE;
-                stand.start(link, wire.socket.into()).map(|()| stand)
+            Ok((mut end, link)) => {
+                end.timeout = STEP_TIMEOUT;
+                end.start(link, wire.socket.into()).map(|()| end)
             }
             Err(error) => {
                 wire.send(PeerMessage::End(Abort {
@@ -132,7 +133,7 @@ fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<MessageStream> {
     if !cluster.allows(address.ip()) {
         return Err(io::Error::other("it lies outside this daemon's networks; add it to `allow`"));
     }
-    let socket = TcpStream::connect_timeout(&address, PATIENCE).map_err(|error| {
+    let socket = TcpStream::connect_timeout(&address, STEP_TIMEOUT).map_err(|error| {
         io::Error::other(format!(
             "{error}; check that weftd runs there, its `listen`, and firewalls"
         ))
@@ -140,7 +141,7 @@ fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<MessageStream> {
     let mut wire = blocking(socket)?;
     let (mut handshake, hello) = Handshake::dial()?;
     wire.send(hello);
-    let challenge = hear(&mut wire, MAX_HANDSHAKE_FRAME).map_err(|error| {
+    let challenge = receive(&mut wire, MAX_HANDSHAKE_FRAME).map_err(|error| {
         io::Error::other(format!("{error}; check that its `allow` includes this node"))
     })?;
     let proof = handshake.handle(&cluster.key, challenge).map_err(|error| {
@@ -152,19 +153,19 @@ fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<MessageStream> {
 
 fn blocking(socket: TcpStream) -> io::Result<MessageStream> {
     socket.set_nonblocking(false)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
-    MessageStream::new(mio::net::TcpStream::from_std(socket), 3 * PATIENCE)
+    socket.set_read_timeout(Some(STEP_TIMEOUT))?;
+    socket.set_write_timeout(Some(STEP_TIMEOUT))?;
+    MessageStream::new(mio::net::TcpStream::from_std(socket), 3 * STEP_TIMEOUT)
 }
 
-fn hear(wire: &mut MessageStream, limit: usize) -> io::Result<PeerMessage> {
+fn receive(wire: &mut MessageStream, limit: usize) -> io::Result<PeerMessage> {
     match wire.receive(limit).map(|envelope| envelope.message) {
         Ok(Some(PeerMessage::End(refusal))) => {
             Err(io::Error::other(format!("it says: {}", printable(&refusal.reason, MAX_FRAME))))
         }
         Ok(say) => say.ok_or_else(out_of_turn),
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            Err(io::Error::other(format!("it did not answer within {PATIENCE:?}")))
+            Err(io::Error::other(format!("it did not answer within {STEP_TIMEOUT:?}")))
         }
         Err(error) => Err(error),
     }
@@ -174,26 +175,26 @@ fn out_of_turn() -> io::Error {
     io::Error::other("it spoke out of turn")
 }
 
-fn median_round_trip(stand: &mut Stand) -> io::Result<Duration> {
+fn median_round_trip(end: &mut ProbeNode) -> io::Result<Duration> {
     let mut times = [Duration::ZERO; PINGS];
     for time in &mut times {
         let start = Instant::now();
-        stand.quiet(0)?;
+        end.quiet(0)?;
         *time = start.elapsed();
     }
     Ok(*times.select_nth_unstable(PINGS / 2).1)
 }
 
-fn copy_there_and_back(stand: &mut Stand) -> io::Result<()> {
+fn copy_there_and_back(end: &mut ProbeNode) -> io::Result<()> {
     let mut data = vec![0; LEN];
     getrandom::fill(&mut data).map_err(io::Error::other)?;
-    stand.data.bytes().write(0, &data);
-    stand.open_far_data()?;
-    stand.submit(Write { bulk: stand.bulk(0, 0, LEN, false) }, &[])?;
-    stand.quiet(1)?;
-    stand.submit(Read { bulk: stand.bulk(LEN, 0, LEN, false) }, &[])?;
-    stand.await_answers(1)?;
-    match stand.read(LEN, LEN) == data {
+    end.data.bytes().write(0, &data);
+    end.open_remote_data()?;
+    end.submit(Write { bulk: end.bulk(0, 0, LEN, false) }, &[])?;
+    end.quiet(1)?;
+    end.submit(Read { bulk: end.bulk(LEN, 0, LEN, false) }, &[])?;
+    end.await_answers(1)?;
+    match end.read(LEN, LEN) == data {
         true => Ok(()),
         false => Err(io::Error::other("data came back changed; suspect the NIC or its driver")),
     }

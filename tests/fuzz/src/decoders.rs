@@ -10,7 +10,7 @@ use weft_proto::Node;
 use weft_proto::control::attach::{Request, Response};
 use weft_proto::control::peer::Envelope;
 use weft_proto::control::ticket::Ticket;
-use weftd::doctor::Stand;
+use weftd::doctor::ProbeNode;
 use weftd::engine::Driver;
 use weftd::fabric::tcp::Tcp;
 use weftd::fabric::verbs::Greeting;
@@ -57,13 +57,13 @@ pub fn messages(mut input: &[u8]) {
 pub fn stream(input: &[u8]) {
     static LISTENER: LazyLock<TcpListener> =
         LazyLock::new(|| TcpListener::bind("127.0.0.1:0").unwrap());
-    let mut stand = Stand::new(&Tcp::new(Driver::Mio), Driver::Mio, (Node(0), 2), 4096).unwrap();
-    stand.patience = Duration::from_secs(100);
+    let mut end = ProbeNode::new(&Tcp::new(Driver::Mio), Driver::Mio, (Node(0), 2), 4096).unwrap();
+    end.timeout = Duration::from_secs(100);
     // The far end closes first, so the connections that linger all have the listener's one port.
     let near = TcpStream::connect(LISTENER.local_addr().unwrap()).unwrap();
     let (mut far, _) = LISTENER.accept().unwrap();
     far.write_all(input).unwrap();
     far.shutdown(Shutdown::Write).unwrap();
-    stand.start(stand.link().unwrap(), near).unwrap();
-    assert!(stand.await_fault().is_some());
+    end.start(end.link().unwrap(), near).unwrap();
+    assert!(end.await_fault().is_some());
 }

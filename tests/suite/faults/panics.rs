@@ -6,7 +6,7 @@ use weft::team::Op;
 use weft::{Error, Job};
 use weft_proto::Node;
 use weft_tests::{Context, Result, Route, Signal, Suite, ensure};
-use weftd::doctor::Stand;
+use weftd::doctor::ProbeNode;
 use weftd::engine::{Driver, abort_on_other_panics};
 use weftd::fabric::tcp::Tcp;
 
@@ -25,10 +25,10 @@ pub fn cases(suite: &mut Suite) {
 
 fn daemon() -> Result<()> {
     abort_on_other_panics();
-    let mut stand = Stand::new(&Tcp::new(Driver::Mio), Driver::Mio, (Node(0), 2), 4096)?;
-    stand.patience = Duration::from_secs(100);
-    stand.apply(|_| panic!("in a job"));
-    println!("{}", stand.await_fault().context("the job goes on")?);
+    let mut end = ProbeNode::new(&Tcp::new(Driver::Mio), Driver::Mio, (Node(0), 2), 4096)?;
+    end.timeout = Duration::from_secs(100);
+    end.apply(|_| panic!("in a job"));
+    println!("{}", end.await_fault().context("the job goes on")?);
     drop(std::thread::spawn(|| panic!("elsewhere")).join());
     Ok(())
 }

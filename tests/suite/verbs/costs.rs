@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use weft_proto::wire::record::{Read, Write};
 use weft_tests::{Bed, Result, Signal};
-use weftd::doctor::Stand;
+use weftd::doctor::ProbeNode;
 use weftd::fabric::verbs::{Costs, Verbs};
 
 use super::rig::{devices, eventually, hold, pair, put};
@@ -35,8 +35,8 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// The allocations of an end's engine, and its fabric's costs once it has come to rest.
-fn spent(end: &Stand, fabric: &Verbs) -> Result<(u64, Costs)> {
-    let looks = fabric.costs().looks;
+fn spent(end: &ProbeNode, fabric: &Verbs) -> Result<(u64, Costs)> {
+    let event_polls = fabric.costs().event_polls;
     let (tell, told) = mpsc::sync_channel(1);
     end.apply(move |_| {
         tell.try_send(ALLOCATIONS.get()).unwrap();
@@ -46,7 +46,7 @@ fn spent(end: &Stand, fabric: &Verbs) -> Result<(u64, Costs)> {
     // Blocking on the channel would have the engine allocate to wake us.
     eventually(|| {
         allocations = allocations.or(told.try_recv().ok());
-        allocations.is_some() && fabric.costs().looks > looks
+        allocations.is_some() && fabric.costs().event_polls > event_polls
     })?;
     Ok((allocations.unwrap(), fabric.costs()))
 }
@@ -92,7 +92,10 @@ pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target(_: &
     assert_eq!(after.copied_bytes, before.copied_bytes);
     assert_eq!(after.requests - before.requests, 2 * PAIRS as u64);
     assert!(after.doorbells - before.doorbells <= PAIRS as u64 / 2, "requests are chained");
-    assert!(after.looks - before.looks <= PAIRS as u64, "system calls are made only at rest");
+    assert!(
+        after.event_polls - before.event_polls <= PAIRS as u64,
+        "system calls are made only at rest"
+    );
     assert_eq!(target.completions, target_before.completions);
     Ok(())
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use weft_proto::wire::record::{Describe, Extent, Write};
 use weft_proto::{Rank, SegmentId};
 use weft_tests::{Bed, Result};
-use weftd::doctor::Stand;
+use weftd::doctor::ProbeNode;
 use weftd::fabric::Fabric;
 use weftd::fabric::verbs::{Options, Verbs, device_names};
 use weftd::shard::Segment;
 
-use super::rig::{devices, fault, open, pair, put, sockets, stand};
+use super::rig::{devices, fault, open, pair, probe_node, put, sockets};
 
 #[track_caller]
 fn assert_names(message: &str, parts: &[&str]) {
@@ -68,18 +68,18 @@ pub fn an_idle_job_notices_the_death_of_its_peer(_: &Bed) -> Result<()> {
 pub fn a_silent_peer_is_reported_with_both_gids(_: &Bed) -> Result<()> {
     let options = Options { link_timeout: Duration::from_millis(100), ..Options::default() };
     let (near, far) = (Verbs::open(Some("rxe0"), &options)?, open("rxe1")?);
-    let mut a = stand(&near, 0, 2, 4096)?;
+    let mut a = probe_node(&near, 0, 2, 4096)?;
     let (mut link, [socket, _open]) = (a.link()?, sockets()?);
-    link.connect(&stand(&far, 1, 2, 4096)?.link()?.greeting())?;
+    link.connect(&probe_node(&far, 1, 2, 4096)?.link()?.greeting())?;
     a.start(link, socket)?;
-    a.submit(Describe { segment: Stand::location(0), reply: a.reply() }, &[])?;
+    a.submit(Describe { segment: ProbeNode::location(0), reply: a.reply() }, &[])?;
     assert_names(&fault(&a)?, &["node 1", "does not answer", ":192.0.2.1", ":192.0.2.2"]);
     Ok(())
 }
 
 pub fn gids_of_different_families_and_malformed_greetings_are_refused(_: &Bed) -> Result<()> {
-    let a = stand(&open("rxe0")?, 0, 2, 4096)?;
-    let b = stand(&open("rxe1:1:0")?, 1, 2, 4096)?;
+    let a = probe_node(&open("rxe0")?, 0, 2, 4096)?;
+    let b = probe_node(&open("rxe1:1:0")?, 1, 2, 4096)?;
     let greeting = b.link()?.greeting();
     assert_names(&a.link()?.connect(&greeting).unwrap_err().to_string(), &[":192.0.2.1", "fe80:"]);
     for len in 0..greeting.len() {

@@ -3,14 +3,14 @@
 use weft_proto::kernels::atomic::{Op, Operation, Word};
 use weft_proto::wire::record::{AtomicWord, Fetch, Read, Write};
 use weft_tests::{Bed, Context, Program, Result, ensure};
-use weftd::doctor::Stand;
+use weftd::doctor::ProbeNode;
 
 use super::rig::{ON_MIO, devices, hold, pair, put};
 
 /// A stream of operations, and the most instructions that the origin and the target may run for one.
 struct Load {
     name: &'static str,
-    submit: fn(&mut Stand) -> Result<()>,
+    submit: fn(&mut ProbeNode) -> Result<()>,
     count: usize,
     answered: bool,
     bounds: [usize; 2],
@@ -44,10 +44,10 @@ const LOADS: [Load; 4] = [
     },
 ];
 
-fn fetch_add(stand: &mut Stand) -> Result<()> {
+fn fetch_add(end: &mut ProbeNode) -> Result<()> {
     let word =
-        AtomicWord::new(Stand::location(0), Operation { op: Op::Add, word: u64::TYPE }.code());
-    Ok(stand.submit(Fetch { word, operand: 1, expected: 0, reply: stand.reply() }, &[])?)
+        AtomicWord::new(ProbeNode::location(0), Operation { op: Op::Add, word: u64::TYPE }.code());
+    Ok(end.submit(Fetch { word, operand: 1, expected: 0, reply: end.reply() }, &[])?)
 }
 
 /// Runs each load on two engines of its own, which all live on so that none reuses a thread's number.

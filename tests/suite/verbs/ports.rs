@@ -5,7 +5,7 @@ use std::process::Command;
 use prost::Message;
 use weft_tests::{Bed, Finished, Program, Result, built, emulate_nic};
 
-use super::rig::{devices, put, sockets, stand};
+use super::rig::{devices, probe_node, put, sockets};
 
 /// What a daemon with these `arguments` would use.
 fn check(bed: &Bed, traits: &str, arguments: &[&str]) -> Result<Finished> {
@@ -86,7 +86,7 @@ struct ReleasedGreeting {
 /// Links two ends, of which each takes the other for a daemon of release 0.1.
 pub fn link_with_released_greetings() -> Result<()> {
     let fabrics = devices()?;
-    let (mut a, b) = (stand(&fabrics[0], 0, 2, 4096)?, stand(&fabrics[1], 1, 2, 4096)?);
+    let (mut a, b) = (probe_node(&fabrics[0], 0, 2, 4096)?, probe_node(&fabrics[1], 1, 2, 4096)?);
     let mut links = [a.link()?, b.link()?];
     for (from, to) in [(0, 1), (1, 0)] {
         let released = ReleasedGreeting::decode(&links[from].greeting()[..])?;

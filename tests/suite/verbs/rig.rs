@@ -1,4 +1,4 @@
-//! Stands on the guest's two devices, linked without daemons.
+//! Probe nodes on the guest's two devices, linked without daemons.
 
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use weft_proto::Node;
 use weft_proto::wire::record::Put;
 use weft_tests::{Context, Result, ensure};
-use weftd::doctor::Stand;
+use weftd::doctor::ProbeNode;
 use weftd::engine::Driver;
 use weftd::fabric::NewLink;
 use weftd::fabric::verbs::{Options, Verbs};
@@ -29,14 +29,14 @@ pub fn sockets() -> Result<[TcpStream; 2]> {
     Ok([TcpStream::connect(listener.local_addr()?)?, listener.accept()?.0])
 }
 
-pub fn stand(fabric: &Verbs, node: u32, nodes: u32, len: usize) -> Result<Stand> {
+pub fn probe_node(fabric: &Verbs, node: u32, nodes: u32, len: usize) -> Result<ProbeNode> {
     let driver = if std::env::var_os(ON_MIO).is_some() { Driver::Mio } else { Driver::detect() };
-    let mut stand = Stand::new(fabric, driver, (Node(node), nodes), len)?;
-    stand.patience = PATIENCE;
-    Ok(stand)
+    let mut end = ProbeNode::new(fabric, driver, (Node(node), nodes), len)?;
+    end.timeout = PATIENCE;
+    Ok(end)
 }
 
-pub fn connect(a: &Stand, b: &Stand) -> Result<[Box<dyn NewLink>; 2]> {
+pub fn connect(a: &ProbeNode, b: &ProbeNode) -> Result<[Box<dyn NewLink>; 2]> {
     let (mut near, mut far) = (a.link()?, b.link()?);
     near.connect(&far.greeting())?;
     far.connect(&near.greeting())?;
@@ -44,27 +44,28 @@ pub fn connect(a: &Stand, b: &Stand) -> Result<[Box<dyn NewLink>; 2]> {
 }
 
 /// Nodes 0 and 1 of a job of `nodes`, linked, each knowing the other's `len` bytes of data.
-pub fn pair(fabrics: &[Verbs; 2], nodes: u32, len: usize) -> Result<[Stand; 2]> {
-    let mut ends = [stand(&fabrics[0], 0, nodes, len)?, stand(&fabrics[1], 1, nodes, len)?];
+pub fn pair(fabrics: &[Verbs; 2], nodes: u32, len: usize) -> Result<[ProbeNode; 2]> {
+    let mut ends =
+        [probe_node(&fabrics[0], 0, nodes, len)?, probe_node(&fabrics[1], 1, nodes, len)?];
     for ((end, link), socket) in ends.iter().zip(connect(&ends[0], &ends[1])?).zip(sockets()?) {
         end.start(link, socket)?;
     }
-    ends.iter_mut().try_for_each(Stand::open_far_data)?;
+    ends.iter_mut().try_for_each(ProbeNode::open_remote_data)?;
     Ok(ends)
 }
 
-pub fn put(stand: &mut Stand, offset: usize, data: &[u8]) -> Result<()> {
-    Ok(stand.submit(Put { to: Stand::location(offset) }, data)?)
+pub fn put(end: &mut ProbeNode, offset: usize, data: &[u8]) -> Result<()> {
+    Ok(end.submit(Put { to: ProbeNode::location(offset) }, data)?)
 }
 
-pub fn fault(stand: &Stand) -> Result<String> {
-    Ok(stand.await_fault().context("the job does not fail")?.to_string())
+pub fn fault(end: &ProbeNode) -> Result<String> {
+    Ok(end.await_fault().context("the job does not fail")?.to_string())
 }
 
 /// Keeps an engine from its work until the result is dropped, so that it finds all of it at once.
-pub fn hold(stand: &Stand) -> mpsc::SyncSender<()> {
+pub fn hold(end: &ProbeNode) -> mpsc::SyncSender<()> {
     let (release, held) = mpsc::sync_channel(0);
-    stand.apply(move |_| {
+    end.apply(move |_| {
         // Blocking on the channel would allocate.
         while held.try_recv() == Err(mpsc::TryRecvError::Empty) {
             std::thread::sleep(Duration::from_millis(1));

@@ -3,7 +3,7 @@
 use weft_proto::wire::record::{MAX_DATA, Read, Write};
 use weft_tests::{Bed, Result};
 
-use super::rig::{connect, device_counter, devices, eventually, pair, put, sockets, stand};
+use super::rig::{connect, device_counter, devices, eventually, pair, probe_node, put, sockets};
 
 /// The longest message of Soft-RoCE.
 const MAX_MESSAGE: usize = 8 << 20;
@@ -69,7 +69,7 @@ pub fn floods_both_ways_never_meet_an_empty_receive_queue(_: &Bed) -> Result<()>
 
 pub fn frames_may_arrive_before_their_link_is_started(_: &Bed) -> Result<()> {
     let fabrics = devices()?;
-    let (mut a, b) = (stand(&fabrics[0], 0, 2, 4096)?, stand(&fabrics[1], 1, 2, 4096)?);
+    let (mut a, b) = (probe_node(&fabrics[0], 0, 2, 4096)?, probe_node(&fabrics[1], 1, 2, 4096)?);
     let ([early, late], [near, far]) = (connect(&a, &b)?, sockets()?);
     a.start(early, near)?;
     put(&mut a, 0, b"early")?;

@@ -6,24 +6,24 @@ use std::net::TcpStream;
 use prost::Message;
 use weft_proto::Node;
 
-use super::Share;
+use super::JobDomain;
 use super::greeting::{Destination, Greeting, SEQUENCE_MASK};
 use super::ibv::{Path, QueuePair};
-use super::link::{Link, Terms};
+use super::link::{Link, Negotiated};
 use crate::fabric::NewLink;
 
 pub(super) struct Connecting {
-    share: Share,
+    domain: JobDomain,
     peer: Node,
     pair: QueuePair,
     local: Greeting,
-    terms: Option<Terms>,
+    negotiated: Option<Negotiated>,
 }
 
 impl Connecting {
-    pub fn new(share: &Share, peer: Node) -> io::Result<Self> {
-        let Share { port, budget, queues, .. } = share;
-        let pair = QueuePair::new(queues, budget.send_depth, budget.link_receives())?;
+    pub fn new(domain: &JobDomain, peer: Node) -> io::Result<Self> {
+        let JobDomain { port, sizes, queues, .. } = domain;
+        let pair = QueuePair::new(queues, sizes.send_depth, sizes.link_receives())?;
         let local = Greeting {
             pair: pair.number(),
             first_sequence: getrandom::u32().map_err(io::Error::other)? & SEQUENCE_MASK,
@@ -34,11 +34,11 @@ impl Connecting {
             mtu: port.state.mtu,
             max_message: port.state.max_message,
             reads: port.limits.reads.into(),
-            window: budget.window.into(),
+            window: sizes.window.into(),
             partition_key: port.partition_key.map(|key| key.value.into()),
             routable_gid: port.routable_gid.map(|gid| gid.address.octets().into()),
         };
-        Ok(Self { share: share.clone(), peer, pair, local, terms: None })
+        Ok(Self { domain: domain.clone(), peer, pair, local, negotiated: None })
     }
 }
 
@@ -48,7 +48,7 @@ impl NewLink for Connecting {
     }
 
     fn connect(&mut self, greeting: &[u8]) -> io::Result<()> {
-        let (Share { port, options, .. }, local) = (&self.share, &self.local);
+        let (JobDomain { port, options, .. }, local) = (&self.domain, &self.local);
         let remote = Greeting::parse(greeting)
             .ok_or_else(|| io::Error::other("the peer's verbs greeting is malformed"))?;
         let mut ends = format!("this end is {port}; the other is {remote}");
@@ -81,16 +81,17 @@ impl NewLink for Connecting {
         let connected = self.pair.connect(&path);
         connected.map_err(|error| io::Error::other(format!("{error}; {advice}: {ends}")))?;
         let max_message = local.max_message.min(remote.max_message) as usize;
-        self.terms = Some(Terms { window: remote.window as u16, max_message, ends, advice });
+        let (window, send_depth) = (remote.window as u16, self.domain.sizes.send_depth);
+        self.negotiated = Some(Negotiated { window, send_depth, max_message, ends, advice });
         Ok(())
     }
 
     fn start(self: Box<Self>, socket: TcpStream) {
-        let Self { share, peer, pair, terms, .. } = *self;
-        let Some(terms) = terms else {
+        let Self { domain, peer, pair, negotiated, .. } = *self;
+        let Some(negotiated) = negotiated else {
             return log::error!("the link to node {peer} was started before it was connected");
         };
         // The transport is gone only if the job is.
-        let _ = share.started.send(Link::new(peer, pair, socket, share.budget.send_depth, terms));
+        let _ = domain.started.send(Link::new(peer, pair, socket, negotiated));
     }
 }

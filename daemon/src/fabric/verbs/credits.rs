@@ -1,8 +1,8 @@
 //! Flow control for one link: no message ever meets an empty receive queue.
 //!
 //! Each end keeps `window` receive buffers for the other's frames. Every message returns the
-//! credits of the frames that have been run, and may ask for a prompt answer. An end has one
-//! question open at most, so a bare question and a bare answer need one more buffer each.
+//! credits of the frames that have been run, and may request an acknowledgement (ack). An end
+//! has at most one request open, so an empty request and an empty ack need one more buffer each.
 
 use weft_proto::wire::record::Malformed;
 
@@ -13,25 +13,26 @@ pub const RESERVE: usize = 2;
 /// stream of small operations, and enough that a lone operation never waits.
 const SHORT_FRAMES: u32 = 4;
 
-// A message's note: two flags and a count of credits.
-const QUESTION: u32 = 1 << 31;
-const ANSWER: u32 = 1 << 30;
+// A message's immediate data: two flags and a count of credits.
+const ACK_REQUEST: u32 = 1 << 31;
+const ACK: u32 = 1 << 30;
 const COUNT: u32 = 0xffff;
 
+#[derive(Default)]
 pub struct Credits {
     window: u32,
     /// Frames sent, and not yet known to have been run.
     unconfirmed: u32,
-    /// The peer's frames that have been run since the last note.
+    /// The peer's frames that have been run since this end last sent a message.
     owed: u32,
-    asked: bool,
-    answer_due: bool,
+    ack_requested: bool,
+    ack_due: bool,
 }
 
 impl Credits {
     /// `window` is the number of frames for which the peer keeps buffers.
     pub fn new(window: u16) -> Self {
-        Self { window: window.into(), unconfirmed: 0, owed: 0, asked: false, answer_due: false }
+        Self { window: window.into(), ..Self::default() }
     }
 
     /// Whether a frame may be sent now. One that is `filling` would gain from a wait.
@@ -44,40 +45,40 @@ impl Credits {
         self.unconfirmed == 0
     }
 
-    /// Spends a credit, and returns the note for the frame.
+    /// Spends a credit, and returns the frame's immediate data.
     pub fn frame(&mut self) -> u32 {
         self.unconfirmed += 1;
-        // Asking early brings credits back before the sender has to stop.
-        self.note(self.unconfirmed >= self.window.div_ceil(2).min(SHORT_FRAMES - 1))
+        // Requesting an ack early brings credits back before the sender has to stop.
+        self.imm(self.unconfirmed >= self.window.div_ceil(2).min(SHORT_FRAMES - 1))
     }
 
-    /// The note for a message without a frame, if one is called for. A `waiting` end needs credits.
-    pub fn bare(&mut self, waiting: bool) -> Option<u32> {
-        (self.answer_due || (waiting && !self.asked)).then(|| self.note(waiting))
+    /// The immediate data of an empty message, if one is due. A `waiting` end needs credits.
+    pub fn empty_message(&mut self, waiting: bool) -> Option<u32> {
+        (self.ack_due || (waiting && !self.ack_requested)).then(|| self.imm(waiting))
     }
 
-    /// Whether the peer waits for a message.
-    pub fn answer_due(&self) -> bool {
-        self.answer_due
+    /// Whether the peer has requested an ack.
+    pub fn ack_due(&self) -> bool {
+        self.ack_due
     }
 
-    fn note(&mut self, ask: bool) -> u32 {
-        let question = if ask && !self.asked { QUESTION } else { 0 };
-        let answer = if self.answer_due { ANSWER } else { 0 };
-        (self.asked, self.answer_due) = (self.asked || ask, false);
-        question | answer | std::mem::take(&mut self.owed)
+    fn imm(&mut self, ask: bool) -> u32 {
+        let request = if ask && !self.ack_requested { ACK_REQUEST } else { 0 };
+        let ack = if self.ack_due { ACK } else { 0 };
+        (self.ack_requested, self.ack_due) = (self.ack_requested || ask, false);
+        request | ack | std::mem::take(&mut self.owed)
     }
 
-    /// Takes the note of a message that has been run and whose buffer is posted again.
-    pub fn received(&mut self, note: u32, had_frame: bool) -> Result<(), Malformed> {
-        let returned = note & COUNT;
+    /// Takes the immediate data of a message that has been run, and whose buffer is reposted.
+    pub fn received(&mut self, imm: u32, had_frame: bool) -> Result<(), Malformed> {
+        let returned = imm & COUNT;
         self.owed += u32::from(had_frame);
         if returned > self.unconfirmed || self.owed > COUNT {
             return Err(Malformed::new("the number of credits", returned));
         }
         self.unconfirmed -= returned;
-        self.asked &= note & ANSWER == 0;
-        self.answer_due |= note & QUESTION != 0;
+        self.ack_requested &= imm & ACK == 0;
+        self.ack_due |= imm & ACK_REQUEST != 0;
         Ok(())
     }
 }
@@ -113,13 +114,15 @@ mod tests {
                 }
                 self.outbox.pop_front();
             }
-            self.wire.extend(self.credits.bare(!self.outbox.is_empty()).map(|note| (note, false)));
+            self.wire.extend(
+                self.credits.empty_message(!self.outbox.is_empty()).map(|imm| (imm, false)),
+            );
             assert!(self.wire.len() <= self.credits.window as usize + RESERVE);
         }
 
         fn receive(&mut self, from: &mut Self) {
-            if let Some((note, frame)) = from.wire.pop_front() {
-                self.credits.received(note, frame).unwrap();
+            if let Some((imm, frame)) = from.wire.pop_front() {
+                self.credits.received(imm, frame).unwrap();
             }
         }
     }
@@ -157,13 +160,13 @@ mod tests {
     }
 
     #[test]
-    fn requests_and_replies_need_no_bare_message() {
+    fn requests_and_replies_need_no_empty_message() {
         let (mut a, mut b) = (Credits::new(32), Credits::new(32));
         for _ in 0..100 {
             b.received(a.frame(), true).unwrap();
-            assert_eq!(b.bare(false), None);
+            assert_eq!(b.empty_message(false), None);
             a.received(b.frame(), true).unwrap();
-            assert!(a.all_run() && a.bare(false).is_none());
+            assert!(a.all_run() && a.empty_message(false).is_none());
         }
     }
 

@@ -1,9 +1,9 @@
 //! One link: turns a job's outbox into work requests, and completions into progress.
 //!
 //! The queue pair keeps WRITEs, READs and SENDs in order, with two exceptions that are closed here.
-//! A transfer may pass the *running* of an earlier frame, so an ordered one waits for that frame's
-//! credit. And anything may pass the fetching of an earlier READ's data, so where either is
-//! ordered the later request is fenced.
+//! A transfer may overtake a frame that the peer has received but not yet run, so an ordered one
+//! waits for that frame's credit. And a request may change remote memory before an earlier READ has
+//! fetched it, so where either is ordered the later request is fenced.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -14,15 +14,16 @@ use weft_proto::deque::PopFrontWhen;
 
 use super::Costs;
 use super::credits::Credits;
-use super::ibv::{Arrival, Buffers, Chain, Direction, Failure, QueuePair, Span};
+use super::ibv::{Buffers, Chain, Direction, Failure, QueuePair, Received, Sge};
 use crate::shard::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
 
-/// A frame below this length gains from being left to fill.
+/// A frame below this length is held back while others are in flight, so that more records join it.
 const SHORT_FRAME: usize = 2048;
 
-/// What two ends have agreed on.
-pub struct Terms {
+/// What follows from the two ends' greetings.
+pub struct Negotiated {
     pub window: u16,
+    pub send_depth: usize,
     pub max_message: usize,
     /// Both ends' addresses, for messages.
     pub ends: String,
@@ -39,19 +40,19 @@ pub struct Sender {
 }
 
 /// What a posted request keeps from being reused.
-enum Held {
+enum InFlight {
     Buffer(usize),
-    Direct(Direction, ZeroCopy),
+    ZeroCopy(Direction, ZeroCopy),
 }
 
 /// A transfer of which some pieces may have been posted.
-struct Splitting {
+struct PartialTransfer {
     direction: Direction,
     direct: ZeroCopy,
     posted: usize,
 }
 
-/// What became of the head of the outbox.
+/// The result of trying to send the first item of the outbox.
 #[derive(PartialEq, Eq)]
 enum Step {
     Taken,
@@ -61,22 +62,21 @@ enum Step {
 }
 
 pub struct Link {
-    // Declared first, so that the NIC has stopped before the memory of `held` is released.
-    pair: QueuePair,
+    // Declared first, so that the NIC has stopped before the memory of `in_flight` is released.
+    pub pair: QueuePair,
     pub peer: Node,
-    /// Carries nothing. Its end is the news of the peer's death.
+    /// Carries no data. It closes when the peer's daemon dies or ends the job.
     pub socket: TcpStream,
     /// Whether the transport comes back to this link in each turn.
     pub listed: bool,
-    terms: Terms,
+    negotiated: Negotiated,
     credits: Credits,
-    depth: usize,
-    /// The counts of requests at the last completion, and at the last request for one.
+    /// How many requests had been posted at the last completed one, and at the last signalled one.
     completed: u32,
     signalled: u32,
-    /// Each with the count of requests at which it is free.
-    held: VecDeque<(u32, Held)>,
-    splitting: Option<Splitting>,
+    /// Each is released when that many requests have completed.
+    in_flight: VecDeque<(u32, InFlight)>,
+    partial: Option<PartialTransfer>,
     reads_under_way: usize,
     /// Whether an ordered READ has been posted since the last fence.
     fence_due: bool,
@@ -85,19 +85,18 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(peer: Node, pair: QueuePair, socket: TcpStream, depth: usize, terms: Terms) -> Self {
+    pub fn new(peer: Node, pair: QueuePair, socket: TcpStream, negotiated: Negotiated) -> Self {
         Self {
             pair,
             peer,
             socket,
             listed: false,
-            credits: Credits::new(terms.window),
-            terms,
-            depth,
+            credits: Credits::new(negotiated.window),
             completed: 0,
             signalled: 0,
-            held: VecDeque::with_capacity(depth),
-            splitting: None,
+            in_flight: VecDeque::with_capacity(negotiated.send_depth),
+            negotiated,
+            partial: None,
             reads_under_way: 0,
             fence_due: false,
             after_direct: false,
@@ -105,30 +104,26 @@ impl Link {
         }
     }
 
-    pub fn pair_number(&self) -> u32 {
-        self.pair.number()
-    }
-
     /// Posts one chain of what can be sent now. Returns whether more remains, in which case either
     /// something was posted or a completion is on its way.
     pub fn send(&mut self, job: &mut Shard, sender: &mut Sender) -> Result<bool, Fault> {
         let in_queue = self.pair.posted().wrapping_sub(self.completed) as usize;
-        let room = (self.depth - in_queue).min(Chain::CAPACITY);
-        let held = self.held.len();
+        let room = (self.negotiated.send_depth - in_queue).min(Chain::CAPACITY);
+        let held = self.in_flight.len();
         let mut step = Step::Taken;
         while step == Step::Taken && sender.chain.len() < room {
             step = self.take(job, sender);
         }
         if sender.chain.len() < room
-            && let Some(note) = self.credits.bare(step == Step::NeedsCredits)
+            && let Some(imm) = self.credits.empty_message(step == Step::NeedsCredits)
         {
-            sender.chain.send_inline(&[], note);
+            sender.chain.send_inline(&[], imm);
         }
         if sender.chain.len() > 0 {
             // Only a completion frees what is held, and the slots of the send queue.
             let count = self.count(&sender.chain);
-            let signal = self.held.len() > held
-                || count.wrapping_sub(self.signalled) as usize >= self.depth / 2;
+            let signal = self.in_flight.len() > held
+                || count.wrapping_sub(self.signalled) as usize >= self.negotiated.send_depth / 2;
             if signal {
                 self.signalled = count;
             }
@@ -136,7 +131,7 @@ impl Link {
             sender.costs.requests += sender.chain.len() as u64;
             self.pair.post(&mut sender.chain, signal).map_err(|error| self.fault(error))?;
         }
-        Ok(step != Step::Empty || self.credits.answer_due())
+        Ok(step != Step::Empty || self.credits.ack_due())
     }
 
     /// The count of requests once `chain` has been posted.
@@ -146,8 +141,8 @@ impl Link {
 
     /// Adds at most one request to the chain.
     fn take(&mut self, job: &mut Shard, sender: &mut Sender) -> Step {
-        if let Some(splitting) = self.splitting.take() {
-            self.add_piece(splitting, &mut sender.chain);
+        if let Some(partial) = self.partial.take() {
+            self.add_piece(partial, &mut sender.chain);
             return Step::Taken;
         }
         let mut buffer = None;
@@ -180,17 +175,17 @@ impl Link {
             Some(Transfer::Write(direct)) => (Direction::Write, direct),
             Some(Transfer::Read(direct)) => (Direction::Read, direct),
         };
-        self.add_piece(Splitting { direction, direct, posted: 0 }, &mut sender.chain);
+        self.add_piece(PartialTransfer { direction, direct, posted: 0 }, &mut sender.chain);
         Step::Taken
     }
 
     fn add_frame(&mut self, records: &[u8], buffer: Option<usize>, sender: &mut Sender) {
-        let note = self.credits.frame();
+        let imm = self.credits.frame();
         match buffer {
-            None => sender.chain.send_inline(records, note),
+            None => sender.chain.send_inline(records, imm),
             Some(buffer) => {
-                sender.chain.send(sender.buffers.fill(buffer, records), note);
-                self.held.push_back((self.count(&sender.chain), Held::Buffer(buffer)));
+                sender.chain.send(sender.buffers.fill(buffer, records), imm);
+                self.in_flight.push_back((self.count(&sender.chain), InFlight::Buffer(buffer)));
             }
         }
         sender.costs.copied_bytes += records.len() as u64;
@@ -198,12 +193,13 @@ impl Link {
         self.fence(false, &mut sender.chain);
     }
 
-    fn add_piece(&mut self, Splitting { direction, direct, posted }: Splitting, chain: &mut Chain) {
+    fn add_piece(&mut self, partial: PartialTransfer, chain: &mut Chain) {
+        let PartialTransfer { direction, direct, posted } = partial;
         let all = direct.local.bytes();
-        let piece = all.part(posted, (all.len() - posted).min(self.terms.max_message));
+        let piece = all.part(posted, (all.len() - posted).min(self.negotiated.max_message));
         let address = direct.remote_key.address.wrapping_add(posted as u64);
-        let near = Span::new(piece, direct.local.keys().local);
-        chain.transfer(direction, near, RemoteKey { address, ..direct.remote_key });
+        let local = Sge::new(piece, direct.local.keys().local);
+        chain.transfer(direction, local, RemoteKey { address, ..direct.remote_key });
         match direction {
             Direction::Write => self.fence(direct.ordered && posted == 0, chain),
             Direction::Read => {
@@ -214,13 +210,13 @@ impl Link {
         self.after_direct = true;
         let posted = posted + piece.len();
         if posted < all.len() {
-            self.splitting = Some(Splitting { direction, direct, posted });
+            self.partial = Some(PartialTransfer { direction, direct, posted });
         } else {
-            self.held.push_back((self.count(chain), Held::Direct(direction, direct)));
+            self.in_flight.push_back((self.count(chain), InFlight::ZeroCopy(direction, direct)));
         }
     }
 
-    /// Keeps the chain's last request, which may write far memory, behind the READs that need it.
+    /// Keeps the chain's last request, which may write remote memory, behind the READs that need it.
     fn fence(&mut self, ordered: bool, chain: &mut Chain) {
         if (std::mem::take(&mut self.fence_due) || ordered) && self.reads_under_way > 0 {
             chain.fence();
@@ -230,11 +226,11 @@ impl Link {
     /// Releases what the first `count` requests held.
     pub fn sent(&mut self, count: u32, job: &mut Shard, sender: &mut Sender) -> Result<(), Fault> {
         self.completed = count;
-        let reached = |(due, _): &mut (u32, Held)| count.wrapping_sub(*due) as i32 >= 0;
-        while let Some((_, held)) = self.held.pop_front_when(reached) {
+        let reached = |(due, _): &mut (u32, InFlight)| count.wrapping_sub(*due) as i32 >= 0;
+        while let Some((_, held)) = self.in_flight.pop_front_when(reached) {
             match held {
-                Held::Buffer(buffer) => sender.free_buffers.push(buffer),
-                Held::Direct(direction, direct) => {
+                InFlight::Buffer(buffer) => sender.free_buffers.push(buffer),
+                InFlight::ZeroCopy(direction, direct) => {
                     self.reads_under_way -= usize::from(direction == Direction::Read);
                     job.transferred(self.peer, direct)?;
                 }
@@ -243,21 +239,21 @@ impl Link {
         Ok(())
     }
 
-    /// Runs a message, and returns whether the peer waits for an answer.
-    pub fn arrived(&mut self, arrival: Arrival, job: &mut Shard) -> Result<bool, Fault> {
-        let (note, records) = (arrival.note, self.pair.contents(&arrival));
+    /// Runs a message, and returns whether the peer waits for an ack.
+    pub fn receive(&mut self, received: Received, job: &mut Shard) -> Result<bool, Fault> {
+        let (imm, records) = (received.imm, self.pair.contents(&received));
         self.has_received = true;
         let had_frame = !records.is_empty();
         if had_frame {
             job.receive(self.peer, records)?;
         }
-        self.pair.repost(arrival).map_err(|error| self.fault(error))?;
-        self.credits.received(note, had_frame)?;
-        Ok(self.credits.answer_due())
+        self.pair.repost(received).map_err(|error| self.fault(error))?;
+        self.credits.received(imm, had_frame)?;
+        Ok(self.credits.ack_due())
     }
 
     pub fn failed(&self, failure: &Failure) -> Fault {
-        let Terms { ends, advice, .. } = &self.terms;
+        let Negotiated { ends, advice, .. } = &self.negotiated;
         self.fault(match failure.is_silence() {
             // A link that has worked is addressed rightly.
             true if self.completed != 0 || self.has_received => format!(

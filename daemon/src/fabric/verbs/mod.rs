@@ -4,7 +4,6 @@
 //! no error reaches another job. Frames go as SENDs into the peer's receive queue, and direct
 //! transfers as WRITEs and READs between the applications' own pages.
 
-mod budget;
 mod connect;
 mod credits;
 mod greeting;
@@ -12,6 +11,7 @@ mod ibv;
 mod infiniband;
 mod link;
 mod port;
+mod sizes;
 mod sysfs;
 mod transport;
 
@@ -29,8 +29,8 @@ pub use port::{Options, Port, Unusable};
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::memory::Memory;
 use crate::shard::Capabilities;
-use budget::Budget;
-use ibv::{Context, Protection, QueuePair, Queues};
+use ibv::{Context, QueuePair, Queues};
+use sizes::QueueSizes;
 
 /// The names of the devices that have a usable port, sorted.
 pub fn device_names() -> Vec<String> {
@@ -53,11 +53,10 @@ pub fn ports(options: &Options) -> Vec<Result<Port, Unusable>> {
 impl Port {
     /// Makes a queue pair, and says what the device granted.
     pub fn try_queue_pair(&self) -> io::Result<String> {
-        let budget = Budget::new(2, &self.limits)?;
+        let sizes = QueueSizes::new(2, &self.limits)?;
         let shared_receives = self.limits.shared_receives.map(|_| 1);
-        let protection = Protection::new(Context::open(&self.device)?)?;
-        let queues = Queues::new(protection, shared_receives, budget.completions)?;
-        let inline = QueuePair::new(&queues, budget.send_depth, 1)?.inline();
+        let queues = Queues::new(Context::open(&self.device)?, shared_receives, sizes.completions)?;
+        let inline = QueuePair::new(&queues, sizes.send_depth, 1)?.inline();
         let receives = match shared_receives {
             Some(_) => "a shared receive queue",
             None => "no shared receive queue, so each link has its own",
@@ -66,7 +65,7 @@ impl Port {
     }
 }
 
-/// What a fabric's jobs have cost. A job adds its share whenever it rests, and now and then.
+/// What a fabric's jobs have cost. A job adds its counts each time that it polls for events.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Costs {
     /// Calls that posted a chain of work requests.
@@ -77,8 +76,8 @@ pub struct Costs {
     pub completions: u64,
     /// Bytes of frames, which are copied for sending. Nothing else is.
     pub copied_bytes: u64,
-    /// Looks at sockets and events, which are the transport's only system calls.
-    pub looks: u64,
+    /// Polls of sockets and events, which are the transport's only system calls.
+    pub event_polls: u64,
 }
 
 impl Costs {
@@ -87,7 +86,7 @@ impl Costs {
         self.requests += more.requests;
         self.completions += more.completions;
         self.copied_bytes += more.copied_bytes;
-        self.looks += more.looks;
+        self.event_polls += more.event_polls;
     }
 }
 
@@ -151,28 +150,28 @@ impl Fabric for Verbs {
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
         let context = Context::open(&self.port.device)?;
         let port = self.port.refresh(&context, &self.spec, &self.options)?;
-        let budget = Budget::new(nodes, &port.limits)?;
-        let shared_receives = port.limits.shared_receives.map(|_| budget.receives);
-        let queues = Queues::new(Protection::new(context)?, shared_receives, budget.completions)?;
+        let sizes = QueueSizes::new(nodes, &port.limits)?;
+        let shared_receives = port.limits.shared_receives.map(|_| sizes.receives);
+        let queues = Queues::new(context, shared_receives, sizes.completions)?;
         let (started, links) = mpsc::channel();
-        let share = Share { port, budget, queues, options: self.options.clone(), started };
-        let transport = transport::Links::new(&share, nodes, links, self.costs.clone())?;
-        Ok((Arc::new(share), Box::new(transport)))
+        let domain = JobDomain { port, sizes, queues, options: self.options.clone(), started };
+        let transport = transport::VerbsTransport::new(&domain, nodes, links, self.costs.clone())?;
+        Ok((Arc::new(domain), Box::new(transport)))
     }
 }
 
-/// A job's share of the device.
+/// What a job holds on the device.
 #[derive(Clone)]
-struct Share {
+struct JobDomain {
     port: Port,
-    budget: Budget,
+    sizes: QueueSizes,
     queues: Arc<Queues>,
     options: Arc<Options>,
     /// Leads to the job's transport.
     started: mpsc::Sender<link::Link>,
 }
 
-impl Domain for Share {
+impl Domain for JobDomain {
     fn register(&self, mapping: Mapping) -> io::Result<Memory> {
         let registration = self.queues.protection.share(&mapping)?;
         Ok(Memory::registered(mapping, registration.keys, Box::new(registration)))

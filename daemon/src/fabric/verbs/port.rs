@@ -102,7 +102,7 @@ impl Port {
         let mut names = ibv::device_names();
         names.retain(|name| spec.device.as_ref().is_none_or(|wanted| wanted == name));
         let ports = |name| Self::of_device(name, spec, options).unwrap_or_else(|it| vec![Err(it)]);
-        names.iter().flat_map(ports).collect()
+        names.iter().map(String::as_str).flat_map(ports).collect()
     }
 
     /// The best port that meets `spec`. If there is none, the error says what is wrong with each.
@@ -144,13 +144,13 @@ impl Port {
     }
 
     fn of_device(
-        name: &String,
+        name: &str,
         spec: &DeviceSpec,
         options: &Options,
     ) -> Result<Vec<Result<Self, Unusable>>, Unusable> {
-        let fault = |cause: String| Unusable::Fault(name.clone(), cause);
+        let fault = |cause: String| Unusable::Fault(name.into(), cause);
         if let Some(role) = spec.device.is_none().then(|| management_role(name)).flatten() {
-            return Err(Unusable::Management(name.clone(), role));
+            return Err(Unusable::Management(name.into(), role));
         }
         let context = Context::open(name).map_err(|error| {
             fault(format!("{error}; let weftd read and write /dev/infiniband/uverbs*"))

@@ -13,7 +13,7 @@ use weft_proto::Node;
 
 use super::ibv::{Buffers, Chain, Completion, Outcome, Queues};
 use super::link::{Link, Sender};
-use super::{Costs, Share};
+use super::{Costs, JobDomain};
 use crate::fabric::Transport;
 use crate::reactor::Handle;
 use crate::shard::{Fault, Shard};
@@ -22,10 +22,10 @@ use crate::shard::{Fault, Shard};
 const CHANNEL: u64 = u64::MAX;
 const DEVICE_EVENTS: u64 = u64::MAX - 1;
 
-/// A job that never rests looks for dead peers and device events once in this many turns.
-const TURNS_BETWEEN_LOOKS: u32 = 16384;
+/// A job that never rests checks for dead peers and device events once in this many turns.
+const TURNS_BETWEEN_EVENT_POLLS: u32 = 16384;
 
-pub(super) struct Links {
+pub(super) struct VerbsTransport {
     by_node: Vec<Option<Box<Link>>>,
     by_pair: BTreeMap<u32, Node>,
     started: Receiver<Link>,
@@ -37,31 +37,31 @@ pub(super) struct Links {
     sender: Sender,
     queues: Arc<Queues>,
     /// The completion channel, the device's events and every link's socket.
-    news: Epoll,
+    epoll: Epoll,
     watched: bool,
-    signal_requested: bool,
-    turns_since_look: u32,
+    notification_requested: bool,
+    turns_since_event_poll: u32,
     /// Reported once the completions before it, which may name a better cause, have been taken.
-    doom: Option<Fault>,
+    fault: Option<Fault>,
     totals: Arc<Mutex<Costs>>,
 }
 
-fn fabric(error: impl Display) -> Fault {
+fn fabric_fault(error: impl Display) -> Fault {
     Fault::Fabric(error.to_string())
 }
 
-impl Links {
+impl VerbsTransport {
     pub fn new(
-        share: &Share,
+        domain: &JobDomain,
         nodes: usize,
         started: Receiver<Link>,
         totals: Arc<Mutex<Costs>>,
     ) -> io::Result<Self> {
-        let Share { queues, budget, .. } = share;
-        let news = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        news.add(queues.channel(), EpollEvent::new(EpollFlags::EPOLLIN, CHANNEL))?;
+        let JobDomain { queues, sizes, .. } = domain;
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        epoll.add(queues.channel(), EpollEvent::new(EpollFlags::EPOLLIN, CHANNEL))?;
         let events = queues.protection.context.events();
-        news.add(events, EpollEvent::new(EpollFlags::EPOLLIN, DEVICE_EVENTS))?;
+        epoll.add(events, EpollEvent::new(EpollFlags::EPOLLIN, DEVICE_EVENTS))?;
         Ok(Self {
             by_node: (0..nodes).map(|_| None).collect(),
             by_pair: BTreeMap::new(),
@@ -71,16 +71,16 @@ impl Links {
             early: Vec::new(),
             sender: Sender {
                 chain: Chain::new(),
-                buffers: Buffers::new(&queues.protection, budget.send_buffers)?,
-                free_buffers: (0..budget.send_buffers).collect(),
+                buffers: Buffers::new(&queues.protection, sizes.send_buffers)?,
+                free_buffers: (0..sizes.send_buffers).collect(),
                 costs: Costs::default(),
             },
             queues: queues.clone(),
-            news,
+            epoll,
             watched: false,
-            signal_requested: false,
-            turns_since_look: 0,
-            doom: None,
+            notification_requested: false,
+            turns_since_event_poll: 0,
+            fault: None,
             totals,
         })
     }
@@ -91,8 +91,8 @@ impl Links {
             return Err(link.fault("it was made twice, or the job has no such node"));
         };
         let closing = EpollEvent::new(EpollFlags::EPOLLRDHUP, node.0.into());
-        self.news.add(&link.socket, closing).map_err(|error| link.fault(error))?;
-        self.by_pair.insert(link.pair_number(), node);
+        self.epoll.add(&link.socket, closing).map_err(|error| link.fault(error))?;
+        self.by_pair.insert(link.pair.number(), node);
         *place = Some(Box::new(link));
         self.list(node);
         self.completions.append(&mut self.early);
@@ -117,9 +117,9 @@ impl Links {
         };
         match completion.outcome {
             Outcome::Sent(count) => link.sent(count, job, &mut self.sender),
-            Outcome::Arrived(arrival) => {
+            Outcome::Received(received) => {
                 let node = link.peer;
-                if link.arrived(arrival, job)? {
+                if link.receive(received, job)? {
                     self.list(node);
                 }
                 Ok(())
@@ -127,7 +127,7 @@ impl Links {
             Outcome::Failed(failure) if failure.is_flushed_receive() => {
                 // The cause is in a send's completion, or else in an event.
                 let fault = link.failed(&failure);
-                self.doom = self.doom.take().or_else(|| self.device_event()).or(Some(fault));
+                self.fault = self.fault.take().or_else(|| self.device_event()).or(Some(fault));
                 Ok(())
             }
             Outcome::Failed(failure) => Err(link.failed(&failure)),
@@ -147,30 +147,30 @@ impl Links {
                 false => drop(self.listed.swap_remove(index)),
             }
         }
-        // The first link has first pick of the send buffers, so that goes round.
+        // The first link gets send buffers first, so the links take turns at being first.
         self.listed.rotate_left(index.min(1));
         Ok(())
     }
 
-    /// Takes what the epoll set has to tell, and publishes the costs so far.
-    fn look(&mut self) -> Result<(), Fault> {
-        self.turns_since_look = 0;
-        self.sender.costs.looks += 1;
+    /// Handles closed sockets and device events, and publishes the costs so far.
+    fn poll_events(&mut self) -> Result<(), Fault> {
+        self.turns_since_event_poll = 0;
+        self.sender.costs.event_polls += 1;
         if let Ok(mut totals) = self.totals.try_lock() {
             totals.add(std::mem::take(&mut self.sender.costs));
         }
         let mut events = [EpollEvent::empty(); 8];
         let count = loop {
-            match self.news.wait(&mut events, EpollTimeout::ZERO) {
+            match self.epoll.wait(&mut events, EpollTimeout::ZERO) {
                 Err(Errno::EINTR) => {}
-                count => break count.map_err(fabric)?,
+                count => break count.map_err(fabric_fault)?,
             }
         };
         for event in &events[..count] {
-            let doom = match event.data() {
+            let fault = match event.data() {
                 CHANNEL => {
-                    self.queues.take_signal();
-                    self.signal_requested = false;
+                    self.queues.take_notification();
+                    self.notification_requested = false;
                     None
                 }
                 DEVICE_EVENTS => self.device_event(),
@@ -179,7 +179,7 @@ impl Links {
                     Ok(Some(error)) | Err(error) => link.fault(error),
                 }),
             };
-            self.doom = self.doom.take().or(doom);
+            self.fault = self.fault.take().or(fault);
         }
         Ok(())
     }
@@ -189,22 +189,22 @@ impl Links {
         let node = event.pair.and_then(|pair| self.by_pair.get(&pair));
         Some(match node {
             Some(&node) => Fault::Link { node, cause: event.cause.into() },
-            None => fabric(event.cause),
+            None => fabric_fault(event.cause),
         })
     }
 }
 
-impl Transport for Links {
+impl Transport for VerbsTransport {
     fn drive(&mut self, job: &mut Shard, _: &mut Handle) -> Result<bool, Fault> {
-        self.turns_since_look += 1;
-        if self.turns_since_look > TURNS_BETWEEN_LOOKS {
-            self.look()?;
+        self.turns_since_event_poll += 1;
+        if self.turns_since_event_poll > TURNS_BETWEEN_EVENT_POLLS {
+            self.poll_events()?;
         }
         while let Ok(link) = self.started.try_recv() {
             self.adopt(link)?;
         }
 
-        let polled = self.queues.poll(&mut self.completions).map_err(fabric)?;
+        let polled = self.queues.poll(&mut self.completions).map_err(fabric_fault)?;
         self.sender.costs.completions += polled as u64;
         let mut moved = !self.completions.is_empty();
         if moved {
@@ -212,8 +212,8 @@ impl Transport for Links {
             completions.drain(..).try_for_each(|completion| self.complete(completion, job))?;
             self.completions = completions;
         }
-        if self.doom.is_some() {
-            return self.doom.take_if(|_| polled < Queues::POLL_BATCH).map_or(Ok(true), Err);
+        if self.fault.is_some() {
+            return self.fault.take_if(|_| polled < Queues::POLL_BATCH).map_or(Ok(true), Err);
         }
 
         let doorbells = self.sender.costs.doorbells;
@@ -224,18 +224,18 @@ impl Transport for Links {
 
     fn arm(&mut self, handle: &mut Handle) -> Result<(), Fault> {
         if !std::mem::replace(&mut self.watched, true) {
-            handle.watch(self.news.0.as_fd()).map_err(fabric)?;
+            handle.watch(self.epoll.0.as_fd()).map_err(fabric_fault)?;
         }
-        self.look()?;
-        if !std::mem::replace(&mut self.signal_requested, true) {
-            self.queues.request_signal().map_err(fabric)?;
+        self.poll_events()?;
+        if !std::mem::replace(&mut self.notification_requested, true) {
+            self.queues.request_notification().map_err(fabric_fault)?;
         }
         Ok(())
     }
 
     fn stop(&mut self, handle: &mut Handle) {
         if self.watched {
-            handle.unwatch(self.news.0.as_fd());
+            handle.unwatch(self.epoll.0.as_fd());
         }
     }
 }

@@ -48,6 +48,13 @@ fn each_device(mut visit: impl FnMut(String, *mut ibv_device)) {
     }
 }
 
+/// Calls `visit` with the handle of the device `name`, if there is one.
+fn with_device<T>(name: &str, visit: impl Fn(*mut ibv_device) -> T) -> Option<T> {
+    let mut result = None;
+    each_device(|found, device| result = result.take().or((found == name).then(|| visit(device))));
+    result
+}
+
 /// The names of the InfiniBand and RoCE devices, sorted.
 pub fn device_names() -> Vec<String> {
     let mut names = Vec::new();
@@ -58,14 +65,9 @@ pub fn device_names() -> Vec<String> {
 
 /// Whether the device is one through which a subnet manager sees the planes of a multi-plane NIC.
 pub fn is_subnet_management_interface(name: &str) -> bool {
-    let mut index = -1;
-    each_device(|found, device| {
-        if found == name {
-            // SAFETY: the device is valid while it is visited.
-            index = unsafe { ibv_get_device_index(device) };
-        }
-    });
-    index.try_into().ok().and_then(netlink::device_type) == Some(netlink::TYPE_SMI)
+    // SAFETY: the device is valid while it is visited.
+    let index = with_device(name, |device| unsafe { ibv_get_device_index(device) });
+    index.and_then(|index| netlink::device_type(index.try_into().ok()?)) == Some(netlink::TYPE_SMI)
 }
 
 /// A port's rate, from the codes of ibv_query_port(3). An unknown code counts as the least.
@@ -145,16 +147,11 @@ pub struct Context(pub(super) Owned<ibv_context>);
 
 impl Context {
     pub fn open(name: &str) -> io::Result<Self> {
-        let mut opened = Err(io::Error::new(io::ErrorKind::NotFound, "there is no such device"));
-        each_device(|found, device| {
-            if found == name {
-                // SAFETY: the device is listed, and an open device outlives its list.
-                opened = unsafe {
-                    Owned::new("open the RDMA device", ibv_open_device(device), ibv_close_device)
-                };
-            }
+        // SAFETY: the device is listed, and an open device outlives its list.
+        let opened = with_device(name, |device| unsafe {
+            Owned::new("open the RDMA device", ibv_open_device(device), ibv_close_device)
         });
-        let context = Self(opened?);
+        let context = Self(opened.ok_or_else(|| io::Error::other("there is no such device"))??);
         set_nonblocking(context.events())?;
         Ok(context)
     }
@@ -259,7 +256,7 @@ impl Context {
 }
 
 /// A protection domain, with a context of its own.
-pub struct Protection {
+pub struct ProtectionDomain {
     pub(super) domain: Owned<ibv_pd>,
     pub context: Context,
 }
@@ -268,10 +265,10 @@ pub struct Protection {
 pub struct Registration {
     pub keys: Keys,
     _region: Owned<ibv_mr>,
-    _protection: Arc<Protection>,
+    _protection: Arc<ProtectionDomain>,
 }
 
-impl Protection {
+impl ProtectionDomain {
     pub fn new(context: Context) -> io::Result<Arc<Self>> {
         // SAFETY: the context is kept, and dropped after the domain.
         let domain = unsafe {

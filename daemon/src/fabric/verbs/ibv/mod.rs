@@ -20,10 +20,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 pub use changes::PortChanges;
-pub use device::{Context, Gid, Limits, PortState, Protection};
-pub use device::{device_names, is_subnet_management_interface};
-pub use pair::{Chain, Direction, Path, QueuePair, Span};
-pub use queues::{Arrival, Buffers, Completion, Failure, Outcome, Queues};
+pub use device::{Context, Gid, Limits, PortState, device_names, is_subnet_management_interface};
+pub use pair::{Chain, Direction, Path, QueuePair, Sge};
+pub use queues::{Buffers, Completion, Failure, Outcome, Queues, Received};
 
 /// An object of the library, with the call that destroys it.
 struct Owned<T> {
@@ -33,7 +32,7 @@ struct Owned<T> {
 
 // SAFETY: libibverbs is thread-safe, and the fields that we read never change.
 unsafe impl<T> Send for Owned<T> {}
-// SAFETY: as above.
+// SAFETY: every call on a shared object takes the library's own locks.
 unsafe impl<T> Sync for Owned<T> {}
 
 impl<T> Owned<T> {

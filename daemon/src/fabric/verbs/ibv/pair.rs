@@ -10,7 +10,7 @@ use std::{io, mem};
 use rdma_sys::*;
 use weft_proto::shm::mapping::Shared;
 
-use super::{Arrival, Buffers, Owned, Queues, check};
+use super::{Buffers, Owned, Queues, Received, check};
 use crate::shard::RemoteKey;
 
 /// The sizes of inline data to ask for, since no verb tells a device's limit. Intel's and Broadcom's
@@ -24,9 +24,9 @@ const HOP_LIMIT: u8 = 64;
 
 /// A range of registered memory on this node.
 #[derive(Clone, Copy)]
-pub struct Span(pub(super) ibv_sge);
+pub struct Sge(pub(super) ibv_sge);
 
-impl Span {
+impl Sge {
     /// `bytes`, less than 4 GiB, under their local `key`. The NIC checks the one against the other.
     #[inline]
     pub fn new(bytes: Shared, key: u32) -> Self {
@@ -104,14 +104,14 @@ impl QueuePair {
 
     /// The bytes of a message that arrived on this pair, 8-byte aligned.
     #[inline]
-    pub fn contents<'a>(&'a self, arrival: &'a Arrival) -> &'a [u8] {
-        self.receive_buffers.contents(arrival)
+    pub fn contents<'a>(&'a self, received: &'a Received) -> &'a [u8] {
+        self.receive_buffers.contents(received)
     }
 
     /// Posts the buffer of such a message again.
     #[inline]
-    pub fn repost(&self, arrival: Arrival) -> io::Result<()> {
-        self.post_receive(self.receive_buffers.index_of(&arrival))
+    pub fn repost(&self, received: Received) -> io::Result<()> {
+        self.post_receive(self.receive_buffers.index_of(&received))
     }
 
     #[inline]
@@ -211,13 +211,13 @@ impl QueuePair {
             for index in (0..len).rev() {
                 let entry = entries.add(index);
                 if (*entry).request.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0 {
-                    (*entry).span.addr = (&raw const (*entry).inline).expose_provenance() as u64;
+                    (*entry).sge.addr = (&raw const (*entry).inline).expose_provenance() as u64;
                 }
                 if signal && index + 1 == len {
                     (*entry).request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
                 }
                 (*entry).request.wr_id = self.posted.into();
-                (*entry).request.sg_list = &raw mut (*entry).span;
+                (*entry).request.sg_list = &raw mut (*entry).sge;
                 (*entry).request.next = next;
                 next = &raw mut (*entry).request;
             }
@@ -227,9 +227,9 @@ impl QueuePair {
     }
 }
 
-/// The code `n` of the shortest wait, 4.096 µs x 2^n, with which all tries last `patience`.
-fn timeout_code(patience: Duration) -> u8 {
-    let units = (patience / (u32::from(RETRIES) + 1)).as_nanos().div_ceil(4096);
+/// The code `n` of the shortest wait, 4.096 µs x 2^n, with which all tries last `timeout`.
+fn timeout_code(timeout: Duration) -> u8 {
+    let units = (timeout / (u32::from(RETRIES) + 1)).as_nanos().div_ceil(4096);
     units.next_power_of_two().ilog2().clamp(1, 31) as u8
 }
 
@@ -242,7 +242,7 @@ pub enum Direction {
 
 struct Entry {
     request: ibv_send_wr,
-    span: ibv_sge,
+    sge: ibv_sge,
     inline: [u8; INLINE_SIZES[0]],
 }
 
@@ -268,27 +268,27 @@ impl Chain {
     }
 
     #[inline]
-    fn add(&mut self, opcode: ibv_wr_opcode::Type, span: ibv_sge) -> &mut Entry {
+    fn add(&mut self, opcode: ibv_wr_opcode::Type, sge: ibv_sge) -> &mut Entry {
         let entry = &mut self.entries[self.len];
         self.len += 1;
         // Some NICs take a length of 0 to mean 2 GiB.
-        entry.request.num_sge = (span.length != 0).into();
-        (entry.request.opcode, entry.request.send_flags, entry.span) = (opcode, 0, span);
+        entry.request.num_sge = (sge.length != 0).into();
+        (entry.request.opcode, entry.request.send_flags, entry.sge) = (opcode, 0, sge);
         entry
     }
 
-    /// Adds a SEND of `span` with the immediate data `note`.
+    /// Adds a SEND of `sge` with the immediate data `imm`.
     #[inline]
-    pub fn send(&mut self, span: Span, note: u32) {
-        let entry = self.add(ibv_wr_opcode::IBV_WR_SEND_WITH_IMM, span.0);
-        entry.request.imm_data_invalidated_rkey_union.imm_data = note.to_be();
+    pub fn send(&mut self, sge: Sge, imm: u32) {
+        let entry = self.add(ibv_wr_opcode::IBV_WR_SEND_WITH_IMM, sge.0);
+        entry.request.imm_data_invalidated_rkey_union.imm_data = imm.to_be();
     }
 
     /// Adds a SEND that carries `data` in the request itself.
     #[inline]
-    pub fn send_inline(&mut self, data: &[u8], note: u32) {
+    pub fn send_inline(&mut self, data: &[u8], imm: u32) {
         self.entries[self.len].inline[..data.len()].copy_from_slice(data);
-        self.send(Span(ibv_sge { addr: 0, length: data.len() as u32, lkey: 0 }), note);
+        self.send(Sge(ibv_sge { addr: 0, length: data.len() as u32, lkey: 0 }), imm);
         if !data.is_empty() {
             self.flag(ibv_send_flags::IBV_SEND_INLINE);
         }
@@ -296,13 +296,13 @@ impl Chain {
 
     /// Adds a WRITE or READ.
     #[inline]
-    pub fn transfer(&mut self, direction: Direction, near: Span, far: RemoteKey) {
+    pub fn transfer(&mut self, direction: Direction, local: Sge, remote: RemoteKey) {
         let opcode = match direction {
             Direction::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
             Direction::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
         };
-        self.add(opcode, near.0).request.wr.rdma =
-            rdma_t { remote_addr: far.address, rkey: far.key };
+        self.add(opcode, local.0).request.wr.rdma =
+            rdma_t { remote_addr: remote.address, rkey: remote.key };
     }
 
     /// Holds the last request back until all earlier READs are done.
@@ -320,11 +320,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_tries_last_at_least_the_patience_and_less_than_twice_that() {
+    fn the_tries_last_at_least_the_timeout_and_less_than_twice_that() {
         for seconds in [1, 2, 7, 30, 600] {
-            let patience = Duration::from_secs(seconds);
-            let tries = Duration::from_nanos(4096 << timeout_code(patience)) * 7;
-            assert!((patience..patience * 2).contains(&tries), "{patience:?} gives {tries:?}");
+            let timeout = Duration::from_secs(seconds);
+            let tries = Duration::from_nanos(4096 << timeout_code(timeout)) * 7;
+            assert!((timeout..timeout * 2).contains(&tries), "{timeout:?} gives {tries:?}");
         }
         assert_eq!(timeout_code(Duration::ZERO), 1, "0 would mean for ever");
         assert_eq!(timeout_code(Duration::MAX), 31);

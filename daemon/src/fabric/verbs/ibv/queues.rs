@@ -12,8 +12,8 @@ use std::{fmt, io, slice};
 use rdma_sys::*;
 use weft_proto::shm::mapping::{self, Mapping, Shared};
 
-use super::device::{Protection, Registration};
-use super::{Owned, Span, check, set_nonblocking};
+use super::device::{Context, ProtectionDomain, Registration};
+use super::{Owned, Sge, check, set_nonblocking};
 use crate::shard::Frame;
 
 /// Marks the id of a receive request, whose other bits are the address of its buffer. A failed
@@ -27,7 +27,7 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(protection: &Arc<Protection>, count: usize) -> io::Result<Self> {
+    pub fn new(protection: &Arc<ProtectionDomain>, count: usize) -> io::Result<Self> {
         let file = mapping::sealed_memfd(c"weft-frames")?;
         mapping::grow(&file, count * Frame::CAPACITY)?;
         let mapping = Mapping::new(file)?;
@@ -36,10 +36,10 @@ impl Buffers {
 
     /// Copies `data`, which is at most a frame, into the buffer `index`.
     #[inline]
-    pub fn fill(&self, index: usize, data: &[u8]) -> Span {
+    pub fn fill(&self, index: usize, data: &[u8]) -> Sge {
         let buffer = self.buffer(index).part(0, data.len());
         buffer.write(0, data);
-        Span::new(buffer, self.registration.keys.local)
+        Sge::new(buffer, self.registration.keys.local)
     }
 
     #[inline]
@@ -53,19 +53,19 @@ impl Buffers {
 
     /// The buffer that holds a message.
     #[inline]
-    pub(super) fn index_of(&self, arrival: &Arrival) -> usize {
+    pub(super) fn index_of(&self, received: &Received) -> usize {
         let start = self.mapping.bytes().as_ptr().addr();
-        (arrival.address as usize).wrapping_sub(start) / Frame::CAPACITY
+        (received.address as usize).wrapping_sub(start) / Frame::CAPACITY
     }
 
-    /// Has `post` post the request to receive into the buffer `index`, which no [`Arrival`] holds.
+    /// Has `post` post the request to receive into the buffer `index`, which no [`Received`] holds.
     #[inline]
     pub(super) fn post_receive(
         &self,
         index: usize,
         post: impl FnOnce(&mut ibv_recv_wr) -> c_int,
     ) -> io::Result<()> {
-        let mut piece = Span::new(self.buffer(index), self.registration.keys.local).0;
+        let mut piece = Sge::new(self.buffer(index), self.registration.keys.local).0;
         let wr_id = RECEIVE | piece.addr;
         let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };
         check("post a receive buffer", post(&mut request))
@@ -73,10 +73,10 @@ impl Buffers {
 
     /// The bytes of a message, 8-byte aligned.
     #[inline]
-    pub(super) fn contents<'a>(&'a self, arrival: &'a Arrival) -> &'a [u8] {
-        let bytes = self.buffer(self.index_of(arrival)).part(0, arrival.len);
+    pub(super) fn contents<'a>(&'a self, received: &'a Received) -> &'a [u8] {
+        let bytes = self.buffer(self.index_of(received)).part(0, received.len);
         // SAFETY: no other process maps the buffer, and the NIC has no request for it as long as
-        // the `Arrival` exists.
+        // the `Received` exists.
         unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }
     }
 }
@@ -91,16 +91,16 @@ pub struct Completion {
 pub enum Outcome {
     /// The first this many requests of the send queue are done, counted modulo 2^32.
     Sent(u32),
-    Arrived(Arrival),
+    Received(Received),
     Failed(Failure),
 }
 
 /// A message, and the sole right to its buffer until [`QueuePair::repost`](super::QueuePair::repost).
-pub struct Arrival {
+pub struct Received {
     address: u64,
     len: usize,
     /// The immediate data.
-    pub note: u32,
+    pub imm: u32,
 }
 
 /// Why a request failed. Its queue pair is now in the error state.
@@ -136,7 +136,7 @@ pub struct Queues {
     pub(super) shared_receives: Option<(Owned<ibv_srq>, Arc<Buffers>)>,
     pub(super) completions: Owned<ibv_cq>,
     channel: Owned<ibv_comp_channel>,
-    pub protection: Arc<Protection>,
+    pub protection: Arc<ProtectionDomain>,
 }
 
 impl Queues {
@@ -145,10 +145,11 @@ impl Queues {
 
     /// Makes the queues, and posts that many `shared_receives`.
     pub fn new(
-        protection: Arc<Protection>,
+        context: Context,
         shared_receives: Option<usize>,
         completions: usize,
     ) -> io::Result<Arc<Self>> {
+        let protection = ProtectionDomain::new(context)?;
         let shared_receives = shared_receives.map(|count| shared_queue(&protection, count));
         let shared_receives = shared_receives.transpose()?;
         let context = protection.context.0.as_ptr();
@@ -181,22 +182,22 @@ impl Queues {
         Ok(count)
     }
 
-    /// Readable once a completion has followed [`Self::request_signal`].
+    /// Readable once a completion has followed [`Self::request_notification`].
     pub fn channel(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open as long as the channel.
         unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
     }
 
-    /// Asks for one signal, at the next completion. Earlier ones give none, so poll afterwards.
-    pub fn request_signal(&self) -> io::Result<()> {
+    /// Asks for one notification, at the next completion. Earlier ones give none, so poll afterwards.
+    pub fn request_notification(&self) -> io::Result<()> {
         // SAFETY: the queue is valid.
         check("arm the completion queue", unsafe {
             ibv_req_notify_cq(self.completions.as_ptr(), 0)
         })
     }
 
-    /// Takes a signal from the channel, if there is one.
-    pub fn take_signal(&self) {
+    /// Takes a notification from the channel, if there is one.
+    pub fn take_notification(&self) {
         let (mut queue, mut context) = (null_mut(), null_mut());
         // SAFETY: the channel is valid, and serves only our queue.
         unsafe {
@@ -209,7 +210,7 @@ impl Queues {
 
 /// A shared receive queue with `count` buffers posted.
 fn shared_queue(
-    protection: &Arc<Protection>,
+    protection: &Arc<ProtectionDomain>,
     count: usize,
 ) -> io::Result<(Owned<ibv_srq>, Arc<Buffers>)> {
     let buffers = Arc::new(Buffers::new(protection, count)?);
@@ -240,10 +241,10 @@ unsafe fn read(entry: *const ibv_wc) -> Completion {
         let id = (*entry).wr_id;
         let outcome = match (*entry).status {
             ibv_wc_status::IBV_WC_SUCCESS if id & RECEIVE == 0 => Outcome::Sent(id as u32),
-            ibv_wc_status::IBV_WC_SUCCESS => Outcome::Arrived(Arrival {
+            ibv_wc_status::IBV_WC_SUCCESS => Outcome::Received(Received {
                 address: id & !RECEIVE,
                 len: ((*entry).byte_len as usize).min(Frame::CAPACITY),
-                note: match (*entry).wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 {
+                imm: match (*entry).wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 {
                     0 => 0,
                     _ => u32::from_be((*entry).imm_data_invalidated_rkey_union.imm_data),
                 },

@@ -1,4 +1,4 @@
-//! A test stand: one node of a small job on an engine of its own, whose one rank is the caller.
+//! One node of a small job, on an engine of its own and with the caller as its one rank.
 
 use std::io;
 use std::net::TcpStream;
@@ -24,15 +24,15 @@ use crate::shard::{Fault, Segment, Shard};
 
 const JOB: JobId = JobId(0);
 const DATA: SegmentId = SegmentId(1);
-/// A failure rings no bell, so a wait looks for one this often.
-const NAP: Duration = Duration::from_millis(50);
+/// A failure does not wake a sleeping rank, so a wait checks for one this often.
+const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Node 0 or node 1 of a job, which talks to the other of the two.
-pub struct Stand {
+pub struct ProbeNode {
     /// The rank's one segment besides its queue.
     pub data: Arc<Memory>,
     /// How long one wait may take before it fails with [`io::ErrorKind::TimedOut`].
-    pub patience: Duration,
+    pub timeout: Duration,
     engine: Engine,
     reports: Receiver<Report>,
     domain: Arc<dyn Domain>,
@@ -43,7 +43,7 @@ pub struct Stand {
     answers: Reader,
 }
 
-impl Stand {
+impl ProbeNode {
     /// Starts `node` of a job of `nodes` nodes, with a data segment of `len` bytes.
     pub fn new(
         fabric: &dyn Fabric,
@@ -70,19 +70,17 @@ impl Stand {
         })?;
         let transport = Some(transport);
         engine.start(JOB, Assignment { shard: job, transport, doorbell: bell, spare_core: false });
-        let (commands, answers) = (Writer::new(queue::COMMANDS), Reader::new(queue::ANSWERS));
-        let patience = Duration::from_secs(5);
         Ok(Self {
             data,
-            patience,
+            timeout: Duration::from_secs(5),
             engine,
             reports,
             domain,
             rank,
             queue,
             doorbell,
-            commands,
-            answers,
+            commands: Writer::new(queue::COMMANDS),
+            answers: Reader::new(queue::ANSWERS),
         })
     }
 
@@ -91,7 +89,7 @@ impl Stand {
         self.engine.apply(JOB, action);
     }
 
-    /// Begins the link to the other stand.
+    /// Begins the link to the other node.
     pub fn link(&self) -> io::Result<Box<dyn NewLink>> {
         self.domain.link(Node(self.peer().0))
     }
@@ -119,18 +117,18 @@ impl Stand {
     }
 
     /// A transfer of `len` bytes between the data segments, which gives one answer.
-    pub fn bulk(&self, near: usize, far: usize, len: usize, ordered: bool) -> Bulk {
+    pub fn bulk(&self, local: usize, remote: usize, len: usize, ordered: bool) -> Bulk {
         Bulk {
-            target: BulkTarget::new(Self::location(far), ordered.into()),
-            origin: BulkOrigin::new(Self::location(near), len as u32),
+            target: BulkTarget::new(Self::location(remote), ordered.into()),
+            origin: BulkOrigin::new(Self::location(local), len as u32),
             reply: self.reply(),
         }
     }
 
-    /// Queues a command for the other stand.
+    /// Queues a command for the other node.
     pub fn submit<B: Body>(&mut self, body: B, tail: &[u8]) -> io::Result<()> {
         let (header, queue) = (Header::new::<B>(self.peer(), tail.len()), view(&self.queue));
-        wait(queue, &self.reports, self.patience, || {
+        wait(queue, &self.reports, self.timeout, || {
             self.commands.copy_in(queue.commands(), header, &[bytes_of(&body), tail])
         })?;
         if queue.control().doorbell.0.claim() {
@@ -142,7 +140,7 @@ impl Stand {
     /// Waits for `count` answers.
     pub fn await_answers(&mut self, mut count: usize) -> io::Result<()> {
         let queue = view(&self.queue);
-        wait(queue, &self.reports, self.patience, || {
+        wait(queue, &self.reports, self.timeout, || {
             while count > 0
                 && let Ok(Some(next)) = self.answers.peek(queue.answers())
             {
@@ -154,8 +152,8 @@ impl Stand {
         })
     }
 
-    /// Learns of the other stand's data segment, which transfers need.
-    pub fn open_far_data(&mut self) -> io::Result<()> {
+    /// Learns of the other node's data segment, which transfers need.
+    pub fn open_remote_data(&mut self) -> io::Result<()> {
         self.submit(Describe { segment: Self::location(0), reply: self.reply() }, &[])?;
         self.await_answers(1)
     }
@@ -173,16 +171,16 @@ impl Stand {
         bytes
     }
 
-    /// Waits for the job to fail, as it does when the other stand goes away.
+    /// Waits for the job to fail, as it does when the other node goes away.
     pub fn await_fault(&self) -> Option<Fault> {
-        match self.reports.recv_timeout(self.patience) {
+        match self.reports.recv_timeout(self.timeout) {
             Ok(Report::Failed(fault)) => Some(fault),
             _ => None,
         }
     }
 }
 
-impl Drop for Stand {
+impl Drop for ProbeNode {
     fn drop(&mut self) {
         self.engine.stop(JOB);
         self.reports.iter().find(|report| matches!(report, Report::Stopped(_)));
@@ -190,7 +188,7 @@ impl Drop for Stand {
 }
 
 fn new_memory(domain: &dyn Domain, len: usize) -> io::Result<Arc<Memory>> {
-    let file = mapping::sealed_memfd(c"weft-stand")?;
+    let file = mapping::sealed_memfd(c"weft-probe")?;
     mapping::grow(&file, len)?;
     domain.register(Mapping::new(file)?).map(Arc::new)
 }
@@ -202,7 +200,7 @@ fn view(memory: &Memory) -> Queue<'_> {
 fn wait(
     queue: Queue,
     reports: &Receiver<Report>,
-    patience: Duration,
+    timeout: Duration,
     mut done: impl FnMut() -> bool,
 ) -> io::Result<()> {
     let (mut finished, mut start) = (done(), None);
@@ -210,10 +208,10 @@ fn wait(
         if let Ok(Report::Failed(fault)) = reports.try_recv() {
             return Err(io::Error::other(fault));
         }
-        if start.get_or_insert_with(Instant::now).elapsed() > patience {
+        if start.get_or_insert_with(Instant::now).elapsed() > timeout {
             return Err(io::ErrorKind::TimedOut.into());
         }
-        queue.control().bell.0.sleep(Interest::ALL, NAP, || {
+        queue.control().bell.0.sleep(Interest::ALL, FAULT_CHECK_INTERVAL, || {
             finished = done();
             finished
         });

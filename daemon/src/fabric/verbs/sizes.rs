@@ -13,7 +13,7 @@ const LEAST_SEND_DEPTH: usize = 16;
 const MOST_SEND_BUFFERS: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Budget {
+pub struct QueueSizes {
     /// The frames that one peer may have on their way here.
     pub window: u16,
     /// The requests in each link's send queue.
@@ -23,8 +23,8 @@ pub struct Budget {
     pub completions: usize,
 }
 
-impl Budget {
-    /// The largest budget for a job of `nodes` nodes that a device with `limits` holds.
+impl QueueSizes {
+    /// The largest sizes for a job of `nodes` nodes that a device with `limits` holds.
     pub fn new(nodes: usize, limits: &Limits) -> io::Result<Self> {
         let peers = nodes.saturating_sub(1).max(1);
         let with_window = |window: usize| {
@@ -38,12 +38,12 @@ impl Budget {
                 completions: receives + peers * send_depth,
             }
         };
-        let fits = |budget: &Self| {
+        let fits = |sizes: &Self| {
             let receives_fit = match limits.shared_receives {
-                Some(most) => budget.receives <= most,
-                None => budget.link_receives() <= limits.requests,
+                Some(most) => sizes.receives <= most,
+                None => sizes.link_receives() <= limits.requests,
             };
-            receives_fit && budget.completions <= limits.completions
+            receives_fit && sizes.completions <= limits.completions
         };
         let wanted = (TOTAL_WINDOW / peers).clamp(LEAST_WINDOW, GREATEST_WINDOW);
         (1..=wanted).rev().map(with_window).find(fits).ok_or_else(|| {
@@ -78,18 +78,18 @@ mod tests {
     #[test]
     fn every_credit_has_a_buffer_up_to_a_thousand_nodes() {
         for nodes in 2..=1000 {
-            let budget = Budget::new(nodes, &SMALL).unwrap();
-            assert!(usize::from(budget.window) >= LEAST_WINDOW);
-            assert!((nodes - 1) * (usize::from(budget.window) + RESERVE) <= budget.receives);
-            let pinned = (budget.receives + budget.send_buffers) * Frame::CAPACITY;
+            let sizes = QueueSizes::new(nodes, &SMALL).unwrap();
+            assert!(usize::from(sizes.window) >= LEAST_WINDOW);
+            assert!((nodes - 1) * (usize::from(sizes.window) + RESERVE) <= sizes.receives);
+            let pinned = (sizes.receives + sizes.send_buffers) * Frame::CAPACITY;
             assert!(pinned <= (6 << 20) + nodes * (64 << 10), "{nodes} nodes pin {pinned} bytes");
         }
     }
 
     #[test]
     fn a_job_beyond_the_device_is_refused_by_name() {
-        assert_eq!(Budget::new(1700, &SMALL).unwrap().window, 1);
-        let error = Budget::new(6000, &SMALL).unwrap_err().to_string();
+        assert_eq!(QueueSizes::new(1700, &SMALL).unwrap().window, 1);
+        let error = QueueSizes::new(6000, &SMALL).unwrap_err().to_string();
         assert!(error.contains("6000 nodes") && error.contains("16383"), "{error}");
     }
 }
