@@ -7,7 +7,7 @@ use crate::{Node, Rank};
 pub struct Roster {
     /// For each rank, its node and its position among that node's ranks.
     places: Vec<(Node, u32)>,
-    residents: Vec<Vec<Rank>>,
+    ranks: Vec<Vec<Rank>>,
 }
 
 /// A list of nodes that is no roster.
@@ -24,17 +24,17 @@ impl Roster {
 
     /// Makes a roster from the node of each rank in turn.
     pub fn new(nodes: impl IntoIterator<Item = Node>) -> Result<Self, RosterError> {
-        let mut roster = Self { places: Vec::new(), residents: Vec::new() };
+        let mut roster = Self { places: Vec::new(), ranks: Vec::new() };
         for (rank, node) in (0..).map(Rank).zip(nodes) {
-            if node.index() > roster.residents.len() || rank.index() == Self::MAX_RANKS {
+            if node.index() > roster.ranks.len() || rank.index() == Self::MAX_RANKS {
                 return Err(RosterError);
             }
-            if node.index() == roster.residents.len() {
-                roster.residents.push(Vec::new());
+            if node.index() == roster.ranks.len() {
+                roster.ranks.push(Vec::new());
             }
-            let residents = &mut roster.residents[node.index()];
-            roster.places.push((node, residents.len() as u32));
-            residents.push(rank);
+            let ranks = &mut roster.ranks[node.index()];
+            roster.places.push((node, ranks.len() as u32));
+            ranks.push(rank);
         }
         if roster.places.is_empty() { Err(RosterError) } else { Ok(roster) }
     }
@@ -48,7 +48,7 @@ impl Roster {
     /// The number of nodes.
     #[inline]
     pub fn nodes(&self) -> usize {
-        self.residents.len()
+        self.ranks.len()
     }
 
     /// The node of `rank`, if the job has that rank.
@@ -67,7 +67,7 @@ impl Roster {
     /// The ranks of `node` in rising order; none if the job has no such node.
     #[inline]
     pub fn ranks_on(&self, node: Node) -> &[Rank] {
-        self.residents.get(node.index()).map_or(&[], Vec::as_slice)
+        self.ranks.get(node.index()).map_or(&[], Vec::as_slice)
     }
 
     /// The node of each rank in turn.

@@ -38,7 +38,7 @@ pub enum Fault {
     #[error("more than {} MiB of collectives wait for members who have not entered", limit >> 20)]
     TooManyRounds { limit: usize },
     #[error("{0}")]
-    Deserted(Box<MemberLeft>),
+    MemberLeft(Box<MemberLeft>),
     #[error("the link to node {node} failed: {cause}")]
     Link { node: Node, cause: String },
     #[error("the fabric failed: {0}")]

@@ -93,12 +93,12 @@ impl Client {
         self.ask(|reply| Describe { segment: location(0), reply });
     }
 
-    fn write(&mut self, near: usize, far: usize, len: usize) {
-        self.ask(|reply| Write { bulk: bulk(near, far, len, reply) });
+    fn write(&mut self, local: usize, remote: usize, len: usize) {
+        self.ask(|reply| Write { bulk: bulk(local, remote, len, reply) });
     }
 
-    fn read(&mut self, near: usize, far: usize, len: usize) {
-        self.ask(|reply| Read { bulk: bulk(near, far, len, reply) });
+    fn read(&mut self, local: usize, remote: usize, len: usize) {
+        self.ask(|reply| Read { bulk: bulk(local, remote, len, reply) });
     }
 
     fn is_answered(&mut self) -> bool {
@@ -201,26 +201,26 @@ proptest! {
         cuts in prop::collection::vec(prop_oneof![1..40usize, 1..200_000usize], 1..10),
     ) {
         const HALF: usize = 100_000;
-        let ((mut near, origin), (far, target)) = (Client::new(0, 2 * HALF), Client::new(1, 2 * HALF));
-        let (mut near_model, mut far_model) = (near.contents(), far.contents());
+        let ((mut local, origin), (remote, target)) = (Client::new(0, 2 * HALF), Client::new(1, 2 * HALF));
+        let (mut local_model, mut remote_model) = (local.contents(), remote.contents());
         let mut shards = [origin, target];
-        near.describe();
-        exchange(&mut near, &mut shards, &cuts);
+        local.describe();
+        exchange(&mut local, &mut shards, &cuts);
         for (kind, from, to, len) in steps {
             let len = if kind == 0 { len % 4000 } else { len };
             match kind {
-                0 => near.submit(Put { to: location(to) }, &near_model[from..][..len]),
-                1 => near.write(from, to, len),
-                _ => near.read(HALF + to, HALF + from, len),
+                0 => local.submit(Put { to: location(to) }, &local_model[from..][..len]),
+                1 => local.write(from, to, len),
+                _ => local.read(HALF + to, HALF + from, len),
             }
             match kind {
-                0 | 1 => far_model[to..][..len].copy_from_slice(&near_model[from..][..len]),
-                _ => near_model[HALF + to..][..len].copy_from_slice(&far_model[HALF + from..][..len]),
+                0 | 1 => remote_model[to..][..len].copy_from_slice(&local_model[from..][..len]),
+                _ => local_model[HALF + to..][..len].copy_from_slice(&remote_model[HALF + from..][..len]),
             }
         }
-        near.ask(|reply| Ping { reply });
-        exchange(&mut near, &mut shards, &cuts);
-        prop_assert!(near.contents() == near_model && far.contents() == far_model);
+        local.ask(|reply| Ping { reply });
+        exchange(&mut local, &mut shards, &cuts);
+        prop_assert!(local.contents() == local_model && remote.contents() == remote_model);
     }
 
     /// Small numbers make plausible kinds and lengths, so the noise gets past the first checks.

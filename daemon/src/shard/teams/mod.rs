@@ -189,11 +189,11 @@ impl Shard {
         let mut data =
             self.teams.common.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
         tail.clone_into(&mut data);
-        let claim = Caller { rank: origin, index, signature };
+        let caller = Caller { rank: origin, index, signature };
         let outcome = self.locate(outcome.of(origin), Outcome::room(len))?;
         let continues = request.continues != 0;
         Ok(Contribution {
-            claim,
+            caller,
             mode,
             kernel,
             holder,
@@ -250,9 +250,9 @@ fn check_none_has_left(id: TeamId, team: &Team, closing: &Closing) -> Result<(),
         return Ok(());
     }
     let left = MemberLeft::find(id, || {
-        let (claim, mut absent) = team.absent_members(closing.ended)?;
+        let (caller, mut absent) = team.absent_members(closing.ended)?;
         let (&rank, &name) = absent.find_map(|rank| closing.ranks.get_key_value(&rank))?;
-        Some([(claim.rank, claim.signature.name), (rank, name)])
+        Some([(caller.rank, caller.signature.name), (rank, name)])
     });
-    left.map_or(Ok(()), |left| Err(Fault::Deserted(left)))
+    left.map_or(Ok(()), |left| Err(Fault::MemberLeft(left)))
 }

@@ -22,7 +22,7 @@ use crate::shard::links::{Cause, Links};
 
 /// A member's checked [`Enter`](weft_proto::wire::collective::Enter).
 pub struct Contribution {
-    pub claim: Caller,
+    pub caller: Caller,
     pub mode: Mode,
     pub kernel: Kernel,
     pub holder: Rank,
@@ -112,11 +112,11 @@ impl Round {
     /// Starts on `self.contributions`. `holder` is the position of the node of their holder.
     pub fn begin(&mut self, layout: &Layout, holder: Option<usize>) -> Result<(), Fault> {
         let first = &self.contributions[0];
-        let terms = |index: usize| &self.contributions[index].claim.signature.terms;
+        let terms = |index: usize| &self.contributions[index].caller.signature.terms;
         let conflict = Terms::first_conflict(self.contributions.len(), terms);
         self.callers.clear();
-        self.callers.push(first.claim);
-        self.callers.extend(conflict.map(|index| self.contributions[index].claim));
+        self.callers.push(first.caller);
+        self.callers.extend(conflict.map(|index| self.contributions[index].caller));
         self.result.clear();
         for contribution in self.contributions.iter().filter(|_| self.callers.len() == 1) {
             if (contribution.mode, contribution.len) != (first.mode, first.len) {
@@ -199,7 +199,7 @@ impl Round {
                 return Ok(Progress::Paused);
             }
             let (partial, room) = (
-                Partial { at, claim: self.callers[0], closings: context.closings },
+                Partial { at, caller: self.callers[0], closings: context.closings },
                 context.links.extend(node, header, Cause::Command)?,
             );
             record::encode(room, header, &partial).copy_from_slice(tail);
@@ -231,7 +231,7 @@ impl Round {
 
     fn accept_partial(
         &mut self,
-        (Partial { at, claim, .. }, tail): (Partial, &[u8]),
+        (Partial { at, caller, .. }, tail): (Partial, &[u8]),
     ) -> Result<(), Fault> {
         let Some(Step { receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
         *receive = 0..0;
@@ -243,11 +243,11 @@ impl Round {
             let conflicting = Some(tail).filter(|tail| tail.len() == size_of::<Caller>());
             let conflicting = pod_read_unaligned(conflicting.ok_or(bad_length)?);
             if !disputed || *arrival != Arrival::Right {
-                self.callers = vec![claim, conflicting];
+                self.callers = vec![caller, conflicting];
             }
         } else if !disputed {
-            let agreed = claim.signature.terms.agree(&self.callers[0].signature.terms);
-            self.callers.insert(usize::from(*arrival == Arrival::Right), claim);
+            let agreed = caller.signature.terms.agree(&self.callers[0].signature.terms);
+            self.callers.insert(usize::from(*arrival == Arrival::Right), caller);
             if agreed {
                 if !tail.is_empty() && (tail.len() != *len || *len > MAX_INLINE) {
                     return Err(bad_length.into());

@@ -125,7 +125,7 @@ impl Team {
     }
 
     pub fn enter(&mut self, contribution: Contribution) -> Result<(), Malformed> {
-        let member = self.member(contribution.claim.index.into(), contribution.claim.rank)?;
+        let member = self.member(contribution.caller.index.into(), contribution.caller.rank)?;
         member.contributions.push_back(contribution);
         self.members_ready += usize::from(member.contributions.len() == 1);
         Ok(())
@@ -175,13 +175,13 @@ impl Team {
     /// A member that waits for the next round, and the ranks here that are known to hold it up.
     pub fn absent_members(&self, closings: u64) -> Option<(Caller, impl Iterator<Item = Rank>)> {
         let here = self.members.iter().find_map(|it| it.contributions.front());
-        let (claim, addressee) = match here {
+        let (caller, addressee) = match here {
             _ if self.is_running() => return None,
-            Some(contribution) => (contribution.claim, None),
-            None => self.unexpected.caller(closings).map(|(claim, rank)| (claim, Some(rank)))?,
+            Some(contribution) => (contribution.caller, None),
+            None => self.unexpected.caller(closings).map(|(caller, rank)| (caller, Some(rank)))?,
         };
         let absent = self.members.iter().filter(|it| it.contributions.is_empty()).map(|it| it.rank);
-        Some((claim, absent.chain(addressee.filter(|_| self.members.is_empty()))))
+        Some((caller, absent.chain(addressee.filter(|_| self.members.is_empty()))))
     }
 }
 
@@ -236,7 +236,7 @@ fn answer(
     }
     fence(Ordering::Release);
     contribution.outcome.bytes().write(0, &(outcome as u64).to_le_bytes());
-    context.ranks.notify(context.ranks.position(contribution.claim.rank)?, Interest::EVENT);
+    context.ranks.notify(context.ranks.position(contribution.caller.rank)?, Interest::EVENT);
     context.common.budget = context.common.budget.saturating_sub(contribution.bytes() + data.len());
     context.common.waiting_bytes -= contribution.bytes();
     if contribution.data.capacity() > 0 && context.common.spare_buffers.len() < SPARE_BUFFERS {

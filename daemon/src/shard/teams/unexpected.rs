@@ -73,6 +73,6 @@ impl Unexpected {
         let stored = self.stored.iter().find(|stored| stored.header.kind == Partial::KIND)?;
         let record = Record { header: stored.header, contents: &stored.contents };
         let (partial, _) = record.decode::<Partial>().ok()?;
-        (partial.closings <= closings).then_some((partial.claim, stored.header.rank))
+        (partial.closings <= closings).then_some((partial.caller, stored.header.rank))
     }
 }

@@ -107,7 +107,7 @@ bodies! {
         /// The step.
         at: Place,
         /// The first member that the result covers, or one side of a mismatch.
-        claim: Caller,
+        caller: Caller,
         /// How many closing barriers have ended on the sender's node.
         closings: u64,
     }

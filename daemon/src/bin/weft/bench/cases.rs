@@ -35,7 +35,7 @@ pub const CASES: &[Case] = &[
         name: "put8",
         about: "an 8-byte put, until it has arrived",
         unit: Unit::Latency,
-        run: |b, n| b.repeat(n, |i| Ok(b.job.put(b.far_dest.at(0), &[i + 1])?.wait()?)),
+        run: |b, n| b.repeat(n, |i| Ok(b.job.put(b.remote_dest.at(0), &[i + 1])?.wait()?)),
         verify: |b, n| b.on_target(|| expect(b.dest.load(0)?, n)),
     },
     Case {
@@ -45,7 +45,7 @@ pub const CASES: &[Case] = &[
         run: |b, n| {
             b.repeat(n, |i| {
                 let index = i as usize % 8;
-                expect(b.job.load(b.far_source.at(index))?, pattern(b.target, index))
+                expect(b.job.load(b.remote_source.at(index))?, pattern(b.target, index))
             })
         },
         verify: checked_as_it_ran,
@@ -54,7 +54,7 @@ pub const CASES: &[Case] = &[
         name: "fetch_add",
         about: "an atomic fetch-and-add",
         unit: Unit::Latency,
-        run: |b, n| b.repeat(n, |i| expect(b.job.fetch(b.far_dest.at(0), Op::Add, 1)?, i)),
+        run: |b, n| b.repeat(n, |i| expect(b.job.fetch(b.remote_dest.at(0), Op::Add, 1)?, i)),
         verify: |b, n| b.on_target(|| expect(b.dest.load(0)?, n)),
     },
     Case {
@@ -76,7 +76,7 @@ pub const CASES: &[Case] = &[
         run: |b, n| {
             b.repeat(n, |i| {
                 let index = i as usize % WORDS;
-                Ok(b.job.put(b.far_dest.at(index), &[pattern(ORIGIN, index)]).map(drop)?)
+                Ok(b.job.put(b.remote_dest.at(index), &[pattern(ORIGIN, index)]).map(drop)?)
             })
         },
         verify: |b, n| {
@@ -87,7 +87,7 @@ pub const CASES: &[Case] = &[
         name: "add_rate",
         about: "atomic adds, with no wait between them",
         unit: Unit::Rate,
-        run: |b, n| b.repeat(n, |_| Ok(b.job.atomic(b.far_dest.at(0), Op::Add, 1).map(drop)?)),
+        run: |b, n| b.repeat(n, |_| Ok(b.job.atomic(b.remote_dest.at(0), Op::Add, 1).map(drop)?)),
         verify: |b, n| b.on_target(|| expect(b.dest.load(0)?, n)),
     },
     Case {
@@ -108,7 +108,7 @@ pub const CASES: &[Case] = &[
         about: "1 MiB puts from a segment",
         unit: BULK,
         run: |b, n| {
-            b.repeat(n, |_| Ok(b.job.copy(b.source.at(0), b.far_dest.at(0), WORDS).map(drop)?))
+            b.repeat(n, |_| Ok(b.job.copy(b.source.at(0), b.remote_dest.at(0), WORDS).map(drop)?))
         },
         verify: |b, _| b.on_target(|| b.holds(WORDS, |index| pattern(ORIGIN, index))),
     },
@@ -117,7 +117,7 @@ pub const CASES: &[Case] = &[
         about: "1 MiB gets into a segment",
         unit: BULK,
         run: |b, n| {
-            b.repeat(n, |_| Ok(b.job.copy(b.far_source.at(0), b.dest.at(0), WORDS)?.wait()?))
+            b.repeat(n, |_| Ok(b.job.copy(b.remote_source.at(0), b.dest.at(0), WORDS)?.wait()?))
         },
         verify: |b, _| b.on_origin(|| b.holds(WORDS, |index| pattern(b.target, index))),
     },
@@ -127,7 +127,7 @@ pub const CASES: &[Case] = &[
         unit: Unit::Latency,
         run: |b, n| (0..n).try_for_each(|_| Ok(b.job.barrier()?)),
         verify: |b, _| {
-            b.job.atomic(b.far_dest.at(0), Op::Add, 1)?;
+            b.job.atomic(b.remote_dest.at(0), Op::Add, 1)?;
             b.job.barrier()?;
             b.on_target(|| expect(b.dest.load(0)?, b.ranks()))
         },
@@ -181,8 +181,8 @@ pub struct Bench<'a> {
     source: Segment<u64>,
     /// Holds zeros when a case starts.
     dest: Segment<u64>,
-    far_source: Remote<u64>,
-    far_dest: Remote<u64>,
+    remote_source: Remote<u64>,
+    remote_dest: Remote<u64>,
 }
 
 impl<'a> Bench<'a> {
@@ -198,9 +198,9 @@ impl<'a> Bench<'a> {
         let (source, dest) = (job.segment(WORDS)?, job.segment(WORDS)?);
         source.write(0, &Vec::from_iter((0..WORDS).map(|index| pattern(job.rank(), index))))?;
         let last = job.size() - 1;
-        let far = job.world().broadcast_value(last, [source.ptr(), dest.ptr()])?;
-        let (far_source, far_dest) = (job.open(far[0])?, job.open(far[1])?);
-        Ok(Self { job, target: far[0].rank(), source, dest, far_source, far_dest })
+        let remote = job.world().broadcast_value(last, [source.ptr(), dest.ptr()])?;
+        let (remote_source, remote_dest) = (job.open(remote[0])?, job.open(remote[1])?);
+        Ok(Self { job, target: remote[0].rank(), source, dest, remote_source, remote_dest })
     }
 
     pub fn reset(&self) -> Result<()> {
