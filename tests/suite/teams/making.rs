@@ -69,10 +69,20 @@ pub fn endpoints(job: &Job) -> Result<()> {
     Ok(())
 }
 
+/// The resident memory that could grow without bound. Code and the queues' rings, which are paged in
+/// as they are first used, cannot.
 fn resident_kib() -> Result<u64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
-    Ok(line.trim().trim_end_matches(" kB").parse()?)
+    let (mut total, mut counts) = (0, false);
+    for line in std::fs::read_to_string("/proc/self/smaps")?.lines() {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["Rss:", kib, _] if counts => total += kib.parse::<u64>()?,
+            [range, access, ..] if range.contains('-') => {
+                counts = access.contains('w') && !line.contains("weft-queue");
+            }
+            _ => {}
+        }
+    }
+    Ok(total)
 }
 
 /// More teams than a rank may hold at once, so the daemon must be letting go of them as well.
@@ -87,6 +97,6 @@ pub fn churn(job: &Job) -> Result<()> {
             settled = resident_kib()?;
         }
     }
-    assert!(resident_kib()? < settled + 512);
+    assert!(resident_kib()? < settled + 256);
     Ok(())
 }
