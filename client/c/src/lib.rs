@@ -3,6 +3,7 @@
 #[macro_use]
 mod native;
 
+mod arguments;
 mod armci;
 mod gasnet;
 mod long_double;

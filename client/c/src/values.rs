@@ -2,10 +2,11 @@
 //!
 //! Each takes the name and size of a type, and a cell that holds this rank's value and gets its result.
 
-use std::ffi::{CStr, c_char, c_int, c_long};
+use std::ffi::{c_int, c_long};
 
 use weft::team::{Call, Datatype, Number, Op, Routine};
 
+use crate::arguments::Text;
 use crate::long_double;
 use crate::runtime::{self, OrFail};
 
@@ -24,15 +25,14 @@ struct Operator {
 /// hold what the header says.
 struct Value {
     call: &'static str,
-    name: *const c_char,
+    name: Text<'static>,
     size: usize,
     cell: *mut u8,
 }
 
 impl Value {
     unsafe fn run(&self, routine: Routine, datatype: Datatype, source: *const u8, dest: *mut u8) {
-        // SAFETY: the name is a literal, which outlives the call.
-        let name = unsafe { CStr::from_ptr(self.name) }.to_str().or_fail(self.call);
+        let name = self.name.get().unwrap_or_default().to_str().or_fail(self.call);
         let datatype = datatype.named(name);
         let call = Call { name: self.call, routine, datatype, source, dest, count: 1 };
         // SAFETY: the buffers hold the routine's blocks.
@@ -40,7 +40,7 @@ impl Value {
     }
 
     unsafe fn move_data(&self, routine: Routine, source: *const u8, dest: *mut u8) {
-        // SAFETY: the name is a literal, and the buffers hold the routine's blocks of `size` bytes.
+        // SAFETY: the buffers hold the routine's blocks of `size` bytes.
         unsafe { self.run(routine, Datatype::opaque(self.size), source, dest) }
     }
 
@@ -70,7 +70,7 @@ impl Value {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_allv_broadcast(
-    name: *const c_char,
+    name: Text<'static>,
     size: usize,
     cell: *mut u8,
     root: c_int,
@@ -82,7 +82,7 @@ unsafe extern "C" fn weft_allv_broadcast(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_allv_scatter(
-    name: *const c_char,
+    name: Text<'static>,
     size: usize,
     cell: *mut u8,
     root: c_int,
@@ -94,7 +94,7 @@ unsafe extern "C" fn weft_allv_scatter(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn weft_allv_permute(name: *const c_char, size: usize, cell: *mut u8, to: c_int) {
+unsafe extern "C" fn weft_allv_permute(name: Text<'static>, size: usize, cell: *mut u8, to: c_int) {
     let value = Value { call: "bupc_allv_permute", name, size, cell };
     // SAFETY: the cell holds one value.
     unsafe { value.move_data(Routine::Permute { to: to as usize }, cell, cell) }
@@ -102,7 +102,7 @@ unsafe extern "C" fn weft_allv_permute(name: *const c_char, size: usize, cell: *
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_allv_gather(
-    name: *const c_char,
+    name: Text<'static>,
     size: usize,
     cell: *mut u8,
     root: c_int,
@@ -121,7 +121,7 @@ unsafe extern "C" fn weft_allv_gather(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_allv_reduce(
-    name: *const c_char,
+    name: Text<'static>,
     size: usize,
     cell: *mut u8,
     kind: c_int,
@@ -139,7 +139,7 @@ unsafe extern "C" fn weft_allv_reduce(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_allv_prefix_reduce(
-    name: *const c_char,
+    name: Text<'static>,
     size: usize,
     cell: *mut u8,
     kind: c_int,

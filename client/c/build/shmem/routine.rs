@@ -156,7 +156,13 @@ impl Routine<'_> {
 
     fn rust_type(self, of: &str) -> String {
         if let Some(target) = of.strip_suffix('*') {
+            // Handles, configurations and `int` results come singly, never as arrays.
+            let is_single =
+                target == "int " || target.contains("shmem_") && !target.contains("session");
             return match target.strip_prefix("const ") {
+                _ if is_single => {
+                    format!("Pointer<{}>", self.rust_type(target.trim_start_matches("const ")))
+                }
                 Some(target) => format!("*const {}", self.rust_type(target)),
                 None => format!("*mut {}", self.rust_type(target)),
             };
@@ -222,7 +228,9 @@ impl Routine<'_> {
         // What is added comes last, so that the parameters stay in their registers.
         let own = self.parameters().skip(self.takes_context.into());
         let mut arguments: Vec<String> = own.map(|(_, name)| name.into()).collect();
-        arguments.extend(operator.map(|operator| format!("Operator::{operator}")));
+        arguments.extend(
+            operator.map(|operator| format!("Op::{}", operator.replace("Prod", "Product"))),
+        );
         match context {
             Context::None => {}
             _ if self.takes_context => arguments.push("ctx".into()),

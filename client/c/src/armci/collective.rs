@@ -1,13 +1,14 @@
 //! The collectives of message.h. Each first completes the caller's one-sided operations.
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_longlong};
+use std::ffi::{c_int, c_long, c_longlong};
 
 use bytemuck::Pod;
 use weft::Team;
 use weft::team::{Call, Datatype, Op, Routine};
 
 use super::group::{Group, Handle};
-use super::{Armci, amount, armci, array, given, index};
+use super::{Armci, amount, armci, array, index};
+use crate::arguments::{Pointer, Text, non_null};
 use crate::runtime::{OrFail, fail};
 
 const ALL: c_int = 0;
@@ -32,11 +33,8 @@ const OPERATORS: [(&str, Op); 15] = [
     ("or", Op::Or),
 ];
 
-/// # Safety
-/// `name` is null or a string.
-unsafe fn operator(call: &str, name: *mut c_char) -> (&'static str, Op) {
-    // SAFETY: `name` is a C string, once `given` has refused null.
-    let name = unsafe { CStr::from_ptr(given(call, "the operator", name).as_ptr()) }.to_bytes();
+fn operator(call: &str, name: Text) -> (&'static str, Op) {
+    let name = name.get().unwrap_or_else(|| fail(call, "the operator is NULL")).to_bytes();
     let is_named = |(known, _): &(&str, Op)| {
         let start = name.trim_ascii_start().get(..known.len());
         start.is_some_and(|start| start.eq_ignore_ascii_case(known.as_bytes()))
@@ -87,18 +85,9 @@ struct Members<'a> {
 }
 
 /// Has `run` do this rank's part in a collective on a scope, if it has one.
-///
-/// # Safety
-/// `group`, if given, is null or a group.
-unsafe fn among(
-    call: &'static str,
-    group: Option<*mut Handle>,
-    scope: c_int,
-    run: impl FnOnce(Members),
-) {
+fn among(call: &'static str, group: Option<Handle>, scope: c_int, run: impl FnOnce(Members)) {
     let armci = armci(call);
-    // SAFETY: the handle is null or points to an `ARMCI_Group`.
-    let group = unsafe { armci.groups.or_world(call, group) };
+    let group = armci.groups.or_world(call, group);
     armci.fence_all(call);
     if let Some(team) = group.scope(call, armci, scope) {
         run(Members { call, team });
@@ -142,10 +131,10 @@ impl Members<'_> {
     }
 
     /// # Safety
-    /// `numbers` has `count` of them, and `op` is null or a string.
-    unsafe fn reduce<T: Number>(self, numbers: *mut u8, count: c_int, op: *mut c_char) {
+    /// `numbers` has `count` of them.
+    unsafe fn reduce<T: Number>(self, numbers: *mut u8, count: c_int, op: Text) {
         let (numbers, count) = (numbers.cast::<T>(), amount(self.call, "the count", count));
-        // SAFETY: `numbers` has `count` elements, and `op` is null or a C string.
+        // SAFETY: `numbers` has `count` elements.
         unsafe {
             let (name, op) = operator(self.call, op);
             if name.starts_with("abs") {
@@ -157,21 +146,15 @@ impl Members<'_> {
     }
 
     /// # Safety
-    /// `record` has that many bytes, and `op` is null or a string.
-    unsafe fn select<T: Number>(
-        self,
-        record: *mut u8,
-        bytes: c_int,
-        op: *mut c_char,
-        contribute: c_int,
-    ) {
+    /// `record` has that many bytes.
+    unsafe fn select<T: Number>(self, record: *mut u8, bytes: c_int, op: Text, contribute: c_int) {
         let call = self.call;
         if amount(call, "the size", bytes) < size_of::<T>() {
             fail(call, format_args!("a record of {bytes} bytes cannot hold its key"));
         }
-        // SAFETY: the record holds its key and `bytes` bytes, and `op` is null or a C string.
+        // SAFETY: the record holds its key and `bytes` bytes.
         unsafe {
-            let key = given(call, "the record", record).cast::<T>().read_unaligned().key();
+            let key = non_null(call, "the record", record).cast::<T>().read_unaligned().key();
             let key = match operator(call, op).0 {
                 "min" => key,
                 "max" => !key,
@@ -234,7 +217,7 @@ profiled! { "P";
 
 profiled! { "p";
     fn armci_msg_barrier() { armci(CALL).barrier(CALL, armci(CALL).groups.world()) }
-    fn armci_msg_group_barrier(group: *mut Handle) { among(CALL, Some(group), ALL, |all| all.sync()) }
+    fn armci_msg_group_barrier(group: Handle) { among(CALL, Some(group), ALL, |all| all.sync()) }
 }
 
 routines! {
@@ -248,39 +231,39 @@ routines! {
         among(CALL, None, scope, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
     fn armci_msg_group_bcast_scope(
-        scope: c_int, buffer: *mut u8, bytes: c_int, root: c_int, group: *mut Handle
+        scope: c_int, buffer: *mut u8, bytes: c_int, root: c_int, group: Handle
     ) {
         among(CALL, Some(group), scope, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
     fn armci_msg_clus_brdcst(buffer: *mut u8, bytes: c_int) {
         among(CALL, None, NODE, |all| all.broadcast(buffer, bytes, 0))
     }
-    fn armci_grp_clus_brdcst(buffer: *mut u8, bytes: c_int, root: c_int, _: c_int, group: *mut Handle) {
+    fn armci_grp_clus_brdcst(buffer: *mut u8, bytes: c_int, root: c_int, _: c_int, group: Handle) {
         let team = &armci(CALL).groups.get(CALL, group).team;
         let root = team.rank(index(CALL, "group rank", root, team.size())).map_or(-1, |rank| rank.0.cast_signed());
         among(CALL, Some(group), NODE, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
 
-    fn armci_msg_reduce(x: *mut u8, count: c_int, op: *mut c_char, datatype: c_int) {
+    fn armci_msg_reduce(x: *mut u8, count: c_int, op: Text, datatype: c_int) {
         among(CALL, None, ALL, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
-    fn armci_msg_reduce_scope(scope: c_int, x: *mut u8, count: c_int, op: *mut c_char, datatype: c_int) {
+    fn armci_msg_reduce_scope(scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int) {
         among(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
-    fn armci_msg_gop_scope(scope: c_int, x: *mut u8, count: c_int, op: *mut c_char, datatype: c_int) {
+    fn armci_msg_gop_scope(scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int) {
         among(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
     fn armci_msg_group_gop_scope(
-        scope: c_int, x: *mut u8, count: c_int, op: *mut c_char, datatype: c_int, group: *mut Handle
+        scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int, group: Handle
     ) {
         among(CALL, Some(group), scope, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
 
-    fn armci_msg_sel(record: *mut u8, bytes: c_int, op: *mut c_char, datatype: c_int, contribute: c_int) {
+    fn armci_msg_sel(record: *mut u8, bytes: c_int, op: Text, datatype: c_int, contribute: c_int) {
         among(CALL, None, ALL, |all| with_type!(datatype, all.select(record, bytes, op, contribute)))
     }
     fn armci_msg_sel_scope(
-        scope: c_int, record: *mut u8, bytes: c_int, op: *mut c_char, datatype: c_int, contribute: c_int
+        scope: c_int, record: *mut u8, bytes: c_int, op: Text, datatype: c_int, contribute: c_int
     ) {
         among(CALL, None, scope, |all| with_type!(datatype, all.select(record, bytes, op, contribute)))
     }
@@ -288,17 +271,17 @@ routines! {
     fn armci_exchange_address(addresses: *mut usize, count: c_int) {
         among(CALL, None, ALL, |all| all.exchange(addresses, count))
     }
-    fn armci_exchange_address_grp(addresses: *mut usize, count: c_int, group: *mut Handle) {
+    fn armci_exchange_address_grp(addresses: *mut usize, count: c_int, group: Handle) {
         among(CALL, Some(group), ALL, |all| all.exchange(addresses, count))
     }
 
     fn armci_msg_bintree(
-        scope: c_int, root: *mut c_int, up: *mut c_int, left: *mut c_int, right: *mut c_int
+        scope: c_int, root: Pointer<c_int>, up: Pointer<c_int>, left: Pointer<c_int>, right: Pointer<c_int>
     ) {
         let mut tree = [-1; 4];
         among(CALL, None, scope, |all| tree = all.tree());
         for (result, rank) in [root, up, left, right].into_iter().zip(tree) {
-            given(CALL, "a result", result).write(rank);
+            result.write(CALL, "a result", rank);
         }
     }
 }
@@ -306,13 +289,13 @@ routines! {
 macro_rules! reductions {
     ($($type:ty: $world:ident $group:ident $domain:ident;)*) => {$(
         routines! {
-            fn $world(x: *mut u8, count: c_int, op: *mut c_char) {
+            fn $world(x: *mut u8, count: c_int, op: Text) {
                 among(CALL, None, ALL, |all| all.reduce::<$type>(x, count, op))
             }
-            fn $group(x: *mut u8, count: c_int, op: *mut c_char, group: *mut Handle) {
+            fn $group(x: *mut u8, count: c_int, op: Text, group: Handle) {
                 among(CALL, Some(group), ALL, |all| all.reduce::<$type>(x, count, op))
             }
-            fn $domain(x: *mut u8, count: c_int, op: *mut c_char) {
+            fn $domain(x: *mut u8, count: c_int, op: Text) {
                 among(CALL, None, NODE, |all| all.reduce::<$type>(x, count, op))
             }
         }

@@ -10,7 +10,8 @@ use std::sync::atomic::{Ordering, fence};
 
 use weft::{Completion, Rank, Tracker};
 
-use super::{Armci, armci, given, group};
+use super::{Armci, armci, group};
+use crate::arguments::non_null;
 use crate::runtime::{OrFail, lock};
 
 /// `armci_hdl_t`. Its contents may be anything: at worst, it waits for too much.
@@ -115,7 +116,7 @@ impl Armci {
 profiled! { "P";
     fn ARMCI_Wait(handle: Option<&Handle>) -> c_int { armci(CALL).wait(CALL, handle); 0 }
     fn ARMCI_Test(handle: *mut Handle) -> c_int {
-        armci(CALL).is_pending(CALL, given(CALL, "the handle", handle).as_ref()).into()
+        armci(CALL).is_pending(CALL, non_null(CALL, "the handle", handle).as_ref()).into()
     }
     fn ARMCI_WaitProc(proc: c_int) -> c_int {
         armci(CALL).fence(CALL, [armci(CALL).rank(CALL, proc)]);
@@ -123,7 +124,7 @@ profiled! { "P";
     }
     fn ARMCI_WaitAll() -> c_int { armci(CALL).fence_all(CALL); 0 }
     fn ARMCI_Fence(proc: c_int) { armci(CALL).fence(CALL, [armci(CALL).rank(CALL, proc)]) }
-    fn ARMCI_GroupFence(group: *mut group::Handle) {
+    fn ARMCI_GroupFence(group: group::Handle) {
         let group = armci(CALL).groups.get(CALL, group);
         armci(CALL).fence(CALL, group.team.members().map(|member| member.rank))
     }

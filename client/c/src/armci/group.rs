@@ -8,16 +8,21 @@ use std::sync::{Arc, Mutex, OnceLock};
 use weft::{Job, Team};
 
 use super::start::{Comm, Mpi};
-use super::{Armci, amount, armci, array, given, index};
+use super::{Armci, amount, armci, array, index};
+use crate::arguments::Pointer;
 use crate::runtime::{self, OrFail, fail, lock};
 
 /// The start of an `ARMCI_Group`. Whatever the size of an `MPI_Comm`, its third word is private.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Handle {
+pub struct Fields {
     for_the_shim: [u64; 2],
     /// 0 in a rank that is no member. No other number is used twice.
     number: u64,
 }
+
+/// `ARMCI_Group *`.
+pub type Handle = Pointer<Fields>;
 
 pub struct Group {
     number: u64,
@@ -96,12 +101,8 @@ impl Groups {
     }
 
     /// The group that `handle` names, or none if this rank is no member.
-    ///
-    /// # Safety
-    /// It is null or points to an `ARMCI_Group`, as for every handle here.
-    unsafe fn find(&self, call: &str, handle: *mut Handle) -> Option<Arc<Group>> {
-        // SAFETY: the handle points to an `ARMCI_Group`, once `given` has refused null.
-        let number = unsafe { given(call, "the group", handle).as_ref() }.number;
+    fn find(&self, call: &str, handle: Handle) -> Option<Arc<Group>> {
+        let number = handle.read(call, "the group").number;
         let group = lock(&self.all).get(&number).cloned();
         if group.is_none() && number != 0 {
             fail(call, "the group has been freed, or was never made");
@@ -109,48 +110,37 @@ impl Groups {
         group
     }
 
-    /// # Safety
-    /// As for [`Self::find`].
-    pub unsafe fn get(&self, call: &str, handle: *mut Handle) -> Arc<Group> {
-        // SAFETY: the handle is null or points to an `ARMCI_Group`.
-        unsafe { self.find(call, handle) }
+    pub fn get(&self, call: &str, handle: Handle) -> Arc<Group> {
+        self.find(call, handle)
             .unwrap_or_else(|| fail(call, "this rank is no member of the group, or has freed it"))
     }
 
-    /// # Safety
-    /// As for [`Self::find`].
-    pub unsafe fn or_world(&self, call: &str, handle: Option<*mut Handle>) -> Arc<Group> {
-        // SAFETY: the handle is null or points to an `ARMCI_Group`.
-        handle.map_or_else(|| self.world.clone(), |handle| unsafe { self.get(call, handle) })
+    pub fn or_world(&self, call: &str, handle: Option<Handle>) -> Arc<Group> {
+        handle.map_or_else(|| self.world.clone(), |handle| self.get(call, handle))
     }
 
-    /// # Safety
-    /// As for [`Self::find`].
-    unsafe fn describe(&self, call: &str, handle: *mut Handle, group: Option<&Group>) {
+    fn describe(&self, call: &str, handle: Handle, group: Option<&Group>) {
         let number = group.map_or(0, |group| group.number);
         let comm = group.and_then(|group| group.comm.as_ref()).map(|(_, comm)| comm);
-        // SAFETY: the handle points to an `ARMCI_Group`, which the shim knows how to fill.
-        unsafe {
-            given(call, "the group", handle).write(Handle { for_the_shim: [0; 2], number });
-            self.mpi.inspect(|mpi| (mpi.describe)(handle, comm));
-        }
+        handle.write(call, "the group", Fields { for_the_shim: [0; 2], number });
+        // SAFETY: the handle is not null, so it points to an `ARMCI_Group` of the shim's own layout.
+        self.mpi.inspect(|mpi| unsafe { (mpi.describe)(handle, comm) });
     }
 
     /// # Safety
-    /// `members` has `size` entries, and `handle` is as for [`Self::find`].
+    /// `members` has `size` entries.
     unsafe fn create(
         &self,
         call: &str,
         parent: Option<Arc<Group>>,
         (members, size): (*mut c_int, c_int),
-        handle: *mut Handle,
+        handle: Handle,
     ) {
         let members = array(call, "the list of members", members, amount(call, "the size", size));
         let parent = parent.filter(|_| size > 0);
         // SAFETY: the list has `size` entries.
         let group = parent.and_then(|parent| parent.child(call, unsafe { members.as_ref() }));
-        // SAFETY: the handle is null or points to an `ARMCI_Group`.
-        unsafe { self.describe(call, handle, group.as_deref()) };
+        self.describe(call, handle, group.as_deref());
         lock(&self.all).extend(group.map(|group| (group.number, group)));
     }
 
@@ -171,38 +161,38 @@ fn groups(call: &str) -> &'static Groups {
 }
 
 routines! {
-    fn ARMCI_Group_create(size: c_int, members: *mut c_int, group: *mut Handle) {
+    fn ARMCI_Group_create(size: c_int, members: *mut c_int, group: Handle) {
         let parent = lock(&groups(CALL).default).clone();
         groups(CALL).create(CALL, Some(parent), (members, size), group)
     }
-    fn ARMCI_Group_create_child(size: c_int, members: *mut c_int, group: *mut Handle, parent: *mut Handle) {
+    fn ARMCI_Group_create_child(size: c_int, members: *mut c_int, group: Handle, parent: Handle) {
         groups(CALL).create(CALL, groups(CALL).find(CALL, parent), (members, size), group)
     }
-    fn ARMCI_Group_free(group: *mut Handle) {
+    fn ARMCI_Group_free(group: Handle) {
         if !runtime::is_over() {
             groups(CALL).find(CALL, group).inspect(|group| groups(CALL).free(CALL, group));
             groups(CALL).describe(CALL, group, None);
         }
     }
-    fn ARMCI_Group_rank(group: *mut Handle, rank: *mut c_int) -> c_int {
+    fn ARMCI_Group_rank(group: Handle, rank: Pointer<c_int>) -> c_int {
         let own = groups(CALL).find(CALL, group).map(|group| group.team.index() as c_int);
-        given(CALL, "the result", rank).write(own.unwrap_or(-1));
+        rank.write(CALL, "the result", own.unwrap_or(-1));
         own.is_none().into()
     }
-    fn ARMCI_Group_size(group: *mut Handle, size: *mut c_int) {
+    fn ARMCI_Group_size(group: Handle, size: Pointer<c_int>) {
         let members = groups(CALL).find(CALL, group).map_or(0, |group| group.team.size());
-        given(CALL, "the result", size).write(members as c_int)
+        size.write(CALL, "the result", members as c_int)
     }
-    fn ARMCI_Group_set_default(group: *mut Handle) {
+    fn ARMCI_Group_set_default(group: Handle) {
         *lock(&groups(CALL).default) = groups(CALL).get(CALL, group)
     }
-    fn ARMCI_Group_get_default(group: *mut Handle) {
+    fn ARMCI_Group_get_default(group: Handle) {
         groups(CALL).describe(CALL, group, Some(&lock(&groups(CALL).default)))
     }
-    fn ARMCI_Group_get_world(group: *mut Handle) {
+    fn ARMCI_Group_get_world(group: Handle) {
         groups(CALL).describe(CALL, group, Some(groups(CALL).world()))
     }
-    fn ARMCI_Absolute_id(group: *mut Handle, member: c_int) -> c_int {
+    fn ARMCI_Absolute_id(group: Handle, member: c_int) -> c_int {
         let team = &groups(CALL).get(CALL, group).team;
         team.rank(index(CALL, "group rank", member, team.size())).map_or(-1, |rank| rank.0.cast_signed())
     }

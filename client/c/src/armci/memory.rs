@@ -159,16 +159,15 @@ impl Drop for Memory {
 }
 
 /// # Safety
-/// `bases` has an entry for each member, and `group`, if given, is null or a group.
+/// `bases` has an entry for each member.
 unsafe fn malloc(
     call: &'static str,
     bases: *mut usize,
     bytes: c_long,
-    group: Option<*mut Handle>,
+    group: Option<Handle>,
 ) -> c_int {
     let armci = armci(call);
-    // SAFETY: the handle is null or points to a group.
-    let group = unsafe { armci.groups.or_world(call, group) };
+    let group = armci.groups.or_world(call, group);
     // SAFETY: the array has an entry for each member.
     let bases = unsafe { array(call, "the array of addresses", bases, group.team.size()).as_mut() };
     let addresses = armci.allocate(call, &group, amount(call, "the size", bytes));
@@ -176,13 +175,9 @@ unsafe fn malloc(
     addresses.map_or(1, |addresses| (bases.copy_from_slice(&addresses), 0).1)
 }
 
-/// # Safety
-/// `group`, if given, is null or a group.
-unsafe fn free(call: &'static str, block: *mut u8, group: Option<*mut Handle>) -> c_int {
+fn free(call: &'static str, block: *mut u8, group: Option<Handle>) -> c_int {
     if !runtime::is_over() {
-        // SAFETY: the handle is null or points to a group.
-        let group = unsafe { armci(call).groups.or_world(call, group) };
-        armci(call).free(call, &group, block);
+        armci(call).free(call, &armci(call).groups.or_world(call, group), block);
     }
     0
 }
@@ -192,17 +187,17 @@ profiled! { "P";
     fn ARMCI_Malloc_memdev(bases: *mut usize, bytes: c_long, _: *const c_char) -> c_int {
         malloc(CALL, bases, bytes, None)
     }
-    fn ARMCI_Malloc_group(bases: *mut usize, bytes: c_long, group: *mut Handle) -> c_int {
+    fn ARMCI_Malloc_group(bases: *mut usize, bytes: c_long, group: Handle) -> c_int {
         malloc(CALL, bases, bytes, Some(group))
     }
     fn ARMCI_Malloc_group_memdev(
-        bases: *mut usize, bytes: c_long, group: *mut Handle, _: *const c_char
+        bases: *mut usize, bytes: c_long, group: Handle, _: *const c_char
     ) -> c_int {
         malloc(CALL, bases, bytes, Some(group))
     }
     fn ARMCI_Free(block: *mut u8) -> c_int { free(CALL, block, None) }
     fn ARMCI_Free_memdev(block: *mut u8) -> c_int { free(CALL, block, None) }
-    fn ARMCI_Free_group(block: *mut u8, group: *mut Handle) -> c_int { free(CALL, block, Some(group)) }
+    fn ARMCI_Free_group(block: *mut u8, group: Handle) -> c_int { free(CALL, block, Some(group)) }
 
     fn ARMCI_Malloc_local(bytes: c_long) -> *mut u8 {
         let bytes = amount(CALL, "the size", bytes).max(1);
@@ -222,7 +217,7 @@ profiled! { "P";
 routines! {
     // Global Arrays takes its memory from `ARMCI_Malloc` when these hold.
     fn ARMCI_Uses_shm() -> c_int { 1 }
-    fn ARMCI_Uses_shm_grp(_: *mut Handle) -> c_int { 1 }
+    fn ARMCI_Uses_shm_grp(_: Handle) -> c_int { 1 }
     // It is a hint for implementations whose heap cannot grow.
     fn ARMCI_Set_shm_limit(_: c_ulong) {}
     fn ARMCI_Copy(from: *mut u8, to: *mut u8, bytes: c_int) {

@@ -53,6 +53,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use weft::{Context, Rank};
 
+use crate::arguments::non_null;
 use crate::runtime::{self, fail};
 use directory::Directory;
 
@@ -108,14 +109,9 @@ fn amount(call: &str, what: &str, value: impl Into<i64>) -> usize {
     usize::try_from(value).unwrap_or_else(|_| fail(call, format_args!("{what} is {value}")))
 }
 
-#[inline]
-fn given<T>(call: &str, what: &str, pointer: *mut T) -> NonNull<T> {
-    NonNull::new(pointer).unwrap_or_else(|| fail(call, format_args!("{what} is NULL")))
-}
-
 /// The start of an array of `count` items, which may be null if there are none.
 #[inline]
 fn array<T>(call: &str, what: &str, start: *mut T, count: usize) -> NonNull<[T]> {
-    let start = if count == 0 { NonNull::dangling() } else { given(call, what, start) };
+    let start = if count == 0 { NonNull::dangling() } else { non_null(call, what, start) };
     NonNull::slice_from_raw_parts(start, count)
 }

@@ -1,6 +1,6 @@
 //! Starting and ending, with or without the MPI shim.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{LazyLock, Mutex};
@@ -12,6 +12,7 @@ use super::directory::Directory;
 use super::domain::Domains;
 use super::group::{Groups, Handle};
 use super::{Armci, STATE, armci, mailbox, state};
+use crate::arguments::Text;
 use crate::runtime::{self, fail, lock};
 
 /// A communicator, as `MPI_Comm_c2f` gives it.
@@ -25,7 +26,7 @@ pub struct Mpi {
     pub duplicate: unsafe extern "C" fn(Comm) -> Comm,
     pub create: unsafe extern "C" fn(Comm, size: c_int, members: *const c_int) -> Comm,
     pub free: unsafe extern "C" fn(Comm),
-    pub describe: unsafe extern "C" fn(*mut Handle, Option<&Comm>),
+    pub describe: unsafe extern "C" fn(Handle, Option<&Comm>),
     progress: extern "C" fn(),
 }
 
@@ -149,9 +150,8 @@ routines! {
 
     // The daemon frees whatever a rank leaves behind.
     fn ARMCI_Cleanup() {}
-    fn ARMCI_Error(message: *const c_char, code: c_int) {
-        let message = if message.is_null() { c"error" } else { CStr::from_ptr(message) };
-        abort(CALL, message.to_bytes().trim_ascii(), code)
+    fn ARMCI_Error(message: Text, code: c_int) {
+        abort(CALL, message.get().unwrap_or(c"error").to_bytes().trim_ascii(), code)
     }
     fn armci_msg_abort(code: c_int) { abort(CALL, b"the program has given up", code) }
 

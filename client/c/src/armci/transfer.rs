@@ -6,7 +6,8 @@ use weft::{Completion, Complex32, Complex64, Place, Scale, Shape};
 
 use super::completion::{Handle, Mode};
 use super::directory::Target;
-use super::{Armci, amount, armci, given};
+use super::{Armci, amount, armci};
+use crate::arguments::non_null;
 use crate::runtime::{OrFail, fail};
 
 #[derive(Clone, Copy)]
@@ -21,7 +22,7 @@ impl Action {
     /// `scale` is null or points to a number of that type.
     #[inline]
     pub unsafe fn accumulate(call: &str, datatype: c_int, scale: *mut u8) -> Self {
-        let scale = given(call, "the scale", scale);
+        let scale = non_null(call, "the scale", scale);
         // SAFETY: `scale` is not null, so it points to a number of `datatype`.
         Self::Accumulate(unsafe {
             match datatype {
@@ -93,7 +94,7 @@ impl Transfer {
         (remote, remote_shape): (Place, Shape),
         completion: Completion,
     ) {
-        let local = given(self.call, "the local buffer", local).as_ptr();
+        let local = non_null(self.call, "the local buffer", local).as_ptr();
         // SAFETY: the bytes of the local shape stay valid until `completion`.
         let started = unsafe {
             match self.action {
@@ -125,7 +126,7 @@ impl Transfer {
                     return;
                 }
                 let (remote, local) =
-                    (target.place(remote), given(call, "the local buffer", local).as_ptr());
+                    (target.place(remote), non_null(call, "the local buffer", local).as_ptr());
                 let whole = Shape::contiguous(len);
                 match self.action {
                     Action::Put => {

@@ -7,7 +7,8 @@ use weft::{Piece, Shape};
 
 use super::completion::Handle;
 use super::transfer::{Action, Transfer, transfers};
-use super::{amount, array, given};
+use super::{amount, array};
+use crate::arguments::non_null;
 
 /// The most runs in one shape.
 const BATCH: usize = 256;
@@ -40,7 +41,7 @@ impl Vector {
         });
         let (local, remote) = action.local_and_remote(sources, destinations);
         local.iter().zip(remote).map(move |(&local, &remote)| Run {
-            local: given(call, "a local buffer", local).as_ptr(),
+            local: non_null(call, "a local buffer", local).as_ptr(),
             remote,
             len,
         })

@@ -6,7 +6,8 @@ use weft::{Completion, Op, Operation, Rank, Word, WordType};
 
 use super::completion::Handle;
 use super::transfer::{Action, Transfer};
-use super::{Armci, armci, given};
+use super::{Armci, armci};
+use crate::arguments::non_null;
 use crate::runtime::{OrFail, fail};
 
 impl Armci {
@@ -54,7 +55,7 @@ unsafe fn modify<T: Word>(
         let armci = armci(call);
         armci.fetch(call, (armci.rank(call, proc), remote), op, [operand; 2])
     }
-    let local = given(call, "the local word", local).cast::<T>();
+    let local = non_null(call, "the local word", local).cast::<T>();
     let (op, operand) = match addend {
         Some(addend) => (Op::Add, addend),
         // SAFETY: `local` is not null, so it points to a `T`.

@@ -1,6 +1,6 @@
 //! The process's one client, which owns its endpoints and its first team.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 
@@ -12,6 +12,7 @@ use super::member::Member;
 use super::segment::{self, Segment};
 use super::status::{NOT_INIT, OK, refuse};
 use super::{Out, exit, give};
+use crate::arguments::Text;
 use crate::runtime::{self, OrFail};
 
 /// `gex_Client_t`.
@@ -33,11 +34,11 @@ pub fn client(call: &str) -> &'static Client {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gex_Client_Init(
+extern "C" fn gex_Client_Init(
     client: Out<&Client>,
     endpoint: Out<&Endpoint>,
     world: Out<&Member>,
-    name: *const c_char,
+    name: Text,
     _argc: *mut c_int,
     _argv: *mut c_void,
     flags: Flags,
@@ -53,8 +54,7 @@ unsafe extern "C" fn gex_Client_Init(
     let largest_segment =
         team.all_reduce_value(segment::size_limit(job) as u64, Op::Min).or_fail(CALL);
     let made = CLIENT.get_or_init(|| Client {
-        // SAFETY: the caller passes a C string.
-        name: if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } }.into(),
+        name: name.get().unwrap_or_default().into(),
         flags,
         data: AtomicPtr::default(),
         world: Member::of_team(Endpoint::add(0, 0), team, 0, None),
@@ -83,11 +83,6 @@ extern "C" fn gasnet_QueryGexObjects(
 #[unsafe(no_mangle)]
 extern "C" fn weft_gex_world() -> &'static Member {
     &client("GASNet").world
-}
-
-/// The owner of every object: `gex_*_QueryClient`.
-pub fn owner<T>(_object: &T) -> &'static Client {
-    client("GASNet")
 }
 
 client_data!(Client: gex_Client_QueryCData, gex_Client_SetCData);

@@ -70,16 +70,17 @@ moves! {
 
 fn datatype(call: &str, code: u32, size: usize) -> Datatype {
     let name = name_of(&TYPE_NAMES, code);
-    let (number, own_size) = match name {
-        "I32" => (Number::I32, 4),
-        "U32" => (Number::U32, 4),
-        "I64" => (Number::I64, 8),
-        "U64" => (Number::U64, 8),
-        "FLT" => (Number::F32, 4),
-        "DBL" => (Number::F64, 8),
+    let number = match name {
+        "I32" => Number::I32,
+        "U32" => Number::U32,
+        "I64" => Number::I64,
+        "U64" => Number::U64,
+        "FLT" => Number::F32,
+        "DBL" => Number::F64,
         "USER" => return Datatype::opaque(size),
         _ => fail(call, format_args!("{code:#x} is not a GEX_DT_* constant")),
     };
+    let own_size = number.size();
     if size != own_size {
         fail(call, format_args!("dt_sz is {size}, but GEX_DT_{name} has {own_size} bytes"));
     }

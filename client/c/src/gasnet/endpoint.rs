@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use weft::Peer;
 
-use super::client::{Client, owner};
+use super::client::{Client, client};
 use super::constants::Flags;
 use super::event::Handle;
 use super::member::Member;
@@ -190,6 +190,6 @@ client_data!(Endpoint: gex_EP_QueryCData, gex_EP_SetCData);
 queries! { Endpoint, |endpoint|
     gex_EP_QuerySegment -> Option<&'static Segment> = endpoint.segment();
     gex_EP_QueryIndex -> u16 = endpoint.index;
-    gex_EP_QueryClient -> &'static Client = owner(endpoint);
+    gex_EP_QueryClient -> &'static Client = client("GASNet");
     gex_EP_QueryFlags -> Flags = endpoint.flags;
 }

@@ -1,7 +1,7 @@
 //! Registering the handlers of active messages, and running them.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
 
@@ -12,6 +12,7 @@ use super::constants::{AM_LONG, AM_MEDIUM, AM_REPLY, AM_REQUEST, AM_SHORT, Flags
 use super::endpoint::Endpoint;
 use super::status::{BAD_ARG, OK, RESOURCE, refuse};
 use super::{exit, items_mut, segment, valid};
+use crate::arguments::Text;
 use crate::runtime::{OrFail, fail, job, lock};
 
 /// `GEX_AM_INDEX_BASE`.
@@ -30,12 +31,12 @@ struct Entry {
     flags: Flags,
     count: c_uint,
     data: *const c_void,
-    name: *const c_char,
+    name: Text<'static>,
 }
 
-// SAFETY: the pointers are the program's, which only gets them back.
+// SAFETY: `data` is only handed back to the program, and `name` is a string that nobody changes.
 unsafe impl Send for Entry {}
-// SAFETY: nothing here reads or writes through the pointers.
+// SAFETY: nothing here writes through the pointers.
 unsafe impl Sync for Entry {}
 
 /// `gex_Token_t`.
@@ -108,9 +109,7 @@ impl Entry {
     #[cold]
     fn mismatch(&self, incoming: &Incoming, kind: Flags) -> Error {
         let describe = |flags| if flags & AM_SHORT != 0 { "no payload" } else { "a payload" };
-        let name =
-            // SAFETY: a name is a C string that the program keeps.
-            if self.name.is_null() { c"unnamed" } else { unsafe { CStr::from_ptr(self.name) } };
+        let name = self.name.get().unwrap_or(c"unnamed");
         Error::Invalid(format!(
             "rank {} sent {} arguments and {} to handler {} ({name:?}), which takes {} arguments and {}",
             incoming.source().rank,
@@ -194,7 +193,7 @@ unsafe extern "C" fn gasnet_attach(
     // SAFETY: the caller passes that many entries.
     let table = unsafe { items_mut(table, count.try_into().unwrap_or(0)) };
     let flags = AM_SHORT | AM_MEDIUM | AM_LONG | AM_REQUEST | AM_REPLY;
-    let (data, name) = (std::ptr::null(), std::ptr::null());
+    let (data, name) = Default::default();
     let upgrade = |&LegacyEntry { index, function }: &_| Entry {
         index,
         function,

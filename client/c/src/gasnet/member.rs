@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicPtr;
 use weft::{Peer, Rank, Team, team};
 
 use super::barrier::NamedBarrier;
-use super::client::{Client, client, owner};
+use super::client::{Client, client};
 use super::constants::{
     Flags, RANK_INVALID, RANK_IS_JOBRANK, TM_GLOBAL_SCRATCH, TM_LOCAL_SCRATCH, TM_NO_SCRATCH,
     TM_SCRATCH_SIZE_QUERY,
@@ -271,6 +271,6 @@ queries! { Member, |member|
     gex_TM_QueryRank -> u32 = member.team("gex_TM_QueryRank").index() as u32;
     gex_TM_QuerySize -> u32 = member.team("gex_TM_QuerySize").size() as u32;
     gex_TM_QueryEP -> &'static Endpoint = member.endpoint;
-    gex_TM_QueryClient -> &'static Client = owner(member);
+    gex_TM_QueryClient -> &'static Client = client("GASNet");
     gex_TM_QueryFlags -> Flags = member.flags;
 }

@@ -22,6 +22,7 @@ macro_rules! queries {
     ($type:ty, |$object:ident| $($name:ident -> $result:ty = $value:expr;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($object: Option<&$type>) -> $result {
+            #[allow(unused_variables)]
             let $object = $crate::gasnet::valid(stringify!($name), $object);
             $value
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use weft::pages::InPlaceRegistration;
 use weft::{Job, Registration, Window};
 
-use super::client::{Client, owner};
+use super::client::{Client, client};
 use super::constants::{Flags, MK_HOST, PAGE};
 use super::directory::Binding;
 use super::endpoint::{self, Endpoint};
@@ -174,6 +174,6 @@ client_data!(Segment: gex_Segment_QueryCData, gex_Segment_SetCData);
 queries! { Segment, |segment|
     gex_Segment_QueryAddr -> usize = segment.address;
     gex_Segment_QuerySize -> usize = segment.len;
-    gex_Segment_QueryClient -> &'static Client = owner(segment);
+    gex_Segment_QueryClient -> &'static Client = client("GASNet");
     gex_Segment_QueryFlags -> Flags = segment.flags;
 }

@@ -6,10 +6,10 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, OnceLock};
 
-use weft::team::Routine;
+use weft::team::{Op, Routine};
 use weft::{Job, Team};
 
-use super::collective::{self, Buffers, Operator, Reducible};
+use super::collective::{self, Buffers, Reducible};
 use super::{Call, setup};
 use crate::runtime::{OrFail, fail, lock};
 
@@ -82,7 +82,7 @@ pub unsafe fn broadcast<T>(
     let (team, root) = (team([start, log_stride, size], call), root as usize);
     // Unlike a team's broadcast, this leaves the root's `dest` alone.
     let dest = if team.index() == root { std::ptr::null_mut() } else { dest };
-    // SAFETY: the program passes buffers that hold the routine's blocks.
+    // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
     unsafe { Buffers::new(dest, source, count).exchange(team, Routine::Broadcast { root }, call) }
 }
 
@@ -101,7 +101,7 @@ macro_rules! exchanges {
             call: Call,
         ) {
             let team = team([start, log_stride, size], call);
-            // SAFETY: the program passes buffers that hold the routine's blocks.
+            // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
             unsafe { Buffers::new(dest, source, count).exchange(team, $routine, call) }
         }
     )*};
@@ -123,12 +123,12 @@ pub unsafe fn reduce<T: Reducible>(
     size: i32,
     _work: *mut T,
     _sync: *mut i64,
-    operator: Operator,
+    op: Op,
     call: Call,
 ) {
     let team = team([start, log_stride, size], call);
     let Ok(count) = count.try_into() else { fail(call, format_args!("nreduce is {count}")) };
     let buffers = Buffers::new(dest, source, count);
     // SAFETY: the program passes `count` elements in each buffer.
-    unsafe { buffers.combine(team, collective::all_reduce, (operator, T::NUMBER), call) }
+    unsafe { buffers.combine(team, collective::all_reduce, (op, T::NUMBER), call) }
 }

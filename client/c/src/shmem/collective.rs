@@ -1,7 +1,7 @@
 //! Collectives on teams.
 
 use weft::team::{self, Datatype, Number, Op, Routine};
-use weft::{Complex32, Complex64, Pod, Team};
+use weft::{Complex32, Complex64, Team};
 
 use super::team::TeamHandle;
 use super::{Call, setup};
@@ -11,17 +11,6 @@ use crate::runtime::OrFail;
 /// C's `long double`, which Rust can only carry.
 #[repr(C, align(16))]
 pub struct LongDouble([u8; 16]);
-
-#[derive(Clone, Copy)]
-pub enum Operator {
-    And,
-    Or,
-    Xor,
-    Max,
-    Min,
-    Sum,
-    Prod,
-}
 
 /// A type that reductions work on.
 pub trait Reducible {
@@ -41,24 +30,6 @@ numbers!(f32: F32, f64: F64, Complex32: Complex32, Complex64: Complex64);
 
 impl Reducible for LongDouble {
     const NUMBER: Option<Number> = None;
-}
-
-impl Operator {
-    fn on(self, number: Option<Number>) -> (Op, Datatype) {
-        let op = match self {
-            Self::And => Op::And,
-            Self::Or => Op::Or,
-            Self::Xor => Op::Xor,
-            Self::Max => Op::Max,
-            Self::Min => Op::Min,
-            Self::Sum => Op::Sum,
-            Self::Prod => Op::Product,
-        };
-        match number {
-            Some(number) => (op, Datatype::number(number)),
-            None => (long_double::operator(long_double::REAL, op), long_double::REAL),
-        }
-    }
 }
 
 /// A collective's buffers. `count` is the elements in one PE's block.
@@ -89,10 +60,13 @@ impl Buffers {
         self,
         team: &Team,
         routine: fn(Op) -> Routine,
-        (operator, number): (Operator, Option<Number>),
+        (op, number): (Op, Option<Number>),
         call: Call,
     ) {
-        let (op, datatype) = operator.on(number);
+        let (op, datatype) = match number {
+            Some(number) => (op, Datatype::number(number)),
+            None => (long_double::operator(long_double::REAL, op), long_double::REAL),
+        };
         // SAFETY: the buffers hold the routine's blocks, in elements of this type.
         unsafe { self.run(team, routine(op), datatype, call) }
     }
@@ -111,15 +85,10 @@ pub fn all_reduce(op: Op) -> Routine {
 
 /// The greatest of each value in `team`.
 pub fn greatest<const N: usize>(team: &Team, mut values: [usize; N], call: Call) -> [usize; N] {
-    let (at, how) = (values.as_mut_ptr(), (Operator::Max, u64::NUMBER));
+    let (at, how) = (values.as_mut_ptr(), (Op::Max, u64::NUMBER));
     // SAFETY: the array is both buffers.
     unsafe { Buffers::new(at, at, N).combine(team, all_reduce, how, call) };
     values
-}
-
-/// Every member's `value`.
-pub fn all_gather<T: Pod>(team: &Team, value: T, call: Call) -> Vec<T> {
-    team.all_gather_value(value).or_fail(call)
 }
 
 pub fn sync_team(team: &Team, call: Call) {
@@ -152,7 +121,7 @@ macro_rules! exchanges {
             $($root: i32,)?
             call: Call,
         ) -> i32 {
-            // SAFETY: the program passes buffers that hold the routine's blocks.
+            // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
             unsafe { Buffers::new(dest, source, count).exchange(team.valid(call), $routine, call) };
             0
         }
@@ -172,12 +141,12 @@ pub unsafe fn reduce<T: Reducible>(
     dest: *mut T,
     source: *const T,
     count: usize,
-    operator: Operator,
+    op: Op,
     call: Call,
 ) -> i32 {
     let buffers = Buffers::new(dest, source, count);
-    // SAFETY: the program passes buffers that hold the routine's blocks.
-    unsafe { buffers.combine(team.valid(call), all_reduce, (operator, T::NUMBER), call) };
+    // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
+    unsafe { buffers.combine(team.valid(call), all_reduce, (op, T::NUMBER), call) };
     0
 }
 
@@ -191,7 +160,7 @@ macro_rules! scans {
             count: usize,
             call: Call,
         ) -> i32 {
-            let (team, how) = (team.valid(call), (Operator::Sum, T::NUMBER));
+            let (team, how) = (team.valid(call), (Op::Sum, T::NUMBER));
             let buffers = Buffers::new(dest, source, count);
             // SAFETY: the program passes `count` elements in each buffer.
             unsafe {

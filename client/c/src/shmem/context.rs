@@ -6,7 +6,8 @@ use weft_proto::shm::mapping::Shared;
 use super::handles::{Handles, Slots};
 use super::symmetric::Remote;
 use super::team::TeamHandle;
-use super::{Call, give, require, setup};
+use super::{Call, require, setup};
+use crate::arguments::Pointer;
 use crate::runtime::{self, OrFail, fail};
 
 static SLOTS: Slots<Created> = Slots::new();
@@ -95,19 +96,17 @@ fn translate(team: &Team, remote: Remote, call: Call) -> i32 {
     }
 }
 
-pub unsafe fn create(options: i64, handle: *mut ContextHandle, call: Call) -> i32 {
-    // SAFETY: `handle` is null or has room for a context.
-    unsafe { create_on(TeamHandle::WORLD, options, handle, call) }
+pub fn create(options: i64, handle: Pointer<ContextHandle>, call: Call) -> i32 {
+    create_on(TeamHandle::WORLD, options, handle, call)
 }
 
 /// The options are promises by the program, and no context here needs them.
-pub unsafe fn create_on(team: TeamHandle, _: i64, handle: *mut ContextHandle, call: Call) -> i32 {
+pub fn create_on(team: TeamHandle, _: i64, handle: Pointer<ContextHandle>, call: Call) -> i32 {
     let made = team.get(call).and_then(|members| {
         let members = (team != TeamHandle::WORLD).then(|| members.clone());
         CONTEXTS.insert(Created { context: setup::job(call).new_context(), team, members })
     });
-    // SAFETY: `handle` is null or has room for a context.
-    unsafe { give(handle, made.map_or(ContextHandle::INVALID, ContextHandle), "ctx", call) };
+    handle.write(call, "ctx", made.map_or(ContextHandle::INVALID, ContextHandle));
     made.is_none().into()
 }
 
@@ -128,9 +127,8 @@ pub fn destroy_if(chosen: impl Fn(TeamHandle) -> bool) {
     CONTEXTS.remove_if(|created| chosen(created.team));
 }
 
-pub unsafe fn get_team(handle: ContextHandle, team: *mut TeamHandle, call: Call) -> i32 {
-    // SAFETY: `team` is null or has room for a team.
-    unsafe { give(team, handle.team(call), "team", call) };
+pub fn get_team(handle: ContextHandle, team: Pointer<TeamHandle>, call: Call) -> i32 {
+    team.write(call, "team", handle.team(call));
     (handle == ContextHandle::INVALID).into()
 }
 

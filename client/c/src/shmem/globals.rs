@@ -99,7 +99,7 @@ pub fn publish(job: &Job, call: Call) {
         let [layout, id] = window.map_or([0; 2], |window| [program, window.segment().0.into()]);
         // Release 0.1 ignores the upper half of the second word.
         let offers =
-            collective::all_gather(job.world(), [layout, u64::from(build) << 32 | id], call);
+            job.world().all_gather_value([layout, u64::from(build) << 32 | id]).or_fail(call);
         let all = offers.iter().map(|&[layout, id]| Identity { layout, build: (id >> 32) as u32 });
         let image = executable.parts(PT_LOAD).map(|(part, _)| part).collect();
         mpmd::record(Identity { layout: program, build }, all, image);

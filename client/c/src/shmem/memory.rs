@@ -58,7 +58,7 @@ impl SymmetricChunk {
         }
         let none = SegmentId::QUEUE;
         let offer = own.as_ref().map_or(none, |own| own.window().segment());
-        let segments = collective::all_gather(job.world(), offer, call);
+        let segments = job.world().all_gather_value(offer).or_fail(call);
         if let Some(first) = segments.iter().position(|&segment| segment == none) {
             let cause = own.err().filter(|_| first == pe.index());
             collective::sync_all(call);

@@ -1,7 +1,7 @@
 //! OpenSHMEM. The table in `build/shmem` says which function here runs which routine.
 //!
-//! Every `unsafe fn` in these modules has the same contract: its pointers are what the
-//! specification asks of the routine's caller.
+//! An `unsafe fn` in these modules requires what the specification does: each local buffer holds
+//! the elements that the routine names, and stays valid until the routine is complete.
 
 mod active_set;
 mod atomic;
@@ -37,23 +37,18 @@ fn is_null(name: &str, call: Call) -> ! {
     fail(call, format_args!("{name} is NULL"))
 }
 
-/// Stores `value` in the output parameter `name`.
-unsafe fn give<T>(into: *mut T, value: T, name: &str, call: Call) {
-    require(into, name, call);
-    // SAFETY: the program passed a place for a `T`.
-    unsafe { into.write(value) }
-}
-
 #[allow(unused_unsafe, non_snake_case, clippy::undocumented_unsafe_blocks)]
 mod entry_points {
     use std::ffi::c_char;
 
+    use weft::team::Op;
     use weft::{Complex32, Complex64};
 
-    use super::collective::{LongDouble, Operator};
+    use super::collective::LongDouble;
     use super::context::ContextHandle;
     use super::team::{TeamConfig, TeamHandle};
     use super::*;
+    use crate::arguments::Pointer;
 
     include!(concat!(env!("OUT_DIR"), "/shmem.rs"));
 }

@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use weft::Job;
 
-use super::{Call, active_set, collective, context, give, globals, memory, mpmd, settings, team};
+use super::{
+    Call, active_set, collective, context, globals, memory, mpmd, require, settings, team,
+};
+use crate::arguments::Pointer;
 use crate::runtime::{self, OrFail, fail, lock};
 
 const THREAD_MULTIPLE: i32 = 3;
@@ -43,13 +46,12 @@ pub fn init(call: Call) {
     DEPTH.fetch_add(1, Ordering::Release);
 }
 
-pub unsafe fn init_thread(requested: i32, provided: *mut i32, call: Call) -> i32 {
+pub fn init_thread(requested: i32, provided: Pointer<i32>, call: Call) -> i32 {
     init(call);
     if !(0..=THREAD_MULTIPLE).contains(&requested) {
         fail(call, format_args!("{requested} is not one of the SHMEM_THREAD_ levels"));
     }
-    // SAFETY: `provided` is null or has room for an `int`.
-    unsafe { query_thread(provided, call) };
+    query_thread(provided, call);
     0
 }
 
@@ -89,14 +91,12 @@ pub fn global_exit(status: i32, _: Call) -> ! {
     runtime::exit_job(status)
 }
 
-pub unsafe fn query_initialized(initialized: *mut i32, call: Call) {
-    // SAFETY: `initialized` is null or has room for an `int`.
-    unsafe { give(initialized, is_initialized().into(), "initialized", call) }
+pub fn query_initialized(initialized: Pointer<i32>, call: Call) {
+    initialized.write(call, "initialized", is_initialized().into())
 }
 
-pub unsafe fn query_thread(provided: *mut i32, call: Call) {
-    // SAFETY: `provided` is null or has room for an `int`.
-    unsafe { give(provided, THREAD_MULTIPLE, "provided", call) }
+pub fn query_thread(provided: Pointer<i32>, call: Call) {
+    provided.write(call, "provided", THREAD_MULTIPLE)
 }
 
 /// This and [`n_pes`] still answer after finalization, where programs like to print them.
@@ -112,15 +112,13 @@ pub fn pe_accessible(pe: i32, call: Call) -> i32 {
     ((0..n_pes(call)).contains(&pe) && !mpmd::runs_another(pe)).into()
 }
 
-pub unsafe fn version(major: *mut i32, minor: *mut i32, call: Call) {
-    // SAFETY: each pointer is null or has room for an `int`.
-    unsafe {
-        give(major, 1, "major", call);
-        give(minor, 6, "minor", call);
-    }
+pub fn version(major: Pointer<i32>, minor: Pointer<i32>, call: Call) {
+    major.write(call, "major", 1);
+    minor.write(call, "minor", 6);
 }
 
 pub unsafe fn name(name: *mut c_char, call: Call) {
-    // SAFETY: the buffer holds `SHMEM_MAX_NAME_LEN` bytes.
-    unsafe { give(name.cast(), *b"Weft\0", "name", call) }
+    require(name, "name", call);
+    // SAFETY: the buffer holds `SHMEM_MAX_NAME_LEN` bytes, which is more than these five.
+    unsafe { name.cast::<[u8; 5]>().write(*b"Weft\0") }
 }

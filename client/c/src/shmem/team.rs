@@ -3,7 +3,8 @@
 use weft::Team;
 
 use super::handles::{Handles, Slots};
-use super::{Call, collective, context, give, require, settings, setup};
+use super::{Call, collective, context, settings, setup};
+use crate::arguments::Pointer;
 use crate::runtime::fail;
 
 /// `SHMEM_TEAM_NUM_CONTEXTS`.
@@ -65,31 +66,25 @@ pub fn translate_pe(from: TeamHandle, pe: i32, to: TeamHandle, call: Call) -> i3
     teams.and_then(|(from, to)| from.translate(pe as usize, to)).map_or(-1, |pe| pe as i32)
 }
 
-pub unsafe fn get_config(team: TeamHandle, mask: i64, config: *mut TeamConfig, call: Call) -> i32 {
+pub fn get_config(team: TeamHandle, mask: i64, config: Pointer<TeamConfig>, call: Call) -> i32 {
     if team.get(call).is_none() {
         return 1;
     }
     if mask & NUM_CONTEXTS != 0 {
         let kept = TEAMS.get(team.0).map(|team| team.1).unwrap_or_default();
-        // SAFETY: `config` is null or has room for a configuration.
-        unsafe { give(config, kept, "config", call) };
+        config.write(call, "config", kept);
     }
     0
 }
 
-unsafe fn read_config(config: *const TeamConfig, mask: i64, call: Call) -> TeamConfig {
-    if mask & NUM_CONTEXTS == 0 {
-        return TeamConfig::default();
-    }
-    require(config, "config", call);
-    // SAFETY: the program passed a configuration.
-    unsafe { config.read() }
+fn read_config(config: Pointer<TeamConfig>, mask: i64, call: Call) -> TeamConfig {
+    if mask & NUM_CONTEXTS == 0 { TeamConfig::default() } else { config.read(call, "config") }
 }
 
 /// Splits `parent` into this PE's `N` teams. Either every PE of the parent succeeds, or none does.
-unsafe fn split<const N: usize>(
+fn split<const N: usize>(
     parent: TeamHandle,
-    outputs: [(*mut TeamHandle, TeamConfig); N],
+    outputs: [(Pointer<TeamHandle>, TeamConfig); N],
     make: impl FnOnce(&Team) -> weft::Result<[Option<Team>; N]>,
     call: Call,
 ) -> i32 {
@@ -111,50 +106,45 @@ unsafe fn split<const N: usize>(
         if !succeeded {
             destroy(std::mem::replace(&mut handle, TeamHandle::INVALID), call);
         }
-        // SAFETY: each output is null or has room for a handle.
-        unsafe { give(output, handle, "the new team", call) };
+        output.write(call, "the new team", handle);
     }
     (!succeeded).into()
 }
 
 #[expect(clippy::too_many_arguments, reason = "the specification's signature")]
-pub unsafe fn split_strided(
+pub fn split_strided(
     parent: TeamHandle,
     start: i32,
     stride: i32,
     size: i32,
-    config: *const TeamConfig,
+    config: Pointer<TeamConfig>,
     mask: i64,
-    new_team: *mut TeamHandle,
+    new_team: Pointer<TeamHandle>,
     call: Call,
 ) -> i32 {
     let make =
         |parent: &Team| Ok([parent.strided(start as usize, stride as isize, size as usize)?]);
-    // SAFETY: the pointers are null, or to a configuration and to room for a handle.
-    unsafe { split(parent, [(new_team, read_config(config, mask, call))], make, call) }
+    split(parent, [(new_team, read_config(config, mask, call))], make, call)
 }
 
 #[expect(clippy::too_many_arguments, reason = "the specification's signature")]
-pub unsafe fn split_2d(
+pub fn split_2d(
     parent: TeamHandle,
     xrange: i32,
-    row_config: *const TeamConfig,
+    row_config: Pointer<TeamConfig>,
     row_mask: i64,
-    row: *mut TeamHandle,
-    column_config: *const TeamConfig,
+    row: Pointer<TeamHandle>,
+    column_config: Pointer<TeamConfig>,
     column_mask: i64,
-    column: *mut TeamHandle,
+    column: Pointer<TeamHandle>,
     call: Call,
 ) -> i32 {
     let make = |parent: &Team| {
         let (row, column) = parent.grid(parent.size().min(xrange.max(0) as usize))?;
         Ok([Some(row), Some(column)])
     };
-    // SAFETY: the pointers are null, or to configurations and to room for handles.
-    unsafe {
-        let row = (row, read_config(row_config, row_mask, call));
-        split(parent, [row, (column, read_config(column_config, column_mask, call))], make, call)
-    }
+    let row = (row, read_config(row_config, row_mask, call));
+    split(parent, [row, (column, read_config(column_config, column_mask, call))], make, call)
 }
 
 pub fn destroy(team: TeamHandle, call: Call) {

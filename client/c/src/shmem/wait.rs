@@ -126,8 +126,9 @@ impl Set<'_> {
         let mut found = 0;
         self.watch(blocks, || {
             for index in self.members(0).filter(|&index| (self.is_met)(index)) {
-                // SAFETY: the array has room for every variable.
-                unsafe { super::give(indices.wrapping_add(found), index, "indices", self.call) };
+                require(indices, "indices", self.call);
+                // SAFETY: `indices` has room for every variable's index, and each is found once.
+                unsafe { indices.add(found).write(index) };
                 found += 1;
             }
             found > 0
@@ -189,7 +190,7 @@ unsafe fn await_value<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T
     let (comparison, mut seen) = (Comparison::new(cmp, call), value);
     require(variable, "ivar", call);
     let look = || {
-        // SAFETY: the program passed a variable.
+        // SAFETY: the pointer is not null, so it is to an aligned variable of the program.
         seen = unsafe { load(variable) };
         comparison.holds(seen, value)
     };
@@ -215,7 +216,7 @@ pub unsafe fn signal_wait_until(word: *mut u64, cmp: i32, value: u64, call: Call
 #[inline(never)]
 pub unsafe fn test<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) -> i32 {
     require(variable, "ivar", call);
-    // SAFETY: the program passed a variable.
+    // SAFETY: the pointer is not null, so it is to an aligned variable of the program.
     let is_met = Comparison::new(cmp, call).holds(unsafe { load(variable) }, value);
     if !is_met {
         setup::job(call).relax().or_fail(call);
@@ -225,6 +226,6 @@ pub unsafe fn test<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, c
 
 pub unsafe fn signal_fetch(word: *const u64, call: Call) -> u64 {
     require(word, "sig_addr", call);
-    // SAFETY: the program passed a variable.
+    // SAFETY: the pointer is not null, so it is to an aligned variable of the program.
     unsafe { load(word) }
 }

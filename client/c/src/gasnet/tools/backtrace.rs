@@ -1,10 +1,12 @@
 //! Backtraces: on request, and on a fatal signal if `GASNET_BACKTRACE` is set.
 
 use std::backtrace::Backtrace;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 
 use nix::libc;
+
+use crate::arguments::Text;
 
 /// A backtrace allocates, so it can wait for ever on a lock that the crashed code holds.
 const LIMIT_SECONDS: u32 = 30;
@@ -19,7 +21,7 @@ pub fn print_last_backtrace() {
 /// `gasnett_backtrace_type_t`.
 #[repr(C)]
 struct Backtracer {
-    name: *const c_char,
+    name: Text<'static>,
     print: Option<unsafe extern "C" fn(c_int) -> c_int>,
     supports_threads: c_int,
 }
@@ -28,8 +30,7 @@ struct Backtracer {
 unsafe extern "C" fn weft_gex_backtrace(descriptor: c_int, own: Option<&Backtracer>) -> c_int {
     let wanted = std::env::var("GASNET_BACKTRACE_TYPE").unwrap_or_default();
     if let Some(&Backtracer { name, print: Some(print), .. }) = own {
-        // SAFETY: the program has defined a name beside its function.
-        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+        let name = name.lossy();
         let is_wanted = wanted.split(',').any(|kind| kind.trim().eq_ignore_ascii_case(&name));
         // SAFETY: the function has the type that the header declares.
         if is_wanted && unsafe { print(descriptor) } == 0 {

@@ -35,7 +35,7 @@ masks! {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnett_format_memveclist(to: *mut c_char, count: usize, list: *const Memvec) {
-    // SAFETY: the caller passes the list, and the room that the header asks for.
+    // SAFETY: `list` has `count` entries, and `to` the room that the header asks for that many.
     unsafe {
         let runs: Vec<_> = items(list, count).iter().map(|run| (run.address, run.len)).collect();
         write_text(to, usize::MAX, &format!("{count} runs: {runs:?}"));
@@ -49,7 +49,7 @@ unsafe extern "C" fn gasnett_format_addrlist(
     list: *const *mut u8,
     len: usize,
 ) {
-    // SAFETY: the caller passes the list, and the room that the header asks for.
+    // SAFETY: `list` has `count` entries, and `to` the room that the header asks for that many.
     unsafe {
         write_text(
             to,

@@ -1,11 +1,12 @@
 //! Environment variables, and numbers as people write them there.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::fmt::Display;
 
 use nix::libc;
 
 use super::write_text;
+use crate::arguments::Text;
 use crate::runtime::fail;
 
 const UNITS: [&str; 5] = ["B", "KB", "MB", "GB", "TB"];
@@ -93,13 +94,6 @@ pub fn size_for_each_rank(name: &str, otherwise: usize, memory: usize, neighbour
     setting(name, otherwise, "a size such as 2GB, or a share such as 0.5/H", parse)
 }
 
-/// # Safety
-/// `text` must be a C string.
-unsafe fn owned(text: *const c_char) -> String {
-    // SAFETY: `text` is a C string, which is copied at once.
-    unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn gasnett_verboseenv() -> c_int {
     let text = std::env::var("GASNET_VERBOSEENV");
@@ -107,67 +101,53 @@ extern "C" fn gasnett_verboseenv() -> c_int {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gasnett_getenv(name: *const c_char) -> *mut c_char {
-    // SAFETY: the caller passes a C string.
-    unsafe { libc::getenv(name) }
+extern "C" fn gasnett_getenv(name: Text) -> Text<'static> {
+    unsafe extern "C" {
+        fn getenv(name: Text) -> Text<'static>;
+    }
+    // SAFETY: `name` is a C string, and the result is null or one in the environment.
+    unsafe { getenv(name) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnett_setenv(name: *const c_char, value: *const c_char) {
-    // SAFETY: the caller passes C strings.
+    // SAFETY: both are C strings, and as with `setenv` no other thread may use the environment.
     unsafe { libc::setenv(name, value, 1) };
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnett_unsetenv(name: *const c_char) {
-    // SAFETY: the caller passes a C string.
+    // SAFETY: `name` is a C string, and as with `unsetenv` no other thread may use the environment.
     unsafe { libc::unsetenv(name) };
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gasnett_getenv_withdefault(
-    name: *const c_char,
-    otherwise: *mut c_char,
-) -> *mut c_char {
-    // SAFETY: the caller passes C strings, of which the second may be null.
-    unsafe {
-        let value =
-            Some(gasnett_getenv(name)).filter(|value| !value.is_null()).unwrap_or(otherwise);
-        report(&owned(name), if value.is_null() { String::new() } else { owned(value) });
-        value
-    }
+extern "C" fn gasnett_getenv_withdefault(name: Text, otherwise: Text<'static>) -> Text<'static> {
+    let value =
+        Some(gasnett_getenv(name)).filter(|value| value.get().is_some()).unwrap_or(otherwise);
+    report(&name.lossy(), value.lossy());
+    value
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gasnett_getenv_yesno_withdefault(
-    name: *const c_char,
-    otherwise: c_int,
-) -> c_int {
-    // SAFETY: the caller passes a C string.
-    switch(&unsafe { owned(name) }, otherwise != 0).into()
+extern "C" fn gasnett_getenv_yesno_withdefault(name: Text, otherwise: c_int) -> c_int {
+    switch(&name.lossy(), otherwise != 0).into()
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gasnett_getenv_int_withdefault(
-    name: *const c_char,
-    otherwise: i64,
-    unit: u64,
-) -> i64 {
+extern "C" fn gasnett_getenv_int_withdefault(name: Text, otherwise: i64, unit: u64) -> i64 {
     let expected = if unit == 0 { "an integer" } else { "a size such as 512MB" };
-    // SAFETY: the caller passes a C string.
-    setting(&unsafe { owned(name) }, otherwise, expected, |text| parse_number(text, unit))
+    setting(&name.lossy(), otherwise, expected, |text| parse_number(text, unit))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gasnett_getenv_dbl_withdefault(name: *const c_char, otherwise: f64) -> f64 {
-    // SAFETY: the caller passes a C string.
-    fraction(&unsafe { owned(name) }, otherwise)
+extern "C" fn gasnett_getenv_dbl_withdefault(name: Text, otherwise: f64) -> f64 {
+    fraction(&name.lossy(), otherwise)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gasnett_parse_int(text: *const c_char, unit: u64) -> i64 {
-    // SAFETY: the caller passes a C string.
-    parse_number(unsafe { owned(text) }.trim(), unit).unwrap_or(0)
+extern "C" fn gasnett_parse_int(text: Text, unit: u64) -> i64 {
+    parse_number(text.lossy().trim(), unit).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
