@@ -231,7 +231,7 @@ impl<'a> Execution<'a> {
     }
 
     /// # Safety
-    /// The call's memory must be valid.
+    /// The call's source must hold its `count` elements, and its destination its capacity.
     async unsafe fn all_gather_uneven(&mut self, call: &Call) -> Result<()> {
         let Call { name, datatype, source, dest, count, .. } = *call;
         let capacity = self.call.capacity();
@@ -247,7 +247,8 @@ impl<'a> Execution<'a> {
         let [len, part_at, part_len] =
             [total, before(self.member.index), count].map(|count| count * datatype.size());
         let mut copied = vec![0; if overlap(source, part_len, dest, len) { part_len } else { 0 }];
-        // SAFETY: the caller vouches for both buffers, and `copied` outlives the round.
+        // SAFETY: `source` has `part_len` bytes, `dest` has room for `len` as checked above, and
+        // `copied` outlives the round.
         unsafe {
             copy(source, copied.as_mut_ptr(), copied.len());
             let part = if copied.is_empty() { source } else { copied.as_ptr() };
@@ -256,7 +257,7 @@ impl<'a> Execution<'a> {
     }
 
     /// # Safety
-    /// The call's memory must be valid.
+    /// Both of the call's buffers must hold a block for each member, at their strides.
     async unsafe fn all_to_all_strided(
         &mut self,
         call: &Call,
@@ -268,7 +269,8 @@ impl<'a> Execution<'a> {
         let [mut sent, mut received] = [0, 1].map(|_| vec![0u8; block * size]);
         let (source, dest) = (sent.as_mut_ptr(), received.as_mut_ptr());
         let offset = |at: usize, stride: isize| (at * element) as isize * stride;
-        // SAFETY: the caller vouches for every strided element, and the packed buffers hold them all.
+        // SAFETY: the call's buffers have `count` elements at their strides, and the packed ones hold
+        // as many without gaps.
         unsafe {
             for at in 0..count {
                 let strided = call.source.wrapping_offset(offset(at, from));
@@ -297,7 +299,8 @@ impl<'a> Execution<'a> {
             return Ok(());
         }
         let mut all = vec![0u8; sources * source_len];
-        // SAFETY: `all` holds every source's blocks, and the caller vouches for the rest.
+        // SAFETY: `all` holds every source's blocks, `source` has `source_len` bytes if this member
+        // is a source, and `dest` has a block for each member of `from`.
         unsafe {
             self.complete(self.publishing(root, source, all.as_mut_ptr(), source_len)).await?;
             for (place, peer) in from.clone().enumerate() {
@@ -372,7 +375,7 @@ impl<'a> Execution<'a> {
     /// each member combines one slice of all blocks.
     ///
     /// # Safety
-    /// The call's memory must be valid.
+    /// The call's source must hold `count` elements, and its destination too if a result is `wanted`.
     async unsafe fn fold(&mut self, call: &Call, op: &Op, wanted: bool) -> Result<()> {
         const MAX_GATHERED: usize = 32 << 10;
         let Call { datatype, source, dest, count, .. } = *call;
@@ -387,7 +390,8 @@ impl<'a> Execution<'a> {
         let exclusive = terms == index;
         let scans = matches!(call.routine, Routine::Scan { .. } | Routine::ExclusiveScan { .. });
         let wanted = wanted && terms > 0;
-        // SAFETY: every scratch block holds what is put into it, and the caller vouches for the rest.
+        // SAFETY: every scratch block holds what is put into it, `source` has `count` elements, and
+        // so has `dest` wherever it is written.
         unsafe {
             let scan = |blocks: *mut u8, block: usize, terms: usize, count: usize| {
                 for at in (1..terms).filter(|_| count > 0) {

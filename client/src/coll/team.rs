@@ -101,7 +101,8 @@ impl Team {
     /// # Safety
     /// As for [`Self::run_raw`], and both must stay valid and unused until the collective is over.
     pub unsafe fn start_raw(&self, call: Call) -> Pending {
-        // SAFETY: the caller keeps the buffers until the collective is over.
+        // SAFETY: both buffers hold the routine's blocks, and nothing else uses them, until the
+        // collective is over.
         unsafe { self.start_raw_holding(call, ()) }
     }
 

@@ -97,14 +97,14 @@ impl Context {
         start: *mut u8,
         len: usize,
     ) -> Result<Arc<InPlaceRegistration>> {
-        // SAFETY: the caller keeps the bytes readable and writable.
+        // SAFETY: the bytes stay readable and writable until the result is dropped.
         unsafe { InPlaceRegistration::new(&self.attachment, start, len) }
     }
 
     #[deprecated = "renamed to `register_in_place`"]
     #[allow(missing_docs, clippy::missing_safety_doc)]
     pub unsafe fn lend(&self, start: *mut u8, len: usize) -> Result<Arc<InPlaceRegistration>> {
-        // SAFETY: the caller keeps the bytes readable and writable.
+        // SAFETY: the bytes stay readable and writable until the result is dropped.
         unsafe { self.register_in_place(start, len) }
     }
 

@@ -110,7 +110,7 @@ impl Shortcut {
     /// # Safety
     /// The window must outlive the shortcut's use, and be the only one that it is opened on.
     pub unsafe fn open(&self, window: &Window) {
-        // SAFETY: the caller keeps this one window alive.
+        // SAFETY: the window outlives every use of the shortcut, and no other is opened on it.
         unsafe { self.open_part(window, 0..window.size()) }
     }
 

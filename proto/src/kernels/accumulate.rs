@@ -142,7 +142,8 @@ pub unsafe fn try_accumulate(
             held = Some((offset / STRIPE, lock));
         }
         let (read, written) = source.pair(target.walk, in_stripe(next, offset, scale.element));
-        // SAFETY: each row is part of its shape, for which the caller vouches.
+        // SAFETY: both rows lie in the `len` valid bytes that the walks have left, and the stripe's
+        // lock is held.
         unsafe {
             let (from, to) = (from.wrapping_offset(read.offset), target.segment.add(offset));
             kernel(&scale.bytes, from, read.stride, to, written)
@@ -188,7 +189,7 @@ fn best_kernel<T: Addend>() -> Kernel {
             to: *mut u8,
             row: Row,
         ) {
-            // SAFETY: the contract is the same.
+            // SAFETY: the blocks on both sides are valid, as `wide` requires too.
             unsafe { add_row::<T>(scale, from, step, to, row) }
         }
         return wide::<T>;

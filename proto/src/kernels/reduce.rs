@@ -47,7 +47,7 @@ impl Kernel {
     /// the others.
     #[inline]
     pub unsafe fn combine(self, out: *mut u8, left: *const u8, right: *const u8, len: usize) {
-        // SAFETY: the contract is the same, and `new` has chosen code that this CPU runs.
+        // SAFETY: all three are valid for `len` bytes, and `new` has chosen code that this CPU runs.
         unsafe { (self.run)(out, left, right, len) }
     }
 
@@ -102,7 +102,7 @@ macro_rules! kernel {
         #[inline(always)]
         unsafe fn plain(out: *mut u8, left: *const u8, right: *const u8, len: usize) {
             let operands = (out.cast(), left.cast(), right.cast());
-            // SAFETY: the contract is the same.
+            // SAFETY: all three are valid for `len` bytes, and the kernel needs no alignment.
             unsafe { combine_all::<$type, { 64 / size_of::<$type>() }>(operands, len, $operator) }
         }
         let kernel = Kernel { run: plain, identity: |bytes| fill::<$type>(bytes, $identity) };
@@ -110,7 +110,7 @@ macro_rules! kernel {
         let kernel = {
             #[target_feature(enable = "avx2")]
             unsafe fn wide(out: *mut u8, left: *const u8, right: *const u8, len: usize) {
-                // SAFETY: the contract is the same.
+                // SAFETY: all three are valid for `len` bytes, and the kernel needs no alignment.
                 unsafe { plain(out, left, right, len) }
             }
             if is_x86_feature_detected!("avx2") { Kernel { run: wide, ..kernel } } else { kernel }

@@ -267,7 +267,7 @@ pub unsafe fn copy(from: *const u8, source: &mut Walk, to: *mut u8, target: &mut
             let (mut from, mut to) =
                 (from.wrapping_offset(read.offset), to.wrapping_offset(written.offset));
             for _ in 0..read.count {
-                // SAFETY: the block is part of both shapes, for which the caller vouches.
+                // SAFETY: the block lies in the `len` valid bytes that both walks have left.
                 unsafe { copy_whole(from, to, block) };
                 (from, to) =
                     (from.wrapping_offset(read.stride), to.wrapping_offset(written.stride));
@@ -290,7 +290,7 @@ pub unsafe fn copy(from: *const u8, source: &mut Walk, to: *mut u8, target: &mut
 #[inline]
 pub unsafe fn pack(from: *const u8, source: &mut Walk, into: &mut [u8]) {
     let target = &mut Shape::contiguous(into.len()).walk(0);
-    // SAFETY: the caller vouches for the source, and the target is the slice.
+    // SAFETY: `source` has `into.len()` readable bytes left, and the target is just the slice.
     unsafe { copy(from, source, into.as_mut_ptr(), target, into.len()) }
 }
 
@@ -301,7 +301,7 @@ pub unsafe fn pack(from: *const u8, source: &mut Walk, into: &mut [u8]) {
 #[inline]
 pub unsafe fn unpack(data: &[u8], to: *mut u8, target: &mut Walk) {
     let source = &mut Shape::contiguous(data.len()).walk(0);
-    // SAFETY: the caller vouches for the target, and the source is the slice.
+    // SAFETY: `target` has `data.len()` writable bytes left, and the source is just the slice.
     unsafe { copy(data.as_ptr(), source, to, target, data.len()) }
 }
 

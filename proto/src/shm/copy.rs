@@ -46,7 +46,7 @@ macro_rules! through {
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the moves have the length's size, as has the call.
+    // SAFETY: each load and store, and the call, touches exactly the `len` valid bytes.
     unsafe {
         match len {
             8 => through!(reg, from, to, "mov {value:r}, [{from}]", "mov [{to}], {value:r}"),
@@ -75,7 +75,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the moves have the length's size, as has the call.
+    // SAFETY: each load and store, and the call, touches exactly the `len` valid bytes.
     unsafe {
         match len {
             8 => through!(reg, from, to, "ldr {value:x}, [{from}]", "str {value:x}, [{to}]"),

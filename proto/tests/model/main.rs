@@ -77,7 +77,8 @@ impl Queue {
         while taken.len() < RECORDS.into() {
             let (at, available) = consumer.readable(&self.positions);
             if available > 0 {
-                // SAFETY: as in `produce`.
+                // SAFETY: the slot is published, so the producer leaves it alone until it is
+                // released.
                 taken.push(self.slots[at].with(|slot| unsafe { *slot }));
                 consumer.advance(1);
                 consumer.release(&self.positions);

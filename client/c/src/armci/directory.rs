@@ -71,7 +71,8 @@ impl Entry {
 impl Directory {
     pub fn new(context: &Context) -> Self {
         let ranks = context.ranks().map(|_| directory::Directory::empty()).collect();
-        // SAFETY: the program vouches for the addresses that it passes.
+        // SAFETY: the window is used only for addresses that the program passes as its own memory,
+        // and ARMCI requires those to be valid for the transfer.
         Self { ranks, changing: Mutex::default(), private: unsafe { context.private_window() } }
     }
 

@@ -26,7 +26,9 @@ macro_rules! export_routine {
             #[unsafe(export_name = concat!($prefix, stringify!($name)))]
             #[allow(unused_unsafe)]
             unsafe extern "C" fn routine($($argument: $type),*) $(-> $result)? {
-                // SAFETY: the program vouches for its pointers, as the header describes them.
+                // SAFETY: armci.h and message.h require each pointer to be null or valid for the
+                // sizes and counts beside it, and a local buffer to stay so until its operation is
+                // complete.
                 unsafe { $body }
             }
         };

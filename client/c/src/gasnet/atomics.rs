@@ -135,7 +135,7 @@ macro_rules! operations {
         ) -> $result {
             let (name, form, operands) = (stringify!($name), Form::$form, [first, second]);
             let call = Call { name, form, result, rank, address, op, operands, flags };
-            // SAFETY: the caller keeps the result until the operation is complete.
+            // SAFETY: `result` of a fetching operation stays writable until that is complete.
             $finish(unsafe { valid(name, domain).run(call, 1 as $type) })
         }
     };

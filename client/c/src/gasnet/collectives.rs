@@ -50,7 +50,7 @@ macro_rules! moves {
         unsafe extern "C" fn $name(member: Option<&Member>, $($parameter: $type,)* count: usize, sync: c_int) -> Handle {
             let (name, routine, datatype) = (stringify!($name), $routine, Datatype::BYTE);
             let call = Call { name, routine, datatype, source: $source, dest: $dest, count };
-            // SAFETY: the caller keeps the buffers until the event is complete.
+            // SAFETY: both buffers hold the routine's blocks until the event is complete.
             unsafe { start(member, call, sync) }
         }
     )*};
@@ -125,7 +125,8 @@ macro_rules! reductions {
         ) -> Handle {
             let name = stringify!($name);
             let datatype = datatype(name, code, size);
-            // SAFETY: the caller passes a function for its type, and keeps the buffers.
+            // SAFETY: `function` reduces elements of `size` bytes, and both buffers hold `count` of
+            // them until the event is complete.
             unsafe {
                 let $op = operator(name, op, size, function, data);
                 start(member, Call { name, routine: $routine, datatype, source, dest, count }, 0)

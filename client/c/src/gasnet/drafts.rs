@@ -105,7 +105,7 @@ prepares! {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_gex_commit(handle: *mut Draft, rest: &Outgoing) -> c_int {
     const CALL: &str = "gex_AM_Commit";
-    // SAFETY: the caller passes a draft.
+    // SAFETY: `handle` is null, or the box of a draft that is neither committed nor cancelled.
     let &Draft { addressee, kind, payload, len, release, count, .. } =
         valid(CALL, unsafe { handle.as_ref() });
     if rest.len > len {

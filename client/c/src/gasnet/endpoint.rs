@@ -135,7 +135,7 @@ unsafe extern "C" fn gex_EP_PublishBoundSegment(
     _flags: Flags,
 ) -> c_int {
     const CALL: &str = "gex_EP_PublishBoundSegment";
-    // SAFETY: the caller passes that many handles.
+    // SAFETY: `endpoints` has `count` handles, each null or a live endpoint.
     publish(CALL, valid(CALL, member), unsafe { items(endpoints, count) });
     OK
 }

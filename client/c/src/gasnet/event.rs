@@ -165,21 +165,21 @@ pub fn test(call: &str, mut is_complete: impl FnMut() -> bool) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_TestSome(handles: *mut Handle, count: usize, _: Flags) -> c_int {
     const CALL: &str = "gex_Event_TestSome";
-    // SAFETY: the caller passes that many live handles.
+    // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
     test(CALL, || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_TestAll(handles: *mut Handle, count: usize, _: Flags) -> c_int {
     const CALL: &str = "gex_Event_Test";
-    // SAFETY: the caller passes that many live handles.
+    // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
     test(CALL, || unsafe { !retire_complete(CALL, items_mut(handles, count)).1 })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_WaitSome(handles: *mut Handle, count: usize, _: Flags) {
     const CALL: &str = "gex_Event_WaitSome";
-    // SAFETY: the caller passes that many live handles.
+    // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
     let is_over = || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) };
     job(CALL).wait_for(is_over).or_fail(CALL);
 }
@@ -187,7 +187,7 @@ unsafe extern "C" fn gex_Event_WaitSome(handles: *mut Handle, count: usize, _: F
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_WaitAll(handles: *mut Handle, count: usize, _: Flags) {
     const CALL: &str = "gex_Event_Wait";
-    // SAFETY: the caller passes that many live handles, and leaves go before their roots.
+    // SAFETY: `handles` has `count` entries whose roots are live, and leaves go before their roots.
     unsafe {
         let handles = items_mut(handles, count);
         for is_leaf in [true, false] {

@@ -170,7 +170,7 @@ unsafe extern "C" fn gex_EP_RegisterHandlers(
     count: usize,
 ) -> c_int {
     const CALL: &str = "gex_EP_RegisterHandlers";
-    // SAFETY: the caller passes that many entries.
+    // SAFETY: `table` has `count` entries, which nothing else uses during this call.
     register(CALL, valid(CALL, endpoint), unsafe { items_mut(table, count) }).err().unwrap_or(OK)
 }
 
@@ -190,7 +190,7 @@ unsafe extern "C" fn gasnet_attach(
 ) -> c_int {
     const CALL: &str = "gasnet_attach";
     let world = &client(CALL).world;
-    // SAFETY: the caller passes that many entries.
+    // SAFETY: `table` has `count` entries, which nothing else uses during this call.
     let table = unsafe { items_mut(table, count.try_into().unwrap_or(0)) };
     let flags = AM_SHORT | AM_MEDIUM | AM_LONG | AM_REQUEST | AM_REPLY;
     let (data, name) = Default::default();

@@ -192,7 +192,7 @@ unsafe extern "C" fn gex_TM_Create(
             if flags & RANK_IS_JOBRANK != 0 { Rank(rank) } else { parent.peer(CALL, rank).rank };
         team::Member { rank, endpoint }
     };
-    // SAFETY: the caller passes arrays of these lengths.
+    // SAFETY: `made` has room for `made_count` handles, and `locations` has `count` entries.
     let (made, locations) = unsafe { (items_mut(made, made_count), items(locations, count)) };
     let members: Vec<_> = locations.iter().map(locate).collect();
     let teams = parent.team(CALL).with_members(&members).or_fail(CALL);
@@ -218,7 +218,8 @@ unsafe extern "C" fn gex_TM_Create(
             TM_LOCAL_SCRATCH => position,
             _ => 0,
         };
-        // SAFETY: the flags say how many addresses the caller passes.
+        // SAFETY: `scratches` has an address for each member with `TM_GLOBAL_SCRATCH`, for each new
+        // handle with `TM_LOCAL_SCRATCH`, and otherwise one.
         let scratch =
             (flags & TM_NO_SCRATCH == 0).then(|| [unsafe { *scratches.add(at) }, scratch_len]);
         slot.write(Box::new(Member::of_team(endpoint, team, flags, scratch)));
@@ -233,7 +234,7 @@ unsafe extern "C" fn gex_TM_Destroy(
     _flags: Flags,
 ) -> c_int {
     const CALL: &str = "gex_TM_Destroy";
-    // SAFETY: the caller passes a handle.
+    // SAFETY: `member` is null, or a member that has not been destroyed.
     valid(CALL, unsafe { member.as_ref() }).team(CALL);
     if std::ptr::eq(member, &client(CALL).world) {
         fail(CALL, "the team of gex_Client_Init cannot be destroyed");

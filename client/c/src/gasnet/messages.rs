@@ -125,7 +125,7 @@ impl Outgoing {
                 _ => Tracker::new(),
             });
         let completion = sources.as_ref().map_or(Completion::Now, Completion::Tracked);
-        // SAFETY: the caller keeps the payload until it is released.
+        // SAFETY: the payload has `len` readable bytes until `completion`, when it is released.
         unsafe { job.put_raw(place, payload, len, completion) }.or_fail(call);
         (message.long_after_put(place.ptr(), len), sources)
     }
@@ -169,7 +169,7 @@ unsafe extern "C" fn weft_gex_request(
 ) -> c_int {
     let call = message.call(["gex_AM_RequestShort", "gex_AM_RequestMedium", "gex_AM_RequestLong"]);
     let member = valid(call, member);
-    // SAFETY: the caller keeps the payload until it is released.
+    // SAFETY: the message's arguments are readable, and its payload until it is released.
     unsafe { request(call, member.endpoint.index, member.peer(call, rank), message) }
 }
 
@@ -178,7 +178,7 @@ unsafe extern "C" fn weft_gex_request(
 pub unsafe extern "C" fn weft_gex_reply(token: Option<&mut Token>, message: &Outgoing) -> c_int {
     let call = message.call(["gex_AM_ReplyShort", "gex_AM_ReplyMedium", "gex_AM_ReplyLong"]);
     let incoming = &mut *valid(call, token).incoming;
-    // SAFETY: the caller keeps the payload until it is released.
+    // SAFETY: the message's arguments are readable, and its payload until it is released.
     unsafe {
         message.send(
             call,

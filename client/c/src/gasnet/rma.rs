@@ -28,7 +28,7 @@ unsafe extern "C" fn weft_gex_put(
         return Handle::DONE;
     }
     let place = directory::place(call, valid(call, member).peer(call, rank), to, len);
-    // SAFETY: the caller keeps the source until it is released.
+    // SAFETY: `from` has `len` readable bytes until the moment that `release` chooses.
     Transfer { call, form, flags, place, len }
         .write(release, |job, completion| unsafe { job.put_raw(place, from, len, completion) })
 }
@@ -48,7 +48,7 @@ unsafe extern "C" fn weft_gex_get(
         return Handle::DONE;
     }
     let place = directory::place(call, valid(call, member).peer(call, rank), from, len);
-    // SAFETY: the caller keeps the destination until the get is complete.
+    // SAFETY: `to` has `len` writable bytes until the get is complete.
     Transfer { call, form, flags, place, len }
         .read(|job, completion| unsafe { job.get_raw(place, to, len, completion) })
 }

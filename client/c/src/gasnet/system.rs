@@ -73,7 +73,7 @@ unsafe fn for_each_rank<T>(
     let Ok(count @ 1..) = usize::try_from(count) else {
         return refuse(BAD_ARG, call, format_args!("the table has {count} entries"));
     };
-    // SAFETY: the caller passes that many entries.
+    // SAFETY: `table` has room for `count` entries.
     let table = unsafe { items_mut(table.cast::<MaybeUninit<T>>(), count) };
     for (slot, rank) in table.iter_mut().zip(job(call).ranks()) {
         slot.write(entry(rank.into()));
@@ -84,7 +84,7 @@ unsafe fn for_each_rank<T>(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnet_getSegmentInfo(table: *mut [usize; 2], count: c_int) -> c_int {
     let extent = |peer| directory::binding(peer).map_or([0; 2], |bound| [bound.address, bound.len]);
-    // SAFETY: the caller passes that many entries.
+    // SAFETY: `table` has room for `count` entries.
     unsafe { for_each_rank("gasnet_getSegmentInfo", table, count, extent) }
 }
 
@@ -106,7 +106,7 @@ unsafe extern "C" fn gasnet_getNodeInfo(table: *mut NodeInfo, count: c_int) -> c
         let offset = addresses.map_or(0, |(local, bound)| local.addr().wrapping_sub(bound.address));
         NodeInfo { host: node, neighbourhood: node, offset }
     };
-    // SAFETY: the caller passes that many entries.
+    // SAFETY: `table` has room for `count` entries.
     unsafe { for_each_rank(CALL, table, count, describe) }
 }
 

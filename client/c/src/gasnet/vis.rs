@@ -60,12 +60,12 @@ impl Side {
     }
 
     unsafe fn vector(count: usize, list: *const Memvec) -> Self {
-        // SAFETY: the caller passes that many entries.
+        // SAFETY: `list` has `count` entries.
         Self::runs(unsafe { items(list, count) }.iter().map(|run| (run.address, run.len)))
     }
 
     unsafe fn indexed(count: usize, list: *const *mut u8, len: usize) -> Self {
-        // SAFETY: the caller passes that many entries.
+        // SAFETY: `list` has `count` entries.
         Self::runs(unsafe { items(list, count) }.iter().map(|&address| (address, len)))
     }
 
@@ -77,7 +77,8 @@ impl Side {
         levels: usize,
     ) -> Self {
         let levels = if block == 0 { 0 } else { levels };
-        // SAFETY: the caller passes that many entries, unless there is nothing to move.
+        // SAFETY: `counts` and `strides` have `levels` entries, which is 0 if there is nothing to
+        // move.
         let dims = unsafe { items(counts, levels).iter().zip(items(strides, levels)) };
         let dims = dims.map(|(&count, &stride)| Dim { count, stride }).filter(|dim| dim.count != 1);
         Self::Strided { base, block, dims: dims.collect() }
@@ -130,7 +131,7 @@ impl Call<'_> {
                 return Ok(());
             };
             let member = valid(name, self.member);
-            // SAFETY: the caller keeps the payload until the put is complete.
+            // SAFETY: the payload has `len` readable bytes until the put is complete.
             let message = Message::new(handler.into(), &[]).medium(unsafe { items(payload, len) });
             crate::runtime::job(name)
                 .endpoint(member.endpoint.index)?
@@ -143,7 +144,7 @@ impl Call<'_> {
         let release =
             if self.flags & ENABLE_LEAF_LC != 0 { Release::GROUP } else { Release::DEFER };
         transfer.write(release, |job, completion| {
-            // SAFETY: the caller keeps the source until it is released.
+            // SAFETY: the local shape around `from` is readable until it is released.
             unsafe {
                 job.put_shaped_raw(transfer.place, remote.parts().1, from, from_shape, completion)?
             };
@@ -155,7 +156,7 @@ impl Call<'_> {
         let (Some(transfer), (to, to_shape)) = (self.transfer(&remote), local.parts()) else {
             return Handle::DONE;
         };
-        // SAFETY: the caller keeps the destination until the get is complete.
+        // SAFETY: the local shape around `to` is writable until the get is complete.
         transfer.read(|job, completion| unsafe {
             job.get_shaped_raw(transfer.place, remote.parts().1, to, to_shape, completion)
         })
@@ -173,7 +174,8 @@ macro_rules! forms {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(member: Option<&Member>, $($parameters)*, flags: Flags) -> $result {
             let call = Call { name: stringify!($name), form: Form::$form, member, rank: $rank, flags };
-            // SAFETY: the caller passes the lists, and keeps the memory that they describe.
+            // SAFETY: each list has the entries that its count says, and the local memory that they
+            // describe is valid until the transfer is complete.
             $finish(unsafe { call.$($start)* })
         }
     };

@@ -159,7 +159,7 @@ pub unsafe fn pe_quiet(pes: *const i32, count: usize, handle: ContextHandle, cal
     let Some(context) = handle.get(call).filter(|_| count > 0) else { return };
     require(pes, "target_pes", call);
     let (team, tracker) = (handle.team(call).valid(call), Tracker::new());
-    // SAFETY: the program passed that many PEs.
+    // SAFETY: `pes` is not null, so it has `count` entries.
     for &pe in unsafe { std::slice::from_raw_parts(pes, count) } {
         let rank: Rank = team.rank(pe as usize).unwrap_or_else(|| {
             fail(call, format_args!("there is no PE {pe} in a team of {}", team.size()))

@@ -337,7 +337,7 @@ macro_rules! strided {
             call: Call,
         ) {
             let blocks = Blocks::new(dest, source, [dst, sst], 1 $(* $block)?, count);
-            // SAFETY: the program passed a local side that has all of those blocks.
+            // SAFETY: the local side has `count` blocks at its stride during this call.
             unsafe { blocks.$transfer(pe, ctx, call) }
         }
     )*};

@@ -79,8 +79,8 @@ pub fn forget(pages: &Pages) {
     let is_ours = |entry: &mut Entry| entry.memfd == pages.memfd.as_raw_fd();
     let entry = lock(&ENTRIES).extract_if(.., is_ours).next();
     if let Some(entry) = entry.filter(|entry| entry.replaced.is_some()) {
-        // SAFETY: whoever made the pages vouches for the span, which keeps its contents. If this
-        // fails it stays shared, which only a child would notice.
+        // SAFETY: the span stays mapped until its pages are dropped, which is now, and it keeps its
+        // contents. If this fails it stays shared, which only a child would notice.
         let _ = unsafe { entry.start_unsharing().finish() };
         entry.restore_attributes(false);
     }

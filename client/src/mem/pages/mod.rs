@@ -72,7 +72,8 @@ impl Pages {
         let replace = || {
             let memfd = sized_memfd(len)?;
             // Nothing here may allocate: the allocator's state can lie in the span.
-            // SAFETY: the caller vouches for the span, whose contents the new mapping has.
+            // SAFETY: the span is mapped and readable, and the mapping that replaces it has the same
+            // contents.
             let copy_and_map = || unsafe {
                 let fd = memfd.as_raw_fd();
                 span.copy_used_pages(|at, len| {

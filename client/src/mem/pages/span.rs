@@ -42,7 +42,7 @@ impl Span {
     pub unsafe fn map(self, memfd: impl AsFd, sharing: MapFlags) -> nix::Result<()> {
         let len = NonZeroUsize::new(self.len).ok_or(Errno::EINVAL)?;
         let flags = sharing | MapFlags::MAP_FIXED | MapFlags::MAP_NORESERVE;
-        // SAFETY: the caller vouches for the place.
+        // SAFETY: `MAP_FIXED` replaces only this span, whose present mapping the caller gives up.
         unsafe { mmap(NonZeroUsize::new(self.start), len, READ_WRITE, flags, memfd, 0) }.map(drop)
     }
 
@@ -155,6 +155,6 @@ pub fn below_this_frame<T>(work: impl FnOnce() -> T) -> T {
 /// The `len` bytes at `from`, and whatever is mapped at `to`, must be the caller's to unmap.
 unsafe fn remap(from: *mut u8, len: usize, to: Span) -> nix::Result<()> {
     let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-    // SAFETY: the caller gives up both places.
+    // SAFETY: nothing uses the old address afterwards, nor the mapping that is replaced at `to`.
     Errno::result(unsafe { libc::mremap(from.cast(), len, to.len, flags, to.as_ptr()) }).map(drop)
 }

@@ -37,7 +37,7 @@ unsafe extern "C" fn weft_gex_backtrace(descriptor: c_int, own: Option<&Backtrac
             return 0;
         }
     }
-    // SAFETY: the caller passes an open descriptor.
+    // SAFETY: `descriptor` is open, and stays so during this call.
     let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
     nix::unistd::write(descriptor, Backtrace::force_capture().to_string().as_bytes())
         .is_err()

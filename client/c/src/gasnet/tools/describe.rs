@@ -12,7 +12,7 @@ unsafe fn name_bits(to: *mut c_char, mask: u32, prefix: &str, names: &[&str]) ->
     let set = names.iter().enumerate().filter(|(bit, _)| mask >> bit & 1 != 0);
     let text = set.map(|(_, name)| format!("{prefix}{name}")).collect::<Vec<_>>().join("|");
     if !to.is_null() {
-        // SAFETY: the caller has asked how much room this takes.
+        // SAFETY: `to` has the room that a call with null returns, which is `text.len() + 1`.
         unsafe { write_text(to, usize::MAX, &text) };
     }
     text.len() + 1

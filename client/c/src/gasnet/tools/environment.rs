@@ -162,7 +162,7 @@ unsafe extern "C" fn gasnett_format_number(
         0 => value.to_string(),
         _ => format!("{} {}", value >> (10 * power), UNITS[power]),
     };
-    // SAFETY: the caller passes that much room.
+    // SAFETY: `to` is writable for `room` bytes.
     unsafe { write_text(to, room, &text) };
     to
 }

@@ -29,13 +29,13 @@ unsafe fn write_text(to: *mut c_char, room: usize, text: &str) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnett_count0s(bytes: *const u8, len: usize) -> usize {
-    // SAFETY: the caller passes that many bytes.
+    // SAFETY: `bytes` is readable for `len` bytes.
     unsafe { items(bytes, len) }.iter().filter(|&&byte| byte == 0).count()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnett_checksum(bytes: *const u8, len: c_int) -> u64 {
-    // SAFETY: the caller passes that many bytes.
+    // SAFETY: `bytes` is readable for `len` bytes.
     let bytes = unsafe { items(bytes, len.try_into().unwrap_or(0)) };
     bytes.iter().fold(0u64, |sum, &byte| sum.wrapping_mul(257).wrapping_add(u64::from(byte) + 1))
 }

@@ -67,6 +67,6 @@ unsafe extern "C" fn gasnett_reghandler(
     signal: c_int,
     handler: libc::sighandler_t,
 ) -> libc::sighandler_t {
-    // SAFETY: the caller passes a signal handler.
+    // SAFETY: `handler` is `SIG_DFL`, `SIG_IGN` or a function that takes a signal number.
     unsafe { libc::signal(signal, handler) }
 }
