@@ -19,7 +19,7 @@ typedef struct weft_gex_event *gex_Event_t;
 #define GEX_EVENT_DEFER ((gex_Event_t *)2)
 #define GEX_EVENT_GROUP ((gex_Event_t *)3)
 
-/* Flags that never meet in one call share bits. */
+/* Flags that no call takes together share bits. */
 typedef uint32_t gex_Flags_t;
 
 /* Starting communication. The assertions about peers and segments are accepted and not needed. The

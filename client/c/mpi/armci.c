@@ -1,5 +1,5 @@
 /* ARMCI's link to MPI, which `weft armci` compiles with a site's mpicc. Linked before libweft, it
- * takes over the routines that start ARMCI, and lends Weft the few MPI calls that it needs. */
+ * takes over the routines that start ARMCI, and passes Weft the few MPI calls that it needs. */
 #define _DEFAULT_SOURCE
 #include <armci.h>
 #include <mpi.h>

@@ -1,7 +1,8 @@
 //! Flow control for requests to other nodes: a window of bytes for each target rank.
 //!
 //! The target's daemon takes every message at once, so these windows are what bounds its memory
-//! while a rank does not poll. Credit comes back on any message, or by itself once half is owed.
+//! while a rank does not poll. Credit returns with any message, or in a message of its own once
+//! half of the window is due.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -9,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use weft_proto::Rank;
 use weft_proto::wire::record::{Header, MAX_LEN};
 
-/// What all windows on one rank add up to, in jobs that are neither tiny nor huge.
+/// The sum of all windows for one target, unless the limits on a single window apply.
 const ALL_WINDOWS: usize = 32 << 20;
 const WINDOW_RANGE: (usize, usize) = (2 * MAX_LEN, 256 << 10);
 /// The least that a request costs. It bounds the number of replies that can be on their way.
@@ -60,7 +61,7 @@ impl Credits {
         }
     }
 
-    /// Notes that the request with `header` from `rank` is out of the way.
+    /// Notes that this rank has consumed the request with `header`, whose credit is now due to `rank`.
     #[inline]
     pub fn owe(&self, rank: Rank, header: Header) {
         self.account(rank).owed.fetch_add(cost(header), Relaxed);

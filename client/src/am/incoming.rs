@@ -149,7 +149,7 @@ pub(crate) fn take_messages(context: &Context) -> Result<bool> {
 fn announce_deliveries(context: &Context) {
     let deliveries = &context.attachment.messages.deliveries;
     deliveries.store(deliveries.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
-    context.attachment.queue.control().bell.0.nudge(Interest::EVENT);
+    context.attachment.queue.control().bell.0.ring_unfenced(Interest::EVENT);
 }
 
 fn drain_ring(context: &Context, position: usize, ring: &Receiver) -> Result<bool> {
@@ -157,7 +157,7 @@ fn drain_ring(context: &Context, position: usize, ring: &Receiver) -> Result<boo
         return Ok(false);
     }
     let sender = context.attachment.neighbour(position).map_err(|error| fatal(context, error))?;
-    sender.control().bell.0.nudge(Interest::ROOM);
+    sender.control().bell.0.ring_unfenced(Interest::ROOM);
     announce_deliveries(context);
     Ok(true)
 }
@@ -187,11 +187,12 @@ fn drain_inbox(context: &Context) -> Result<bool> {
     if taken > 0 {
         announce_deliveries(context);
     }
-    // A message may have come while this thread held the reader, and woken another in vain.
+    // A message may have come while this thread held the reader, so the thread that it woke could
+    // not take it.
     Ok(taken > 0 || !ring.is_drained())
 }
 
-/// Delivers a message that the daemon has brought, and keeps its sender's account.
+/// Delivers a message that the daemon has brought, and updates its sender's credit.
 fn deliver_from_inbox(context: &Context, record: Record) -> Result<()> {
     let (credits, mut incoming) = (&context.attachment.messages.credits, decode(context, record)?);
     let record::Message { source, flags, credit, .. } = incoming.body;

@@ -196,7 +196,7 @@ pub(super) fn send(
     };
     let flags = flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 };
     let (source, message) = (Peer { rank: context.rank(), endpoint: from }, (handler, arguments));
-    // Encoded twice, so that the usual way keeps it in registers. Read back from the stack, it
+    // Encoded twice, so that the fast path keeps it in registers. Read back from the stack, it
     // would wait for the last message to leave the core.
     let position = context.roster().position_on(context.node(), to.rank);
     if let Some(position) = position.filter(|_| to.rank != context.rank())
@@ -249,7 +249,7 @@ fn try_ring(context: &Context, position: usize, message: Encoded) -> Result<bool
         |tail| message.fill(tail),
     );
     // A rank with handlers sleeps only for a short time, so this needs no fence.
-    target.control().bell.0.nudge(Interest::EVENT);
+    target.control().bell.0.ring_unfenced(Interest::EVENT);
     Ok(is_sent)
 }
 

@@ -66,7 +66,7 @@ pub(crate) struct Attachment {
     pub segments: RwLock<<Self as UpperLayers>::Segments>,
     pub messages: <Self as UpperLayers>::Messages,
     pub tasks: <Self as UpperLayers>::Tasks,
-    /// What a thread does between the naps of a long wait.
+    /// What a thread does between the timed sleeps of a long wait.
     pub idle_hook: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// Where the teams that lie on this node run their collectives.
     pub sync_slots: Arc<SyncSlots>,
@@ -224,7 +224,7 @@ impl Attachment {
         self.daemon.as_ref().map_or_else(map, |daemon| daemon.connection.with_spare_descriptor(map))
     }
 
-    /// Asks the daemon. With no daemon, there is nobody to object.
+    /// Asks the daemon. With no daemon, every request succeeds.
     pub fn ask(&self, ask: Ask, descriptors: &[BorrowedFd]) -> Result<Granted> {
         self.check()?;
         let Some(daemon) = &self.daemon else { return Ok((None, Vec::new())) };

@@ -175,7 +175,7 @@ impl Attachment {
     fn flush(&self, stream: usize, node: Node, tracker: &Tracker) -> Result<()> {
         let header = Header::new::<Ping>(self.roster.ranks_on(node)[0], 0);
         let mut slot = self.reserve(header, Some(Reservation::Answer(0)))?;
-        // Only a flush of all streams can meet one that has been dropped, and so has completed.
+        // Only a flush of all streams can find one that has been dropped, and so has completed.
         let Some(counts) = slot.streams.get_mut(stream).map(|it| it.on(node)) else {
             return Ok(());
         };

@@ -8,7 +8,7 @@ use weft_proto::shm::pacer::Pacer;
 use super::{Attachment, UpperLayers};
 use crate::{Result, Tracker};
 
-/// The limit of a sleep that a waker is sure to end.
+/// The timeout of a sleep whose wake-up cannot be missed.
 const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
 
 impl Attachment {
@@ -42,17 +42,19 @@ impl Attachment {
         }
     }
 
-    /// Blocks until there may be news of `interest`, unless `has_news` after announcing that.
-    pub fn sleep(&self, pacer: &mut Pacer, interest: Interest, has_news: impl FnOnce() -> bool) {
+    /// Blocks until an event of `interest` may have happened, unless `is_ready` holds once the
+    /// thread has announced its sleep.
+    pub fn sleep(&self, pacer: &mut Pacer, interest: Interest, is_ready: impl FnOnce() -> bool) {
         let hook = self.idle_hook.get();
-        if let Some(hook) = hook.filter(|_| pacer.has_napped()) {
+        if let Some(hook) = hook.filter(|_| pacer.has_slept()) {
             self.call_back("the idle hook", hook);
         }
         // Plain stores and RDMA writes wake nobody, and a neighbour's message can miss a thread that
-        // is just falling asleep. So a wait for either sleeps in naps.
-        let naps = hook.is_some() || interest.meets(Interest::MEMORY) || self.has_handlers();
-        let limit = if naps { pacer.next_nap() } else { UNTIL_WOKEN };
-        self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, has_news);
+        // is just falling asleep. So a wait for either sleeps with a short timeout.
+        let is_timed =
+            hook.is_some() || interest.intersects(Interest::MEMORY) || self.has_handlers();
+        let limit = if is_timed { pacer.next_timeout() } else { UNTIL_WOKEN };
+        self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, is_ready);
     }
 
     /// Makes `progress` until there is an `outcome`. The only error is the end of the job.

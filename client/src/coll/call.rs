@@ -426,7 +426,7 @@ impl Request {
             RoutineKind::AllGatherUneven => (datatype, 0),
             _ => (datatype, count),
         };
-        // Members that pass a user operator take other rounds than those that pass what it stands for.
+        // Members that pass a user operator take other rounds than those that pass the built-in one.
         let number = datatype.number.filter(|_| !matches!(op, Some(Op::User(_))));
         let terms = Terms {
             count: count as u64,

@@ -20,13 +20,13 @@ use super::membership::Membership;
 use super::round::{Round, copy, until};
 use crate::{Error, Result, Window};
 
-/// What a member publishes in place of a long part: its [`SOURCE`] and its [`DEST`]. The queue's
-/// segment stands for none.
+/// What a member publishes in place of a long part: its [`SOURCE`] and its [`DEST`]. A location in
+/// the queue segment means that there is no such buffer.
 type Locations = [Location; 2];
 const SOURCE: usize = 0;
 const DEST: usize = 1;
 
-/// How a wait for the other members has ended: with none, or with one that will never arrive.
+/// The member that will never arrive, if a wait for the other members has found one.
 pub(super) type Absence = Option<Box<MemberLeft>>;
 
 /// Runs a round.
@@ -149,17 +149,17 @@ impl<'a> LocalRound<'a> {
         if missing.is_none() {
             for index in (0..self.all.size()).filter(|&index| index != self.member.index) {
                 let neighbour = attachment.neighbour(self.all.position(index))?;
-                neighbour.control().bell.0.nudge(Interest::EVENT);
+                neighbour.control().bell.0.ring_unfenced(Interest::EVENT);
             }
         }
         Ok(missing)
     }
 
-    /// Moves `late` on to the next member that has not arrived, and says whether the wait is over.
+    /// Moves `missing_index` to the next member that has not arrived, and says if the wait is over.
     #[inline(always)]
-    pub fn poll(self, late: &mut usize) -> Option<Absence> {
-        let Some(index) = self.all.first_missing(*late) else { return Some(None) };
-        *late = index;
+    pub fn poll(self, missing_index: &mut usize) -> Option<Absence> {
+        let Some(index) = self.all.first_missing(*missing_index) else { return Some(None) };
+        *missing_index = index;
         let left = MemberLeft::find(self.member.id, || {
             let attachment = &self.member.resources.context.attachment;
             let closing = attachment.sync_slots.closing(self.all.position(index));
@@ -188,7 +188,7 @@ impl<'a> LocalRound<'a> {
 
     async fn wait(self) -> Result<()> {
         self.check(match self.first_poll()? {
-            Some(mut late) => until(|| self.poll(&mut late)).await,
+            Some(mut missing_index) => until(|| self.poll(&mut missing_index)).await,
             None => None,
         })
     }
@@ -252,8 +252,8 @@ impl<'a> LocalRound<'a> {
             if !round.dest.is_null() {
                 let mapped =
                     if long && index != own { self.map(index, SOURCE, len)? } else { None };
-                let at_hand = if index == own { round.part } else { data.as_ptr() };
-                let from = mapped.as_ref().map_or(at_hand, |(start, _)| start.cast_const());
+                let unmapped = if index == own { round.part } else { data.as_ptr() };
+                let from = mapped.as_ref().map_or(unmapped, |(start, _)| start.cast_const());
                 // SAFETY: members that agree have parts that lie inside the result.
                 unsafe { copy(from, round.dest.add(*part_at as usize), len) };
             }

@@ -59,7 +59,7 @@ fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output> {
 }
 
 impl Tasks {
-    /// Takes every task as far as it goes, and returns whether one has ended.
+    /// Advances every task until it would block, and returns whether one has ended.
     #[inline]
     pub fn advance(&self) -> bool {
         self.any.load(Ordering::Acquire) && self.advance_queues(&mut lock(&self.queues))

@@ -24,7 +24,7 @@ const MAX_STAGED: usize = 2;
 struct InFlight<'a> {
     member: &'a Membership,
     outcome: Block<'a>,
-    /// What stands in for a private source, and for a private destination.
+    /// The bounce buffers for a private source and for a private destination.
     staged: [Option<Block<'a>>; 2],
     /// The copy that is left to do: from, to and length.
     delivery: Option<(*const u8, *mut u8, usize)>,

@@ -1,6 +1,6 @@
 //! Rounds, of which every collective is made.
 //!
-//! The collectives are `async` only so that one text serves the blocking and the non-blocking form.
+//! The collectives are `async` only so that the same code serves the blocking and the non-blocking form.
 //! No waker is used: Weft's waits poll them.
 
 use std::future::poll_fn;

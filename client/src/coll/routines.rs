@@ -47,7 +47,8 @@ impl Exchange {
     }
 }
 
-/// The valid round that is all of a call, if there is one. A flawed call enters a barrier, to say so.
+/// The call's valid round, if it needs only one. A call with bad arguments enters a barrier, through
+/// which the other members learn of the error.
 #[inline(always)]
 pub(super) fn only_round(member: &Membership, call: &CheckedCall) -> Option<Round> {
     match call.get() {
@@ -96,7 +97,7 @@ fn all_gather(member: &Membership, part: *const u8, dest: *mut u8, block: usize)
     Round { mode: Mode::Join, root: 0, len, part, part_at, part_len: block, dest }
 }
 
-/// A member's way through the rounds of its current call.
+/// A member's progress through the rounds of its current call.
 pub(super) struct Execution<'a> {
     member: &'a Membership,
     call: CheckedCall<'a>,
@@ -371,7 +372,7 @@ impl<'a> Execution<'a> {
         unsafe { self.complete(Round::BARRIER) }.await
     }
 
-    /// A scan, or a reduction with the user's operator. Large data is dealt out in slices, so that
+    /// A scan, or a reduction with the user's operator. Large data is distributed in slices, so that
     /// each member combines one slice of all blocks.
     ///
     /// # Safety
@@ -414,15 +415,19 @@ impl<'a> Execution<'a> {
                     (resources.block(block * size)?, resources.block(block * (size + 1))?);
                 // One spare block in front shifts an exclusive scan's results by a member.
                 let (outer, slices) = (outer.as_ptr(), inner.as_ptr().add(block));
-                let deal = |source: *mut u8, dest| Exchange::all_to_all(source, dest, block, size);
+                let all_to_all =
+                    |source: *mut u8, dest| Exchange::all_to_all(source, dest, block, size);
                 for at in (0..count).step_by(slice * size) {
                     let now = (count - at).min(slice * size);
                     copy(source.add(at * element), outer, now * element);
-                    self.exchange(deal(outer, slices)).await?;
+                    self.exchange(all_to_all(outer, slices)).await?;
                     scan(slices, block, size, now.saturating_sub(index * slice).min(slice));
                     if scans {
-                        self.exchange(deal(if exclusive { inner.as_ptr() } else { slices }, outer))
-                            .await?;
+                        self.exchange(all_to_all(
+                            if exclusive { inner.as_ptr() } else { slices },
+                            outer,
+                        ))
+                        .await?;
                     } else {
                         let total = slices.add((size - 1) * block);
                         self.complete(all_gather(self.member, total, outer, block)).await?;

@@ -49,9 +49,15 @@ impl Context {
     }
 
     /// Has every long wait of this rank call `idle_hook` about once a millisecond, which keeps another
-    /// library's communication going. It must not call Weft. Only the first idle_hook is kept.
-    pub fn between_naps(&self, idle_hook: impl Fn() + Send + Sync + 'static) {
+    /// library's communication going. It must not call Weft. Only the first hook is kept.
+    pub fn set_idle_hook(&self, idle_hook: impl Fn() + Send + Sync + 'static) {
         self.attachment.idle_hook.get_or_init(|| Box::new(idle_hook));
+    }
+
+    #[deprecated = "renamed to `set_idle_hook`"]
+    #[allow(missing_docs)]
+    pub fn between_naps(&self, idle_hook: impl Fn() + Send + Sync + 'static) {
+        self.set_idle_hook(idle_hook);
     }
 
     /// Waits until `outcome` has one. Whoever brings that about rings the bell with `interest`.

@@ -80,7 +80,8 @@ impl Context {
             COMMON.start + share * roster.position_on(node, self.rank()).unwrap_or_default();
         let (mut used, len) = (lock(&USED), layout.size().saturating_add(layout.align()));
         let offset = if used.saturating_add(len) <= share { *used } else { 0 };
-        let registration = self.register_pages(Arc::new(Pages::near(start + offset, layout)?))?;
+        let registration =
+            self.register_pages(Arc::new(Pages::preferably_at(start + offset, layout)?))?;
         *used = offset + len;
         Ok(registration)
     }

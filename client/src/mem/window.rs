@@ -13,7 +13,7 @@ use weft_proto::{Node, Rank, SegmentId};
 
 use crate::attachment::QueueSegment;
 
-/// The way to one segment of any rank. Opening one costs a round trip, so keep it.
+/// A handle on one segment of any rank. Opening one costs a round trip, so keep it.
 #[derive(Clone)]
 pub struct Window {
     pub(crate) rank: Rank,
@@ -41,7 +41,7 @@ impl Mapped {
     /// Wakes the owner if it sleeps on its memory.
     #[inline]
     pub fn written(&self) {
-        self.owner.control().bell.0.nudge(Interest::MEMORY);
+        self.owner.control().bell.0.ring_unfenced(Interest::MEMORY);
     }
 }
 
@@ -99,7 +99,7 @@ pub struct Shortcut {
 }
 
 impl Shortcut {
-    /// One that grants nothing.
+    /// A shortcut that is not open, so that every access takes the general path.
     pub const fn closed() -> Self {
         let (start, owner) = (AtomicPtr::new(null_mut()), AtomicPtr::new(null_mut()));
         Self { len: AtomicUsize::new(0), owner_address: AtomicUsize::new(0), start, owner }

@@ -57,7 +57,7 @@ pub(crate) fn mean_run(shape: Shape, len: usize) -> usize {
     }
 }
 
-/// Cuts a shape into parts that each stand alone, so that nobody walks a long list twice.
+/// Cuts a shape into self-contained parts, so that nobody walks a long list twice.
 pub(crate) struct Cutter<'a> {
     shape: Shape<'a>,
     walk: Walk<'a>,

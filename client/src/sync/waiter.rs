@@ -30,8 +30,8 @@ impl Context {
         } else if !self.attachment.keep_polling(&mut waiter.pacer) {
             let seen = waiter.deliveries;
             // Another thread may have run the handler that the caller waits for.
-            let has_news = || deliveries() != seen || self.poll().unwrap_or(true);
-            self.attachment.sleep(&mut waiter.pacer, Interest::MEMORY, has_news);
+            let is_ready = || deliveries() != seen || self.poll().unwrap_or(true);
+            self.attachment.sleep(&mut waiter.pacer, Interest::MEMORY, is_ready);
         }
         waiter.deliveries = deliveries();
         Ok(())

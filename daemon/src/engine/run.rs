@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::sys::eventfd::EventFd;
 use slab::Slab;
-use weft_proto::shm::pacer::{Linger, Pacer};
+use weft_proto::shm::pacer::{AnswerSpin, Pacer};
 use weft_proto::shm::presence::Core;
 
 use super::panics::contain;
@@ -78,26 +78,28 @@ pub(super) fn spawn(
 
 impl Loop {
     fn run(&mut self) -> io::Result<()> {
-        let (mut pacer, mut linger) = (Pacer::new(false), Linger::default());
+        let (mut pacer, mut answer_spin) = (Pacer::new(false), AnswerSpin::default());
         while self.take_orders() {
             let Round { worked, notified, .. } = self.round(false);
             let timeout = if worked {
                 let has_spare_core = |&key: &usize| self.shards[key].assignment.spare_core;
                 pacer = Pacer::new(self.polled.iter().all(has_spare_core));
-                linger.worked(notified);
+                answer_spin.worked(notified);
                 Some(Duration::ZERO)
-            } else if linger.keep_polling() || (!self.polled.is_empty() && pacer.keep_polling()) {
+            } else if answer_spin.keep_polling()
+                || (!self.polled.is_empty() && pacer.keep_polling())
+            {
                 Some(Duration::ZERO)
             } else {
                 let last = self.round(true);
                 if last.worked {
-                    linger.worked(last.notified);
+                    answer_spin.worked(last.notified);
                 }
                 last.timeout
             };
             self.reactor.poll(timeout)?;
             // Another shard's stream may never leave a round without work, so this cannot wait.
-            if worked && self.polled.len() > 1 && linger.take_must_yield() {
+            if worked && self.polled.len() > 1 && answer_spin.take_must_yield() {
                 pacer.keep_polling();
             }
             while let Some(key) = self.reactor.pop_woken() {

@@ -1,4 +1,4 @@
-//! What a client and its daemon say over the Unix socket: attaching, segments and leaving.
+//! The messages between a client and its daemon on the Unix socket: attaching, segments and leaving.
 //!
 //! The socket is `SOCK_SEQPACKET`. A packet is one protobuf message, with descriptors beside it.
 //! The client sends a [`Request`] and waits for its [`Response`]; only [`Abort`] has none, and may

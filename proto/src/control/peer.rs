@@ -1,4 +1,4 @@
-//! What daemons say to each other over TCP.
+//! The control messages between daemons, over TCP.
 //!
 //! A frame is a little-endian `u32` length and one [`Envelope`]. Every connection opens with
 //! [`Hello`] from the dialer, [`Hello`] with a proof from the acceptor, and [`PeerMessage::Proof`] from the

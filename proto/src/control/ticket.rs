@@ -23,7 +23,7 @@ impl fmt::Debug for JobKey {
     }
 }
 
-/// A job's key, and the daemon at which its daemons meet. As text: `KEY@ADDRESS:PORT`.
+/// A job's key, and the daemon at which its daemons rendezvous. As text: `KEY@ADDRESS:PORT`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     /// The job's key.

@@ -56,7 +56,7 @@ impl Kernel {
         (self.identity)(elements);
     }
 
-    /// The kernel that lays parts which are zero elsewhere over each other.
+    /// The kernel that merges parts, each of which is zero outside its own bytes.
     pub fn overlay() -> Self {
         Self::new(Number::U8, Operator::Or).expect("bytes have bitwise operators")
     }

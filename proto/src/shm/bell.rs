@@ -32,7 +32,7 @@ impl Interest {
 
     /// Whether the sets overlap.
     #[inline]
-    pub const fn meets(self, other: Self) -> bool {
+    pub const fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 }
@@ -57,26 +57,26 @@ impl Bell {
         }
     }
 
-    /// Wakes the sleepers if one of them sleeps for `news`.
+    /// Wakes the sleepers if one of them sleeps for `event`.
     #[inline]
-    pub fn ring(&self, news: Interest) {
+    pub fn ring(&self, event: Interest) {
         fence(Ordering::SeqCst);
-        self.nudge(news);
+        self.ring_unfenced(event);
     }
 
     /// As [`Self::ring`] without the fence, so it can miss a thread that is just falling asleep.
-    /// It is for news whose waiters sleep only briefly.
+    /// It is for events whose waiters sleep only briefly.
     #[inline]
-    pub fn nudge(&self, news: Interest) {
-        if self.is_awaited(news) {
+    pub fn ring_unfenced(&self, event: Interest) {
+        if self.is_awaited(event) {
             self.wake();
         }
     }
 
-    /// Whether [`Self::nudge`] would wake anybody.
+    /// Whether [`Self::ring_unfenced`] would wake anybody.
     #[inline]
-    pub fn is_awaited(&self, news: Interest) -> bool {
-        self.interests.load(Ordering::Relaxed) & news.0 != 0
+    pub fn is_awaited(&self, event: Interest) -> bool {
+        self.interests.load(Ordering::Relaxed) & event.0 != 0
     }
 
     #[cold]

@@ -57,7 +57,7 @@ impl Mailbox {
     /// The mailboxes start at `offset`, which is aligned to a page.
     pub(super) fn new(mapping: Arc<Mapping>, offset: usize, ranks: usize, position: usize) -> Self {
         let all = mapping.bytes().part(offset, len(ranks));
-        // SAFETY: the mailbox keeps the mapping, and lends out nothing for longer than itself.
+        // SAFETY: the mailbox keeps the mapping, and no reference into it outlives the mailbox.
         let all = unsafe { Shared::from_raw(all.as_ptr(), all.len()) };
         // SAFETY: `node::map` makes one mailbox for each position, so each ring has one receiver.
         let receiver = |from| unsafe { Receiver::new(locate(all, ranks, from, position).1) };

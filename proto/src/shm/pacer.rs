@@ -22,17 +22,17 @@ const SLOW_YIELD: Duration = Duration::from_millis(1);
 const BACKOFF_FACTOR: u32 = 32;
 /// That factor times a time slice of 4 ms, so that one stopped process does not ban yields for long.
 const LONGEST_BACKOFF: Duration = Duration::from_millis(128);
-/// Linux's default timer slack, below which a sleep is no shorter. Each later nap is twice as long.
-const FIRST_NAP: Duration = Duration::from_micros(50);
+/// Linux's default timer slack, below which a sleep is no shorter. Each later timeout doubles.
+const FIRST_TIMEOUT: Duration = Duration::from_micros(50);
 /// Bounds how late a waiter sees a store that wakes nobody, for a thousand wake-ups a second.
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_TIMEOUT: Duration = Duration::from_millis(1);
 /// A program that polls again within this time has done no work of its own in between.
 const BUSY_POLL_GAP: Duration = Duration::from_micros(1);
-/// A few context switches. Beside a longer wait, the one switch that lingering saves is small.
-const LINGER: Duration = Duration::from_micros(25);
-/// An engine whose lingering keeps timing out tries it only once in this many waits, which then
+/// A few context switches. Beside a longer wait, the one switch that an [`AnswerSpin`] saves is small.
+const ANSWER_SPIN: Duration = Duration::from_micros(25);
+/// An engine whose spins keep timing out spins only once in this many waits, which then
 /// costs 0.1 µs for each.
-const MAX_SKIPPED_LINGERS: u32 = 256;
+const MAX_SKIPPED_SPINS: u32 = 256;
 
 thread_local! {
     static NO_YIELDS_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -43,7 +43,7 @@ thread_local! {
 #[derive(Debug, Default)]
 pub struct Pacer {
     spins_left: u32,
-    naps: u32,
+    doublings: u32,
     yielding_since: Option<Instant>,
 }
 
@@ -72,16 +72,16 @@ impl Pacer {
         self.keep_polling() && (before.is_none() || turns() != before)
     }
 
-    /// How long to block for news that may wake nobody, such as a plain store or an RDMA write.
-    pub fn next_nap(&mut self) -> Duration {
-        let nap = LONGEST_NAP.min(FIRST_NAP * (1 << self.naps));
-        self.naps += u32::from(nap < LONGEST_NAP);
-        nap
+    /// How long to block for an event that may wake nobody, such as a plain store or an RDMA write.
+    pub fn next_timeout(&mut self) -> Duration {
+        let timeout = LONGEST_TIMEOUT.min(FIRST_TIMEOUT * (1 << self.doublings));
+        self.doublings += u32::from(timeout < LONGEST_TIMEOUT);
+        timeout
     }
 
     /// Whether this wait has blocked before.
-    pub fn has_napped(&self) -> bool {
-        self.naps > 0
+    pub fn has_slept(&self) -> bool {
+        self.doublings > 0
     }
 
     /// The pause of a program that polls in its own loop, has no core to spare and may not block.
@@ -117,24 +117,24 @@ impl Pacer {
     }
 }
 
-/// An engine's addition to the policy: it keeps its core for a moment after a request has left.
+/// An engine's addition to the policy: after it has sent a request, it spins briefly for the answer.
 ///
 /// Where an engine shares its core with a rank, the two would yield to each other until the answer
-/// comes, and half of the time the answer would wait for a context switch. A rank that has no news
+/// comes, and half of the time the answer would wait for a context switch. A rank with no answer
 /// has no use for the core, so the engine keeps it, for as long as that tends to end in work.
 #[derive(Default)]
-pub struct Linger {
+pub struct AnswerSpin {
     /// Whether the engine has had work since it last gave its core away.
     worked: bool,
-    /// Whether it must give the core away before it lingers again.
+    /// Whether it must give the core away before it spins again.
     must_yield: bool,
     since: Option<Instant>,
-    /// How many waits go without lingering after one that timed out, and how many of them are left.
+    /// How many waits go without a spin after one that timed out, and how many of them are left.
     backoff: u32,
     skips_left: u32,
 }
 
-impl Linger {
+impl AnswerSpin {
     /// Notes a round with work, which may have `notified` a rank.
     #[inline]
     pub fn worked(&mut self, notified: bool) {
@@ -163,9 +163,9 @@ impl Linger {
 
     fn keeps_core(&mut self, now: impl Fn() -> Instant) -> bool {
         match self.since {
-            Some(since) if now() - since < LINGER => return true,
+            Some(since) if now() - since < ANSWER_SPIN => return true,
             Some(_) => {
-                self.backoff = MAX_SKIPPED_LINGERS.min(2 * self.backoff + 1);
+                self.backoff = MAX_SKIPPED_SPINS.min(2 * self.backoff + 1);
                 self.skips_left = self.backoff;
             }
             None if !self.worked || self.must_yield => {}
@@ -185,41 +185,41 @@ mod tests {
     use super::*;
 
     #[test]
-    fn naps_double_up_to_their_limit() {
+    fn timeouts_double_up_to_their_limit() {
         let mut pacer = Pacer::new(false);
-        let naps: Vec<_> = (0..100).map(|_| pacer.next_nap().as_micros()).collect();
-        assert_eq!(naps[..5], [50, 100, 200, 400, 800]);
-        assert_eq!(naps[5..], [1000; 95]);
+        let timeouts: Vec<_> = (0..100).map(|_| pacer.next_timeout().as_micros()).collect();
+        assert_eq!(timeouts[..5], [50, 100, 200, 400, 800]);
+        assert_eq!(timeouts[5..], [1000; 95]);
     }
 
     #[test]
-    fn gives_the_core_away_after_news_and_between_two_lingerings() {
-        let (mut linger, now) = (Linger::default(), Instant::now());
-        linger.worked(true);
-        assert!(!linger.keeps_core(|| now));
-        linger.worked(false);
-        assert!(linger.keeps_core(|| now) && linger.keeps_core(|| now + LINGER / 2));
-        linger.worked(false);
-        assert!(!linger.keeps_core(|| now));
+    fn gives_the_core_away_after_a_notification_and_between_two_spins() {
+        let (mut spin, now) = (AnswerSpin::default(), Instant::now());
+        spin.worked(true);
+        assert!(!spin.keeps_core(|| now));
+        spin.worked(false);
+        assert!(spin.keeps_core(|| now) && spin.keeps_core(|| now + ANSWER_SPIN / 2));
+        spin.worked(false);
+        assert!(!spin.keeps_core(|| now));
     }
 
     #[test]
     fn yields_once_for_one_notification() {
-        let (mut linger, now) = (Linger::default(), Instant::now());
-        linger.worked(true);
-        assert!(linger.take_must_yield() && !linger.take_must_yield());
-        assert!(!linger.keeps_core(|| now));
-        linger.worked(false);
-        assert!(!linger.take_must_yield() && linger.keeps_core(|| now));
+        let (mut spin, now) = (AnswerSpin::default(), Instant::now());
+        spin.worked(true);
+        assert!(spin.take_must_yield() && !spin.take_must_yield());
+        assert!(!spin.keeps_core(|| now));
+        spin.worked(false);
+        assert!(!spin.take_must_yield() && spin.keeps_core(|| now));
     }
 
     #[test]
-    fn seldom_lingers_for_slow_answers() {
-        let (mut linger, now) = (Linger::default(), Instant::now());
-        let lingers = |_: &u32| {
-            linger.worked(false);
-            linger.keeps_core(|| now) && !linger.keeps_core(|| now + LINGER)
+    fn seldom_spins_for_slow_answers() {
+        let (mut spin, now) = (AnswerSpin::default(), Instant::now());
+        let spins = |_: &u32| {
+            spin.worked(false);
+            spin.keeps_core(|| now) && !spin.keeps_core(|| now + ANSWER_SPIN)
         };
-        assert!((10..50).contains(&(0..10_000).filter(lingers).count()));
+        assert!((10..50).contains(&(0..10_000).filter(spins).count()));
     }
 }

@@ -62,7 +62,7 @@ pub struct Control {
     pub node_version: Padded<Version>,
 }
 
-/// The daemon's word that a job is over.
+/// The daemon's notice that a job is over.
 #[repr(C)]
 pub struct Verdict {
     given: AtomicU32,
@@ -292,7 +292,7 @@ impl Reader {
         let wraps_at = ring.data.len() - record::MAX_LEN - at;
         let (mut taken, mut count, mut copied) = (0, 0, 0);
         while taken < wraps_at && taken + Header::LEN <= limit {
-            // Copying runs ahead of checking, but by no more than has been of use so far.
+            // Each copy at most doubles the bytes that have passed the check, so little is wasted.
             if copied < taken + Header::LEN {
                 let end = limit.min(2 * taken + 64);
                 ring.data.read(at + copied, &mut into[copied..end]);

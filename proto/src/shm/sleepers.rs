@@ -25,7 +25,7 @@ impl Sleepers {
     /// Publishes a wait for `interest`, unless too many threads have.
     #[cold]
     pub fn begin(&self, interest: Interest) -> Asleep<'_> {
-        let cause = CAUSES.iter().take_while(|(cause, _)| !cause.meets(interest)).count();
+        let cause = CAUSES.iter().take_while(|(cause, _)| !cause.intersects(interest)).count();
         let word = coarse_millis() << 8 | cause as u64;
         Asleep(self.0.iter().find(|slot| slot.compare_exchange(0, word, Relaxed, Relaxed).is_ok()))
     }

@@ -85,7 +85,7 @@ struct Members<'a> {
 }
 
 /// Has `run` do this rank's part in a collective on a scope, if it has one.
-fn among(call: &'static str, group: Option<Handle>, scope: c_int, run: impl FnOnce(Members)) {
+fn in_scope(call: &'static str, group: Option<Handle>, scope: c_int, run: impl FnOnce(Members)) {
     let armci = armci(call);
     let group = armci.groups.or_world(call, group);
     armci.fence_all(call);
@@ -162,15 +162,15 @@ impl Members<'_> {
                     fail(call, format_args!("the operator is \"{other}\", not \"min\" or \"max\""))
                 }
             };
-            // The least bid wins, and its low bits name the winner.
-            let mut bid = match contribute {
+            // The least candidate wins, and its low bits name the winner.
+            let mut candidate = match contribute {
                 0 => i128::MAX,
                 _ => i128::from(key) << 32 | self.team.index() as i128,
             };
-            let bids = &raw mut bid;
-            self.run(Routine::AllReduce { op: Op::Min }, bids, bids, 1);
-            if bid != i128::MAX {
-                self.broadcast(record, bytes, bid as u32 as usize);
+            let buffer = &raw mut candidate;
+            self.run(Routine::AllReduce { op: Op::Min }, buffer, buffer, 1);
+            if candidate != i128::MAX {
+                self.broadcast(record, bytes, candidate as u32 as usize);
             }
         }
     }
@@ -217,69 +217,69 @@ profiled! { "P";
 
 profiled! { "p";
     fn armci_msg_barrier() { armci(CALL).barrier(CALL, armci(CALL).groups.world()) }
-    fn armci_msg_group_barrier(group: Handle) { among(CALL, Some(group), ALL, |all| all.sync()) }
+    fn armci_msg_group_barrier(group: Handle) { in_scope(CALL, Some(group), ALL, |all| all.sync()) }
 }
 
 routines! {
     fn armci_msg_bcast(buffer: *mut u8, bytes: c_int, root: c_int) {
-        among(CALL, None, ALL, |all| all.broadcast(buffer, bytes, all.root(root)))
+        in_scope(CALL, None, ALL, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
     fn armci_msg_brdcst(buffer: *mut u8, bytes: c_int, root: c_int) {
-        among(CALL, None, ALL, |all| all.broadcast(buffer, bytes, all.root(root)))
+        in_scope(CALL, None, ALL, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
     fn armci_msg_bcast_scope(scope: c_int, buffer: *mut u8, bytes: c_int, root: c_int) {
-        among(CALL, None, scope, |all| all.broadcast(buffer, bytes, all.root(root)))
+        in_scope(CALL, None, scope, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
     fn armci_msg_group_bcast_scope(
         scope: c_int, buffer: *mut u8, bytes: c_int, root: c_int, group: Handle
     ) {
-        among(CALL, Some(group), scope, |all| all.broadcast(buffer, bytes, all.root(root)))
+        in_scope(CALL, Some(group), scope, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
     fn armci_msg_clus_brdcst(buffer: *mut u8, bytes: c_int) {
-        among(CALL, None, NODE, |all| all.broadcast(buffer, bytes, 0))
+        in_scope(CALL, None, NODE, |all| all.broadcast(buffer, bytes, 0))
     }
     fn armci_grp_clus_brdcst(buffer: *mut u8, bytes: c_int, root: c_int, _: c_int, group: Handle) {
         let team = &armci(CALL).groups.get(CALL, group).team;
         let root = team.rank(index(CALL, "group rank", root, team.size())).map_or(-1, |rank| rank.0.cast_signed());
-        among(CALL, Some(group), NODE, |all| all.broadcast(buffer, bytes, all.root(root)))
+        in_scope(CALL, Some(group), NODE, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
 
     fn armci_msg_reduce(x: *mut u8, count: c_int, op: Text, datatype: c_int) {
-        among(CALL, None, ALL, |all| with_type!(datatype, all.reduce(x, count, op)))
+        in_scope(CALL, None, ALL, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
     fn armci_msg_reduce_scope(scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int) {
-        among(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
+        in_scope(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
     fn armci_msg_gop_scope(scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int) {
-        among(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
+        in_scope(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
     fn armci_msg_group_gop_scope(
         scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int, group: Handle
     ) {
-        among(CALL, Some(group), scope, |all| with_type!(datatype, all.reduce(x, count, op)))
+        in_scope(CALL, Some(group), scope, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
 
     fn armci_msg_sel(record: *mut u8, bytes: c_int, op: Text, datatype: c_int, contribute: c_int) {
-        among(CALL, None, ALL, |all| with_type!(datatype, all.select(record, bytes, op, contribute)))
+        in_scope(CALL, None, ALL, |all| with_type!(datatype, all.select(record, bytes, op, contribute)))
     }
     fn armci_msg_sel_scope(
         scope: c_int, record: *mut u8, bytes: c_int, op: Text, datatype: c_int, contribute: c_int
     ) {
-        among(CALL, None, scope, |all| with_type!(datatype, all.select(record, bytes, op, contribute)))
+        in_scope(CALL, None, scope, |all| with_type!(datatype, all.select(record, bytes, op, contribute)))
     }
 
     fn armci_exchange_address(addresses: *mut usize, count: c_int) {
-        among(CALL, None, ALL, |all| all.exchange(addresses, count))
+        in_scope(CALL, None, ALL, |all| all.exchange(addresses, count))
     }
     fn armci_exchange_address_grp(addresses: *mut usize, count: c_int, group: Handle) {
-        among(CALL, Some(group), ALL, |all| all.exchange(addresses, count))
+        in_scope(CALL, Some(group), ALL, |all| all.exchange(addresses, count))
     }
 
     fn armci_msg_bintree(
         scope: c_int, root: Pointer<c_int>, up: Pointer<c_int>, left: Pointer<c_int>, right: Pointer<c_int>
     ) {
         let mut tree = [-1; 4];
-        among(CALL, None, scope, |all| tree = all.tree());
+        in_scope(CALL, None, scope, |all| tree = all.tree());
         for (result, rank) in [root, up, left, right].into_iter().zip(tree) {
             result.write(CALL, "a result", rank);
         }
@@ -290,13 +290,13 @@ macro_rules! reductions {
     ($($type:ty: $world:ident $group:ident $domain:ident;)*) => {$(
         routines! {
             fn $world(x: *mut u8, count: c_int, op: Text) {
-                among(CALL, None, ALL, |all| all.reduce::<$type>(x, count, op))
+                in_scope(CALL, None, ALL, |all| all.reduce::<$type>(x, count, op))
             }
             fn $group(x: *mut u8, count: c_int, op: Text, group: Handle) {
-                among(CALL, Some(group), ALL, |all| all.reduce::<$type>(x, count, op))
+                in_scope(CALL, Some(group), ALL, |all| all.reduce::<$type>(x, count, op))
             }
             fn $domain(x: *mut u8, count: c_int, op: Text) {
-                among(CALL, None, NODE, |all| all.reduce::<$type>(x, count, op))
+                in_scope(CALL, None, NODE, |all| all.reduce::<$type>(x, count, op))
             }
         }
     )*};

@@ -105,7 +105,7 @@ impl Directory {
 
 impl Armci {
     /// Enters a chunk of `rank`, in place of any older ones at its addresses.
-    pub fn learn(&self, call: &str, rank: Rank, chunk: Chunk) {
+    pub fn add_chunk(&self, call: &str, rank: Rank, chunk: Chunk) {
         let (_changing, chunks) =
             (lock(&self.directory.changing), &self.directory.ranks[rank.index()]);
         if self.directory.has(rank, chunk) {

@@ -96,7 +96,7 @@ impl Armci {
             return None;
         }
         for (member, part) in group.team.members().zip(&parts).filter(|(_, part)| part.bytes > 0) {
-            self.learn(call, member.rank, part.chunk);
+            self.add_chunk(call, member.rank, part.chunk);
         }
         Some(parts.iter().map(|part| part.address).collect())
     }

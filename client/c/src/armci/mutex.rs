@@ -10,7 +10,7 @@ use std::thread::{self, ThreadId};
 
 use weft::{Op, QueueLock, Rank};
 
-use super::mailbox::Channel;
+use super::messages::Channel;
 use super::{Armci, amount, armci, index};
 use crate::runtime::{self, fail, lock};
 
@@ -33,7 +33,7 @@ struct Claim<'a> {
     armci: &'a Armci,
     call: &'a str,
     word: Word,
-    /// Even: the tag on which the claim is granted. On the next tag it hears of its successor.
+    /// The even tag of the message that grants the claim. Its successor sends with the next tag.
     number: u32,
 }
 

@@ -11,7 +11,7 @@ use weft::{Job, Rank};
 use super::directory::Directory;
 use super::domain::Domains;
 use super::group::{Groups, Handle};
-use super::{Armci, STATE, armci, mailbox, state};
+use super::{Armci, STATE, armci, messages, state};
 use crate::arguments::Text;
 use crate::runtime::{self, fail, lock};
 
@@ -47,7 +47,7 @@ fn start(call: &'static str, shim: Option<(&'static Mpi, Comm)>) -> c_int {
             shim.map_or_else(Job::join, |(mpi, comm)| mpi.join(comm))
         });
         shim.inspect(|(mpi, comm)| mpi.adopt(call, *comm, job));
-        mailbox::open(job);
+        messages::open(job);
         let domains = Domains::new(job);
         let armci = Box::leak(Box::new(Armci {
             context: job.new_ordered_context(),
@@ -78,7 +78,7 @@ fn finish(call: &'static str) -> c_int {
         armci.barrier(call, armci.groups.world());
         // SAFETY: the state came from a box, and no other call may overlap this one.
         drop(unsafe { Box::from_raw(STATE.swap(std::ptr::null_mut(), Ordering::AcqRel)) });
-        mailbox::clear();
+        messages::clear();
         runtime::finalize(call);
         if std::mem::take(&mut starts.own_job) {
             runtime::leave_unless_shared(call);
@@ -111,7 +111,7 @@ impl Mpi {
             let place = format_args!("this process is rank {rank} of {size} in the communicator");
             fail(call, format_args!("{place}, but is already in a job of {ranks}"));
         }
-        job.between_naps(|| (self.progress)());
+        job.set_idle_hook(|| (self.progress)());
     }
 }
 

@@ -40,7 +40,7 @@ pub const OP_NAMES: [&str; 27] = [
     "GET", "USER", "USER_NC",
 ];
 
-/// The name of the one bit of `mask`, or a stand-in that is no constant's.
+/// The name of the one bit of `mask`, or "?" if `mask` is no constant.
 #[inline]
 pub fn name_of(names: &[&'static str], mask: u32) -> &'static str {
     names.get(mask.trailing_zeros() as usize).filter(|_| mask.is_power_of_two()).unwrap_or(&"?")

@@ -1,4 +1,4 @@
-//! Which segment each endpoint of the job has bound, and the way to it.
+//! Which segment each endpoint of the job has bound, and the window on it.
 //!
 //! An endpoint binds once, so an entry is written once and read with no lock. The header reads the
 //! shortcut with which an entry starts, and copies by itself if that says that the segment is mapped.
@@ -28,7 +28,7 @@ pub struct Binding {
 #[derive(Default)]
 #[repr(C)]
 pub struct Entry {
-    /// An own segment keeps its window itself, and takes it along when it goes.
+    /// For this rank's own segment only the shortcut is used, since the segment owns its window.
     window: LazyWindow,
     binding: OnceLock<Binding>,
 }

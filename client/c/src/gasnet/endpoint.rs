@@ -71,7 +71,7 @@ impl Endpoint {
         is_first
     }
 
-    /// Has every endpoint let go of `segment`.
+    /// Unbinds `segment` from every endpoint.
     pub fn forget(segment: &Segment) {
         for endpoint in ENDPOINTS.iter().filter_map(OnceLock::get) {
             if endpoint.segment().is_some_and(|bound| std::ptr::eq(bound, segment)) {

@@ -25,7 +25,7 @@ pub enum Operation {
 
 struct Event {
     operation: Operation,
-    /// Once set, every leaf is complete too, whatever a second look at the operation would say.
+    /// Once set, every leaf is complete too, without testing the operation again.
     is_over: Cell<bool>,
 }
 
@@ -150,7 +150,7 @@ unsafe fn retire_complete(call: &str, handles: &mut [Handle]) -> (bool, bool) {
 }
 
 /// The result of a test, which makes some progress if it must, since programs spin on these.
-/// The specification lets them count on no handler running meanwhile.
+/// The specification promises that a test runs no handler.
 pub fn test(call: &str, mut is_complete: impl FnMut() -> bool) -> c_int {
     let job = job(call);
     job.without_handlers(|| {

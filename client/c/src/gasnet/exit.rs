@@ -22,7 +22,7 @@ const CALL: &str = "gasnet_exit";
 const CLEAN_UP_SECONDS: u32 = 30;
 const DEFAULT_TIMEOUT_SECONDS: f64 = 2.0;
 
-/// The team on which exiting ranks meet, and how long they wait there.
+/// The team for the barrier of exiting ranks, and that barrier's timeout.
 static EXIT_BARRIER: OnceLock<(Team, Duration)> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
 

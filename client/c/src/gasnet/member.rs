@@ -34,7 +34,7 @@ pub struct Member {
     has_further_endpoints: bool,
     flags: Flags,
     data: AtomicPtr<c_void>,
-    /// The address and length that the program lent, to be handed back.
+    /// The address and length of the program's scratch space, which `gex_TM_Destroy` returns.
     scratch: Option<[usize; 2]>,
     pub barrier: Mutex<NamedBarrier>,
 }
@@ -240,8 +240,8 @@ unsafe extern "C" fn gex_TM_Destroy(
         fail(CALL, "the team of gex_Client_Init cannot be destroyed");
     }
     // SAFETY: every other team's member is a box, which the caller gives up.
-    let lent = unsafe { Box::from_raw(member) }.scratch;
-    scratch.zip(lent).map(|(scratch, lent)| scratch.write(lent)).is_some().into()
+    let original = unsafe { Box::from_raw(member) }.scratch;
+    scratch.zip(original).map(|(scratch, original)| scratch.write(original)).is_some().into()
 }
 
 #[unsafe(no_mangle)]

@@ -131,7 +131,7 @@ impl Outgoing {
     }
 }
 
-/// Whether a request of `len` bytes, which is long or else not, can leave without waiting.
+/// Whether a request with a payload of `len` bytes can be sent without waiting.
 pub fn has_room(job: &Job, peer: Peer, is_long: bool, len: usize) -> bool {
     let is_on_node = job.roster().node_of(peer.rank) == Some(job.node());
     job.can_request(peer.rank, if is_long { 0 } else { len })

@@ -75,7 +75,7 @@ impl Segment {
     }
 }
 
-/// What programs that take all they can get are offered. A larger segment is not refused.
+/// The maximum segment size that programs are told. A larger segment is not refused.
 pub fn size_limit(job: &Job) -> usize {
     let (memory, neighbours) =
         (tools::physical_memory() as usize, job.roster().ranks_on(job.node()).len());

@@ -1,4 +1,4 @@
-//! The codes that calls return, and the messages beside those that a program may survive.
+//! The codes that calls return, and the messages that explain errors which are not fatal.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt::Display;

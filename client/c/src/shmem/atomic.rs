@@ -8,7 +8,7 @@ use super::{Call, require, rma};
 
 #[inline(always)]
 pub fn update<T: Word>(op: Op, dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
-    let (context, word) = ctx.aim(dest, pe, call);
+    let (context, word) = ctx.resolve(dest, pe, call);
     let operation = Operation { op, word: T::TYPE };
     word.check(context.atomic_raw(word.place(call), operation, value.to_word()), call);
 }
@@ -39,7 +39,7 @@ impl<T: Word> Fetch<T> {
         ctx: ContextHandle,
         call: Call,
     ) {
-        let (context, word) = ctx.aim(self.word, pe, call);
+        let (context, word) = ctx.resolve(self.word, pe, call);
         let place = match word.known() {
             Some(place) => place,
             None if self.op == Op::Load && matches!(word.target(call), Target::Constant(_)) => {

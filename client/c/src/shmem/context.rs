@@ -31,7 +31,7 @@ impl ContextHandle {
 
     /// The context, and the world team's name for `address` on `pe` of the context's team.
     #[inline(always)]
-    pub fn aim<T>(self, address: *const T, pe: i32, call: Call) -> (&'static Context, Remote) {
+    pub fn resolve<T>(self, address: *const T, pe: i32, call: Call) -> (&'static Context, Remote) {
         let (job, remote) = (runtime::job(call), Remote::new(address, pe));
         if self == Self::DEFAULT {
             return (job, remote);
@@ -43,8 +43,8 @@ impl ContextHandle {
         }
     }
 
-    /// The `count` elements at `address` on `pe`, if [`Remote::plain`] grants them. Whatever else
-    /// may be the matter is left to the general path.
+    /// The `count` elements at `address` on `pe`, if [`Remote::plain`] grants them. All other cases,
+    /// errors included, are left to the general path.
     #[inline(always)]
     pub fn plain<T>(self, address: *const T, count: usize, pe: i32) -> Option<Shared<'static>> {
         runtime::attached().filter(|_| self == Self::DEFAULT)?;

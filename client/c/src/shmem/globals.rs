@@ -98,15 +98,16 @@ pub fn publish(job: &Job, call: Call) {
     for window in (0..count).map(|index| own.get(index).map(Registration::window)) {
         let [layout, id] = window.map_or([0; 2], |window| [program, window.segment().0.into()]);
         // Release 0.1 ignores the upper half of the second word.
-        let offers =
+        let published =
             job.world().all_gather_value([layout, u64::from(build) << 32 | id]).or_fail(call);
-        let all = offers.iter().map(|&[layout, id]| Identity { layout, build: (id >> 32) as u32 });
+        let all =
+            published.iter().map(|&[layout, id]| Identity { layout, build: (id >> 32) as u32 });
         let image = executable.parts(PT_LOAD).map(|(part, _)| part).collect();
         mpmd::record(Identity { layout: program, build }, all, image);
         let segment = |[theirs, id]: [u64; 2]| (theirs == program).then_some(SegmentId(id as u32));
         regions.extend(window.map(|window| {
             let start = window.owner_address();
-            Region::new(start..start + window.size(), offers.into_iter().map(segment))
+            Region::new(start..start + window.size(), published.into_iter().map(segment))
         }));
     }
     *lock(&PUBLISHED) = regions;

@@ -57,8 +57,8 @@ impl SymmetricChunk {
             Err(error) => settings::debug(format_args!("PE {pe}: {call}: {error}")),
         }
         let none = SegmentId::QUEUE;
-        let offer = own.as_ref().map_or(none, |own| own.window().segment());
-        let segments = job.world().all_gather_value(offer).or_fail(call);
+        let own_segment = own.as_ref().map_or(none, |own| own.window().segment());
+        let segments = job.world().all_gather_value(own_segment).or_fail(call);
         if let Some(first) = segments.iter().position(|&segment| segment == none) {
             let cause = own.err().filter(|_| first == pe.index());
             collective::sync_all(call);
@@ -101,7 +101,7 @@ impl State {
     ) -> Option<*mut u8> {
         let layout = Layout::from_size_align(size, alignment).ok()?;
         self.heap.allocate(layout).or_else(|| {
-            // They are too small. Their memory returns once every neighbour has unmapped it.
+            // The empty chunks are too small. Their memory returns once every neighbour has unmapped it.
             if !self.heap.take_empty_chunks().is_empty() {
                 collective::sync_all(call);
             }
@@ -122,13 +122,14 @@ impl State {
 
     /// A barrier that checks that every PE names the same block. Returns the block's length and the
     /// greatest `size`.
-    fn meet_at(&self, job: &Job, block: *mut u8, size: usize, call: Call) -> (usize, usize) {
+    fn agree_on_block(&self, job: &Job, block: *mut u8, size: usize, call: Call) -> (usize, usize) {
         let Some((len, (chunk, offset))) = self.heap.block_len(block).zip(self.heap.locate(block))
         else {
             fail(call, format_args!("{block:p} is not an allocated block of the symmetric heap"));
         };
         let place = [chunk.number, offset];
-        let [number, greatest_offset, size] = meet(job, [chunk.number, offset, size], call);
+        let [number, greatest_offset, size] =
+            barrier_with_max(job, [chunk.number, offset, size], call);
         if place != [number, greatest_offset] {
             fail(call, format_args!("another PE passed a different block than {block:p}"));
         }
@@ -137,7 +138,7 @@ impl State {
 }
 
 /// A barrier that gives the greatest of each value.
-fn meet<const N: usize>(job: &Job, values: [usize; N], call: Call) -> [usize; N] {
+fn barrier_with_max<const N: usize>(job: &Job, values: [usize; N], call: Call) -> [usize; N] {
     job.quiet().or_fail(call);
     collective::greatest(job.world(), values, call)
 }
@@ -165,10 +166,11 @@ pub fn align(alignment: usize, size: usize, call: Call) -> *mut u8 {
         return null_mut();
     }
     // PEs that ask for different sizes all get the greatest, which keeps the heap symmetric.
-    let is_odd = !alignment.is_power_of_two();
-    let [alignment, size, is_odd] = meet(job, [alignment, size, is_odd.into()], call);
+    let bad_alignment = !alignment.is_power_of_two();
+    let [alignment, size, bad_alignment] =
+        barrier_with_max(job, [alignment, size, bad_alignment.into()], call);
     let mut state = lock(&STATE);
-    if is_odd != 0 || !state.allows(job, size, call) {
+    if bad_alignment != 0 || !state.allows(job, size, call) {
         return null_mut();
     }
     state.allocate(job, size, alignment, call).unwrap_or_default()
@@ -193,7 +195,7 @@ pub fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
         return null_mut();
     }
     let (job, mut state) = (setup::job(call), lock(&STATE));
-    let (old_len, size) = state.meet_at(job, block, size, call);
+    let (old_len, size) = state.agree_on_block(job, block, size, call);
     if size > old_len && !state.allows(job, size - old_len, call) {
         return null_mut();
     }
@@ -211,7 +213,7 @@ pub fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
 pub fn free(block: *mut u8, call: Call) {
     if !block.is_null() && !runtime::is_over() {
         let (job, mut state) = (setup::job(call), lock(&STATE));
-        state.meet_at(job, block, 0, call);
+        state.agree_on_block(job, block, 0, call);
         state.heap.free(block);
     }
 }

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-/// What tells executables apart. A part is 0 where a PE has not told it.
+/// What tells executables apart. A field is 0 if the PE has not published it.
 #[derive(Clone, Copy)]
 pub struct Identity {
-    /// A hash of the program headers. Only a PE with symmetric globals tells it.
+    /// A hash of the program headers. Only a PE with symmetric globals publishes it.
     pub layout: u64,
-    /// A hash of those and of the build id. Release 0.1 does not tell it.
+    /// A hash of those and of the build id. Release 0.1 does not publish it.
     pub build: u32,
 }
 

@@ -30,7 +30,7 @@ unsafe fn write<T>(
     call: Call,
 ) {
     if count > 0 {
-        let (context, to) = ctx.aim(dest, pe, call);
+        let (context, to) = ctx.resolve(dest, pe, call);
         let place = to.place(call);
         require(source, "source", call);
         // SAFETY: the source holds that many elements until the put is complete.
@@ -52,7 +52,7 @@ unsafe fn read<T>(
     if count == 0 {
         return;
     }
-    let ((context, from), len) = (ctx.aim(source, pe, call), bytes::<T>(count));
+    let ((context, from), len) = (ctx.resolve(source, pe, call), bytes::<T>(count));
     require(dest, "dest", call);
     // SAFETY: the destination has room for that many elements until the get is complete.
     unsafe {
@@ -70,7 +70,7 @@ unsafe fn read<T>(
     }
 }
 
-/// Reads this PE's own copy of a constant, around which lies `room`.
+/// Reads this PE's own copy of a constant. `room` holds the valid offsets from its address.
 #[cold]
 pub unsafe fn copy_constant(
     from: Remote,
@@ -239,7 +239,7 @@ unsafe fn write_and_signal(
         _ => fail(call, format_args!("{op} is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD")),
     };
     // The signal follows at once, rather than a round trip later when a large source is free.
-    let (context, to) = ctx.aim(word, pe, call);
+    let (context, to) = ctx.resolve(word, pe, call);
     let is_slow = data.2 > weft_proto::wire::record::MAX_DATA && to.place(call).as_ptr().is_none();
     let tracker = (blocks && is_slow).then(Tracker::new);
     let completion = match &tracker {
@@ -288,7 +288,8 @@ impl Blocks {
     #[inline(never)]
     unsafe fn write(&self, pe: i32, ctx: ContextHandle, call: Call) {
         if self.block > 0 {
-            let ((context, to), [remote, local]) = (ctx.aim(self.dest, pe, call), self.shapes());
+            let ((context, to), [remote, local]) =
+                (ctx.resolve(self.dest, pe, call), self.shapes());
             let place = to.place(call);
             require(self.source, "source", call);
             // SAFETY: the source holds those blocks.
@@ -303,7 +304,7 @@ impl Blocks {
     unsafe fn read(&self, pe: i32, ctx: ContextHandle, call: Call) {
         if self.block > 0 {
             let ((context, from), [local, remote]) =
-                (ctx.aim(self.source, pe, call), self.shapes());
+                (ctx.resolve(self.source, pe, call), self.shapes());
             require(self.dest, "dest", call);
             // SAFETY: the destination has room for those blocks.
             unsafe {

@@ -55,7 +55,7 @@ pub fn init_thread(requested: i32, provided: Pointer<i32>, call: Call) -> i32 {
     0
 }
 
-/// The runtime completes a program's operations and meets the other PEs when it exits.
+/// The runtime completes a program's operations and runs a barrier when it exits.
 pub fn start_pes(_npes: i32, call: Call) {
     if !is_initialized() {
         init(call);

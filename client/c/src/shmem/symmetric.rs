@@ -44,7 +44,7 @@ impl Drop for Region {
 /// What a symmetric address stands for on some PE.
 pub enum Target {
     Segment(Place<'static>),
-    /// This PE's own copy will do, for so many bytes before and from the address.
+    /// A constant, read from this PE's own copy. The range holds the valid offsets from the address.
     Constant(Range<isize>),
 }
 
@@ -68,7 +68,7 @@ impl Remote {
         Some((peers.get(self.pe as usize)?, offset))
     }
 
-    /// The place, if the way to it is known already.
+    /// The place, if its window is open and the hint leads to it.
     #[inline(always)]
     pub fn known(self) -> Option<Place<'static>> {
         let (peer, offset) = self.hinted()?;

@@ -86,26 +86,26 @@ struct Set<'a> {
 }
 
 impl Set<'_> {
-    /// The variables in the set, from `first` on and round.
+    /// The variables in the set, from `first` on and wrapping around.
     fn members(&self, first: usize) -> impl Iterator<Item = usize> {
         let included = |index: &usize| self.status.get(*index).is_none_or(|&status| status == 0);
         (first..self.count).chain(0..first).filter(included)
     }
 
-    /// Looks until `look` succeeds or, if `blocks` is false, only once.
-    fn watch(&self, blocks: bool, mut look: impl FnMut() -> bool) {
+    /// Repeats `check` until it succeeds or, if `blocks` is false, only once.
+    fn wait_or_test(&self, blocks: bool, mut check: impl FnMut() -> bool) {
         let job = setup::job(self.call);
         match self.members(0).next() {
             None => {}
-            Some(_) if blocks => job.wait_for(look).or_fail(self.call),
-            Some(_) if look() => {}
+            Some(_) if blocks => job.wait_for(check).or_fail(self.call),
+            Some(_) if check() => {}
             Some(_) => job.relax().or_fail(self.call),
         }
     }
 
     fn all(&self, blocks: bool) -> bool {
         let mut unmet = self.members(0).peekable();
-        self.watch(blocks, || {
+        self.wait_or_test(blocks, || {
             while unmet.next_if(|&index| (self.is_met)(index)).is_some() {}
             unmet.peek().is_none()
         });
@@ -115,7 +115,7 @@ impl Set<'_> {
     fn any(&self, blocks: bool) -> usize {
         // Repeated calls must in the end find every variable that is met.
         let (first, mut found) = (random_below(self.count), None);
-        self.watch(blocks, || {
+        self.wait_or_test(blocks, || {
             found = self.members(first).find(|&index| (self.is_met)(index));
             found.is_some()
         });
@@ -124,7 +124,7 @@ impl Set<'_> {
 
     unsafe fn some(&self, blocks: bool, indices: *mut usize) -> usize {
         let mut found = 0;
-        self.watch(blocks, || {
+        self.wait_or_test(blocks, || {
             for index in self.members(0).filter(|&index| (self.is_met)(index)) {
                 require(indices, "indices", self.call);
                 // SAFETY: `indices` has room for every variable's index, and each is found once.
@@ -189,12 +189,12 @@ multiple! {
 unsafe fn await_value<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) -> T {
     let (comparison, mut seen) = (Comparison::new(cmp, call), value);
     require(variable, "ivar", call);
-    let look = || {
+    let check = || {
         // SAFETY: the pointer is not null, so it is to an aligned variable of the program.
         seen = unsafe { load(variable) };
         comparison.holds(seen, value)
     };
-    setup::job(call).wait_for(look).or_fail(call);
+    setup::job(call).wait_for(check).or_fail(call);
     seen
 }
 

@@ -1,4 +1,4 @@
-//! Best-fit allocation of offsets. The books are kept apart from the memory, which peers can write.
+//! Best-fit allocation of offsets. The metadata is kept apart from the memory, which peers can write.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -101,7 +101,7 @@ impl Limits {
     }
 }
 
-/// A file that is missing or forbidden sets no limit. A lack of descriptors must not pass for that.
+/// A file that is missing or forbidden sets no limit. Running out of descriptors is an error instead.
 fn read(path: &Path) -> io::Result<String> {
     let _stdio = StdioGuard::hold();
     match fs::read_to_string(path) {

@@ -34,15 +34,18 @@ pub struct Pages {
 impl Pages {
     /// New zero bytes with `layout`, rounded up to pages.
     pub fn new(layout: Layout) -> Result<Self> {
-        Self::near(0, layout)
+        Self::preferably_at(0, layout)
     }
 
     /// As [`Self::new`], from `address` on if that is free.
-    pub(super) fn near(address: usize, layout: Layout) -> Result<Self> {
+    pub(super) fn preferably_at(address: usize, layout: Layout) -> Result<Self> {
         let map = || {
             let len = layout.size().max(1).next_multiple_of(page_size());
-            let reserved =
-                Reserved::near(address, len.saturating_add(layout.align()), ProtFlags::PROT_NONE)?;
+            let reserved = Reserved::preferably_at(
+                address,
+                len.saturating_add(layout.align()),
+                ProtFlags::PROT_NONE,
+            )?;
             let span = Span { start: reserved.0.start.next_multiple_of(layout.align()), len };
             let memfd = sized_memfd(len)?;
             reserved.map_shared(span, &memfd)?;

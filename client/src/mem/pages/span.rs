@@ -84,11 +84,11 @@ impl Span {
 
 impl Reserved {
     pub fn new(len: usize, access: ProtFlags) -> nix::Result<Self> {
-        Self::near(0, len, access)
+        Self::preferably_at(0, len, access)
     }
 
     /// At `address` if that is free and not 0.
-    pub fn near(address: usize, len: usize, access: ProtFlags) -> nix::Result<Self> {
+    pub fn preferably_at(address: usize, len: usize, access: ProtFlags) -> nix::Result<Self> {
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
         let length = NonZeroUsize::new(len).ok_or(Errno::EINVAL)?;
         // SAFETY: the kernel chooses an unused place.
@@ -105,7 +105,7 @@ impl Reserved {
 
     /// Maps the `len` shared bytes at `start` a second time, at `address`.
     pub fn duplicate(start: *mut u8, len: usize, address: usize) -> nix::Result<Self> {
-        let reserved = Self::near(address, len, ProtFlags::PROT_NONE)?;
+        let reserved = Self::preferably_at(address, len, ProtFlags::PROT_NONE)?;
         if reserved.0.start != address {
             return Err(Errno::EADDRINUSE);
         }

@@ -91,7 +91,7 @@ impl Vma {
         self.flags.split_whitespace().any(|flag| flags.contains(&flag))
     }
 
-    /// Why a memfd must not take its place.
+    /// The reason, if any, why this area must not be replaced by a memfd.
     fn objection(&self) -> Option<String> {
         let Self { span, access, name, page_size, .. } = self;
         Some(if name.starts_with("/memfd:weft-") {

@@ -1,4 +1,4 @@
-//! What members and daemons say to each other about teams and collectives.
+//! The records that members and daemons exchange for teams and collectives.
 //!
 //! Every collective is made of *rounds*. In a round each member gives a part and a [`Signature`],
 //! and gets the combination of all parts, or a [`Mismatch`]. All rounds open with the same pattern of

@@ -1,4 +1,4 @@
-//! What a member says that it has called, and how two such calls conflict.
+//! A member's description of its call, and how two such calls conflict.
 
 use std::fmt;
 
@@ -71,7 +71,7 @@ pub struct Terms {
     pub number: u8,
     /// An [`Operator`], or [`Self::OTHER`].
     pub operator: u8,
-    /// 1 if the member's own arguments are bad. It takes part only to say so.
+    /// 1 if the member's own arguments are bad. It takes part only to report that.
     pub flawed: u8,
 }
 
@@ -193,7 +193,7 @@ pub struct MemberLeft {
 
 impl MemberLeft {
     /// Asks `search` for a member that waits on `team`, and a missing one that is in a closing barrier.
-    /// That barrier is a round of the world team, where the two calls meet as a [`Mismatch`] instead.
+    /// That barrier is a round of the world team, where the two calls cause a [`Mismatch`] instead.
     #[inline(always)]
     pub fn find(
         team: TeamId,

@@ -13,7 +13,7 @@ use crate::runtime::{OrFail, fail, lock};
 /// GASNet's handlers have the low numbers.
 const HANDLER: u16 = Endpoint::HANDLERS as u16 - 1;
 
-/// Who speaks, so that the program's tags and the mutexes' stay apart.
+/// Keeps the program's tags apart from those of the mutexes.
 #[derive(Clone, Copy)]
 pub enum Channel {
     Program,
@@ -23,8 +23,9 @@ pub enum Channel {
 /// A channel and a tag.
 type Topic = (u32, u32);
 
-struct Mailbox {
-    /// What has come of long messages, by their sender and its number for them.
+/// The messages that have arrived, and that no receive has matched yet.
+struct Unmatched {
+    /// The received parts of long messages, by their sender and its number for them.
     partial: BTreeMap<(Rank, u32), Vec<u8>>,
     /// Whole messages, by sender and then by arrival.
     whole: BTreeMap<(Topic, Rank, u64), Vec<u8>>,
@@ -33,7 +34,7 @@ struct Mailbox {
     arrived: u64,
 }
 
-static MAILBOX: Mutex<Mailbox> = Mutex::new(Mailbox::EMPTY);
+static UNMATCHED: Mutex<Unmatched> = Mutex::new(Unmatched::EMPTY);
 
 pub fn open(context: &Context) {
     // It fails only where an earlier `ARMCI_Init` has registered it.
@@ -42,7 +43,7 @@ pub fn open(context: &Context) {
 
 /// Drops the messages that nobody has received.
 pub fn clear() {
-    *lock(&MAILBOX) = Mailbox::EMPTY;
+    *lock(&UNMATCHED) = Unmatched::EMPTY;
 }
 
 fn deliver(message: &mut Incoming) -> weft::Result<()> {
@@ -51,11 +52,11 @@ fn deliver(message: &mut Incoming) -> weft::Result<()> {
     else {
         return Err(Error::Invalid("a message for ARMCI's handler is not ARMCI's".into()));
     };
-    lock(&MAILBOX).add((channel, tag), (message.source().rank, number), data, len as usize);
+    lock(&UNMATCHED).add((channel, tag), (message.source().rank, number), data, len as usize);
     Ok(())
 }
 
-impl Mailbox {
+impl Unmatched {
     const EMPTY: Self = Self {
         partial: BTreeMap::new(),
         whole: BTreeMap::new(),
@@ -108,7 +109,7 @@ impl Armci {
     ) -> (Rank, Vec<u8>) {
         let mut message = None;
         let has_come = || {
-            message = lock(&MAILBOX).take((channel as u32, tag), from);
+            message = lock(&UNMATCHED).take((channel as u32, tag), from);
             message.is_some()
         };
         self.context.wait_for(has_come).or_fail(call);
