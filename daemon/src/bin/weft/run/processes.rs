@@ -50,9 +50,10 @@ pub struct Footprint {
 
 impl Footprint {
     /// From now on, orphaned descendants become this process's children.
-    pub fn track() -> Result<Self> {
-        prctl::set_child_subreaper(true)?;
-        Ok(Self { folder: None })
+    pub fn track() -> Self {
+        // qemu-user refuses this. Ranks and daemons still end there, and only their orphans stay.
+        let _ = prctl::set_child_subreaper(true);
+        Self { folder: None }
     }
 
     /// Makes a folder that only the user can enter.

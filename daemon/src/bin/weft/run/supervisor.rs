@@ -59,7 +59,7 @@ struct Supervisor<'a> {
 
 /// Runs the job and returns its exit status.
 pub fn run(options: &Options, mut user: User) -> Result<u8> {
-    let mut footprint = Footprint::track()?;
+    let mut footprint = Footprint::track();
     // Each rank costs four descriptors here.
     processes::allow_descriptors(4 * u64::from(options.ranks))?;
 

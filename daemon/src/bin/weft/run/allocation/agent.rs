@@ -79,7 +79,7 @@ fn run_daemon(
     signals: &SignalFd,
     report: impl Fn(Status),
 ) -> Result<Exit> {
-    let _footprint = Footprint::track()?;
+    let _footprint = Footprint::track();
     let mut key = tempfile::NamedTempFile::new_in(&plan.folder)?;
     key.write_all(plan.key.as_bytes())?;
     let allow: Vec<_> = plan.allow.iter().map(IpNet::to_string).collect();

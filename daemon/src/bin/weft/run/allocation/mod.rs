@@ -77,7 +77,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
 }
 
 fn supervise(options: &Options, mut user: User) -> Result<u8> {
-    let _footprint = Footprint::track()?;
+    let _footprint = Footprint::track();
     let mut agents = Agents::start(options)?;
     let deadline = Instant::now() + options.timeout.min(Duration::from_secs(86_400));
 
