@@ -11,6 +11,10 @@ pub struct Keys {
     pub local: u32,
     /// For other nodes' work requests.
     pub remote: u32,
+    /// As `local`, where the NIC may reorder its accesses. It is the same key if the NIC never does.
+    pub relaxed_local: u32,
+    /// As `remote`, in the same way.
+    pub relaxed_remote: u32,
 }
 
 /// A mapped segment. Dropping it is slow, so an engine hands it back to the control thread.

@@ -22,7 +22,7 @@ pub(crate) struct Profile {
 const PROFILES: [Profile; 4] = [
     Profile {
         name: "connectx-roce",
-        traits: "inline-grant=316 port-class=162 traffic-class=162 vendor-err=0x88",
+        traits: "inline-grant=316 port-class=162 traffic-class=162 vendor-err=0x88 vendor=0x2c9",
     },
     Profile { name: "e810", traits: "srq=0 inline-limit=101 traffic-class=106" },
     Profile {

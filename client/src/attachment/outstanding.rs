@@ -24,6 +24,8 @@ pub(crate) struct OnNode {
     listed: bool,
     /// Whether something was written that no answer on its way will confirm.
     pub unconfirmed: bool,
+    /// Whether there may be records that the node's daemon has not run, as opposed to bulk transfers.
+    pub has_records: bool,
     /// The bytes of unanswered accumulates.
     pub accumulating: usize,
     /// The unanswered requests since the last flush.
@@ -82,6 +84,7 @@ impl OnNode {
             self.flushes_done += 1;
             flush.finish();
         }
+        self.has_records &= self.unconfirmed || self.awaits_answers();
     }
 
     /// Keeps `tracker` unfinished until every request so far has been answered.
@@ -91,7 +94,7 @@ impl OnNode {
         }
     }
 
-    fn awaits_answers(&self) -> bool {
+    pub fn awaits_answers(&self) -> bool {
         self.open > 0 || !self.flushes.is_empty()
     }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use weft_proto::wire::record::{Body, Header, Ping, ReplyTo};
+use weft_proto::wire::record::{Body, Header, Order, Ping, ReplyTo};
 use weft_proto::{Node, Rank};
 
 use super::Attachment;
+use super::commands::CommandQueue;
 use super::outstanding::{OnNode, Outstanding};
 use super::request::{Destination, Entry, Request, Reservation};
 use super::submit::CommandSlot;
@@ -22,6 +23,17 @@ pub(crate) struct Stream {
     pub is_busy: AtomicBool,
     /// Whether every operation behaves as if a fence came before it.
     pub is_ordered: bool,
+}
+
+/// What a short transfer to one node would meet now. Other threads may change it, so it only chooses
+/// between a record and a bulk transfer, both of which are correct.
+pub(crate) struct Prospect {
+    /// Whether a bulk transfer would have to wait until the target has run earlier records.
+    pub follows_records: bool,
+    /// Whether no other request of the context awaits an answer.
+    pub is_alone: bool,
+    /// Whether a transfer through the staging area would find room.
+    pub can_stage: bool,
 }
 
 impl Stream {
@@ -40,7 +52,8 @@ impl Stream {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<()> {
         let mut slot = self.reserve(node, Header::new::<B>(rank, len), None)?;
-        self.count_write(&mut slot, node);
+        let counts = self.counts(&mut slot, node);
+        (counts.unconfirmed, counts.has_records) = (true, true);
         slot.send(&body(), fill);
         Ok(())
     }
@@ -101,9 +114,23 @@ impl Stream {
         })
     }
 
-    /// Whether a bulk transfer has to wait until the target has run the records before it.
-    pub fn must_follow(&self, slot: &CommandSlot) -> bool {
-        self.is_ordered || slot.streams[self.key].fenced
+    /// What a bulk transfer to `node` has to follow.
+    pub fn order(&self, commands: &mut CommandQueue, node: Node) -> Order {
+        let outstanding = &mut commands.streams[self.key];
+        match (self.is_ordered || outstanding.fenced, outstanding.on(node).has_records) {
+            (false, _) => Order::Any,
+            (true, false) => Order::AfterTransfers,
+            (true, true) => Order::AfterRecords,
+        }
+    }
+
+    pub fn prospect(&self, node: Node) -> Prospect {
+        let mut commands = self.attachment.commands.lock();
+        Prospect {
+            follows_records: self.order(&mut commands, node) == Order::AfterRecords,
+            is_alone: !commands.streams[self.key].on(node).awaits_answers(),
+            can_stage: commands.can_reserve(Reservation::StagedBulk),
+        }
     }
 
     #[inline]
@@ -112,7 +139,7 @@ impl Stream {
         slot.streams[self.key].on(node)
     }
 
-    /// Counts a write whose arrival nothing will report.
+    /// Counts a bulk write, whose arrival nothing will report.
     #[inline]
     pub fn count_write(&self, slot: &mut CommandSlot, node: Node) {
         self.counts(slot, node).unconfirmed = true;
@@ -127,7 +154,9 @@ impl Stream {
         request: Request,
         accumulated: usize,
     ) -> ReplyTo {
-        self.counts(slot, node).accumulating += accumulated;
+        let counts = self.counts(slot, node);
+        counts.accumulating += accumulated;
+        counts.has_records |= matches!(request.reservation, Reservation::Answer(_));
         count_request(slot, self.key, node, request, accumulated)
     }
 

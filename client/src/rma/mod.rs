@@ -1,5 +1,6 @@
 //! Remote memory access: puts, gets, atomics and accumulates.
 
+mod path;
 mod raw;
 mod remote;
 mod shapes;

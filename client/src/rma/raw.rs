@@ -9,7 +9,8 @@ use weft_proto::shm::mapping::copy_whole;
 use weft_proto::shm::order::{read_completely, write_in_order};
 use weft_proto::wire::record::{Gather, Header, MAX_DATA, Put, Write};
 
-use super::remote::{self, Direction};
+use super::path::{self, Direction};
+use super::remote;
 use super::shapes::{Pairing, Storage};
 use crate::attachment::request::Reservation;
 use crate::{Completion, Context, Error, Place, Result};
@@ -37,7 +38,9 @@ impl Context {
                     mapped.written();
                     self.check()
                 }
-                None if len <= MAX_DATA => remote::put_inline(&self.stream, to, from, len),
+                None if !path::is_long(&self.stream, Direction::Put, len, blocks(completion)) => {
+                    remote::put_inline(&self.stream, to, from, len)
+                }
                 None => {
                     self.transfer_completing(Direction::Put, to, from.cast_mut(), len, completion)
                 }
@@ -85,7 +88,14 @@ impl Context {
     ) -> Result<()> {
         // SAFETY: the completion comes no earlier than the answers, and `local` is valid until then.
         self.completing(completion, |tracker| unsafe {
-            remote::contiguous(&self.stream, direction, place, local, len, tracker)
+            remote::contiguous(
+                &self.stream,
+                direction,
+                place,
+                local,
+                len,
+                (tracker, blocks(completion)),
+            )
         })
     }
 
@@ -104,9 +114,10 @@ impl Context {
         let mut storage = Storage::default();
         let pairing = Pairing::new("put", (to, to_shape), from_shape, &mut storage)?;
         let Some(mapped) = &to.window.mapped else {
+            let (from, blocks) = (from.cast_mut(), blocks(completion));
             // SAFETY: the caller keeps the local shape valid until `completion`.
             return self.completing(completion, |tracker| unsafe {
-                remote::shaped(&self.stream, Direction::Put, to, from.cast_mut(), pairing, tracker)
+                remote::shaped(&self.stream, Direction::Put, to, from, pairing, (tracker, blocks))
             });
         };
         let (Pairing { remote, local, len }, base) =
@@ -134,9 +145,10 @@ impl Context {
         let mut storage = Storage::default();
         let pairing = Pairing::new("get", (from, from_shape), into_shape, &mut storage)?;
         let Some(start) = from.window.as_ptr() else {
+            let blocks = blocks(completion);
             // SAFETY: the caller keeps the local shape valid until `completion`.
             return self.completing(completion, |tracker| unsafe {
-                remote::shaped(&self.stream, Direction::Get, from, into, pairing, tracker)
+                remote::shaped(&self.stream, Direction::Get, from, into, pairing, (tracker, blocks))
             });
         };
         let (Pairing { remote, local, len }, base) = (pairing, start.wrapping_add(from.offset));
@@ -249,7 +261,13 @@ impl Context {
     /// its first command. Another thread may take the room.
     pub fn can_put(&self, len: usize) -> bool {
         match len {
-            ..=MAX_DATA => self.has_room(Header::new::<Put>(self.rank(), len), None),
+            ..=MAX_DATA => {
+                let bulk = path::is_long(&self.stream, Direction::Put, len, false);
+                self.has_room(
+                    Header::new::<Put>(self.rank(), len),
+                    bulk.then_some(Reservation::Bulk),
+                )
+            }
             _ => self.has_room(Header::new::<Write>(self.rank(), 0), Some(Reservation::StagedBulk)),
         }
     }
@@ -258,7 +276,10 @@ impl Context {
     pub fn can_get(&self, len: usize) -> bool {
         let reservation =
             if len <= MAX_DATA { Reservation::Answer(len) } else { Reservation::StagedBulk };
-        self.has_room(Header::new::<Gather>(self.rank(), 0), Some(reservation))
+        let has_room = |it| self.has_room(Header::new::<Gather>(self.rank(), 0), Some(it));
+        has_room(reservation)
+            && (!path::is_long(&self.stream, Direction::Get, len, false)
+                || has_room(Reservation::Bulk))
     }
 
     pub(crate) fn has_room(&self, header: Header, reservation: Option<Reservation>) -> bool {
@@ -277,6 +298,11 @@ impl Place<'_> {
             _ => Err(Error::Misaligned { address: self.address(), size }),
         }
     }
+}
+
+#[inline(always)]
+fn blocks(completion: Completion) -> bool {
+    matches!(completion, Completion::Now)
 }
 
 /// Checks the word, and if it is on this node runs the operation and returns its earlier bits.

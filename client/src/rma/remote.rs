@@ -1,8 +1,8 @@
 //! Turning checked operations on another node's memory into commands.
 //!
 //! Small data travels inside records. Large data moves straight between segments, or through the
-//! staging area if this side is private memory. A shape travels as a descriptor, with as much data
-//! as a record holds, unless its blocks are large on both sides.
+//! staging area if this side is private memory; [`path`](super::path) chooses. A shape travels as a
+//! descriptor, with as much data as a record holds, unless its blocks are large on both sides.
 
 use weft_proto::kernels::accumulate::Scale;
 use weft_proto::kernels::atomic::Operation;
@@ -11,10 +11,11 @@ use weft_proto::shm::mapping::copy_whole;
 use weft_proto::shm::queue::STAGING_AT;
 use weft_proto::wire::record::{
     Accumulate, Atomic, AtomicWord, Bulk, BulkOrigin, BulkTarget, Fetch, Gather, Header, MAX_BULK,
-    MAX_DATA, Patch, Put, Read, Scatter, ShapeBase, Write,
+    Patch, Put, Read, Scatter, ShapeBase, Write,
 };
 use weft_proto::{Node, Rank, SegmentId};
 
+use super::path::{self, Direction, Local, Path};
 use super::shapes::{Cutter, Pairing, mean_run};
 use crate::attachment::commands::CHUNK;
 use crate::attachment::request::{Destination, Request, Reservation};
@@ -25,18 +26,12 @@ use crate::{Place, Result, Tracker};
 /// node's daemon has to keep while a rank holds a lock.
 const ACCUMULATE_WINDOW: usize = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Direction {
-    Put,
-    Get,
-}
-
 #[inline(always)]
 fn owner(place: Place) -> (Node, Rank) {
     (place.window.node, place.rank())
 }
 
-/// Moves `len` bytes between `local` and `place`.
+/// Moves `len` bytes between `local` and `place`, for a caller that `blocks` on `tracker` or not.
 ///
 /// # Safety
 /// `local` must be valid for that many bytes until the requests that this makes have been answered.
@@ -46,11 +41,14 @@ pub(super) unsafe fn contiguous(
     place: Place,
     local: *mut u8,
     len: usize,
-    tracker: Option<&Tracker>,
+    (tracker, blocks): (Option<&Tracker>, bool),
 ) -> Result<()> {
-    match direction {
+    let path = path::choose(stream, place.window.node, direction, (local, len), blocks);
+    if let Path::Bulk(own) = path {
         // SAFETY: the caller keeps `local` valid until the answers.
-        _ if len > MAX_DATA => unsafe { bulk(stream, direction, place, local, len, tracker) },
+        return unsafe { bulk(stream, direction, place, (local, len), own, tracker) };
+    }
+    match direction {
         // SAFETY: `local` has `len` bytes.
         Direction::Put => unsafe { put_inline(stream, place, local, len) },
         Direction::Get if len == 0 => stream.attachment.check(),
@@ -87,8 +85,8 @@ unsafe fn bulk(
     stream: &Stream,
     direction: Direction,
     place: Place,
-    local: *mut u8,
-    len: usize,
+    (local, len): (*mut u8, usize),
+    own: Option<Local>,
     tracker: Option<&Tracker>,
 ) -> Result<()> {
     let (node, rank) = owner(place);
@@ -96,7 +94,6 @@ unsafe fn bulk(
         Direction::Put => Header::new::<Write>(rank, 0),
         Direction::Get => Header::new::<Read>(rank, 0),
     };
-    let own = stream.attachment.own_segments().find(local.addr(), len);
     let (step, reservation) = match own {
         Some(_) => (MAX_BULK, Reservation::Bulk),
         None => (CHUNK, Reservation::StagedBulk),
@@ -120,8 +117,9 @@ unsafe fn bulk(
             request.chunk = Some(chunk);
             (SegmentId::QUEUE, STAGING_AT + chunk)
         };
+        let order = stream.order(&mut slot, node);
         let bulk = Bulk {
-            target: BulkTarget::new(place.skip(done).address(), stream.must_follow(&slot).into()),
+            target: BulkTarget::new(place.skip(done).address(), order as u32),
             origin: BulkOrigin { segment, len: len as u32, offset: offset as u64 },
             reply: stream.count_request(&mut slot, node, request, 0),
         };
@@ -146,17 +144,19 @@ pub(super) unsafe fn shaped(
     place: Place,
     base: *mut u8,
     Pairing { remote, local, len }: Pairing,
-    tracker: Option<&Tracker>,
+    (tracker, blocks): (Option<&Tracker>, bool),
 ) -> Result<()> {
     stream.attachment.check()?;
-    if mean_run(remote, len).min(mean_run(local, len)) > MAX_DATA {
+    let mean = mean_run(remote, len).min(mean_run(local, len));
+    let first = || base.wrapping_offset(local.walk(0).peek(len).offset);
+    if path::moves_blocks(stream, direction, mean, first, blocks) {
         let (mut remote, mut local, mut left) = (remote.walk(0), local.walk(0), len);
         while left > 0 {
             let (there, here) = (remote.peek(left), local.peek(left));
             let (run, start) = (there.block.min(here.block), base.wrapping_offset(here.offset));
             let place = place.window.at(place.offset.wrapping_add_signed(there.offset));
             // SAFETY: the run is part of the local shape, which is valid until the answers.
-            unsafe { contiguous(stream, direction, place, start, run, tracker)? };
+            unsafe { contiguous(stream, direction, place, start, run, (tracker, blocks))? };
             remote.advance(run);
             local.advance(run);
             left -= run;

@@ -43,6 +43,10 @@ pub trait Domain: Send + Sync {
     /// Makes a segment reachable for the job's links.
     fn register(&self, mapping: Mapping) -> io::Result<Memory>;
 
+    /// Makes what one more shard of the job needs on the same device. Memory that is registered with
+    /// either domain works on both. A shard that is `for_bulk` gets few buffers for frames.
+    fn open_another(&self, for_bulk: bool) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)>;
+
     /// Begins a link to `peer`. Dropping it gives up.
     fn link(&self, peer: Node) -> io::Result<Box<dyn NewLink>>;
 }

@@ -64,7 +64,8 @@ pub fn prepare(plan: Plan, engine: usize, fabric: Option<Arc<dyn Fabric>>) -> io
 
     let spare_core = cores_of(&ranks) >= ranks.len() + usize::from(fabric.is_some());
     let fabric = fabric.map_or("", |fabric| fabric.name()).into();
-    let (welcome, counters) = (Welcome { spare_cores: spare_core, fabric }, shard.counters());
+    let welcome = Welcome { spare_cores: spare_core, fabric, min_zero_copy: limits.min_zero_copy };
+    let counters = shard.counters();
     let handle = ShardHandle { engine, domain, queues, counters, welcome, descriptors };
     Ok(Prepared { assignment: Assignment { shard, transport, doorbell, spare_core }, handle })
 }

@@ -7,6 +7,9 @@ use weft_proto::wire::record;
 pub struct Capabilities {
     /// Whether it reads remote memory by itself. If not, the target's daemon writes the data back.
     pub rdma_read: bool,
+    /// With `rdma_read`, the length from which ranks should write and read instead of sending
+    /// records. Without it, they do so only for what no record holds.
+    pub min_zero_copy: Option<u32>,
     /// The most bytes of records in one frame: a multiple of 8, and at least [`record::MAX_LEN`].
     pub max_frame: usize,
     /// The most data that a collective copies into one record: a multiple of every element's size,
@@ -20,6 +23,7 @@ impl Capabilities {
     /// What every fabric can do. The daemons of release 0.1 accept no longer frame.
     pub const BASELINE: Self = Self {
         rdma_read: false,
+        min_zero_copy: None,
         max_frame: record::MAX_LEN,
         max_copy: record::MAX_DATA,
         outbox_depth: 16,

@@ -115,7 +115,7 @@ impl Shard {
             (_, true) => return self.team_command(origin, record),
             _ => return Err(record.unexpected().into()),
         };
-        self.links.push(node, transfer, Cause::Command)
+        self.links.push_copy(node, transfer)
     }
 
     fn zero_copy(
@@ -126,11 +126,12 @@ impl Shard {
         bulk: Bulk,
     ) -> Result<ZeroCopy, Fault> {
         let (remote, len) = (bulk.target.of(target), bulk.checked_len()?);
+        let order = bulk.target.order();
         Ok(ZeroCopy {
             local: self.locate(bulk.origin.of(origin), len)?,
             remote,
-            remote_key: self.links.remote_key(node, remote, len)?,
-            ordered: bulk.target.ordered != 0,
+            remote_key: self.links.remote_key(node, remote, len, order)?,
+            order,
             reply: Some(bulk.reply),
         })
     }

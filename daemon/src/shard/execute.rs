@@ -8,7 +8,7 @@ use weft_proto::shm::bell::Interest;
 use weft_proto::wire::collective::{Partial, Piece};
 use weft_proto::wire::record::{
     Accumulate, Atomic, AtomicWord, Body, Describe, Described, Done, Fetch, Gather, MAX_DATA,
-    Malformed, Message, Ping, Put, Read, Record, Scatter, Withdraw, Withdrawn,
+    Malformed, Message, Order, Ping, Put, Read, Record, Scatter, Withdraw, Withdrawn,
 };
 use weft_proto::{Node, Rank};
 
@@ -46,7 +46,7 @@ impl Shard {
                 self.ranks.answer(rank, token, data)
             }
             Describe::KIND => self.describe(node, rank, record.decode()?.0),
-            Described::KIND => self.described(node, rank, record.decode()?.0),
+            Described::KIND => self.described(node, rank, record.decode()?),
             Withdraw::KIND => self.links.forget(node, rank, record.decode::<Withdraw>()?.0.segment),
             Withdrawn::KIND => {
                 self.withdrawn(node, rank, record.decode::<Withdrawn>()?.0.segment.segment);
@@ -129,21 +129,27 @@ impl Shard {
             local: self.locate(bulk.target.of(rank), bulk.checked_len()?)?,
             remote: bulk.origin.of(bulk.reply.rank),
             remote_key: RemoteKey::default(),
-            ordered: false,
+            order: Order::Any,
             reply: None,
         };
         self.links.push(node, Transfer::Write(write), Cause::Answer)?;
         self.links.answer(node, bulk.reply, 0).map(drop)
     }
 
-    fn described(&mut self, node: Node, owner: Rank, answer: Described) -> Result<(), Fault> {
+    fn described(
+        &mut self,
+        node: Node,
+        owner: Rank,
+        (answer, tail): (Described, &[u8]),
+    ) -> Result<(), Fault> {
         let Described { segment, extent, reply } = answer;
         let start = RemoteKey { address: segment.offset, key: segment.key };
+        let relaxed_key = tail.first_chunk().map_or(segment.key, |key| u32::from_le_bytes(*key));
         self.links.learn(
             node,
             owner,
             segment.segment,
-            RemoteSegment { start, len: extent.len as usize },
+            RemoteSegment { start, relaxed_key, len: extent.len as usize },
         )?;
         self.ranks.answer(reply.rank, reply.token.into(), bytemuck::bytes_of(&extent))
     }

@@ -2,12 +2,15 @@
 //!
 //! Commands enter an outbox only while it is short, which is the back-pressure on ranks. Answers
 //! always enter, so that receiving never waits for sending; the requesters' queues bound them.
+//!
+//! With RDMA, a write or read that need not follow frames passes those that wait. So it needs no
+//! credit from the peer's daemon, and the last frame keeps filling.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use weft_proto::deque::PopFrontWhen;
-use weft_proto::wire::record::{self, Body, Header, Location, ReplyTo, Withdrawn};
+use weft_proto::wire::record::{self, Body, Header, Location, Order, ReplyTo, Withdrawn};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::{Capabilities, Fault, Frame};
@@ -28,6 +31,16 @@ pub enum Transfer {
     Read(ZeroCopy),
 }
 
+impl Transfer {
+    #[inline]
+    fn copy(&self) -> Option<&ZeroCopy> {
+        match self {
+            Self::Frame(_) => None,
+            Self::Write(copy) | Self::Read(copy) => Some(copy),
+        }
+    }
+}
+
 /// A copy between two segments that passes through no buffer.
 pub struct ZeroCopy {
     /// This node's side, of 1 to [`record::MAX_BULK`] bytes.
@@ -36,8 +49,8 @@ pub struct ZeroCopy {
     pub remote: Address,
     /// The peer's side as its NIC knows it; zeros on a fabric without RDMA.
     pub remote_key: RemoteKey,
-    /// Whether the peer must have *run* every earlier frame before this starts.
-    pub ordered: bool,
+    /// What must have taken effect before this starts.
+    pub order: Order,
     pub(super) reply: Option<ReplyTo>,
 }
 
@@ -53,6 +66,8 @@ pub struct RemoteKey {
 /// A peer's segment, as it was described to this node.
 pub(super) struct RemoteSegment {
     pub start: RemoteKey,
+    /// The key for transfers that have no order.
+    pub relaxed_key: u32,
     pub len: usize,
 }
 
@@ -68,6 +83,12 @@ struct Link {
     outbox: VecDeque<(Transfer, Cause)>,
     /// How many of those transfers came from commands.
     commands: usize,
+    /// How many are writes and reads.
+    copies: usize,
+    /// How many frames follow the last write or read.
+    last_frames: usize,
+    /// How many writes and reads have passed frames since the fabric last tried to send a frame.
+    passes: usize,
     remote_segments: HashMap<(Rank, SegmentId), RemoteSegment>,
     copies_queued: u64,
     copies_done: u64,
@@ -79,7 +100,8 @@ pub(super) struct Links {
     roster: Arc<Roster>,
     pub fabric: Capabilities,
     links: Vec<Option<Box<Link>>>,
-    spare_frames: Vec<Frame>,
+    /// The registered ones lie at the back, and are used first.
+    spare_frames: VecDeque<Frame>,
     filled: Vec<Node>,
     wanted: Vec<Node>,
 }
@@ -91,7 +113,7 @@ impl Links {
             roster,
             fabric,
             links,
-            spare_frames: Vec::new(),
+            spare_frames: VecDeque::new(),
             filled: Vec::new(),
             wanted: Vec::new(),
         }
@@ -108,11 +130,15 @@ impl Links {
     /// Whether the outbox for `node` takes the command with this header now.
     #[inline]
     pub fn admits(&mut self, node: Node, header: Header) -> bool {
-        let (depth, link) = (self.fabric.outbox_depth, self.link(node));
+        let Capabilities { outbox_depth: depth, rdma_read: rdma, .. } = self.fabric;
+        let link = self.link(node);
         link.commands < depth
-            || (header.kind != record::Write::KIND
-                && header.kind != record::Read::KIND
-                && link.has_open_frame(header))
+            || match header.kind {
+                record::Write::KIND | record::Read::KIND => {
+                    rdma && link.copies < depth && link.commands < 2 * depth
+                }
+                _ => link.has_open_frame(header),
+            }
     }
 
     /// The frame at the end of the outbox for `node`, with room for the record with `header`.
@@ -135,8 +161,10 @@ impl Links {
 
     #[inline(never)]
     fn open_frame(&mut self, node: Node, cause: Cause) -> Result<(), Fault> {
-        let frame =
-            self.spare_frames.pop().unwrap_or_else(|| Frame::with_capacity(self.fabric.max_frame));
+        let frame = self
+            .spare_frames
+            .pop_back()
+            .unwrap_or_else(|| Frame::with_capacity(self.fabric.max_frame));
         self.push(node, Transfer::Frame(frame), cause)
     }
 
@@ -160,11 +188,42 @@ impl Links {
     }
 
     pub fn push(&mut self, node: Node, transfer: Transfer, cause: Cause) -> Result<(), Fault> {
-        let limit = self.fabric.outbox_depth + ANSWERS_PER_RANK * self.roster.ranks_on(node).len();
         let link = self.link(node);
+        link.last_frames = if transfer.copy().is_some() { 0 } else { link.last_frames + 1 };
+        self.insert(node, transfer, cause, 0)
+    }
+
+    /// Adds a rank's write or read, ahead of the last frames if it may pass them. Writes and reads
+    /// keep their order, and only so many pass that a stream of them cannot starve a frame.
+    pub fn push_copy(&mut self, node: Node, transfer: Transfer) -> Result<(), Fault> {
+        let Capabilities { outbox_depth, rdma_read, .. } = self.fabric;
+        let link = self.link(node);
+        let is_free = transfer.copy().is_some_and(|copy| copy.order != Order::AfterRecords);
+        if !(rdma_read && is_free && link.last_frames > 0 && link.passes < outbox_depth) {
+            return self.push(node, transfer, Cause::Command);
+        }
+        link.passes += 1;
+        let passed = link.last_frames;
+        self.insert(node, transfer, Cause::Command, passed)
+    }
+
+    #[inline]
+    fn insert(
+        &mut self,
+        node: Node,
+        transfer: Transfer,
+        cause: Cause,
+        passed: usize,
+    ) -> Result<(), Fault> {
+        let limit = self.fabric.outbox_depth + ANSWERS_PER_RANK * self.roster.ranks_on(node).len();
+        let (link, is_copy) = (self.link(node), transfer.copy().is_some());
         link.commands += usize::from(cause == Cause::Command);
-        link.copies_queued += u64::from(!matches!(transfer, Transfer::Frame(_)));
-        link.outbox.push_back((transfer, cause));
+        link.copies += usize::from(is_copy);
+        link.copies_queued += u64::from(is_copy);
+        match passed {
+            0 => link.outbox.push_back((transfer, cause)),
+            _ => link.outbox.insert(link.outbox.len() - passed, (transfer, cause)),
+        }
         match link.outbox.len() {
             1 => self.filled.push(node),
             len if len > limit => return Err(Fault::UnreadAnswers(node)),
@@ -181,13 +240,24 @@ impl Links {
         let link = self.links.get_mut(node.index())?.as_mut()?;
         let (transfer, cause) = link.outbox.pop_front()?;
         link.commands -= usize::from(cause == Cause::Command);
+        link.last_frames = link.last_frames.min(link.outbox.len());
+        match transfer {
+            Transfer::Frame(_) => link.passes = 0,
+            _ => link.copies -= 1,
+        }
         Some(transfer)
     }
 
+    pub fn frame_waits(&mut self, node: Node) {
+        self.link(node).passes = 0;
+    }
+
     pub fn recycle(&mut self, mut frame: Frame) {
-        if self.spare_frames.len() < SPARE_FRAMES {
-            frame.clear();
-            self.spare_frames.push(frame);
+        frame.clear();
+        if frame.local_key().is_some() {
+            self.spare_frames.push_back(frame);
+        } else if self.spare_frames.len() < SPARE_FRAMES {
+            self.spare_frames.push_front(frame);
         }
     }
 
@@ -223,15 +293,17 @@ impl Links {
         node: Node,
         address: Address,
         len: usize,
+        order: Order,
     ) -> Result<RemoteKey, Fault> {
         let Address { rank, segment, offset } = address;
         let known = self.link(node).remote_segments.get(&(rank, segment));
-        let RemoteSegment { start, len: size } =
+        let RemoteSegment { start, relaxed_key, len: size } =
             *known.ok_or(Fault::NoSegment { rank, segment })?;
         if offset.saturating_add(len as u64) > size as u64 {
             return Err(Fault::OutOfRange { address, len, size });
         }
-        Ok(RemoteKey { address: start.address.wrapping_add(offset), ..start })
+        let key = if order == Order::Any { relaxed_key } else { start.key };
+        Ok(RemoteKey { address: start.address.wrapping_add(offset), key })
     }
 
     /// Forgets a peer's segment, and says so once the writes and reads under way have finished.

@@ -180,7 +180,13 @@ impl Shard {
         Some(transfer)
     }
 
-    /// Gives back a frame that has been sent.
+    /// Reports that the next frame for `node` has to wait, so that writes and reads that pass it do
+    /// not delay it.
+    pub fn frame_waits(&mut self, node: Node) {
+        self.links.frame_waits(node);
+    }
+
+    /// Gives back a frame that has been sent, or lends a registered one to be filled.
     pub fn recycle(&mut self, frame: Frame) {
         self.links.recycle(frame);
     }

@@ -163,6 +163,9 @@ impl Shard {
         let offset =
             if self.links.fabric.rdma_read { memory.bytes().as_ptr().addr() as u64 } else { 0 };
         let segment = Registered { segment: id, key: memory.keys.remote, offset };
-        self.links.send(node, rank, Described { segment, extent: *extent, reply }, 0).map(drop)
+        let relaxed_key = memory.keys.relaxed_remote.to_le_bytes();
+        let described = Described { segment, extent: *extent, reply };
+        self.links.send(node, rank, described, relaxed_key.len())?.copy_from_slice(&relaxed_key);
+        Ok(())
     }
 }

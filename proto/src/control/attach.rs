@@ -190,6 +190,10 @@ pub struct Welcome {
     /// The fabric between the job's nodes, `verbs` or `tcp`; empty on one node.
     #[prost(string, tag = "2")]
     pub fabric: String,
+    /// If the fabric writes and reads remote memory by itself: the length from which that is
+    /// cheaper than a record.
+    #[prost(uint32, optional, tag = "8")]
+    pub min_zero_copy: Option<u32>,
 }
 
 /// The segment's memfd comes with this.

@@ -183,7 +183,7 @@ locations! {
     }
     /// The side of a [`Bulk`] that the header's rank has.
     BulkTarget {
-        /// 1 if earlier records must take effect first.
+        /// An [`Order`].
         ordered
     }
     /// The side of a [`Bulk`] that the asking rank has.
@@ -210,6 +210,30 @@ impl From<Address> for Location {
     #[inline]
     fn from(address: Address) -> Self {
         Self::at(address.segment, address.offset)
+    }
+}
+
+/// What a [`Bulk`] has to follow on its link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Order {
+    /// Nothing.
+    Any = 0,
+    /// Earlier writes and reads, and earlier records, which the target's daemon must run first.
+    AfterRecords = 1,
+    /// Earlier writes and reads alone. Release 0.1 takes this for [`Self::AfterRecords`].
+    AfterTransfers = 2,
+}
+
+impl BulkTarget {
+    /// Its order. An unknown one counts as the strictest.
+    #[inline]
+    pub fn order(self) -> Order {
+        match self.ordered {
+            0 => Order::Any,
+            2 => Order::AfterTransfers,
+            _ => Order::AfterRecords,
+        }
     }
 }
 
@@ -356,7 +380,8 @@ bodies! {
         /// The token of the request.
         token: u64,
     }
-    /// Between daemons: the answer to a [`Describe`] that found its segment.
+    /// Between daemons: the answer to a [`Describe`] that found its segment. The tail may hold a
+    /// second 32-bit remote key, under which the NIC may reorder its accesses.
     13 => Described {
         /// The segment.
         segment: Registered,

@@ -9,6 +9,9 @@
  *   speed, width      The port's codes for them.
  *   port-class        The traffic class that sysfs shows for the port.
  *   smi=1, nvswitch=1 The device is for management.
+ *   vendor            The device's vendor_id.
+ *   relaxed=0         Memory cannot be registered for relaxed ordering.
+ *   show-keys=1       Each WRITE and READ prints whether its two keys are relaxed or strict.
  *   vendor-err        Is put in each failed completion.
  *   infiniband=1      The port has a LID and partitions, and packets are routed by LID.
  *   pkey0 ... pkey3   Its partition keys.
@@ -63,6 +66,38 @@ static int number(struct ibv_context *context) {
     return atoi(context->device->name + strlen("rxe"));
 }
 
+/* The first regions of this process that were registered for relaxed ordering. */
+static struct {
+    int device;
+    uint32_t lkey, rkey;
+} relaxed[64];
+static int relaxed_count;
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t len, uint64_t iova,
+                                unsigned access) {
+    int device = number(pd->context), is_relaxed = access & IBV_ACCESS_RELAXED_ORDERING;
+    if (is_relaxed && !trait(device, "relaxed", 1)) {
+        errno = EINVAL;
+        return NULL;
+    }
+    struct ibv_mr *region = REAL(ibv_reg_mr_iova2)(pd, start, len, iova, access);
+    if (!region || !is_relaxed) return region;
+    size_t index = __atomic_fetch_add(&relaxed_count, 1, __ATOMIC_RELAXED);
+    if (index < sizeof relaxed / sizeof *relaxed)
+        relaxed[index] = (__typeof__(*relaxed)){device, region->lkey, region->rkey};
+    return region;
+}
+
+static void show_keys(int device, const struct ibv_send_wr *request) {
+    const char *local = "strict", *remote = "strict";
+    for (size_t index = 0; index < sizeof relaxed / sizeof *relaxed; index++) {
+        int is_local = relaxed[index].device == device;
+        if (is_local && relaxed[index].lkey == request->sg_list->lkey) local = "relaxed";
+        if (!is_local && relaxed[index].rkey == request->wr.rdma.rkey) remote = "relaxed";
+    }
+    fprintf(stderr, "keys: %s %s\n", local, remote);
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **bad) {
     const struct pair *pair = qp->qp_context;
     for (*bad = first; *bad; *bad = (*bad)->next) {
@@ -70,6 +105,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
         /* Some NICs take a length of 0 to mean 2 GiB. */
         if ((*bad)->num_sge && !len) return EINVAL;
         if ((*bad)->send_flags & IBV_SEND_INLINE && len > pair->inline_granted) return EINVAL;
+        if ((*bad)->opcode != IBV_WR_SEND_WITH_IMM && trait(number(qp->context), "show-keys", 0))
+            show_keys(number(qp->context), *bad);
     }
     return provider.post_send(qp, first, bad);
 }
@@ -104,6 +141,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) {
     int status = REAL_1_1(ibv_query_device)(context, attr);
     if (!trait(number(context), "srq", 1)) attr->max_srq = attr->max_srq_wr = attr->max_srq_sge = 0;
+    attr->vendor_id = trait(number(context), "vendor", attr->vendor_id);
     return status;
 }
 

@@ -18,9 +18,10 @@ pub const CHECKS: &[Check] = &[
     ("segments_come_and_go", segments_come_and_go),
 ];
 
-/// Around a word, the most in a record, and a chunk of the staging area.
-const SIZES: [usize; 10] =
-    [0, 1, 2, 7, 8, 1000, 15 << 10, (15 << 10) + 1, 64 << 10, (64 << 10) + 3];
+/// Around a word, the least that verbs move with no copy, the most in a record, and a chunk of the
+/// staging area.
+const SIZES: [usize; 12] =
+    [0, 1, 2, 7, 8, 1000, 2047, 2048, 15 << 10, (15 << 10) + 1, 64 << 10, (64 << 10) + 3];
 
 fn private_memory(job: &Job) -> Result<()> {
     let beyond_staging = (1 << 20) + 70_001;

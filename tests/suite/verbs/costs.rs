@@ -4,10 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::mpsc;
 
-use weft_proto::wire::record::{Read, Write};
+use weft_proto::wire::record::{MAX_DATA, Read, Write};
 use weft_tests::{Bed, Result, Signal};
 use weftd::doctor::ProbeNode;
-use weftd::fabric::verbs::{Costs, Verbs};
+use weftd::fabric::verbs::{Costs, Options, Verbs, ports};
 
 use super::rig::{devices, eventually, hold, pair, put};
 
@@ -21,12 +21,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: `layout` has a size above zero, as every caller of `alloc` guarantees.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: `pointer` came from `alloc` above, and so from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -63,7 +63,8 @@ pub fn sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_comple
     a.quiet(0)?;
     assert!(b.read(0, 8 * PUTS as usize).into_iter().eq((0..PUTS).flat_map(u64::to_le_bytes)));
     let costs = [spent(&a, &fabrics[0])?.1, spent(&b, &fabrics[1])?.1];
-    assert!(costs[0].copied_bytes >= 32 * PUTS, "the costs are complete");
+    assert!(costs[0].frame_bytes >= 32 * PUTS, "the costs are complete");
+    assert_eq!(costs[0].copied_bytes, 0, "frames are built in registered memory");
     println!("{PUTS} small puts: {costs:?}");
     assert!(16 * (costs[0].doorbells + costs[1].doorbells) <= PUTS, "{costs:?}");
     assert!(16 * (costs[0].completions + costs[1].completions) <= PUTS, "{costs:?}");
@@ -89,7 +90,7 @@ pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target(_: &
     let ((allocations, after), target) = burst()?;
     println!("{} bulk operations: from {before:?} to {after:?}", 2 * PAIRS);
     assert_eq!(allocations, allocations_before);
-    assert_eq!(after.copied_bytes, before.copied_bytes);
+    assert_eq!(after.frame_bytes, before.frame_bytes);
     assert_eq!(after.requests - before.requests, 2 * PAIRS as u64);
     assert!(after.doorbells - before.doorbells <= PAIRS as u64 / 2, "requests are chained");
     assert!(
@@ -97,6 +98,23 @@ pub fn bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target(_: &
         "system calls are made only at rest"
     );
     assert_eq!(target.completions, target_before.completions);
+    Ok(())
+}
+
+pub fn a_peer_in_use_borrows_credits_among_a_hundred_nodes(_: &Bed) -> Result<()> {
+    let fabrics = devices()?;
+    let [mut a, _b] = pair(&fabrics, 100, MAX_DATA)?;
+    for _ in 0..8 {
+        let release = hold(&a);
+        (0..16).try_for_each(|_| put(&mut a, 0, &[1; MAX_DATA]))?;
+        drop(release);
+        a.quiet(0)?;
+    }
+    let most = spent(&a, &fabrics[0])?.1.most_frames_in_flight;
+    println!("frames in flight to one of 99 peers: {most}");
+    let port = ports(&Options::default()).into_iter().flatten().next().expect("there is a port");
+    let shares_receives = !port.try_queue_pair()?.contains("no shared");
+    assert!(if shares_receives { (4..=32).contains(&most) } else { most == 2 });
     Ok(())
 }
 

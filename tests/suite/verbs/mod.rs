@@ -4,6 +4,7 @@ mod costs;
 mod failures;
 mod instructions;
 mod late;
+mod one_sided;
 mod ports;
 pub mod rig;
 mod transfers;
@@ -25,6 +26,16 @@ pub fn cases(suite: &mut Suite) {
         ports::a_released_peer_is_met_in_the_first_partition(bed, &link)
     });
     case.routes(&[Route::Verbs]);
+    let steps = suite.rust_program("one_sided_steps", one_sided::steps);
+    let case = suite.test("puts_and_gets_need_no_copy_and_no_work_at_the_target", move |bed| {
+        one_sided::needs_no_copy_and_no_work_at_the_target(bed, &steps)
+    });
+    case.routes(&[Route::Verbs]);
+    let orders = suite.rust_program("each_order", transfers::transfer_in_each_order);
+    let case = suite.test("only_transfers_with_no_order_use_relaxed_keys", move |bed| {
+        transfers::only_transfers_with_no_order_use_relaxed_keys(bed, &orders)
+    });
+    case.routes(&[Route::Verbs]);
     let job = suite.rust_program("exchange", late::exchange);
     macro_rules! with_a_job {
         ($($case:ident,)*) => {$(
@@ -41,6 +52,7 @@ pub fn cases(suite: &mut Suite) {
         costs::a_busy_engines_only_system_calls_are_soft_roces_doorbells,
         costs::sixteen_small_operations_in_a_stream_cost_at_most_a_doorbell_and_a_completion,
         costs::bulk_operations_cost_no_allocation_no_copy_and_nothing_at_the_target,
+        costs::a_peer_in_use_borrows_credits_among_a_hundred_nodes,
         failures::the_port_and_gid_are_chosen_and_a_wrong_spec_is_explained,
         failures::a_queue_pair_in_error_ends_its_job_alone,
         failures::an_idle_job_notices_the_death_of_its_peer,

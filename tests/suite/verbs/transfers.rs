@@ -1,7 +1,7 @@
 //! Data arrives whole and in the promised order.
 
-use weft_proto::wire::record::{MAX_DATA, Read, Write};
-use weft_tests::{Bed, Result};
+use weft_proto::wire::record::{MAX_DATA, Order, Read, Write};
+use weft_tests::{Bed, Program, Result, emulate_nic};
 
 use super::rig::{connect, device_counter, devices, eventually, pair, probe_node, put, sockets};
 
@@ -47,6 +47,36 @@ pub fn ordered_transfers_neither_pass_nor_are_passed(_: &Bed) -> Result<()> {
         assert!(a.read(LEN, LEN) == expected, "round {round}");
         assert!(a.read(2 * LEN, LAST) == expected[..LAST], "round {round}");
         assert_eq!(b.read(LAST - 8, 16), [[!round; 8], [0; 8]].concat());
+    }
+    Ok(())
+}
+
+/// Writes and reads back once in each order.
+pub fn transfer_in_each_order() -> Result<()> {
+    let [mut a, _b] = pair(&devices()?, 2, 4096)?;
+    for order in [Order::Any, Order::AfterTransfers, Order::AfterRecords] {
+        let data = [order as u8 + 1; 8];
+        a.data.bytes().write(0, &data);
+        let [mut write, mut read] = [0, 8].map(|local| a.bulk(local, 0, 8, false));
+        (write.target.ordered, read.target.ordered) = (order as u32, order as u32);
+        a.submit(Write { bulk: write }, &[])?;
+        a.quiet(1)?;
+        a.submit(Read { bulk: read }, &[])?;
+        a.await_answers(1)?;
+        assert_eq!(a.read(8, 8), data);
+    }
+    Ok(())
+}
+
+pub fn only_transfers_with_no_order_use_relaxed_keys(bed: &Bed, transfers: &Program) -> Result<()> {
+    let words = transfers.words()?;
+    for (traits, relaxed) in [("vendor=0x2c9", 2), ("vendor=0x2c9 relaxed=0", 0), ("", 0)] {
+        let mut command = bed.command(&words[0]);
+        emulate_nic(&mut command, &format!("show-keys=1 {traits}")).args(&words[1..]);
+        let shown = bed.run(&mut command)?.succeeded()?.stderr;
+        let keys: Vec<_> = shown.lines().filter_map(|line| line.strip_prefix("keys: ")).collect();
+        let expected = [vec!["relaxed relaxed"; relaxed], vec!["strict strict"; 6 - relaxed]];
+        assert_eq!(keys, expected.concat(), "with {traits:?}");
     }
     Ok(())
 }

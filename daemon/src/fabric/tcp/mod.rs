@@ -52,24 +52,35 @@ impl Fabric for Tcp {
     }
 
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        let (sender, new_links) = mpsc::channel();
-        let links = (0..nodes).map(|_| None).collect();
-        Ok((
-            Arc::new(TcpDomain(sender)),
-            Box::new(TcpTransport { new_links, links, received: Vec::new() }),
-        ))
+        Ok(open(nodes))
     }
 }
 
-struct TcpDomain(Sender<(Node, TcpStream)>);
+fn open(nodes: usize) -> (Arc<dyn Domain>, Box<dyn Transport>) {
+    let (transport, new_links) = mpsc::channel();
+    let links = (0..nodes).map(|_| None).collect();
+    (
+        Arc::new(TcpDomain { nodes, transport }),
+        Box::new(TcpTransport { new_links, links, received: Vec::new() }),
+    )
+}
+
+struct TcpDomain {
+    nodes: usize,
+    transport: Sender<(Node, TcpStream)>,
+}
 
 impl Domain for TcpDomain {
     fn register(&self, mapping: Mapping) -> io::Result<Memory> {
         Ok(Memory::unregistered(mapping))
     }
 
+    fn open_another(&self, _: bool) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
+        Ok(open(self.nodes))
+    }
+
     fn link(&self, peer: Node) -> io::Result<Box<dyn NewLink>> {
-        Ok(Box::new(TcpLink { peer, transport: self.0.clone() }))
+        Ok(Box::new(TcpLink { peer, transport: self.transport.clone() }))
     }
 }
 

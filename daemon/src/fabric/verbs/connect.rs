@@ -6,10 +6,10 @@ use std::net::TcpStream;
 use prost::Message;
 use weft_proto::Node;
 
-use super::JobDomain;
 use super::greeting::{Destination, Greeting, SEQUENCE_MASK};
 use super::ibv::{Path, QueuePair};
 use super::link::{Link, Negotiated};
+use super::{JobDevice, JobDomain};
 use crate::fabric::NewLink;
 
 pub(super) struct Connecting {
@@ -22,7 +22,7 @@ pub(super) struct Connecting {
 
 impl Connecting {
     pub fn new(domain: &JobDomain, peer: Node) -> io::Result<Self> {
-        let JobDomain { port, sizes, queues, .. } = domain;
+        let JobDomain { device: JobDevice { port, .. }, sizes, queues, .. } = domain;
         let pair = QueuePair::new(queues, sizes.send_depth, sizes.link_receives())?;
         let local = Greeting {
             pair: pair.number(),
@@ -48,7 +48,7 @@ impl NewLink for Connecting {
     }
 
     fn connect(&mut self, greeting: &[u8]) -> io::Result<()> {
-        let (JobDomain { port, options, .. }, local) = (&self.domain, &self.local);
+        let (JobDevice { port, options, .. }, local) = (&self.domain.device, &self.local);
         let remote = Greeting::parse(greeting)
             .ok_or_else(|| io::Error::other("the peer's verbs greeting is malformed"))?;
         let mut ends = format!("this end is {port}; the other is {remote}");

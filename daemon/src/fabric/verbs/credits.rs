@@ -3,6 +3,11 @@
 //! Each end keeps `window` receive buffers for the other's frames. Every message returns the
 //! credits of the frames that have been run, and may request an acknowledgement (ack). An end
 //! has at most one request open, so an empty request and an empty ack need one more buffer each.
+//!
+//! A sender that its window holds back says so, and the receiver may [lend](super::loans) it more.
+//! Release 0.1 ignores those bits and never sets them, so it keeps the window of its greeting.
+
+use std::mem::take;
 
 use weft_proto::wire::record::Malformed;
 
@@ -13,10 +18,25 @@ pub const RESERVE: usize = 2;
 /// stream of small operations, and enough that a lone operation never waits.
 const SHORT_FRAMES: u32 = 4;
 
-// A message's immediate data: two flags and a count of credits.
+// A message's immediate data: four flags, two changes of a window, and a count of credits.
 const ACK_REQUEST: u32 = 1 << 31;
 const ACK: u32 = 1 << 30;
+const STARVED: u32 = 1 << 29;
+/// Asks for half of a loan back.
+const RECALL: u32 = 1 << 28;
+const LENT_SHIFT: u32 = 22;
+const REPAID_SHIFT: u32 = 16;
+const LOAN: u32 = 0x3f;
 const COUNT: u32 = 0xffff;
+
+/// What a message says about this end's loans to the peer.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    /// Whether the peer's window has held it back.
+    pub starved: bool,
+    /// The buffers that the peer will no longer use.
+    pub repaid: u32,
+}
 
 #[derive(Default)]
 pub struct Credits {
@@ -27,6 +47,13 @@ pub struct Credits {
     owed: u32,
     ack_requested: bool,
     ack_due: bool,
+    /// The part of the window that the peer may recall.
+    borrowed: u32,
+    // What the next message will say.
+    starved: bool,
+    lent: u32,
+    repaid: u32,
+    recall_due: bool,
 }
 
 impl Credits {
@@ -36,13 +63,19 @@ impl Credits {
     }
 
     /// Whether a frame may be sent now. One that is `filling` would gain from a wait.
-    pub fn admits(&self, filling: bool) -> bool {
+    pub fn admits(&mut self, filling: bool) -> bool {
+        self.starved |= self.unconfirmed >= self.window;
         self.unconfirmed < if filling { self.window.min(SHORT_FRAMES) } else { self.window }
     }
 
     /// Whether the peer has run every frame.
     pub fn all_run(&self) -> bool {
         self.unconfirmed == 0
+    }
+
+    /// How many frames are not known to have been run.
+    pub fn unconfirmed(&self) -> u32 {
+        self.unconfirmed
     }
 
     /// Spends a credit, and returns the frame's immediate data.
@@ -54,32 +87,58 @@ impl Credits {
 
     /// The immediate data of an empty message, if one is due. A `waiting` end needs credits.
     pub fn empty_message(&mut self, waiting: bool) -> Option<u32> {
-        (self.ack_due || (waiting && !self.ack_requested)).then(|| self.imm(waiting))
+        (self.message_due() || (waiting && !self.ack_requested)).then(|| self.imm(waiting))
     }
 
-    /// Whether the peer has requested an ack.
-    pub fn ack_due(&self) -> bool {
-        self.ack_due
+    /// Whether there is an ack or a recall to send.
+    pub fn message_due(&self) -> bool {
+        self.ack_due || (self.recall_due && !self.ack_requested)
+    }
+
+    /// Widens the peer's window with the next message.
+    pub fn lend(&mut self, buffers: u32) {
+        self.lent += buffers;
+    }
+
+    /// Asks the peer for half of its loan.
+    pub fn recall(&mut self) {
+        self.recall_due = true;
     }
 
     fn imm(&mut self, ask: bool) -> u32 {
-        let request = if ask && !self.ack_requested { ACK_REQUEST } else { 0 };
-        let ack = if self.ack_due { ACK } else { 0 };
-        (self.ack_requested, self.ack_due) = (self.ack_requested || ask, false);
-        request | ack | std::mem::take(&mut self.owed)
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        // A recall goes with a request, so that even an idle peer answers it.
+        let recall = !self.ack_requested && take(&mut self.recall_due);
+        let request = !self.ack_requested && (ask || recall);
+        self.ack_requested |= request;
+        flag(ACK_REQUEST, request)
+            | flag(ACK, take(&mut self.ack_due))
+            | flag(STARVED, take(&mut self.starved))
+            | flag(RECALL, recall)
+            | take(&mut self.lent) << LENT_SHIFT
+            | take(&mut self.repaid) << REPAID_SHIFT
+            | take(&mut self.owed)
     }
 
     /// Takes the immediate data of a message that has been run, and whose buffer is reposted.
-    pub fn received(&mut self, imm: u32, had_frame: bool) -> Result<(), Malformed> {
-        let returned = imm & COUNT;
+    pub fn received(&mut self, imm: u32, had_frame: bool) -> Result<Demand, Malformed> {
+        let (returned, lent) = (imm & COUNT, imm >> LENT_SHIFT & LOAN);
         self.owed += u32::from(had_frame);
         if returned > self.unconfirmed || self.owed > COUNT {
             return Err(Malformed::new("the number of credits", returned));
         }
+        if self.borrowed + self.repaid + lent > LOAN {
+            return Err(Malformed::new("the loan of credits", lent));
+        }
         self.unconfirmed -= returned;
         self.ack_requested &= imm & ACK == 0;
         self.ack_due |= imm & ACK_REQUEST != 0;
-        Ok(())
+        // The repayment travels behind every frame that the wider window admitted.
+        let repaid = if imm & RECALL != 0 { (self.borrowed + lent).div_ceil(2) } else { 0 };
+        self.borrowed = self.borrowed + lent - repaid;
+        self.window = self.window + lent - repaid;
+        self.repaid += repaid;
+        Ok(Demand { starved: imm & STARVED != 0, repaid: imm >> REPAID_SHIFT & LOAN })
     }
 }
 
@@ -98,6 +157,9 @@ mod tests {
         /// What it has to send: `None` stands for a transfer that waits for all frames to be run.
         outbox: VecDeque<Option<bool>>,
         wire: VecDeque<(u32, bool)>,
+        /// The buffers that the other end keeps for it, and whether some are being recalled.
+        buffers: u32,
+        recalled: bool,
     }
 
     impl End {
@@ -117,12 +179,19 @@ mod tests {
             self.wire.extend(
                 self.credits.empty_message(!self.outbox.is_empty()).map(|imm| (imm, false)),
             );
-            assert!(self.wire.len() <= self.credits.window as usize + RESERVE);
+            assert!(self.wire.len() <= self.buffers as usize + RESERVE);
         }
 
         fn receive(&mut self, from: &mut Self) {
             if let Some((imm, frame)) = from.wire.pop_front() {
-                self.credits.received(imm, frame).unwrap();
+                let Demand { starved, repaid } = self.credits.received(imm, frame).unwrap();
+                from.buffers -= repaid;
+                from.recalled &= repaid == 0;
+                assert!(from.wire.len() <= from.buffers as usize + RESERVE);
+                if starved && from.buffers < 16 {
+                    self.credits.lend(3);
+                    from.buffers += 3;
+                }
             }
         }
     }
@@ -133,18 +202,24 @@ mod tests {
         #[test]
         fn buffers_suffice_and_everything_is_sent_and_then_the_link_is_quiet(
             windows in [1..9u16, 1..9u16],
-            steps in prop::collection::vec((any::<bool>(), 0..4, any::<Option<bool>>()), 0..300),
+            steps in prop::collection::vec((any::<bool>(), 0..6, any::<Option<bool>>()), 0..300),
         ) {
             let [mut a, mut b] = windows.map(|window| End {
                 credits: Credits::new(window),
                 outbox: VecDeque::new(),
                 wire: VecDeque::new(),
+                buffers: window.into(),
+                recalled: false,
             });
             for (first, step, transfer) in steps {
                 let (this, other) = if first { (&mut a, &mut b) } else { (&mut b, &mut a) };
                 match step {
                     0 => this.send(),
                     1 => this.receive(other),
+                    2 if other.buffers > windows[usize::from(first)].into() && !other.recalled => {
+                        this.credits.recall();
+                        other.recalled = true;
+                    }
                     _ => this.outbox.push_back(transfer),
                 }
             }
@@ -155,6 +230,7 @@ mod tests {
                 a.receive(&mut b);
             }
             a.send();
+            prop_assert!(!a.recalled && !b.recalled, "every recall is answered");
             prop_assert!([a, b].iter().all(|end| end.outbox.is_empty() && end.wire.is_empty()));
         }
     }
@@ -173,5 +249,12 @@ mod tests {
     #[test]
     fn credits_that_were_never_spent_are_refused() {
         assert!(Credits::new(4).received(1, false).is_err());
+    }
+
+    #[test]
+    fn an_endless_loan_is_refused() {
+        let mut credits = Credits::new(4);
+        assert!(credits.received(LOAN << LENT_SHIFT | RECALL, false).is_ok());
+        assert!(credits.received(1 << LENT_SHIFT, false).is_err());
     }
 }

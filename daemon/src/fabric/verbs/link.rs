@@ -3,7 +3,8 @@
 //! The queue pair keeps WRITEs, READs and SENDs in order, with two exceptions that are closed here.
 //! A transfer may overtake a frame that the peer has received but not yet run, so an ordered one
 //! waits for that frame's credit. And a request may change remote memory before an earlier READ has
-//! fetched it, so where either is ordered the later request is fenced.
+//! fetched it, so where either is ordered the later request is fenced. Only a transfer with no order
+//! uses relaxed keys, and a later frame's completion or strict WRITE still follows it.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -11,11 +12,12 @@ use std::net::TcpStream;
 
 use weft_proto::Node;
 use weft_proto::deque::PopFrontWhen;
+use weft_proto::wire::record::Order;
 
 use super::Costs;
-use super::credits::Credits;
-use super::ibv::{Buffers, Chain, Direction, Failure, QueuePair, Received, Sge};
-use crate::shard::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
+use super::credits::{Credits, Demand};
+use super::ibv::{Chain, Direction, Failure, QueuePair, Received, Sge};
+use crate::shard::{Fault, Frame, RemoteKey, Shard, Transfer, ZeroCopy};
 
 /// A frame below this length is held back while others are in flight, so that more records join it.
 const SHORT_FRAME: usize = 2048;
@@ -34,14 +36,15 @@ pub struct Negotiated {
 /// What a job's links share for sending.
 pub struct Sender {
     pub chain: Chain,
-    pub buffers: Buffers,
-    pub free_buffers: Vec<usize>,
+    /// Registered frames, for the records of those that the shard had to build elsewhere.
+    pub copy_buffers: Vec<Frame>,
     pub costs: Costs,
 }
 
 /// What a posted request keeps from being reused.
 enum InFlight {
-    Buffer(usize),
+    Frame(Frame),
+    CopyBuffer(Frame),
     ZeroCopy(Direction, ZeroCopy),
 }
 
@@ -70,7 +73,7 @@ pub struct Link {
     /// Whether the transport comes back to this link in each turn.
     pub listed: bool,
     negotiated: Negotiated,
-    credits: Credits,
+    pub credits: Credits,
     /// How many requests had been posted at the last completed one, and at the last signalled one.
     completed: u32,
     signalled: u32,
@@ -131,7 +134,7 @@ impl Link {
             sender.costs.requests += sender.chain.len() as u64;
             self.pair.post(&mut sender.chain, signal).map_err(|error| self.fault(error))?;
         }
-        Ok(step != Step::Empty || self.credits.ack_due())
+        Ok(step != Step::Empty || self.credits.message_due())
     }
 
     /// The count of requests once `chain` has been posted.
@@ -152,15 +155,19 @@ impl Link {
                 let len = frame.records().len();
                 // A frame behind a transfer is likely its signal, and has nothing to wait for.
                 if !self.credits.admits(len < SHORT_FRAME && !self.after_direct) {
+                    job.frame_waits(self.peer);
                     return Step::NeedsCredits;
                 }
-                if len > self.pair.inline() {
-                    let Some(free) = sender.free_buffers.pop() else { return Step::NeedsBuffer };
-                    buffer = Some(free);
+                if len > self.pair.inline() && frame.local_key().is_none() {
+                    buffer = sender.copy_buffers.pop();
+                    if buffer.is_none() {
+                        job.frame_waits(self.peer);
+                        return Step::NeedsBuffer;
+                    }
                 }
             }
             Some(Transfer::Write(direct) | Transfer::Read(direct)) => {
-                if direct.ordered && !self.credits.all_run() {
+                if direct.order == Order::AfterRecords && !self.credits.all_run() {
                     return Step::NeedsCredits;
                 }
             }
@@ -168,8 +175,7 @@ impl Link {
         let (direction, direct) = match job.pop_transfer(self.peer) {
             None => return Step::Empty,
             Some(Transfer::Frame(frame)) => {
-                self.add_frame(frame.records(), buffer, sender);
-                job.recycle(frame);
+                self.add_frame(frame, buffer, job, sender);
                 return Step::Taken;
             }
             Some(Transfer::Write(direct)) => (Direction::Write, direct),
@@ -179,16 +185,38 @@ impl Link {
         Step::Taken
     }
 
-    fn add_frame(&mut self, records: &[u8], buffer: Option<usize>, sender: &mut Sender) {
-        let imm = self.credits.frame();
-        match buffer {
-            None => sender.chain.send_inline(records, imm),
-            Some(buffer) => {
-                sender.chain.send(sender.buffers.fill(buffer, records), imm);
-                self.in_flight.push_back((self.count(&sender.chain), InFlight::Buffer(buffer)));
+    /// Sends `frame` through `buffer` if there is one, or else inline or from where it lies.
+    fn add_frame(
+        &mut self,
+        frame: Frame,
+        buffer: Option<Frame>,
+        job: &mut Shard,
+        sender: &mut Sender,
+    ) {
+        let (imm, len) = (self.credits.frame(), frame.records().len());
+        let (sge, held) = match buffer {
+            Some(mut buffer) => {
+                buffer.copy_from(&frame);
+                job.recycle(frame);
+                sender.costs.copied_bytes += len as u64;
+                (Sge::of_frame(&buffer), Some(InFlight::CopyBuffer(buffer)))
             }
+            None if len > self.pair.inline() => {
+                (Sge::of_frame(&frame), Some(InFlight::Frame(frame)))
+            }
+            None => {
+                sender.chain.send_inline(frame.records(), imm);
+                job.recycle(frame);
+                (None, None)
+            }
+        };
+        if let Some(held) = held {
+            sender.chain.send(sge.expect("the frame or its buffer is registered"), imm);
+            self.in_flight.push_back((self.count(&sender.chain), held));
         }
-        sender.costs.copied_bytes += records.len() as u64;
+        sender.costs.frame_bytes += len as u64;
+        sender.costs.most_frames_in_flight =
+            sender.costs.most_frames_in_flight.max(self.credits.unconfirmed());
         self.after_direct = false;
         self.fence(false, &mut sender.chain);
     }
@@ -198,13 +226,14 @@ impl Link {
         let all = direct.local.bytes();
         let piece = all.part(posted, (all.len() - posted).min(self.negotiated.max_message));
         let address = direct.remote_key.address.wrapping_add(posted as u64);
-        let local = Sge::new(piece, direct.local.keys().local);
+        let (keys, ordered) = (direct.local.keys(), direct.order != Order::Any);
+        let local = Sge::new(piece, if ordered { keys.local } else { keys.relaxed_local });
         chain.transfer(direction, local, RemoteKey { address, ..direct.remote_key });
         match direction {
-            Direction::Write => self.fence(direct.ordered && posted == 0, chain),
+            Direction::Write => self.fence(ordered && posted == 0, chain),
             Direction::Read => {
                 self.reads_under_way += usize::from(posted == 0);
-                self.fence_due |= direct.ordered;
+                self.fence_due |= ordered;
             }
         }
         self.after_direct = true;
@@ -229,7 +258,8 @@ impl Link {
         let reached = |(due, _): &mut (u32, InFlight)| count.wrapping_sub(*due) as i32 >= 0;
         while let Some((_, held)) = self.in_flight.pop_front_when(reached) {
             match held {
-                InFlight::Buffer(buffer) => sender.free_buffers.push(buffer),
+                InFlight::Frame(frame) => job.recycle(frame),
+                InFlight::CopyBuffer(buffer) => sender.copy_buffers.push(buffer),
                 InFlight::ZeroCopy(direction, direct) => {
                     self.reads_under_way -= usize::from(direction == Direction::Read);
                     job.transferred(self.peer, direct)?;
@@ -239,8 +269,8 @@ impl Link {
         Ok(())
     }
 
-    /// Runs a message, and returns whether the peer waits for an ack.
-    pub fn receive(&mut self, received: Received, job: &mut Shard) -> Result<bool, Fault> {
+    /// Runs a message, and returns what it says about loans.
+    pub fn receive(&mut self, received: Received, job: &mut Shard) -> Result<Demand, Fault> {
         let (imm, records) = (received.imm, self.pair.contents(&received));
         self.has_received = true;
         let had_frame = !records.is_empty();
@@ -248,8 +278,7 @@ impl Link {
             job.receive(self.peer, records)?;
         }
         self.pair.repost(received).map_err(|error| self.fault(error))?;
-        self.credits.received(imm, had_frame)?;
-        Ok(self.credits.ack_due())
+        Ok(self.credits.received(imm, had_frame)?)
     }
 
     pub fn failed(&self, failure: &Failure) -> Fault {

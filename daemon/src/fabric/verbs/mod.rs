@@ -10,6 +10,7 @@ mod greeting;
 mod ibv;
 mod infiniband;
 mod link;
+mod loans;
 mod port;
 mod sizes;
 mod sysfs;
@@ -29,8 +30,12 @@ pub use port::{Options, Port, Unusable};
 use super::{Domain, Fabric, NewLink, Transport};
 use crate::memory::Memory;
 use crate::shard::Capabilities;
-use ibv::{Context, QueuePair, Queues};
+use ibv::{Context, ProtectionDomain, QueuePair, Queues};
 use sizes::QueueSizes;
+
+/// Below this length, copying data into a frame that many operations share costs the engines less
+/// than a work request and an answer of its own.
+const MIN_ZERO_COPY: u32 = 2048;
 
 /// The names of the devices that have a usable port, sorted.
 pub fn device_names() -> Vec<String> {
@@ -55,7 +60,8 @@ impl Port {
     pub fn try_queue_pair(&self) -> io::Result<String> {
         let sizes = QueueSizes::new(2, &self.limits)?;
         let shared_receives = self.limits.shared_receives.map(|_| 1);
-        let queues = Queues::new(Context::open(&self.device)?, shared_receives, sizes.completions)?;
+        let protection = ProtectionDomain::new(Context::open(&self.device)?)?;
+        let queues = Queues::new(protection, shared_receives, sizes.completions)?;
         let inline = QueuePair::new(&queues, sizes.send_depth, 1)?.inline();
         let receives = match shared_receives {
             Some(_) => "a shared receive queue",
@@ -74,8 +80,12 @@ pub struct Costs {
     pub requests: u64,
     /// Completions of sends and of receives.
     pub completions: u64,
-    /// Bytes of frames, which are copied for sending. Nothing else is.
+    /// Bytes of the frames that were sent.
+    pub frame_bytes: u64,
+    /// Bytes of those that were not built in registered memory, and were copied there.
     pub copied_bytes: u64,
+    /// The most frames that one link had sent, and did not know to have been run.
+    pub most_frames_in_flight: u32,
     /// Polls of sockets and events, which are the transport's only system calls.
     pub event_polls: u64,
 }
@@ -85,7 +95,9 @@ impl Costs {
         self.doorbells += more.doorbells;
         self.requests += more.requests;
         self.completions += more.completions;
+        self.frame_bytes += more.frame_bytes;
         self.copied_bytes += more.copied_bytes;
+        self.most_frames_in_flight = self.most_frames_in_flight.max(more.most_frames_in_flight);
         self.event_polls += more.event_polls;
     }
 }
@@ -144,30 +156,51 @@ impl Fabric for Verbs {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { rdma_read: true, ..Capabilities::BASELINE }
+        Capabilities {
+            rdma_read: true,
+            min_zero_copy: Some(MIN_ZERO_COPY),
+            ..Capabilities::BASELINE
+        }
     }
 
     fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
         let context = Context::open(&self.port.device)?;
         let port = self.port.refresh(&context, &self.spec, &self.options)?;
         let sizes = QueueSizes::new(nodes, &port.limits)?;
-        let shared_receives = port.limits.shared_receives.map(|_| sizes.receives);
-        let queues = Queues::new(context, shared_receives, sizes.completions)?;
+        let (options, costs) = (self.options.clone(), self.costs.clone());
+        let protection = ProtectionDomain::new(context)?;
+        JobDevice { port, nodes, options, costs, protection }.open(sizes)
+    }
+}
+
+/// What all shards of a job on one device share.
+#[derive(Clone)]
+struct JobDevice {
+    port: Port,
+    nodes: usize,
+    options: Arc<Options>,
+    costs: Arc<Mutex<Costs>>,
+    protection: Arc<ProtectionDomain>,
+}
+
+impl JobDevice {
+    fn open(self, sizes: QueueSizes) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
+        let shared_receives = self.port.limits.shared_receives.map(|_| sizes.receives);
+        let queues = Queues::new(self.protection.clone(), shared_receives, sizes.completions)?;
         let (started, links) = mpsc::channel();
-        let domain = JobDomain { port, sizes, queues, options: self.options.clone(), started };
-        let transport = transport::VerbsTransport::new(&domain, nodes, links, self.costs.clone())?;
+        let domain = JobDomain { device: self, sizes, queues, started };
+        let transport = transport::VerbsTransport::new(&domain, links)?;
         Ok((Arc::new(domain), Box::new(transport)))
     }
 }
 
-/// What a job holds on the device.
+/// What one shard of a job holds on the device.
 #[derive(Clone)]
 struct JobDomain {
-    port: Port,
+    device: JobDevice,
     sizes: QueueSizes,
     queues: Arc<Queues>,
-    options: Arc<Options>,
-    /// Leads to the job's transport.
+    /// Leads to the shard's transport.
     started: mpsc::Sender<link::Link>,
 }
 
@@ -175,6 +208,12 @@ impl Domain for JobDomain {
     fn register(&self, mapping: Mapping) -> io::Result<Memory> {
         let registration = self.queues.protection.share(&mapping)?;
         Ok(Memory::registered(mapping, registration.keys, Box::new(registration)))
+    }
+
+    fn open_another(&self, for_bulk: bool) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
+        let JobDevice { port, nodes, .. } = &self.device;
+        let sizes = QueueSizes::new(*nodes, &port.limits)?;
+        self.device.clone().open(if for_bulk { sizes.for_bulk(*nodes) } else { sizes })
     }
 
     fn link(&self, peer: Node) -> io::Result<Box<dyn NewLink>> {

@@ -1,24 +1,35 @@
-//! The sizes of a job's queues. Each link's share shrinks as the job grows.
+//! The sizes of a job's queues. Each link's own share shrinks as the job grows, and the links in use
+//! borrow the rest from a pool.
 
 use std::io;
 
 use super::credits::RESERVE;
 use super::ibv::Limits;
 
-/// The frames that all peers together may have on their way, unless that leaves one too few.
+/// The frames that all peers together may have on their way, unless that leaves one too few. The
+/// pool holds at most as many again.
 const TOTAL_WINDOW: usize = 256;
 const LEAST_WINDOW: usize = 2;
-const GREATEST_WINDOW: usize = 32;
+pub const GREATEST_WINDOW: usize = 32;
 const LEAST_SEND_DEPTH: usize = 16;
-const MOST_SEND_BUFFERS: usize = 128;
+/// For each peer, a full window and a full outbox.
+const FRAMES_PER_PEER: usize = 48;
+const MOST_FRAMES: usize = 256;
+const COPY_BUFFERS_PER_PEER: usize = 8;
+const MOST_COPY_BUFFERS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct QueueSizes {
-    /// The frames that one peer may have on their way here.
+    /// The frames that each peer may have on their way here without a loan.
     pub window: u16,
+    /// The receive buffers that are lent to the peers in use.
+    pub pool: usize,
     /// The requests in each link's send queue.
     pub send_depth: usize,
-    pub send_buffers: usize,
+    /// The registered frames that the shard fills.
+    pub frames: usize,
+    /// The registered frames into which other frames are copied.
+    pub copy_buffers: usize,
     pub receives: usize,
     pub completions: usize,
 }
@@ -27,13 +38,15 @@ impl QueueSizes {
     /// The largest sizes for a job of `nodes` nodes that a device with `limits` holds.
     pub fn new(nodes: usize, limits: &Limits) -> io::Result<Self> {
         let peers = nodes.saturating_sub(1).max(1);
-        let with_window = |window: usize| {
-            let send_depth = (4 * window).max(LEAST_SEND_DEPTH).min(limits.requests);
-            let receives = peers * (window + RESERVE);
+        let sizes = |(window, pool, send_depth): (usize, usize, usize)| {
+            let send_depth = send_depth.max(4 * window).min(limits.requests);
+            let receives = peers * (window + RESERVE) + pool;
             Self {
                 window: window as u16,
+                pool,
                 send_depth,
-                send_buffers: (peers * window).min(MOST_SEND_BUFFERS),
+                frames: (peers * FRAMES_PER_PEER).min(MOST_FRAMES),
+                copy_buffers: (peers * COPY_BUFFERS_PER_PEER).min(MOST_COPY_BUFFERS),
                 receives,
                 completions: receives + peers * send_depth,
             }
@@ -46,7 +59,13 @@ impl QueueSizes {
             receives_fit && sizes.completions <= limits.completions
         };
         let wanted = (TOTAL_WINDOW / peers).clamp(LEAST_WINDOW, GREATEST_WINDOW);
-        (1..=wanted).rev().map(with_window).find(fits).ok_or_else(|| {
+        // Only the buffers of a shared receive queue can serve one peer and then another.
+        let pool = limits
+            .shared_receives
+            .map_or(0, |_| (peers * (GREATEST_WINDOW - wanted)).min(TOTAL_WINDOW));
+        let with_pool = [2 * GREATEST_WINDOW, LEAST_SEND_DEPTH].map(|depth| (wanted, pool, depth));
+        let without = (1..=wanted).rev().map(|window| (window, 0, LEAST_SEND_DEPTH));
+        with_pool.into_iter().chain(without).map(sizes).find(fits).ok_or_else(|| {
             io::Error::other(format!(
                 "a job of {nodes} nodes is too large for the RDMA device, whose queues hold {} \
                  receives and {} completions",
@@ -54,6 +73,13 @@ impl QueueSizes {
                 limits.completions
             ))
         })
+    }
+
+    /// The same for a shard whose only frames are pings and their answers.
+    pub fn for_bulk(self, nodes: usize) -> Self {
+        let window = self.window.min(LEAST_WINDOW as u16);
+        let receives = nodes.saturating_sub(1).max(1) * (usize::from(window) + RESERVE);
+        Self { window, pool: 0, frames: 0, copy_buffers: COPY_BUFFERS_PER_PEER, receives, ..self }
     }
 
     /// The receive buffers that one link needs.
@@ -73,6 +99,7 @@ mod tests {
         requests: 8192,
         completions: 32767,
         reads: 16,
+        relaxed_ordering: false,
     };
 
     #[test]
@@ -80,9 +107,10 @@ mod tests {
         for nodes in 2..=1000 {
             let sizes = QueueSizes::new(nodes, &SMALL).unwrap();
             assert!(usize::from(sizes.window) >= LEAST_WINDOW);
-            assert!((nodes - 1) * (usize::from(sizes.window) + RESERVE) <= sizes.receives);
-            let pinned = (sizes.receives + sizes.send_buffers) * Frame::CAPACITY;
-            assert!(pinned <= (6 << 20) + nodes * (64 << 10), "{nodes} nodes pin {pinned} bytes");
+            assert!((nodes - 1) * sizes.link_receives() + sizes.pool <= sizes.receives);
+            assert!(usize::from(sizes.window) + sizes.pool >= GREATEST_WINDOW);
+            let pinned = (sizes.receives + sizes.frames + sizes.copy_buffers) * Frame::CAPACITY;
+            assert!(pinned <= (13 << 20) + nodes * (64 << 10), "{nodes} nodes pin {pinned} bytes");
         }
     }
 

@@ -11,12 +11,13 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use weft_proto::Node;
 
-use super::ibv::{Buffers, Chain, Completion, Outcome, Queues};
+use super::ibv::{Chain, Completion, Outcome, Queues};
 use super::link::{Link, Sender};
+use super::loans::{Change, Loans};
 use super::{Costs, JobDomain};
 use crate::fabric::Transport;
 use crate::reactor::Handle;
-use crate::shard::{Fault, Shard};
+use crate::shard::{Fault, Frame, Shard};
 
 // The keys of the epoll set. Those of sockets are their nodes.
 const CHANNEL: u64 = u64::MAX;
@@ -35,6 +36,9 @@ pub(super) struct VerbsTransport {
     /// Messages from peers that started their end of a link first. Their credits bound them.
     early: Vec<Completion>,
     sender: Sender,
+    /// Registered frames, until the shard gets them with the first link.
+    frames: Vec<Frame>,
+    loans: Loans,
     queues: Arc<Queues>,
     /// The completion channel, the device's events and every link's socket.
     epoll: Epoll,
@@ -51,17 +55,15 @@ fn fabric_fault(error: impl Display) -> Fault {
 }
 
 impl VerbsTransport {
-    pub fn new(
-        domain: &JobDomain,
-        nodes: usize,
-        started: Receiver<Link>,
-        totals: Arc<Mutex<Costs>>,
-    ) -> io::Result<Self> {
-        let JobDomain { queues, sizes, .. } = domain;
+    pub fn new(domain: &JobDomain, started: Receiver<Link>) -> io::Result<Self> {
+        let JobDomain { device, queues, sizes, .. } = domain;
+        let (nodes, totals) = (device.nodes, device.costs.clone());
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         epoll.add(queues.channel(), EpollEvent::new(EpollFlags::EPOLLIN, CHANNEL))?;
         let events = queues.protection.context.events();
         epoll.add(events, EpollEvent::new(EpollFlags::EPOLLIN, DEVICE_EVENTS))?;
+        let mut frames = queues.frames(sizes.frames + sizes.copy_buffers)?;
+        let copy_buffers = frames.split_off(sizes.frames);
         Ok(Self {
             by_node: (0..nodes).map(|_| None).collect(),
             by_pair: BTreeMap::new(),
@@ -69,12 +71,9 @@ impl VerbsTransport {
             listed: Vec::with_capacity(nodes),
             completions: Vec::with_capacity(Queues::POLL_BATCH),
             early: Vec::new(),
-            sender: Sender {
-                chain: Chain::new(),
-                buffers: Buffers::new(&queues.protection, sizes.send_buffers)?,
-                free_buffers: (0..sizes.send_buffers).collect(),
-                costs: Costs::default(),
-            },
+            sender: Sender { chain: Chain::new(), copy_buffers, costs: Costs::default() },
+            frames,
+            loans: Loans::new(nodes, sizes),
             queues: queues.clone(),
             epoll,
             watched: false,
@@ -118,9 +117,12 @@ impl VerbsTransport {
         match completion.outcome {
             Outcome::Sent(count) => link.sent(count, job, &mut self.sender),
             Outcome::Received(received) => {
-                let node = link.peer;
-                if link.receive(received, job)? {
+                let (node, demand) = (link.peer, link.receive(received, job)?);
+                if link.credits.message_due() {
                     self.list(node);
+                }
+                if let Some((node, change)) = self.loans.heard(node, demand)? {
+                    self.change_window(node, change);
                 }
                 Ok(())
             }
@@ -131,6 +133,17 @@ impl VerbsTransport {
                 Ok(())
             }
             Outcome::Failed(failure) => Err(link.failed(&failure)),
+        }
+    }
+
+    fn change_window(&mut self, node: Node, change: Change) {
+        let link = self.link(node).expect("only links borrow");
+        match change {
+            Change::Lend(buffers) => link.credits.lend(buffers),
+            Change::Recall => {
+                link.credits.recall();
+                self.list(node);
+            }
         }
     }
 
@@ -147,7 +160,7 @@ impl VerbsTransport {
                 false => drop(self.listed.swap_remove(index)),
             }
         }
-        // The first link gets send buffers first, so the links take turns at being first.
+        // The first link gets copy buffers first, so the links take turns at being first.
         self.listed.rotate_left(index.min(1));
         Ok(())
     }
@@ -202,6 +215,7 @@ impl Transport for VerbsTransport {
         }
         while let Ok(link) = self.started.try_recv() {
             self.adopt(link)?;
+            self.frames.drain(..).for_each(|frame| job.recycle(frame));
         }
 
         let polled = self.queues.poll(&mut self.completions).map_err(fabric_fault)?;

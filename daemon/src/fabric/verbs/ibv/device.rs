@@ -16,6 +16,10 @@ use crate::memory::Keys;
 const LINK_LAYER_ETHERNET: u8 = 2;
 const PORT_NEEDS_GRH: u8 = 1;
 const SPEED_NDR: u8 = 128;
+/// `IBV_ACCESS_RELAXED_ORDERING`. Devices and kernels that lack it ignore it.
+const RELAXED_ORDERING: u32 = 1 << 20;
+/// No verb tells whether a device heeds that flag. NVIDIA's do; these are its OUI and its PCI id.
+const RELAXING_VENDORS: [u32; 2] = [0x02c9, 0x15b3];
 
 unsafe extern "C" {
     // The function behind the header's inline `ibv_query_gid_ex`, which rdma-sys leaves out.
@@ -103,6 +107,8 @@ pub struct Limits {
     pub completions: usize,
     /// READs that a queue pair may have under way, and that it may serve, at once.
     pub reads: u8,
+    /// Whether it may reorder its accesses to memory that is registered for that.
+    pub relaxed_ordering: bool,
 }
 
 /// The state of a port.
@@ -167,6 +173,7 @@ impl Context {
             requests: device.max_qp_wr as usize,
             completions: device.max_cqe as usize,
             reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).clamp(1, 16) as u8,
+            relaxed_ordering: RELAXING_VENDORS.contains(&device.vendor_id),
         })
     }
 
@@ -255,50 +262,77 @@ impl Context {
     }
 }
 
-/// A protection domain, with a context of its own.
+/// A protection domain, with a context of its own. A job's shards on one device share it.
 pub struct ProtectionDomain {
     pub(super) domain: Owned<ibv_pd>,
     pub context: Context,
+    relaxed_ordering: bool,
 }
 
 /// Pinned pages. They stay valid for the NIC even if their mapping goes first.
 pub struct Registration {
     pub keys: Keys,
-    _region: Owned<ibv_mr>,
+    _regions: (Owned<ibv_mr>, Option<Owned<ibv_mr>>),
     _protection: Arc<ProtectionDomain>,
 }
 
 impl ProtectionDomain {
     pub fn new(context: Context) -> io::Result<Arc<Self>> {
+        let relaxed_ordering = context.limits()?.relaxed_ordering;
         // SAFETY: the context is kept, and dropped after the domain.
         let domain = unsafe {
             Owned::new("make a protection domain", ibv_alloc_pd(context.0.as_ptr()), ibv_dealloc_pd)
         }?;
-        Ok(Arc::new(Self { domain, context }))
+        Ok(Arc::new(Self { domain, context, relaxed_ordering }))
     }
 
-    /// Opens `mapping` to this domain's queue pairs and their peers.
+    /// Opens `mapping` to this domain's queue pairs and their peers: in strict order, and in relaxed
+    /// order too if the device grants that.
     pub fn share(self: &Arc<Self>, mapping: &Mapping) -> io::Result<Registration> {
         let remote =
             ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
-        self.register(mapping, remote)
+        Ok(self.registration(self.region(mapping, remote.0)?, self.relaxed(mapping, remote.0)))
     }
 
-    pub(super) fn register(
-        self: &Arc<Self>,
-        mapping: &Mapping,
-        remote: ibv_access_flags,
-    ) -> io::Result<Registration> {
-        let bytes = mapping.bytes();
-        let what = format!("register {} KiB with the RDMA device", bytes.len().div_ceil(1024));
-        let access = (ibv_access_flags::IBV_ACCESS_LOCAL_WRITE | remote).0 as c_int;
-        // SAFETY: a mapping may be written by anybody at any time, and the domain is kept.
+    /// Registers buffers that no peer can name. Only completions order them, which holds in relaxed
+    /// order too.
+    pub(super) fn register(self: &Arc<Self>, mapping: &Mapping) -> io::Result<Registration> {
+        let region = self.relaxed(mapping, 0).map_or_else(|| self.region(mapping, 0), Ok)?;
+        Ok(self.registration(region, None))
+    }
+
+    fn relaxed(&self, mapping: &Mapping, access: u32) -> Option<Owned<ibv_mr>> {
+        self.relaxed_ordering.then(|| self.region(mapping, access | RELAXED_ORDERING).ok())?
+    }
+
+    fn region(&self, mapping: &Mapping, access: u32) -> io::Result<Owned<ibv_mr>> {
+        let (start, len) = (mapping.bytes().as_ptr(), mapping.bytes().len());
+        let what = format!("register {} KiB with the RDMA device", len.div_ceil(1024));
+        let (domain, access) =
+            (self.domain.as_ptr(), ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 | access);
+        // SAFETY: a mapping may be written by anybody at any time, and a `Registration` keeps the
+        // domain.
         unsafe {
-            let region =
-                ibv_reg_mr(self.domain.as_ptr(), bytes.as_ptr().cast(), bytes.len(), access);
-            let owned = Owned::new(&what, region, ibv_dereg_mr)?;
-            let keys = Keys { local: (*region).lkey, remote: (*region).rkey };
-            Ok(Registration { keys, _region: owned, _protection: self.clone() })
+            let region = match access & RELAXED_ORDERING {
+                0 => ibv_reg_mr(domain, start.cast(), len, access as c_int),
+                // Only this call passes optional flags on.
+                _ => ibv_reg_mr_iova2(domain, start.cast(), len, start.addr() as u64, access),
+            };
+            Owned::new(&what, region, ibv_dereg_mr)
         }
+    }
+
+    fn registration(
+        self: &Arc<Self>,
+        first: Owned<ibv_mr>,
+        relaxed: Option<Owned<ibv_mr>>,
+    ) -> Registration {
+        // SAFETY: the region is valid.
+        let keys =
+            |region: &Owned<ibv_mr>| unsafe { ((*region.as_ptr()).lkey, (*region.as_ptr()).rkey) };
+        let (local, remote) = keys(&first);
+        let (relaxed_local, relaxed_remote) = keys(relaxed.as_ref().unwrap_or(&first));
+        let keys = Keys { local, remote, relaxed_local, relaxed_remote };
+        Registration { keys, _regions: (first, relaxed), _protection: self.clone() }
     }
 }

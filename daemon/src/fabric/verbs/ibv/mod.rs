@@ -20,9 +20,12 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 pub use changes::PortChanges;
-pub use device::{Context, Gid, Limits, PortState, device_names, is_subnet_management_interface};
+pub use device::{
+    Context, Gid, Limits, PortState, ProtectionDomain, device_names, is_subnet_management_interface,
+};
 pub use pair::{Chain, Direction, Path, QueuePair, Sge};
-pub use queues::{Buffers, Completion, Failure, Outcome, Queues, Received};
+use queues::Buffers;
+pub use queues::{Completion, Failure, Outcome, Queues, Received};
 
 /// An object of the library, with the call that destroys it.
 struct Owned<T> {

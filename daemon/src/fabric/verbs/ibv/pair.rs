@@ -11,7 +11,7 @@ use rdma_sys::*;
 use weft_proto::shm::mapping::Shared;
 
 use super::{Buffers, Owned, Queues, Received, check};
-use crate::shard::RemoteKey;
+use crate::shard::{Frame, RemoteKey};
 
 /// The sizes of inline data to ask for, since no verb tells a device's limit. Intel's and Broadcom's
 /// NICs take 96 bytes, and HiSilicon's 32.
@@ -32,6 +32,14 @@ impl Sge {
     pub fn new(bytes: Shared, key: u32) -> Self {
         let addr = bytes.as_ptr().expose_provenance() as u64;
         Self(ibv_sge { addr, length: bytes.len() as u32, lkey: key })
+    }
+
+    /// The records of a frame, if it is registered.
+    #[inline]
+    pub fn of_frame(frame: &Frame) -> Option<Self> {
+        let (records, lkey) = (frame.records(), frame.local_key()?);
+        let addr = records.as_ptr().expose_provenance() as u64;
+        Some(Self(ibv_sge { addr, length: records.len() as u32, lkey }))
     }
 }
 

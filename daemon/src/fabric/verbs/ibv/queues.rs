@@ -1,4 +1,4 @@
-//! What a job's queue pairs share: the completion queue and, where the device has one, the shared
+//! What a shard's queue pairs share: the completion queue and, where the device has one, the shared
 //! receive queue.
 
 use std::ffi::{CStr, c_int};
@@ -12,49 +12,45 @@ use std::{fmt, io, slice};
 use rdma_sys::*;
 use weft_proto::shm::mapping::{self, Mapping, Shared};
 
-use super::device::{Context, ProtectionDomain, Registration};
+use super::device::ProtectionDomain;
 use super::{Owned, Sge, check, set_nonblocking};
+use crate::memory::{Memory, Region};
 use crate::shard::Frame;
 
 /// Marks the id of a receive request, whose other bits are the address of its buffer. A failed
 /// completion has no valid opcode to tell receives from sends.
 const RECEIVE: u64 = 1 << 63;
 
-/// Registered buffers of one frame each, which no peer can name.
-pub struct Buffers {
-    registration: Registration,
-    mapping: Mapping,
+/// Registered memory for `count` frames, which no peer can name.
+fn frame_memory(protection: &Arc<ProtectionDomain>, count: usize) -> io::Result<Memory> {
+    let file = mapping::sealed_memfd(c"weft-frames")?;
+    mapping::grow(&file, count * Frame::CAPACITY)?;
+    let mapping = Mapping::new(file)?;
+    let registration = protection.register(&mapping)?;
+    Ok(Memory::registered(mapping, registration.keys, Box::new(registration)))
 }
+
+/// Receive buffers of one frame each.
+pub(super) struct Buffers(Memory);
 
 impl Buffers {
     pub fn new(protection: &Arc<ProtectionDomain>, count: usize) -> io::Result<Self> {
-        let file = mapping::sealed_memfd(c"weft-frames")?;
-        mapping::grow(&file, count * Frame::CAPACITY)?;
-        let mapping = Mapping::new(file)?;
-        Ok(Self { registration: protection.register(&mapping, ibv_access_flags(0))?, mapping })
-    }
-
-    /// Copies `data`, which is at most a frame, into the buffer `index`.
-    #[inline]
-    pub fn fill(&self, index: usize, data: &[u8]) -> Sge {
-        let buffer = self.buffer(index).part(0, data.len());
-        buffer.write(0, data);
-        Sge::new(buffer, self.registration.keys.local)
+        frame_memory(protection, count).map(Self)
     }
 
     #[inline]
     fn buffer(&self, index: usize) -> Shared<'_> {
-        self.mapping.bytes().part(index * Frame::CAPACITY, Frame::CAPACITY)
+        self.0.bytes().part(index * Frame::CAPACITY, Frame::CAPACITY)
     }
 
     pub(super) fn indices(&self) -> Range<usize> {
-        0..self.mapping.bytes().len() / Frame::CAPACITY
+        0..self.0.bytes().len() / Frame::CAPACITY
     }
 
     /// The buffer that holds a message.
     #[inline]
     pub(super) fn index_of(&self, received: &Received) -> usize {
-        let start = self.mapping.bytes().as_ptr().addr();
+        let start = self.0.bytes().as_ptr().addr();
         (received.address as usize).wrapping_sub(start) / Frame::CAPACITY
     }
 
@@ -65,7 +61,7 @@ impl Buffers {
         index: usize,
         post: impl FnOnce(&mut ibv_recv_wr) -> c_int,
     ) -> io::Result<()> {
-        let mut piece = Sge::new(self.buffer(index), self.registration.keys.local).0;
+        let mut piece = Sge::new(self.buffer(index), self.0.keys.local).0;
         let wr_id = RECEIVE | piece.addr;
         let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };
         check("post a receive buffer", post(&mut request))
@@ -145,11 +141,10 @@ impl Queues {
 
     /// Makes the queues, and posts that many `shared_receives`.
     pub fn new(
-        context: Context,
+        protection: Arc<ProtectionDomain>,
         shared_receives: Option<usize>,
         completions: usize,
     ) -> io::Result<Arc<Self>> {
-        let protection = ProtectionDomain::new(context)?;
         let shared_receives = shared_receives.map(|count| shared_queue(&protection, count));
         let shared_receives = shared_receives.transpose()?;
         let context = protection.context.0.as_ptr();
@@ -165,6 +160,14 @@ impl Queues {
         };
         set_nonblocking(queues.channel())?;
         Ok(Arc::new(queues))
+    }
+
+    /// Makes `count` frames that this domain's queue pairs can send from.
+    pub fn frames(&self, count: usize) -> io::Result<Vec<Frame>> {
+        let memory = Arc::new(frame_memory(&self.protection, count)?);
+        let region = |index| Region::new(&memory, index * Frame::CAPACITY, Frame::CAPACITY);
+        // SAFETY: the regions are aligned and apart, and no other process maps the memory.
+        Ok((0..count).filter_map(region).map(|it| unsafe { Frame::registered(it) }).collect())
     }
 
     /// Appends completions in order, and returns how many.

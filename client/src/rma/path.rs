@@ -1,0 +1,82 @@
+//! Whether a put or get to another node travels in a record, or as a bulk transfer.
+//!
+//! What no record holds is a bulk transfer. On a fabric with RDMA so are transfers from the length
+//! that it declares, which saves the daemons' copies, and a lone get, which saves a turn of the
+//! target's daemon. These stay records where a bulk transfer would stall the link until earlier
+//! records have run.
+
+use weft_proto::wire::record::MAX_DATA;
+use weft_proto::{Node, SegmentId};
+
+use crate::Tracker;
+use crate::attachment::stream::Stream;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Put,
+    Get,
+}
+
+/// A place in one of this rank's segments, with the tracker of that segment's transfers.
+pub(super) type Local = (SegmentId, usize, Tracker);
+
+pub(super) enum Path {
+    Record,
+    /// From or to a segment, or else through the staging area.
+    Bulk(Option<Local>),
+}
+
+/// Whether `len` bytes are worth a bulk transfer. A put that `blocks` would then wait a round trip
+/// for its source, which a record frees at once.
+#[inline]
+pub(super) fn is_long(stream: &Stream, direction: Direction, len: usize, blocks: bool) -> bool {
+    let least = || stream.attachment.welcome.min_zero_copy;
+    len > MAX_DATA
+        || (!(blocks && direction == Direction::Put)
+            && least().is_some_and(|least| len >= least.max(1) as usize))
+}
+
+/// The path between `node` and the `len` bytes at `local`.
+#[inline]
+pub(super) fn choose(
+    stream: &Stream,
+    node: Node,
+    direction: Direction,
+    (local, len): (*mut u8, usize),
+    blocks: bool,
+) -> Path {
+    let own = || stream.attachment.own_segments().find(local.addr(), len);
+    if len > MAX_DATA {
+        return Path::Bulk(own());
+    }
+    let is_long = is_long(stream, direction, len, blocks);
+    let may_read =
+        direction == Direction::Get && len > 0 && stream.attachment.welcome.min_zero_copy.is_some();
+    if !is_long && !may_read {
+        return Path::Record;
+    }
+    let prospect = stream.prospect(node);
+    if prospect.follows_records {
+        return Path::Record;
+    }
+    // A short get is staged even into a segment, so that this CPU stores a word whole.
+    match is_long.then(own).flatten() {
+        Some(own) => Path::Bulk(Some(own)),
+        None if may_read && prospect.can_stage && (is_long || blocks || prospect.is_alone) => {
+            Path::Bulk(None)
+        }
+        None => Path::Record,
+    }
+}
+
+/// Whether a shape moves block by block, if its blocks have `len` bytes and begin at `first`.
+pub(super) fn moves_blocks(
+    stream: &Stream,
+    direction: Direction,
+    len: usize,
+    first: impl FnOnce() -> *mut u8,
+    blocks: bool,
+) -> bool {
+    let in_segment = || stream.attachment.own_segments().find(first().addr(), 1).is_some();
+    len > MAX_DATA || (is_long(stream, direction, len, blocks) && in_segment())
+}
