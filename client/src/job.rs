@@ -12,6 +12,7 @@ use weft_proto::{Rank, Roster};
 
 use crate::am::{self, Messages};
 use crate::attachment::connection::{Connection, daemon_lost};
+use crate::attachment::stream::Kind;
 use crate::attachment::{Attachment, Launch, UpperLayers};
 use crate::coll::{PredefinedTeams, Tasks, Team};
 use crate::launch;
@@ -67,10 +68,10 @@ impl Job {
     }
 
     fn start(attachment: Attachment) -> Result<Self> {
-        let context = Arc::new(Context::new(Arc::new(attachment), false));
+        let context = Arc::new(Context::new(Arc::new(attachment), Kind::Shared));
         let job =
             Self { teams: PredefinedTeams::new(context.clone())?, context, watch: Arc::default() };
-        if job.attachment.daemon.is_some() {
+        if job.attachment.connection.is_some() {
             job.start_watcher().map_err(Error::system("start a thread"))?;
         }
         Ok(job)
@@ -80,7 +81,7 @@ impl Job {
     fn start_watcher(&self) -> std::io::Result<()> {
         let (attachment, watch) = (self.attachment.clone(), self.watch.clone());
         let watcher = move || {
-            attachment.daemon.iter().for_each(|daemon| daemon.connection.wait_until_closed());
+            attachment.connection.iter().for_each(Connection::wait_until_closed);
             if !watch.leaving.load(Ordering::Acquire) {
                 watch.report(attachment.announce_end(daemon_lost()));
             }
@@ -157,7 +158,7 @@ impl Job {
     }
 
     fn disconnect(&self) {
-        self.attachment.daemon.iter().for_each(|daemon| daemon.connection.close());
+        self.attachment.connection.iter().for_each(Connection::close);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The names of ranks, nodes and segments.
+//! The names of ranks, nodes, shards and segments.
 
 use std::fmt;
 
@@ -28,6 +28,10 @@ number! {
     Node
 }
 number! {
+    /// One of a job's shards, counted from 0. It is linked to the same shard of the other nodes.
+    ShardId
+}
+number! {
     /// A segment among those of one rank.
     ///
     /// The low bits are a slot, which is reused. The high bits count reuses, so that the name of a
@@ -45,6 +49,17 @@ impl Rank {
 
 impl Node {
     /// The node as an index.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl ShardId {
+    /// The shard that serves the ranks' first queues, and has the teams.
+    pub const FIRST: Self = Self(0);
+
+    /// The shard as an index.
     #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize

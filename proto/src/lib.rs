@@ -17,7 +17,7 @@ pub mod wire;
 mod ids;
 mod roster;
 
-pub use ids::{Address, Node, Rank, SegmentId};
+pub use ids::{Address, Node, Rank, SegmentId, ShardId};
 pub use roster::{Roster, RosterError};
 
 /// The version of the attach protocol, the queue layout and the records.

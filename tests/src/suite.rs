@@ -29,6 +29,7 @@ pub struct Case {
     script: Option<Script>,
     ranks: u32,
     nodes: u32,
+    engines: Option<u32>,
     arguments: Vec<String>,
     /// None stands for any failure.
     status: Option<i32>,
@@ -96,6 +97,7 @@ impl Suite {
             script,
             ranks: 2,
             nodes: 2,
+            engines: None,
             arguments: Vec::new(),
             status: Some(0),
             texts: Vec::new(),
@@ -141,6 +143,12 @@ impl Case {
         self
     }
 
+    /// The engines of each node. On verbs they share two rails.
+    pub fn engines(&mut self, engines: u32) -> &mut Self {
+        self.engines = Some(engines);
+        self
+    }
+
     /// The program's arguments.
     pub fn args(&mut self, arguments: &[&str]) -> &mut Self {
         self.arguments.extend(arguments.iter().map(|argument| argument.to_string()));
@@ -174,6 +182,9 @@ impl Case {
             return script(bed);
         }
         let mut job = bed.weft_run(self.ranks, self.nodes);
+        let rail = self.engines.map(|_| bed.second_rail()).transpose()?.flatten();
+        job.args(self.engines.map(|engines| format!("--engines={engines}")));
+        job.args(rail.as_ref().map(|_| "--rails=2"));
         let job = bed.run(job.args(self.programs[0].words()?).args(&self.arguments))?;
         let job = match self.status {
             Some(status) => job.exited(status)?,

@@ -5,9 +5,11 @@ use weft_tests::{Route, Suite};
 pub fn cases(suite: &mut Suite) {
     for api in ["shmem", "gasnet", "armci"] {
         let program = suite.c_program(&format!("model/{api}.c"), &[]);
-        let on_host = suite.job(api, &program).routes(Route::HOST);
-        on_host.ranks(4).args(&["1", "24"]).prints("agree with the model");
-        let in_guest = suite.job(api, &program).routes(&[Route::Verbs]);
-        in_guest.args(&["1", "6"]).prints("agree with the model");
+        for (routes, ranks, rounds) in [(Route::HOST, 4, "24"), (&[Route::Verbs], 2, "6")] {
+            let one = suite.job(api, &program).routes(routes).ranks(ranks);
+            one.args(&["1", rounds]).prints("agree with the model");
+            let four = suite.job(&format!("{api}_on_4_engines"), &program).routes(routes);
+            four.ranks(ranks).engines(4).args(&["2", rounds]).prints("agree with the model");
+        }
     }
 }

@@ -151,7 +151,7 @@ fn engines_and_rates(bed: &Bed, program: &Program) -> Result<()> {
     };
     let jobs = (0..ENGINES).map(start).collect::<Result<Vec<_>>>()?;
     let node = json(bed, &["status"])?["node"].take();
-    ensure!((0..ENGINES).all(|engine| node["engines"][engine]["jobs"] == 1), "{node}");
+    ensure!((0..ENGINES).all(|engine| node["engines"][engine]["jobs"] == ENGINES), "{node}");
     if bed.route == Route::Verbs {
         ensure!((0..ENGINES).all(|at| node["engines"][at]["device"] == at % 2), "{node}");
         contains(&text(bed, &["status"])?, "rxe1 port 1, RoCE v2")?;

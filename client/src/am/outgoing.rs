@@ -9,7 +9,7 @@ use weft_proto::{Address, Rank};
 
 use super::handlers::in_handler;
 use crate::attachment::{Attachment, UpperLayers};
-use crate::{Context, Error, GlobalPtr, Place, Result};
+use crate::{Completion, Context, Error, GlobalPtr, Place, Result};
 
 /// A rank that only sends must still take its replies, or they pile up in the daemon. Polling after each
 /// request would cost a cache miss for each reply.
@@ -45,8 +45,10 @@ enum Data<'a> {
     None,
     Medium(&'a [u8]),
     Long(Place<'a>, &'a [u8]),
-    /// A long payload that has been put already.
+    /// A long payload that any context may have put.
     Put(LongPayload),
+    /// A long payload that the message cannot overtake.
+    Sent(LongPayload),
 }
 
 /// The end of a long message's tail.
@@ -86,6 +88,13 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn long_after_put(self, at: GlobalPtr<u8>, len: usize) -> Self {
         Self { data: Data::Put(LongPayload { address: at.address(), len: len as u64 }), ..self }
+    }
+
+    /// As [`Self::long_after_put`], after [`Context::put_payload_raw`]. It saves a round trip.
+    #[doc(hidden)]
+    #[inline]
+    pub fn long_after_payload(self, at: GlobalPtr<u8>, len: usize) -> Self {
+        Self { data: Data::Sent(LongPayload { address: at.address(), len: len as u64 }), ..self }
     }
 }
 
@@ -151,7 +160,7 @@ pub(super) fn can_request(context: &Context, rank: Rank, len: usize) -> bool {
         None => {
             rank.index() < context.size()
                 && messages.credits.can_spend(header)
-                && context.has_room(header, None)
+                && context.attachment.has_room(context.attachment.queue_for(header), header, None)
         }
     }
 }
@@ -192,7 +201,11 @@ pub(super) fn send(
             long = put_long(context, to.rank, place, data)?;
             (record::Message::LONG, bytes_of(&long))
         }
-        Data::Put(ref long) => (record::Message::LONG, bytes_of(long)),
+        Data::Put(ref long) => {
+            context.attachment.precede_message(to.rank)?;
+            (record::Message::LONG, bytes_of(long))
+        }
+        Data::Sent(ref long) => (record::Message::LONG, bytes_of(long)),
     };
     let flags = flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 };
     let (source, message) = (Peer { rank: context.rank(), endpoint: from }, (handler, arguments));
@@ -210,7 +223,10 @@ pub(super) fn send(
             send_to_self(context, encoded, loopback).map(|()| true)
         }
         Some(position) => on_full_ring(context, position, encoded, kind),
-        None => send_remote(context, encoded, kind),
+        None => {
+            context.stream.precede_message(to.rank)?;
+            send_remote(context, encoded, kind)
+        }
     }
 }
 
@@ -221,7 +237,8 @@ fn put_long(context: &Context, target: Rank, to: Place, data: &[u8]) -> Result<L
         return Err(Error::Invalid(text));
     }
     to.bytes("a long payload", data.len())?;
-    context.put(to, data)?;
+    // SAFETY: the slice is readable, and free again on return.
+    unsafe { context.put_payload_raw(to, data.as_ptr(), data.len(), Completion::Now) }?;
     Ok(LongPayload { address: to.address(), len: data.len() as u64 })
 }
 

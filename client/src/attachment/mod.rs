@@ -2,9 +2,12 @@
 
 pub(crate) mod commands;
 pub(crate) mod connection;
+pub(crate) mod lane;
 pub(crate) mod outstanding;
+pub(crate) mod queues;
 pub(crate) mod request;
 mod scoped;
+pub(crate) mod staging;
 pub(crate) mod stream;
 pub(crate) mod submit;
 pub(crate) mod tracker;
@@ -22,13 +25,13 @@ use weft_proto::shm::mailbox::Mailbox;
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::node;
 use weft_proto::shm::queue::{self, Control, Queue};
+use weft_proto::shm::shards::{ShardTable, Sharding};
 use weft_proto::shm::slots::SyncSlots;
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
-use crate::mutex::SpinMutex;
 use crate::{Ending, Error, Result};
-use commands::CommandQueue;
 use connection::{Connection, Granted, LONGEST_REASON, daemon_lost, unexpected};
+use queues::{Queues, Shards};
 
 /// What a rank needs in order to attach.
 pub(crate) struct Launch {
@@ -62,7 +65,7 @@ pub(crate) struct Attachment {
     pub roster: Roster,
     pub welcome: Welcome,
     pub queue: Arc<QueueSegment>,
-    pub commands: SpinMutex<CommandQueue>,
+    pub queues: Queues,
     pub segments: RwLock<<Self as UpperLayers>::Segments>,
     pub messages: <Self as UpperLayers>::Messages,
     pub tasks: <Self as UpperLayers>::Tasks,
@@ -71,16 +74,11 @@ pub(crate) struct Attachment {
     /// Where the teams that lie on this node run their collectives.
     pub sync_slots: Arc<SyncSlots>,
     /// Absent in a job of one rank on a machine with no daemon.
-    pub daemon: Option<Daemon>,
+    pub connection: Option<Connection>,
     /// The queue segments of this node's ranks, by position, opened on first use.
     neighbours: Box<[OnceLock<Arc<QueueSegment>>]>,
     ending: OnceLock<Ending>,
     process_id: u32,
-}
-
-pub(crate) struct Daemon {
-    pub connection: Connection,
-    doorbell: OwnedFd,
 }
 
 /// A mapped queue segment, this rank's or a neighbour's.
@@ -122,6 +120,7 @@ impl Attachment {
             rank: rank.0,
             size: size as u32,
             name: name.into(),
+            shards: Sharding::MAX_WIDTH as u32,
         };
         let (answer, descriptors) = connection.ask(Ask::Attach(attach), &[queue_fd.as_fd()])?;
         let mut descriptors = descriptors.into_iter();
@@ -134,14 +133,17 @@ impl Attachment {
             .read_exact_at(bytemuck::cast_slice_mut(&mut nodes), 0)
             .map_err(Error::system("read the job's roster"))?;
         let roster = Roster::new(nodes).map_err(|_| unexpected())?;
-        Self::assemble(
-            rank,
-            roster,
-            welcome,
-            queue,
-            node_memory,
-            Some(Daemon { connection, doorbell }),
-        )
+        let mut shards = Shards::single(Some(doorbell));
+        if welcome.shards > 0 {
+            let ranks = roster.node_of(rank).map_or(0, |node| roster.ranks_on(node).len());
+            shards.sharding = Sharding::new(welcome.shards as usize, roster.nodes());
+            let table = ShardTable::map(descriptor()?, shards.sharding, ranks);
+            shards.table = Some(table.map_err(Error::system("map the table of shards"))?);
+            for _ in 1..shards.sharding.count() {
+                shards.doorbells.push(descriptor()?);
+            }
+        }
+        Self::assemble(rank, roster, welcome, (queue, shards), node_memory, Some(connection))
     }
 
     /// A job of one rank, which needs no daemon.
@@ -149,16 +151,17 @@ impl Attachment {
         let node_memory =
             mapping::sealed_memfd(c"weft-node").map_err(Error::system("make a memfd"))?;
         let roster = Roster::new([Node(0)]).map_err(|_| unexpected())?;
-        Self::assemble(Rank(0), roster, Welcome::default(), new_queue()?.1, node_memory, None)
+        let (welcome, queue) = (Welcome { shards: 1, ..Welcome::default() }, new_queue()?.1);
+        Self::assemble(Rank(0), roster, welcome, (queue, Shards::single(None)), node_memory, None)
     }
 
     fn assemble(
         rank: Rank,
         roster: Roster,
         welcome: Welcome,
-        queue: Arc<QueueSegment>,
+        (queue, shards): (Arc<QueueSegment>, Shards),
         node_memory: OwnedFd,
-        daemon: Option<Daemon>,
+        connection: Option<Connection>,
     ) -> Result<Self> {
         let node = roster.node_of(rank).ok_or_else(unexpected)?;
         let neighbour = |&other| if other == rank { queue.clone().into() } else { OnceLock::new() };
@@ -171,7 +174,7 @@ impl Attachment {
             neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),
             messages: Self::new_messages(&roster, mailbox),
             tasks: Default::default(),
-            commands: SpinMutex::new(CommandQueue::new()),
+            queues: Queues::new(&queue, shards, (position, roster.ranks_on(node).len())),
             sync_slots,
             segments: RwLock::default(),
             idle_hook: OnceLock::new(),
@@ -182,7 +185,7 @@ impl Attachment {
             roster,
             welcome,
             queue,
-            daemon,
+            connection,
         })
     }
 
@@ -221,44 +224,20 @@ impl Attachment {
             Err(Error::Refused(_)) => Err(Error::NoSegment { rank, segment }),
             Err(error) => Err(error),
         };
-        self.daemon.as_ref().map_or_else(map, |daemon| daemon.connection.with_spare_descriptor(map))
+        self.connection.as_ref().map_or_else(map, |it| it.with_spare_descriptor(map))
     }
 
     /// Asks the daemon. With no daemon, every request succeeds.
     pub fn ask(&self, ask: Ask, descriptors: &[BorrowedFd]) -> Result<Granted> {
         self.check()?;
-        let Some(daemon) = &self.daemon else { return Ok((None, Vec::new())) };
-        daemon.connection.ask(ask, descriptors).map_err(|error| match error {
+        let Some(connection) = &self.connection else { return Ok((None, Vec::new())) };
+        connection.ask(ask, descriptors).map_err(|error| match error {
             Error::Ended(ending) => self.end(ending),
             error => error,
         })
     }
 
-    #[cold]
-    pub fn wake_daemon(&self) {
-        if let Some(daemon) = &self.daemon {
-            // An eventfd refuses only when its count is about to overflow.
-            let _ = nix::unistd::write(&daemon.doorbell, &1u64.to_ne_bytes());
-        }
-    }
-
-    /// Completes the requests whose answers have come, and returns whether there were any.
-    #[inline]
-    pub fn take_answers(&self) -> bool {
-        !self.queue.view().answers().is_drained() && self.drain_answers()
-    }
-
-    fn drain_answers(&self) -> bool {
-        let taken = self.commands.lock().take_answers(self.queue.view());
-        if let Err(cause) = &taken {
-            self.fail(&format_args!("the daemon sent a {cause}"));
-        }
-        // Another thread may sleep for one of them.
-        self.queue.control().bell.0.ring(Interest::EVENT);
-        taken.unwrap_or(true)
-    }
-
-    /// Fails if the job is over. The caller must not hold the command queue.
+    /// Fails if the job is over. The caller must hold no command queue.
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.queue.control().verdict.0.is_given() { Err(self.ended()) } else { Ok(()) }
@@ -273,7 +252,7 @@ impl Attachment {
     /// answer lands anywhere, so the buffers of pending operations may be freed.
     pub fn end(&self, ending: Ending) -> Error {
         let ending = self.announce_end(ending).clone();
-        self.commands.lock().close();
+        self.queues.iter().for_each(|queue| queue.commands.lock().close());
         Error::Ended(ending)
     }
 
@@ -306,8 +285,10 @@ impl Attachment {
     }
 
     fn send_abort(&self, status: i32, reason: &str) {
-        if let (false, Some(daemon)) = (self.queue.control().verdict.0.is_given(), &self.daemon) {
-            daemon.connection.abort(status, reason);
+        if let (false, Some(connection)) =
+            (self.queue.control().verdict.0.is_given(), &self.connection)
+        {
+            connection.abort(status, reason);
         }
     }
 

@@ -1,4 +1,4 @@
-//! What a context has under way to each other node, so that a flush knows what to wait for.
+//! What a lane has under way to each other node, so that a flush knows what to wait for.
 //!
 //! A flush waits only for what came before it, so threads that keep a context busy cannot starve it.
 
@@ -18,7 +18,7 @@ pub(crate) struct Outstanding {
     pub fenced: bool,
 }
 
-/// The operations of one context on one node.
+/// The operations of one lane on one node.
 #[derive(Default)]
 pub(crate) struct OnNode {
     listed: bool,
@@ -26,6 +26,8 @@ pub(crate) struct OnNode {
     pub unconfirmed: bool,
     /// Whether there may be records that the node's daemon has not run, as opposed to bulk transfers.
     pub has_records: bool,
+    /// Whether there may be bulk writes that have not taken effect.
+    pub has_bulk_writes: bool,
     /// The bytes of unanswered accumulates.
     pub accumulating: usize,
     /// The unanswered requests since the last flush.
@@ -51,14 +53,19 @@ impl Outstanding {
     }
 
     /// The nodes on which something is unconfirmed or unanswered.
-    pub fn busy_nodes(&mut self) -> &[Node] {
+    pub fn busy_nodes(&mut self) -> impl Iterator<Item = (Node, &OnNode)> {
         self.active.retain(|node| {
             let counts = &mut self.nodes[node.index()];
             counts.listed = counts.unconfirmed || counts.awaits_answers();
             counts.listed
         });
         self.fenced &= !self.active.is_empty();
-        &self.active
+        self.active.iter().map(|&node| (node, &self.nodes[node.index()]))
+    }
+
+    /// Whether [`Self::busy_nodes`] has found none.
+    pub fn is_idle(&self) -> bool {
+        self.active.is_empty()
     }
 
     pub fn is_accumulating(&self) -> bool {
@@ -84,7 +91,9 @@ impl OnNode {
             self.flushes_done += 1;
             flush.finish();
         }
-        self.has_records &= self.unconfirmed || self.awaits_answers();
+        if !self.unconfirmed && !self.awaits_answers() {
+            (self.has_records, self.has_bulk_writes) = (false, false);
+        }
     }
 
     /// Keeps `tracker` unfinished until every request so far has been answered.

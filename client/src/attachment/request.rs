@@ -45,7 +45,7 @@ pub(crate) struct Request {
 
 /// Where a request is counted among the outstanding ones.
 pub(crate) struct Entry {
-    pub stream: usize,
+    pub lane: usize,
     pub node: Node,
     pub number: u64,
     pub accumulated: usize,

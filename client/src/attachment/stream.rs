@@ -1,28 +1,46 @@
-//! What a context sends to other nodes: how it is counted, kept in order and flushed.
+//! What a context sends to other nodes: its lanes, and the order between them.
+//!
+//! Most commands take the context's own lane. Side lanes, one on each shard, take the stripes of
+//! long transfers and the payloads of long messages.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use weft_proto::wire::record::{Body, Header, Order, Ping, ReplyTo};
-use weft_proto::{Node, Rank};
+use weft_proto::shm::bell::Interest;
+use weft_proto::wire::record::{Body, Gather, Header, Order, Read, ReplyTo};
+use weft_proto::{Node, Rank, ShardId};
 
 use super::Attachment;
-use super::commands::CommandQueue;
-use super::outstanding::{OnNode, Outstanding};
-use super::request::{Destination, Entry, Request, Reservation};
+use super::lane::{Earlier, Lane};
+use super::outstanding::OnNode;
+use super::queues::Queue;
+use super::request::{Destination, Request, Reservation};
 use super::submit::CommandSlot;
 use super::tracker::Tracker;
 use crate::Result;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Any thread may use it, so it gets no queue of its own.
+    Shared,
+    Plain,
+    Ordered,
+}
+
 /// One context's commands. Dropping it waits until they have completed.
 pub(crate) struct Stream {
     pub attachment: Arc<Attachment>,
-    /// Its index among the command queue's streams.
-    key: usize,
-    /// False if nothing is outstanding, which spares a quiet the command queue's lock.
-    pub is_busy: AtomicBool,
     /// Whether every operation behaves as if a fence came before it.
     pub is_ordered: bool,
+    is_shared: bool,
+    own: OnceLock<Lane>,
+    /// By shard.
+    side: OnceLock<Box<[OnceLock<Lane>]>>,
+    /// Whether it has had a fence with operations outstanding.
+    has_fenced: AtomicBool,
+    /// Whether a call that should not block has had to wait for its stripes.
+    pub stripes_have_stalled: AtomicBool,
+    stripes_sent: AtomicUsize,
 }
 
 /// What a short transfer to one node would meet now. Other threads may change it, so it only chooses
@@ -37,9 +55,78 @@ pub(crate) struct Prospect {
 }
 
 impl Stream {
-    pub fn new(attachment: Arc<Attachment>, is_ordered: bool) -> Self {
-        let key = attachment.commands.lock().streams.insert(Outstanding::default());
-        Self { attachment, key, is_busy: AtomicBool::new(false), is_ordered }
+    pub fn new(attachment: Arc<Attachment>, kind: Kind) -> Self {
+        Self {
+            is_ordered: kind == Kind::Ordered,
+            is_shared: kind == Kind::Shared,
+            own: OnceLock::new(),
+            side: OnceLock::new(),
+            has_fenced: AtomicBool::new(false),
+            stripes_have_stalled: AtomicBool::new(false),
+            // Neighbours begin on different shards.
+            stripes_sent: AtomicUsize::new(attachment.queues.home().index()),
+            attachment,
+        }
+    }
+
+    /// Its own lane, in the queue that suits the first thread to need it.
+    #[inline(always)]
+    pub fn own(&self) -> &Lane {
+        self.own.get_or_init(|| Lane::new(self.attachment.context_queue(self.is_shared)))
+    }
+
+    fn side_lane(&self, shard: ShardId, queue: &Arc<Queue>) -> &Lane {
+        let sharding = self.attachment.queues.shards.sharding;
+        let lanes = self.side.get_or_init(|| sharding.iter().map(|_| OnceLock::new()).collect());
+        lanes[shard.index()].get_or_init(|| Lane::new(queue))
+    }
+
+    /// The lane for the next stripe; none if the job has no shard or no queue for one.
+    pub fn next_stripe_lane(&self) -> Option<&Lane> {
+        let sharding = self.attachment.queues.shards.sharding;
+        let turn = self.stripes_sent.fetch_add(1, Relaxed).checked_rem(sharding.stripes)?;
+        let shard = ShardId((sharding.width + turn) as u32);
+        Some(self.side_lane(shard, self.attachment.stripe_queue(shard)?))
+    }
+
+    /// The lane that a message to `rank` cannot overtake.
+    pub fn message_lane(&self, rank: Rank) -> &Lane {
+        match self.attachment.message_queue(rank) {
+            (_, queue) if Arc::ptr_eq(queue, &self.own().queue) => self.own(),
+            (shard, queue) => self.side_lane(shard, queue),
+        }
+    }
+
+    fn side_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.side.get().into_iter().flatten().filter_map(OnceLock::get)
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.own.get().into_iter().chain(self.side_lanes())
+    }
+
+    /// False if nothing is outstanding.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        // A side lane is made only after the own one.
+        self.own.get().is_some_and(|own| own.is_busy() || self.has_busy_side_lane())
+    }
+
+    #[inline]
+    fn has_busy_side_lane(&self) -> bool {
+        self.side.get().is_some() && self.side_lanes().any(Lane::is_busy)
+    }
+
+    /// Completes the requests whose answers have come, and returns whether there were any.
+    #[inline]
+    pub fn take_answers(&self) -> bool {
+        let attachment = &self.attachment;
+        attachment.take_answers_for(self.own.get().map_or(&attachment.queues.first, |it| &it.queue))
+    }
+
+    fn wait_for_answers(&self, tracker: &Tracker) -> Result<()> {
+        let is_done = || tracker.is_done().then_some(());
+        self.attachment.wait(Interest::EVENT, is_done, || Ok(self.take_answers()))
     }
 
     /// Sends a write that gets no answer to `rank` on `node`. `fill` writes its `len` bytes of tail.
@@ -51,10 +138,9 @@ impl Stream {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<()> {
-        let mut slot = self.reserve(node, Header::new::<B>(rank, len), None)?;
-        let counts = self.counts(&mut slot, node);
-        (counts.unconfirmed, counts.has_records) = (true, true);
-        slot.send(&body(), fill);
+        let lane = self.own();
+        let slot = self.reserve(lane, node, Header::new::<B>(rank, len), None)?;
+        lane.send_write(slot, node, body, fill);
         Ok(())
     }
 
@@ -68,38 +154,45 @@ impl Stream {
         (destination, len): (Destination, usize),
         tracker: Option<&Tracker>,
     ) -> Result<()> {
-        let answer = Reservation::Answer(len);
-        let mut slot = self.reserve(node, Header::new::<B>(rank, tail.len()), Some(answer))?;
+        let (lane, answer) = (self.own(), Reservation::Answer(len));
+        let mut slot =
+            self.reserve(lane, node, Header::new::<B>(rank, tail.len()), Some(answer))?;
         let request = Request::new(answer, destination, tracker);
-        let reply = self.count_request(&mut slot, node, request, 0);
+        let reply = lane.count_request(&mut slot, node, request, 0);
         slot.send(&body(reply), |room| room[..tail.len()].copy_from_slice(tail));
         Ok(())
     }
 
-    /// Reserves a slot for a command to `node` that must not overtake what is ordered before it.
+    /// Reserves a slot on `lane` for a command to `node` that must not overtake what is ordered
+    /// before it.
     #[inline(always)]
-    pub fn reserve(
-        &self,
+    pub fn reserve<'a>(
+        &'a self,
+        lane: &'a Lane,
         node: Node,
         header: Header,
         reservation: Option<Reservation>,
-    ) -> Result<CommandSlot<'_>> {
+    ) -> Result<CommandSlot<'a>> {
         if self.is_ordered {
-            self.await_accumulates(node)?;
+            self.await_turn(lane, node, header)?;
         }
-        self.attachment.reserve(header, reservation)
+        self.attachment.reserve_when(&lane.queue, header, reservation, |_| true)
     }
 
-    fn await_accumulates(&self, node: Node) -> Result<()> {
-        let mut commands = self.attachment.commands.lock();
-        let counts = commands.streams[self.key].on(node);
+    fn await_turn(&self, lane: &Lane, node: Node, header: Header) -> Result<()> {
+        let reads = matches!(header.kind, Gather::KIND | Read::KIND);
+        if self.side.get().is_some() {
+            self.follow(Some(lane), node, if reads { Earlier::Writes } else { Earlier::All })?;
+        }
+        let mut commands = lane.queue.commands.lock();
+        let counts = lane.outstanding(&mut commands).on(node);
         if counts.accumulating == 0 {
             return Ok(());
         }
         let tracker = Tracker::new();
         counts.watch(&tracker);
         drop(commands);
-        self.attachment.wait_for_answers(&tracker)
+        self.wait_for_answers(&tracker)
     }
 
     /// Reserves a slot for an accumulate, once fewer than `window` bytes of them await `node`.
@@ -109,127 +202,109 @@ impl Stream {
         header: Header,
         window: usize,
     ) -> Result<CommandSlot<'_>> {
-        self.attachment.reserve_when(header, Some(Reservation::Answer(0)), |commands| {
-            commands.streams[self.key].on(node).accumulating < window
-        })
-    }
-
-    /// What a bulk transfer to `node` has to follow.
-    pub fn order(&self, commands: &mut CommandQueue, node: Node) -> Order {
-        let outstanding = &mut commands.streams[self.key];
-        match (self.is_ordered || outstanding.fenced, outstanding.on(node).has_records) {
-            (false, _) => Order::Any,
-            (true, false) => Order::AfterTransfers,
-            (true, true) => Order::AfterRecords,
+        let lane = self.own();
+        if self.is_ordered && self.has_busy_side_lane() {
+            self.follow(Some(lane), node, Earlier::All)?;
         }
+        self.attachment.reserve_when(
+            &lane.queue,
+            header,
+            Some(Reservation::Answer(0)),
+            |commands| lane.outstanding(commands).on(node).accumulating < window,
+        )
     }
 
-    pub fn prospect(&self, node: Node) -> Prospect {
-        let mut commands = self.attachment.commands.lock();
-        Prospect {
-            follows_records: self.order(&mut commands, node) == Order::AfterRecords,
-            is_alone: !commands.streams[self.key].on(node).awaits_answers(),
-            can_stage: commands.can_reserve(Reservation::StagedBulk),
-        }
+    /// Waits until the `earlier` operations on `node` have taken effect, but for those on the lane
+    /// that the caller will use `next`.
+    pub fn follow(&self, next: Option<&Lane>, node: Node, earlier: Earlier) -> Result<()> {
+        let others = self.lanes().filter(|&it| next.is_none_or(|next| !std::ptr::eq(it, next)));
+        self.settle(others, |it, counts| it == node && earlier.are_in(counts)).map(drop)
     }
 
-    #[inline]
-    fn counts<'a>(&self, slot: &'a mut CommandSlot, node: Node) -> &'a mut OnNode {
-        self.is_busy.store(true, Ordering::Relaxed);
-        slot.streams[self.key].on(node)
-    }
-
-    /// Counts a bulk write, whose arrival nothing will report.
-    #[inline]
-    pub fn count_write(&self, slot: &mut CommandSlot, node: Node) {
-        self.counts(slot, node).unconfirmed = true;
-    }
-
-    /// Counts a request, of which `accumulated` bytes are an accumulate.
-    #[inline]
-    pub fn count_request(
+    /// Waits for the commands of `lanes` to the `chosen` nodes, and returns whether there were any.
+    fn settle<'a>(
         &self,
-        slot: &mut CommandSlot,
-        node: Node,
-        request: Request,
-        accumulated: usize,
-    ) -> ReplyTo {
-        let counts = self.counts(slot, node);
-        counts.accumulating += accumulated;
-        counts.has_records |= matches!(request.reservation, Reservation::Answer(_));
-        count_request(slot, self.key, node, request, accumulated)
+        lanes: impl Iterator<Item = &'a Lane>,
+        chosen: impl Fn(Node, &OnNode) -> bool,
+    ) -> Result<bool> {
+        let (mut tracker, mut any) = (None, false);
+        for lane in lanes.filter(|it| it.is_busy()) {
+            any |= lane.flush_where(&self.attachment, tracker.get_or_insert_default(), &chosen)?;
+        }
+        tracker.map_or(Ok(()), |it| self.wait_for_answers(&it)).map(|()| any)
     }
 
-    /// Makes later commands follow the earlier ones. Returns false if that takes a quiet, since a
-    /// link keeps the order of everything but an accumulate that meets a held lock.
-    pub fn fence(&self) -> bool {
-        let outstanding = &mut self.attachment.commands.lock().streams[self.key];
-        outstanding.fenced = true;
-        !outstanding.is_accumulating()
+    /// Whether a fence may lie between an outstanding write to `node` and the next operation.
+    pub fn has_fenced_writes(&self, node: Node) -> bool {
+        let lane = self.own();
+        let mut commands = lane.queue.commands.lock();
+        let outstanding = lane.outstanding(&mut commands);
+        outstanding.fenced && Earlier::Writes.are_in(outstanding.on(node))
     }
 
-    /// Keeps `tracker` unfinished until every command so far has completed.
-    pub fn flush(&self, tracker: &Tracker) -> Result<()> {
-        let mut commands = self.attachment.commands.lock();
-        let nodes = commands.streams[self.key].busy_nodes().to_vec();
-        self.is_busy.store(!nodes.is_empty(), Ordering::Release);
-        drop(commands);
-        self.attachment.check()?;
-        nodes.into_iter().try_for_each(|node| self.flush_to(node, tracker))
-    }
-
-    /// As [`Self::flush`], for the commands to `node`.
-    pub fn flush_to(&self, node: Node, tracker: &Tracker) -> Result<()> {
-        self.attachment.flush(self.key, node, tracker)
-    }
-}
-
-#[inline]
-fn count_request(
-    slot: &mut CommandSlot,
-    stream: usize,
-    node: Node,
-    request: Request,
-    accumulated: usize,
-) -> ReplyTo {
-    let counts = slot.streams[stream].on(node);
-    // An answer from the target's daemon confirms all earlier writes. That of a bulk transfer may
-    // come from this node's daemon instead.
-    counts.unconfirmed &= !matches!(request.reservation, Reservation::Answer(_));
-    let entry = Some(Entry { stream, node, number: counts.asked(), accumulated });
-    slot.expect(Request { entry, ..request })
-}
-
-impl Attachment {
-    fn flush(&self, stream: usize, node: Node, tracker: &Tracker) -> Result<()> {
-        let header = Header::new::<Ping>(self.roster.ranks_on(node)[0], 0);
-        let mut slot = self.reserve(header, Some(Reservation::Answer(0)))?;
-        // Only a flush of all streams can find one that has been dropped, and so has completed.
-        let Some(counts) = slot.streams.get_mut(stream).map(|it| it.on(node)) else {
-            return Ok(());
-        };
-        if counts.unconfirmed {
-            let ping = Request::new(Reservation::Answer(0), Destination::None, None);
-            let reply = count_request(&mut slot, stream, node, ping, 0);
-            slot.streams[stream].on(node).watch(tracker);
-            slot.send(&Ping { reply }, |_| {});
-        } else {
-            counts.watch(tracker);
+    /// Waits for the writes that a fence or the context's order puts before a message to `rank`.
+    #[inline]
+    pub fn precede_message(&self, rank: Rank) -> Result<()> {
+        if (self.is_ordered || self.has_fenced.load(Relaxed)) && self.is_busy() {
+            let node = self.attachment.node_of(rank)?;
+            if self.is_ordered || self.has_fenced_writes(node) {
+                self.follow(Some(self.message_lane(rank)), node, Earlier::Writes)?;
+            }
         }
         Ok(())
     }
 
-    pub fn quiet_all_contexts(&self) -> Result<()> {
-        self.quiet_streams(|_| true)
+    /// Waits for the stripes of puts to `node`, in a call that `blocks` anyway or not.
+    pub fn follow_stripes(&self, node: Node, blocks: bool) -> Result<()> {
+        let Some(side) = self.side.get() else { return Ok(()) };
+        let sharding = self.attachment.queues.shards.sharding;
+        let lanes = side[sharding.width..].iter().filter_map(OnceLock::get);
+        let waited =
+            self.settle(lanes, |it, counts| it == node && Earlier::Writes.are_in(counts))?;
+        if waited && !(blocks && sharding.stripes > 1) {
+            self.stripes_have_stalled.store(true, Relaxed);
+        }
+        Ok(())
     }
 
-    fn quiet_streams(&self, chosen: impl Fn(usize) -> bool) -> Result<()> {
-        let (mut busy, tracker) = (Vec::new(), Tracker::new());
-        for (key, it) in self.commands.lock().streams.iter_mut().filter(|(key, _)| chosen(*key)) {
-            busy.extend(it.busy_nodes().iter().map(|&node| (key, node)));
+    pub fn prospect(&self, node: Node) -> Prospect {
+        let lane = self.own();
+        let mut commands = lane.queue.commands.lock();
+        Prospect {
+            follows_records: lane.order(&mut commands, node, self.is_ordered)
+                == Order::AfterRecords,
+            is_alone: !lane.outstanding(&mut commands).on(node).awaits_answers(),
+            can_stage: commands.can_reserve(Reservation::StagedBulk),
         }
-        busy.into_iter().try_for_each(|(stream, node)| self.flush(stream, node, &tracker))?;
-        self.wait_for_answers(&tracker)
+    }
+
+    /// Makes later commands follow the earlier ones. Returns false if that takes a quiet, since a
+    /// link keeps the order of everything but an accumulate that meets a held lock.
+    pub fn fence(&self) -> Result<bool> {
+        let own = self.own();
+        if !self.has_fenced.load(Relaxed) {
+            self.has_fenced.store(true, Relaxed);
+        }
+        if self.settle(self.side_lanes(), |_, it| Earlier::Writes.are_in(it))? {
+            self.stripes_have_stalled.store(true, Relaxed);
+        }
+        let mut commands = own.queue.commands.lock();
+        let outstanding = own.outstanding(&mut commands);
+        outstanding.fenced = true;
+        Ok(!outstanding.is_accumulating())
+    }
+
+    /// Keeps `tracker` unfinished until every command so far has completed.
+    pub fn flush(&self, tracker: &Tracker) -> Result<()> {
+        self.attachment.check()?;
+        self.lanes().try_for_each(|lane| lane.flush(&self.attachment, tracker))
+    }
+
+    /// As [`Self::flush`], for the commands to `node`.
+    pub fn flush_to(&self, node: Node, tracker: &Tracker) -> Result<()> {
+        self.attachment.check()?;
+        let mut busy = self.lanes().filter(|lane| lane.is_busy());
+        busy.try_for_each(|lane| lane.flush_to(&self.attachment, node, tracker))
     }
 }
 
@@ -238,10 +313,9 @@ impl Drop for Stream {
         if self.attachment.is_inherited() {
             return;
         }
-        if *self.is_busy.get_mut() {
-            // It fails only when the job has ended, and then no answer looks for the stream.
-            let _ = self.attachment.quiet_streams(|key| key == self.key);
-        }
-        self.attachment.commands.lock().streams.remove(self.key);
+        // It fails only when the job has ended, and then no answer looks for a lane.
+        let _ = self.settle(self.lanes(), |_, _| true);
+        self.lanes().for_each(Lane::close);
+        self.own.get().inspect(|lane| self.attachment.queues.release(&lane.queue));
     }
 }

@@ -1,4 +1,4 @@
-//! Submitting a command: reserving a slot in the queue, and filling it.
+//! Submitting a command: reserving a slot in a queue, and filling it.
 
 use std::ops::{Deref, DerefMut};
 
@@ -8,44 +8,50 @@ use weft_proto::wire::record::{Body, Header, ReplyTo};
 
 use super::Attachment;
 use super::commands::CommandQueue;
+use super::queues::Queue;
 use super::request::{Destination, Request, Reservation};
+use super::staging::Chunk;
 use crate::Result;
 use crate::mutex::SpinGuard;
 
-/// The locked command queue, with room for one command.
+/// A locked command queue, with room for one command.
 pub(crate) struct CommandSlot<'a> {
     attachment: &'a Attachment,
+    queue: &'a Queue,
     commands: SpinGuard<'a, CommandQueue>,
     header: Header,
+    chunk: Option<Chunk<'a>>,
 }
 
 impl Attachment {
-    /// Waits until there is room for the command with `header`, and for its `reservation`.
+    /// Waits until there is room for the command with `header`, which belongs to no context, and
+    /// for its `reservation`.
     #[inline(always)]
     pub fn reserve(
         &self,
         header: Header,
         reservation: Option<Reservation>,
     ) -> Result<CommandSlot<'_>> {
-        self.reserve_when(header, reservation, |_| true)
+        self.reserve_when(self.queue_for(header), header, reservation, |_| true)
     }
 
-    /// As [`Self::reserve`], once `ready` holds too. Only an answer can make it hold.
+    /// As [`Self::reserve`], in `queue` and once `ready` holds too. Only an answer can make it hold.
     #[inline(always)]
-    pub fn reserve_when(
-        &self,
+    pub fn reserve_when<'a>(
+        &'a self,
+        queue: &'a Queue,
         header: Header,
         reservation: Option<Reservation>,
         ready: impl Fn(&mut CommandQueue) -> bool,
-    ) -> Result<CommandSlot<'_>> {
+    ) -> Result<CommandSlot<'a>> {
         self.check()?;
         loop {
-            if let Some(mut reserved) = self.try_reserve(header, reservation)
+            if let Some(mut reserved) = self.try_reserve(queue, header, reservation)
                 && ready(&mut reserved)
             {
                 return Ok(reserved);
             }
-            self.await_room(header, reservation, &ready)?;
+            self.await_room(queue, header, reservation, &ready)?;
         }
     }
 
@@ -53,26 +59,49 @@ impl Attachment {
     #[cold]
     fn await_room(
         &self,
+        queue: &Queue,
         header: Header,
         reservation: Option<Reservation>,
         ready: &dyn Fn(&mut CommandQueue) -> bool,
     ) -> Result<()> {
-        self.wait_without_handlers(Interest::ROOM, || {
-            ready(&mut *self.try_reserve(header, reservation)?).then_some(())
+        let has_room = || {
+            let mut commands = queue.commands.lock();
+            (fits(&mut commands, queue, header, reservation) && ready(&mut commands)).then_some(())
+        };
+        self.wait(Interest::ROOM, has_room, || {
+            // The requests of any queue may hold the staging area.
+            Ok(match reservation {
+                Some(Reservation::StagedBulk) => self.take_all_answers(),
+                _ => self.take_answers_for(queue),
+            })
         })
     }
 
-    /// As [`Self::reserve`], but gives up instead of waiting.
-    #[inline(always)]
-    pub fn try_reserve(
+    /// Whether `queue` has room for such a command now. Another thread may take it.
+    pub fn has_room(
         &self,
+        queue: &Queue,
         header: Header,
         reservation: Option<Reservation>,
-    ) -> Option<CommandSlot<'_>> {
-        let mut commands = self.commands.lock();
-        let fits = commands.writer.has_room(self.queue.view().commands(), header.stride())
-            && reservation.is_none_or(|reservation| commands.can_reserve(reservation));
-        fits.then_some(CommandSlot { attachment: self, commands, header })
+    ) -> bool {
+        let has_room = || fits(&mut queue.commands.lock(), queue, header, reservation);
+        has_room() || (self.take_answers_for(queue) && has_room())
+    }
+
+    #[inline(always)]
+    fn try_reserve<'a>(
+        &'a self,
+        queue: &'a Queue,
+        header: Header,
+        reservation: Option<Reservation>,
+    ) -> Option<CommandSlot<'a>> {
+        let mut commands = queue.commands.lock();
+        let chunk = match reservation {
+            _ if !fits(&mut commands, queue, header, reservation) => return None,
+            Some(Reservation::StagedBulk) => Some(self.queues.staging.take()?),
+            _ => None,
+        };
+        Some(CommandSlot { attachment: self, queue, commands, header, chunk })
     }
 
     /// Sends `rank`'s daemon the command that `body` makes, followed by `tail`, and waits until
@@ -93,7 +122,23 @@ impl Attachment {
     }
 }
 
+#[inline(always)]
+fn fits(
+    commands: &mut CommandQueue,
+    queue: &Queue,
+    header: Header,
+    reservation: Option<Reservation>,
+) -> bool {
+    commands.writer.has_room(queue.rings().commands, header.stride())
+        && reservation.is_none_or(|reservation| commands.can_reserve(reservation))
+}
+
 impl CommandSlot<'_> {
+    /// Takes the chunk that was reserved, and returns its offset in the staging area.
+    pub fn take_chunk(&mut self) -> usize {
+        self.chunk.take().expect("reserved with a chunk").keep()
+    }
+
     /// Keeps the request that the command makes, and returns where its answer is to go.
     #[inline]
     pub fn expect(&mut self, request: Request) -> ReplyTo {
@@ -103,14 +148,13 @@ impl CommandSlot<'_> {
     /// Sends the command, whose tail `fill` writes.
     #[inline(always)]
     pub fn send<B: Body>(self, body: &B, fill: impl FnOnce(&mut [u8])) {
-        let Self { attachment, mut commands, header } = self;
-        let queue = attachment.queue.view();
+        let Self { attachment, queue, mut commands, header, .. } = self;
         // SAFETY: the mutex makes this the only writer, and the daemon reads only what is published.
-        let sent = unsafe { commands.writer.build(queue.commands(), header, body, fill) };
+        let sent = unsafe { commands.writer.build(queue.rings().commands, header, body, fill) };
         debug_assert!(sent, "reserved with room");
         drop(commands);
-        if queue.control().doorbell.0.claim() {
-            attachment.wake_daemon();
+        if queue.rings().doorbell.claim() {
+            attachment.queues.announce(queue);
         }
     }
 }

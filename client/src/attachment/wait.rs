@@ -35,10 +35,9 @@ impl Attachment {
     /// Spins or yields, and returns false if the caller should [`sleep`](Self::sleep) instead.
     #[inline(always)]
     pub fn keep_polling(&self, pacer: &mut Pacer) -> bool {
-        let control = self.queue.control();
-        match self.welcome.spare_cores || control.doorbell.0.is_armed() {
-            true => pacer.keep_polling(),
-            false => pacer.keep_polling_beside(&control.presence),
+        match (!self.welcome.spare_cores).then(|| self.polling_engine()).flatten() {
+            Some(engine) => pacer.keep_polling_beside(engine),
+            None => pacer.keep_polling(),
         }
     }
 
@@ -54,6 +53,8 @@ impl Attachment {
         let is_timed =
             hook.is_some() || interest.intersects(Interest::MEMORY) || self.has_handlers();
         let limit = if is_timed { pacer.next_timeout() } else { UNTIL_WOKEN };
+        // An answer in another thread's queue may have rung the bell already.
+        let is_ready = || (self.queues.has_added() && self.take_all_answers()) || is_ready();
         self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, is_ready);
     }
 

@@ -41,7 +41,7 @@ impl Membership {
     ) -> Result<Self> {
         let context = &resources.context;
         context.check()?;
-        if context.attachment.daemon.is_some() {
+        if context.attachment.connection.is_some() {
             tell_daemon(context, id, &map, index)?;
         }
         let positions = map.iter().map(|it| context.roster().position_on(context.node(), it.rank));
@@ -109,7 +109,7 @@ impl Drop for Membership {
         let attachment = &self.resources.context.attachment;
         let header = Header::new::<LeaveTeam>(attachment.rank, 0);
         // This fails only if the job has ended, and then the daemon has forgotten its teams.
-        if attachment.daemon.is_some()
+        if attachment.connection.is_some()
             && !attachment.is_inherited()
             && let Ok(slot) = attachment.reserve(header, None)
         {

@@ -8,6 +8,7 @@ use weft_proto::wire::record::Location;
 use weft_proto::{Rank, SegmentId};
 
 use super::round::copy;
+use crate::attachment::stream::Kind;
 use crate::mutex::lock;
 use crate::{Context, Registration, Result, Window};
 
@@ -45,7 +46,7 @@ pub(super) struct Block<'a> {
 
 impl Resources {
     pub fn new(default_context: Arc<Context>) -> Self {
-        let context = default_context.new_context();
+        let context = Context::new(default_context.attachment.clone(), Kind::Shared);
         let (scratch, windows) = Default::default();
         Self { context, default_context, scratch, windows }
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::{Ordering, fence};
 use weft_proto::{Node, Rank, Roster};
 
 use crate::attachment::Attachment;
-use crate::attachment::stream::Stream;
+use crate::attachment::stream::{Kind, Stream};
 use crate::{Error, Result, Tracker};
 
 /// A stream of operations, which is fenced and quieted apart from all others.
@@ -22,20 +22,20 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(attachment: Arc<Attachment>, is_ordered: bool) -> Self {
-        Self { stream: Stream::new(attachment.clone(), is_ordered), attachment }
+    pub(crate) fn new(attachment: Arc<Attachment>, kind: Kind) -> Self {
+        Self { stream: Stream::new(attachment.clone(), kind), attachment }
     }
 
-    /// Makes another context.
+    /// Makes another context. Threads that each use contexts of their own share no command queue.
     pub fn new_context(&self) -> Self {
-        Self::new(self.attachment.clone(), false)
+        Self::new(self.attachment.clone(), Kind::Plain)
     }
 
     /// Makes a context on which every operation takes effect after the earlier puts, atomics and
     /// accumulates on its target, as if a [`fence`](Self::fence) lay between them. Only accumulates
     /// may overtake each other.
     pub fn new_ordered_context(&self) -> Self {
-        Self::new(self.attachment.clone(), true)
+        Self::new(self.attachment.clone(), Kind::Ordered)
     }
 
     /// This process's rank.
@@ -90,18 +90,18 @@ impl Context {
     #[inline]
     pub fn fence(&self) -> Result<()> {
         fence(Ordering::Release);
-        if self.stream.is_busy.load(Ordering::Relaxed) { self.fence_links() } else { self.check() }
+        if self.stream.is_busy() { self.fence_links() } else { self.check() }
     }
 
     fn fence_links(&self) -> Result<()> {
-        if self.stream.fence() { self.check() } else { self.quiet() }
+        if self.stream.fence()? { self.check() } else { self.quiet() }
     }
 
     /// Waits until every operation so far has taken effect, and every get has arrived.
     #[inline]
     pub fn quiet(&self) -> Result<()> {
         fence(Ordering::SeqCst);
-        if self.stream.is_busy.load(Ordering::Acquire) { self.quiet_links() } else { self.check() }
+        if self.stream.is_busy() { self.quiet_links() } else { self.check() }
     }
 
     fn quiet_links(&self) -> Result<()> {

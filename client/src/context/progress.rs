@@ -26,7 +26,7 @@ impl Context {
     #[inline]
     pub fn poll(&self) -> Result<bool> {
         self.check()?;
-        Ok(self.attachment.take_answers()
+        Ok(self.stream.take_answers()
             | self.attachment.advance_collectives()
             | Attachment::run_handlers(self)?)
     }
@@ -76,7 +76,7 @@ impl Context {
     /// All the work that a waiting thread does.
     #[inline]
     pub(crate) fn progress(&self) -> Result<bool> {
-        let ended = self.attachment.take_answers() | self.attachment.advance_collectives();
+        let ended = self.stream.take_answers() | self.attachment.advance_collectives();
         Ok(ended | (self.attachment.has_handlers() && Attachment::run_handlers(self)?))
     }
 

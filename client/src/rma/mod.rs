@@ -4,4 +4,5 @@ mod path;
 mod raw;
 mod remote;
 mod shapes;
+mod stripes;
 mod typed;

@@ -48,6 +48,41 @@ impl Context {
         }
     }
 
+    /// As [`Self::put_raw`], for the payload of a [long message](crate::Message::long_after_payload).
+    ///
+    /// # Safety
+    /// The source must stay readable until `completion`.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn put_payload_raw(
+        &self,
+        to: Place,
+        from: *const u8,
+        len: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller keeps the source readable until `completion`, which comes no earlier
+        // than the answers.
+        unsafe {
+            if len == 0 || to.bytes("put", len)?.is_some() {
+                return self.put_raw(to, from, len, completion);
+            }
+            let blocks = blocks(completion);
+            let put = |tracker: Option<&_>| {
+                remote::put_payload(&self.stream, to, (from, len), (tracker, blocks))
+            };
+            if len <= MAX_DATA { put(None) } else { self.completing(completion, put) }
+        }
+    }
+
+    /// Makes the next atomic operation on the owner of `to` follow the puts there, as a signal must.
+    /// It waits only for puts that were striped. The caller `blocks` for them anyway, or not.
+    #[doc(hidden)]
+    #[inline]
+    pub fn precede_signal(&self, to: Place, blocks: bool) -> Result<()> {
+        self.stream.follow_stripes(to.window.node, blocks)
+    }
+
     /// Copies `len` bytes from `from` to `into`.
     ///
     /// # Safety
@@ -282,9 +317,8 @@ impl Context {
                 || has_room(Reservation::Bulk))
     }
 
-    pub(crate) fn has_room(&self, header: Header, reservation: Option<Reservation>) -> bool {
-        let fits = || self.attachment.try_reserve(header, reservation).is_some();
-        fits() || (self.attachment.take_answers() && fits())
+    fn has_room(&self, header: Header, reservation: Option<Reservation>) -> bool {
+        self.attachment.has_room(&self.stream.own().queue, header, reservation)
     }
 }
 

@@ -11,14 +11,16 @@ use weft_proto::shm::mapping::copy_whole;
 use weft_proto::shm::queue::STAGING_AT;
 use weft_proto::wire::record::{
     Accumulate, Atomic, AtomicWord, Bulk, BulkOrigin, BulkTarget, Fetch, Gather, Header, MAX_BULK,
-    Patch, Put, Read, Scatter, ShapeBase, Write,
+    MAX_DATA, Order, Patch, Put, Read, Scatter, ShapeBase, Write,
 };
 use weft_proto::{Node, Rank, SegmentId};
 
 use super::path::{self, Direction, Local, Path};
 use super::shapes::{Cutter, Pairing, mean_run};
-use crate::attachment::commands::CHUNK;
+use super::stripes;
+use crate::attachment::lane::Lane;
 use crate::attachment::request::{Destination, Request, Reservation};
+use crate::attachment::staging::CHUNK;
 use crate::attachment::stream::Stream;
 use crate::{Place, Result, Tracker};
 
@@ -45,8 +47,10 @@ pub(super) unsafe fn contiguous(
 ) -> Result<()> {
     let path = path::choose(stream, place.window.node, direction, (local, len), blocks);
     if let Path::Bulk(own) = path {
+        let stripe = stripes::begin(stream, place.window.node, direction, len, blocks)?;
+        let route = (stream.own(), stripe);
         // SAFETY: the caller keeps `local` valid until the answers.
-        return unsafe { bulk(stream, direction, place, (local, len), own, tracker) };
+        return unsafe { bulk(stream, route, direction, place, (local, len), own, tracker) };
     }
     match direction {
         // SAFETY: `local` has `len` bytes.
@@ -79,10 +83,45 @@ pub(super) unsafe fn put_inline(
     stream.send_write(owner(to), || Put { to: to.address().into() }, len, fill)
 }
 
+/// Puts the payload of a long message where that message cannot overtake it.
+///
+/// # Safety
+/// `from` must be readable for `len` bytes until the requests that this makes have been answered.
+pub(super) unsafe fn put_payload(
+    stream: &Stream,
+    to: Place,
+    (from, len): (*const u8, usize),
+    (tracker, blocks): (Option<&Tracker>, bool),
+) -> Result<()> {
+    let (node, rank) = owner(to);
+    stream.precede_message(rank)?;
+    let lane = stream.message_lane(rank);
+    if len <= MAX_DATA {
+        let slot = stream.reserve(lane, node, Header::new::<Put>(rank, len), None)?;
+        // SAFETY: the tail and the source both have `len` bytes.
+        let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
+        lane.send_write(slot, node, || Put { to: to.address().into() }, fill);
+        return Ok(());
+    }
+    // The message has to wait for stripes, which only a call that blocks can afford.
+    let may_stripe = blocks && stream.attachment.queues.shards.sharding.stripes > 1;
+    let stripe = may_stripe.then(|| stripes::begin(stream, node, Direction::Put, len, blocks));
+    let stripe = stripe.transpose()?.flatten();
+    let own = stream.attachment.own_segments().find(from.addr(), len);
+    // SAFETY: the caller keeps `from` readable until the answers.
+    unsafe {
+        bulk(stream, (lane, stripe), Direction::Put, to, (from.cast_mut(), len), own, tracker)
+    }?;
+    stripe.map_or(Ok(()), |_| stream.follow_stripes(node, blocks))
+}
+
+/// Moves the bytes on `lane`, or else in stripes of the given length.
+///
 /// # Safety
 /// `local` must be valid for `len` bytes until the requests that this makes have been answered.
 unsafe fn bulk(
     stream: &Stream,
+    (lane, stripe): (&Lane, Option<usize>),
     direction: Direction,
     place: Place,
     (local, len): (*mut u8, usize),
@@ -95,12 +134,20 @@ unsafe fn bulk(
         Direction::Get => Header::new::<Read>(rank, 0),
     };
     let (step, reservation) = match own {
-        Some(_) => (MAX_BULK, Reservation::Bulk),
+        Some(_) => (stripe.unwrap_or(MAX_BULK), Reservation::Bulk),
         None => (CHUNK, Reservation::StagedBulk),
     };
     for done in (0..len).step_by(step) {
         let (local, len) = (local.wrapping_add(done), step.min(len - done));
-        let mut slot = stream.reserve(node, header, Some(reservation))?;
+        // Stripes have waited for all that they must follow.
+        let stripe_lane = stripe.and_then(|_| stream.next_stripe_lane());
+        let (lane, mut slot) = match stripe_lane {
+            Some(lane) => {
+                let queue = &lane.queue;
+                (lane, stream.attachment.reserve_when(queue, header, Some(reservation), |_| true)?)
+            }
+            None => (lane, stream.reserve(lane, node, header, Some(reservation))?),
+        };
         let mut request = Request::new(reservation, Destination::None, None);
         let (segment, offset) = if let Some((segment, offset, transfers)) = &own {
             request.trackers = [tracker.map(Tracker::begin), Some(transfers.begin())];
@@ -117,15 +164,18 @@ unsafe fn bulk(
             request.chunk = Some(chunk);
             (SegmentId::QUEUE, STAGING_AT + chunk)
         };
-        let order = stream.order(&mut slot, node);
+        let order = match stripe_lane {
+            Some(_) => Order::Any,
+            None => lane.order(&mut slot, node, stream.is_ordered),
+        };
         let bulk = Bulk {
             target: BulkTarget::new(place.skip(done).address(), order as u32),
             origin: BulkOrigin { segment, len: len as u32, offset: offset as u64 },
-            reply: stream.count_request(&mut slot, node, request, 0),
+            reply: lane.count_request(&mut slot, node, request, 0),
         };
         match direction {
             Direction::Put => {
-                stream.count_write(&mut slot, node);
+                lane.count_write(&mut slot, node);
                 slot.send(&Write { bulk }, |_| {});
             }
             Direction::Get => slot.send(&Read { bulk }, |_| {}),
@@ -217,7 +267,7 @@ pub(super) unsafe fn accumulate(
         let header = Header::new::<Accumulate>(rank, entries.len() + part.len);
         let mut slot = stream.reserve_accumulate(node, header, ACCUMULATE_WINDOW)?;
         let request = Request::new(Reservation::Answer(0), Destination::None, None);
-        let reply = stream.count_request(&mut slot, node, request, header.stride());
+        let reply = stream.own().count_request(&mut slot, node, request, header.stride());
         let body = Accumulate { to, element: scale.element as u64, scale: scale.bytes, reply };
         // SAFETY: the source has as many readable bytes left as the remote shape.
         slot.send(&body, |tail| unsafe { pack(entries, from, &mut source, tail) });

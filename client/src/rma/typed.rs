@@ -110,8 +110,8 @@ impl Context {
             )));
         }
         signal.cast().check_word(size_of::<W>())?;
-        // A link runs an atomic operation only after the puts before it.
         self.put(to, data)?;
+        self.precede_signal(to.cast(), true)?;
         self.atomic(signal, op, value)
     }
 

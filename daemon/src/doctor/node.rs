@@ -17,12 +17,12 @@ use weft_proto::wire::record::{
 };
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
-use crate::engine::{Assignment, Driver, Engine, JobId, Report};
+use crate::engine::{Assignment, Driver, Engine, Pacing, Report, ShardKey};
 use crate::fabric::{Domain, Fabric, NewLink};
 use crate::memory::Memory;
 use crate::shard::{Fault, Segment, Shard};
 
-const JOB: JobId = JobId(0);
+const JOB: ShardKey = ShardKey::first_of(0);
 const DATA: SegmentId = SegmentId(1);
 /// A failure does not wake a sleeping rank, so a wait checks for one this often.
 const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -69,7 +69,10 @@ impl ProbeNode {
             }
         })?;
         let transport = Some(transport);
-        engine.start(JOB, Assignment { shard: job, transport, doorbell: bell, spare_core: false });
+        engine.start(
+            JOB,
+            Assignment { shard: job, transport, doorbell: bell, pacing: Pacing::Shared },
+        );
         Ok(Self {
             data,
             timeout: Duration::from_secs(5),

@@ -1,6 +1,6 @@
-//! The engine: a thread that gives each busy job a bounded turn, and sleeps when none is busy.
+//! The engine: a thread that gives each busy shard a bounded turn, and sleeps when none is busy.
 //!
-//! A job that stays idle is armed and no longer polled, so idle jobs cost busy ones nothing.
+//! A shard that stays idle is armed and no longer polled, so idle ones cost busy ones nothing.
 
 mod panics;
 mod quantum;
@@ -12,6 +12,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use weft_proto::ShardId;
 
 pub use crate::reactor::Driver;
 pub use panics::abort_on_other_panics;
@@ -19,11 +20,23 @@ pub use panics::abort_on_other_panics;
 use crate::fabric::Transport;
 use crate::shard::{Fault, Need, Shard};
 
-/// The control thread's name for a job. It is never used twice.
+/// The control thread's name for a shard. It is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobId(pub u64);
+pub struct ShardKey {
+    /// Its job's number.
+    pub job: u64,
+    /// Which of the job's shards it is.
+    pub shard: ShardId,
+}
 
-/// A job, with all that an engine needs to run it.
+impl ShardKey {
+    /// The first shard of `job`.
+    pub const fn first_of(job: u64) -> Self {
+        Self { job, shard: ShardId::FIRST }
+    }
+}
+
+/// A shard, with all that an engine needs to run it.
 pub struct Assignment {
     /// Its state.
     pub shard: Shard,
@@ -31,26 +44,37 @@ pub struct Assignment {
     pub transport: Option<Box<dyn Transport>>,
     /// The eventfd that its ranks write. It is never read, since a client could make that block.
     pub doorbell: OwnedFd,
-    /// Whether the engine may spin for it.
-    pub spare_core: bool,
+    /// How the engine waits for its next work.
+    pub pacing: Pacing,
+}
+
+/// Who else needs an engine's core.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pacing {
+    /// Ranks may, so the engine yields between polls.
+    Shared,
+    /// There is a core for everybody, so it spins for a while.
+    Spare,
+    /// The core is set aside for it, so it polls for as long as the job runs.
+    Reserved,
 }
 
 /// What an engine tells the control thread.
 pub enum Report {
-    /// The job needs something slow.
+    /// The shard needs something slow.
     Need(Need),
-    /// The job has failed, and gets no more turns. Its ranks have not been told.
+    /// The shard has failed, and gets no more turns. Its ranks have not been told.
     Failed(Fault),
-    /// The job has been stopped. Dropping this frees what it held, which is slow.
+    /// The shard has been stopped. Dropping this frees what it held, which is slow.
     Stopped(Box<Assignment>),
 }
 
 type Action = Box<dyn FnOnce(&mut Shard) -> Result<(), Fault> + Send>;
 
 enum Order {
-    Start(JobId, Box<Assignment>),
-    Apply(JobId, Action),
-    Stop(JobId),
+    Start(ShardKey, Box<Assignment>),
+    Apply(ShardKey, Action),
+    Stop(ShardKey),
     Exit,
 }
 
@@ -65,7 +89,7 @@ impl Engine {
     /// Starts an engine, which calls `report` on its own thread.
     pub fn spawn(
         driver: Driver,
-        report: impl Fn(JobId, Report) + Send + 'static,
+        report: impl Fn(ShardKey, Report) + Send + 'static,
     ) -> io::Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
@@ -78,22 +102,22 @@ impl Engine {
         self.thread.as_ref()
     }
 
-    /// Starts to run a job.
-    pub fn start(&self, id: JobId, assignment: Assignment) {
+    /// Starts to run a shard.
+    pub fn start(&self, id: ShardKey, assignment: Assignment) {
         self.order(Order::Start(id, Box::new(assignment)));
     }
 
-    /// Calls `action` on the engine's thread, even if the job has failed, and wakes the job.
+    /// Calls `action` on the engine's thread, even if the shard has failed, and wakes the shard.
     pub fn apply(
         &self,
-        id: JobId,
+        id: ShardKey,
         action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
     ) {
         self.order(Order::Apply(id, Box::new(action)));
     }
 
-    /// Stops a job. [`Report::Stopped`] follows.
-    pub fn stop(&self, id: JobId) {
+    /// Stops a shard. [`Report::Stopped`] follows.
+    pub fn stop(&self, id: ShardKey) {
         self.order(Order::Stop(id));
     }
 

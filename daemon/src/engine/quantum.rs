@@ -4,9 +4,9 @@
 //! beside a shard that does not stream, turns are small, and streaming shards get fewer of them.
 
 /// The bounds of one turn.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Quantum {
-    /// The bytes that are taken from one rank's command queue.
+    /// The bytes that are taken from one command queue.
     pub command_bytes: usize,
     /// The bytes in one send or receive on a socket.
     pub socket_bytes: usize,
@@ -18,7 +18,8 @@ impl Quantum {
     /// For a shard that has its engine to itself.
     pub const ALONE: Self =
         Self { command_bytes: 64 << 10, socket_bytes: 1 << 20, stream_period: 1 };
-    /// When all shards stream. Larger sends would starve a stream of small operations.
+    /// When all jobs stream, or one has work for both of its shards.
+    /// Larger sends would starve a stream of small operations.
     pub const STREAMS: Self = Self { socket_bytes: 128 << 10, ..Self::ALONE };
     /// When some rank may be waiting for a round trip.
     pub const MIXED: Self =

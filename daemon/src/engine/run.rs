@@ -14,7 +14,7 @@ use weft_proto::shm::presence::Core;
 
 use super::panics::contain;
 use super::quantum::{Load, Quantum};
-use super::{Assignment, JobId, Order, Report};
+use super::{Assignment, Order, Pacing, Report, ShardKey};
 use crate::reactor::{Driver, Handle, Reactor};
 use crate::shard::{Activity, Fault};
 
@@ -22,18 +22,22 @@ use crate::shard::{Activity, Fault};
 const ORDERS: usize = usize::MAX >> 8;
 /// After this many turns without work beside busier shards, a shard is no longer polled.
 const IDLE_TURNS: u32 = 1000;
+/// For this many turns after it has had work, a shard shortens the turns of its job's other shard.
+const RECENT_TURNS: u32 = 8;
 /// How soon a sleeping engine tries an accumulate lock again, since its release wakes nobody.
 const LOCK_RETRY: Duration = Duration::from_micros(200);
 
-type Reporter = Box<dyn Fn(JobId, Report) + Send>;
+type Reporter = Box<dyn Fn(ShardKey, Report) + Send>;
 
 struct Running {
-    id: JobId,
+    id: ShardKey,
     assignment: Box<Assignment>,
     polled: bool,
     failed: bool,
     idle_turns: u32,
     load: Load,
+    /// The key of its job's other shard on this engine.
+    twin: Option<usize>,
 }
 
 /// What came of a round.
@@ -42,6 +46,8 @@ struct Round {
     worked: bool,
     /// Whether a rank was given something to act on.
     notified: bool,
+    /// Whether several shards compete for the engine.
+    is_shared: bool,
     /// How long the engine may sleep; none if only an event can bring more work.
     timeout: Option<Duration>,
 }
@@ -51,9 +57,10 @@ struct Loop {
     orders: Receiver<Order>,
     report: Reporter,
     shards: Slab<Running>,
-    keys: HashMap<JobId, usize>,
+    keys: HashMap<ShardKey, usize>,
     polled: Vec<usize>,
     rounds: u32,
+    last_busy_job: Option<u64>,
 }
 
 pub(super) fn spawn(
@@ -66,7 +73,8 @@ pub(super) fn spawn(
         .map_err(|error| io::Error::new(error.kind(), format!("cannot use {driver}: {error}")))?;
     reactor.handle(ORDERS).watch(bell.as_fd())?;
     let (shards, keys, polled) = Default::default();
-    let mut engine = Loop { reactor, orders, report, shards, keys, polled, rounds: 0 };
+    let mut engine =
+        Loop { reactor, orders, report, shards, keys, polled, rounds: 0, last_busy_job: None };
     std::thread::Builder::new().name("engine".into()).spawn(move || {
         if let Err(error) = engine.run() {
             log::error!("the engine cannot wait for events: {error}");
@@ -80,11 +88,13 @@ impl Loop {
     fn run(&mut self) -> io::Result<()> {
         let (mut pacer, mut answer_spin) = (Pacer::new(false), AnswerSpin::default());
         while self.take_orders() {
-            let Round { worked, notified, .. } = self.round(false);
+            let Round { worked, notified, is_shared, .. } = self.round(false);
             let timeout = if worked {
-                let has_spare_core = |&key: &usize| self.shards[key].assignment.spare_core;
-                pacer = Pacer::new(self.polled.iter().all(has_spare_core));
+                pacer = Pacer::new(self.pacings().all(|it| it > Pacing::Shared));
                 answer_spin.worked(notified);
+                Some(Duration::ZERO)
+            } else if self.never_sleeps() {
+                std::hint::spin_loop();
                 Some(Duration::ZERO)
             } else if answer_spin.keep_polling()
                 || (!self.polled.is_empty() && pacer.keep_polling())
@@ -99,7 +109,7 @@ impl Loop {
             };
             self.reactor.poll(timeout)?;
             // Another shard's stream may never leave a round without work, so this cannot wait.
-            if worked && self.polled.len() > 1 && answer_spin.take_must_yield() {
+            if worked && is_shared && answer_spin.take_must_yield() {
                 pacer.keep_polling();
             }
             while let Some(key) = self.reactor.pop_woken() {
@@ -109,10 +119,20 @@ impl Loop {
         Ok(())
     }
 
+    fn pacings(&self) -> impl Iterator<Item = Pacing> {
+        self.polled.iter().map(|&key| self.shards[key].assignment.pacing)
+    }
+
+    fn never_sleeps(&self) -> bool {
+        self.pacings().any(|it| it == Pacing::Reserved)
+            && self.pacings().all(|it| it > Pacing::Shared)
+    }
+
     /// Gives each polled shard a turn. An idle one is armed and no longer polled, if it has been
     /// idle for long or the engine is `going_to_sleep`.
     fn round(&mut self, going_to_sleep: bool) -> Round {
         let (mut round, quantum, core) = (Round::default(), self.quantum(), Core::current());
+        round.is_shared = quantum != Quantum::ALONE;
         self.rounds = self.rounds.wrapping_add(1);
         let skips_streams = !going_to_sleep && !self.rounds.is_multiple_of(quantum.stream_period);
         self.polled.retain(|&key| {
@@ -121,7 +141,10 @@ impl Loop {
             if skips_streams && running.load.is_stream() {
                 return true;
             }
-            let arm = going_to_sleep || running.idle_turns >= IDLE_TURNS;
+            // On a reserved core, a shard makes way only for another job that has work.
+            let stays = running.assignment.pacing == Pacing::Reserved
+                && self.last_busy_job.is_none_or(|job| job == running.id.job);
+            let arm = going_to_sleep || (running.idle_turns >= IDLE_TURNS && !stays);
             let handle = &mut self.reactor.handle(key).with_limit(quantum.socket_bytes);
             let worked = contain(|| turn(&mut running.assignment, handle, quantum, arm));
             let shard = &mut running.assignment.shard;
@@ -132,7 +155,7 @@ impl Loop {
                 Ok(true) => {
                     let Activity { bytes, notified } = shard.take_activity();
                     running.load.count_turn(bytes + handle.bytes_moved());
-                    running.idle_turns = 0;
+                    (running.idle_turns, self.last_busy_job) = (0, Some(running.id.job));
                     round.notified |= notified;
                     (round.worked, round.timeout) = (true, Some(Duration::ZERO));
                     true
@@ -142,7 +165,7 @@ impl Loop {
                     true
                 }
                 Ok(false) => {
-                    running.idle_turns += 1;
+                    running.idle_turns = running.idle_turns.saturating_add(1);
                     !arm
                 }
                 Err(fault) => {
@@ -156,12 +179,19 @@ impl Loop {
         round
     }
 
+    /// The two shards of a job count as one stream if either is one.
     fn quantum(&self) -> Quantum {
-        match self.polled.len() {
-            1 => Quantum::ALONE,
-            _ if self.polled.iter().all(|&key| self.shards[key].load.is_stream()) => {
-                Quantum::STREAMS
+        let streams = |key: usize| self.shards[key].polled && self.shards[key].load.is_stream();
+        let job_streams = |&key: &usize| streams(key) || self.shards[key].twin.is_some_and(streams);
+        match self.polled[..] {
+            [] | [_] => Quantum::ALONE,
+            [one, other] if self.shards[one].twin == Some(other) => {
+                match self.shards[one].idle_turns.max(self.shards[other].idle_turns) {
+                    ..RECENT_TURNS => Quantum::STREAMS,
+                    _ => Quantum::ALONE,
+                }
             }
+            _ if self.polled.iter().all(job_streams) => Quantum::STREAMS,
             _ => Quantum::MIXED,
         }
     }
@@ -186,8 +216,10 @@ impl Loop {
                         failed: false,
                         idle_turns: 0,
                         load: Load::default(),
+                        twin: self.shards.iter().find(|(_, it)| it.id.job == id.job).map(|it| it.0),
                     };
-                    let key = self.shards.insert(running);
+                    let (twin, key) = (running.twin, self.shards.insert(running));
+                    twin.into_iter().for_each(|twin| self.shards[twin].twin = Some(key));
                     self.keys.insert(id, key);
                     let watched = self
                         .reactor
@@ -215,10 +247,14 @@ impl Loop {
         (self.report)(self.shards[key].id, Report::Failed(fault));
     }
 
-    fn stop(&mut self, id: JobId) {
+    fn stop(&mut self, id: ShardKey) {
         let Some(key) = self.keys.remove(&id) else { return };
         self.polled.retain(|&polled| polled != key);
+        self.last_busy_job.take_if(|job| *job == id.job);
         let mut assignment = self.shards.remove(key).assignment;
+        for (_, other) in &mut self.shards {
+            other.twin.take_if(|twin| *twin == key);
+        }
         if let Some(transport) = &mut assignment.transport {
             transport.stop(&mut self.reactor.handle(key));
         }

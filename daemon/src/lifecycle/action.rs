@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use weft_proto::control::attach::{Abort, Answer, Opened};
 use weft_proto::control::peer::{PeerMessage, StatusQuery, StatusReport};
-use weft_proto::{Node, Rank, Roster, SegmentId};
+use weft_proto::shm::shards::Sharding;
+use weft_proto::{Node, Rank, Roster, SegmentId, ShardId};
 
-use super::{ClientId, JobId, Lifecycle, Memfd, PeerId, SegmentEntry};
+use super::{ClientId, JobId, Lifecycle, LinkId, Memfd, PeerId, SegmentEntry};
 
 /// Something that the server must do.
 pub enum Action {
@@ -38,41 +39,43 @@ pub enum Action {
 pub enum PeerRole {
     /// It joins a job's home to another of its daemons, for as long as the job lasts.
     Home,
-    /// It is becoming the job's link to this node.
-    Link(Node),
+    /// It is becoming this link of the job.
+    Link(LinkId),
 }
 
 /// Something that the server must do for one job.
 pub enum Task {
     /// Report [`Event::Timeout`] after this time, in place of any earlier deadline; or never.
     SetTimer(Option<Duration>),
-    /// Make the job's shard, give it to an engine, and report [`Event::Prepared`].
+    /// Make the job's shards, give them to engines, and report [`Event::Prepared`].
     Prepare(Plan),
     /// The job has started: welcome these ranks.
     Welcome(Vec<ClientId>),
-    /// Map and register a segment, and report [`Event::Registered`] once the shard has it.
+    /// Map and register a segment, and report [`Event::Registered`] once every shard has it.
     Register(Rank, SegmentEntry),
-    /// Take a segment from the shard.
+    /// Map a queue for this slot of a shard, and report [`Event::Registered`] once that has it.
+    AddQueue(Rank, (ShardId, usize), Memfd),
+    /// Take a segment from the shards.
     Withdraw(Rank, SegmentId),
     /// Close a memfd, which is slow if that frees its pages.
     Release(Arc<OwnedFd>),
     /// Make this end of a link, if that is not done yet, and connect it to the end that sent the
     /// greeting, if there is one. Then call [`handle_link_end`](super::Registry::handle_link_end).
-    PrepareLink(PeerId, Node, Option<Vec<u8>>),
+    PrepareLink(PeerId, LinkId, Option<Vec<u8>>),
     /// Hand the connection and its end of the link to the shard's fabric.
-    StartLink(PeerId, Node),
-    /// Ask the shard what its ranks wait for, and report [`Event::Status`].
+    StartLink(PeerId, LinkId),
+    /// Ask the first shard what the ranks wait for, and report [`Event::Status`].
     QueryShard(StatusQuery),
     /// Give a node's answer to the administrator who asked.
     DeliverStatus(StatusReport),
-    /// Write the verdict, if any, into the ranks' queues. Stop the shard, and report
-    /// [`Event::Stopped`].
-    StopShard(Option<Abort>),
+    /// Write the verdict, if any, into the ranks' queues. Stop the shards, and report
+    /// [`Event::Stopped`] after the last.
+    StopShards(Option<Abort>),
     /// The job is over on this node: free what it held.
     Retire(Box<Lifecycle>),
 }
 
-/// What a job's shard is made from.
+/// What a job's shards are made from.
 pub struct Plan {
     /// Where the job's ranks are.
     pub roster: Arc<Roster>,
@@ -80,8 +83,12 @@ pub struct Plan {
     pub node: Node,
     /// The name of the fabric on which the job's nodes have agreed.
     pub fabric: String,
-    /// Which of the node's devices to use, modulo their number.
+    /// The [`rail`](weft_proto::control::peer::Placement::rail) of the first shard.
     pub rail: u32,
+    /// The fewest [`rails`](weft_proto::control::peer::Placement::rails) of any node.
+    pub rails: u32,
+    /// The shards to make; none if the job has a part of release 0.1, and so runs on one.
+    pub sharding: Option<Sharding>,
     /// The most teams that a rank may be in.
     pub team_quota: usize,
     /// The process id and the queue of each local rank.
@@ -92,13 +99,13 @@ pub struct Plan {
 pub enum Event {
     /// Its timer has run out.
     Timeout,
-    /// Its shard runs, or could not be made.
+    /// Its shards run, or could not be made.
     Prepared(Result<(), String>),
-    /// The segment that a rank waits for is usable, or could not be registered.
+    /// The segment or queue that a rank waits for is usable, or could not be registered.
     Registered(Rank, Result<(), String>),
-    /// Its shard has something to send to this node.
-    LinkWanted(Node),
-    /// Its link to this node has failed.
+    /// A shard has something to send on this link.
+    LinkWanted(LinkId),
+    /// One of its links to this node has failed.
     LinkFailed(Node, String),
     /// It cannot go on, for a cause on this node.
     Failed(Abort),
@@ -106,6 +113,6 @@ pub enum Event {
     StatusWanted(u64),
     /// This node's answer to such a question.
     Status(StatusReport),
-    /// Its shard has stopped.
+    /// Its shards have stopped.
     Stopped,
 }

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use weft_proto::Rank;
 use weft_proto::control::attach::Answer;
 use weft_proto::control::peer::PeerMessage;
+use weft_proto::shm::shards::Sharding;
 
 use super::{Action, ClientId, JobId, PeerId, PeerRole, Task, Usage};
 use crate::settings::Quotas;
@@ -22,8 +23,19 @@ pub struct Config {
     pub allow: Vec<IpNet>,
     /// The name of its fabric.
     pub fabric: String,
+    /// The number of its engines.
+    pub engines: usize,
+    /// The number of its rails.
+    pub rails: usize,
     /// How long a job's home waits for its ranks.
     pub attach_timeout: Duration,
+}
+
+impl Config {
+    /// How many shards for records a job can have here.
+    pub(super) fn max_shards(&self) -> u32 {
+        self.engines.min(Sharding::MAX_WIDTH) as u32
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -106,7 +106,7 @@ impl Lifecycle {
         self.phase = match mem::take(&mut self.phase) {
             Phase::Ready(layout, links) | Phase::Running(layout, links) => {
                 links.values().filter_map(|link| link.peer()).for_each(|peer| cx.close(peer, None));
-                cx.task(self.id, Task::StopShard(verdict.clone()));
+                cx.task(self.id, Task::StopShards(verdict.clone()));
                 Phase::Stopping(layout, verdict)
             }
             _ => Phase::Over(verdict),

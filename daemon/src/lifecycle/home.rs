@@ -24,12 +24,15 @@ pub struct Home {
     arrivals: BTreeMap<Rank, Daemon>,
     /// The daemons that have ranks.
     daemons: BTreeMap<Daemon, Introduction>,
+    /// The most shards for records that every rank so far can have.
+    shards: Option<u32>,
     awaited: Awaited,
 }
 
 struct Introduction {
     address: String,
     fabric: String,
+    rails: u32,
 }
 
 /// What the home waits for, and from whom.
@@ -73,12 +76,13 @@ impl Lifecycle {
     }
 
     fn arrive(&mut self, from: Daemon, arrive: Arrive, cx: &mut Context) -> Result<(), String> {
-        let Arrive { rank, size, program, address, fabric, .. } = arrive;
+        let Arrive { rank, size, program, address, fabric, shards, rails, .. } = arrive;
         let agreed = self.admit(Rank(rank), size, &program, cx);
         let Role::Home(home, _) = &mut self.role else { return Ok(()) };
         // Even a daemon that is refused is entered, so that it hears the verdict.
-        home.daemons.entry(from).or_insert(Introduction { address, fabric });
+        home.daemons.entry(from).or_insert(Introduction { address, fabric, rails });
         agreed?;
+        home.shards = Some(home.shards.map_or(shards, |least| least.min(shards)));
         if let Some(first) = home.arrivals.insert(Rank(rank), from) {
             let (first, second) = (&home.daemons[&first].address, &home.daemons[&from].address);
             return Err(format!("rank {rank} attached twice, at {first} and at {second}"));
@@ -120,7 +124,8 @@ impl Home {
         let addresses = daemons.iter().map(|daemon| daemon.address.clone());
         let addresses = addresses.filter(|address| !address.is_empty()).collect();
         self.awaited = Awaited::Prepared(self.daemons.keys().copied().collect());
-        Ok(Placement { nodes, addresses, rail })
+        let rails = self.daemons.values().map(|daemon| daemon.rails).min().unwrap_or(0);
+        Ok(Placement { nodes, addresses, rail, shards: self.shards.unwrap_or(0), rails })
     }
 
     /// The fabric between the job's nodes; empty if it has one node.

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use weft_proto::control::attach::Abort;
 use weft_proto::control::peer::{JobName, PeerMessage, Placement};
+use weft_proto::shm::shards::Sharding;
 use weft_proto::{Node, Rank, Roster};
 
 use super::context::Context;
@@ -49,12 +50,12 @@ pub enum Phase {
     Rendezvous,
     /// This node is the home of a job that has all its ranks elsewhere.
     Rankless(Arc<Roster>),
-    /// The shard is being made.
+    /// The shards are being made.
     Preparing(Layout),
-    /// The shard runs and accepts links, while the ranks wait for the other nodes.
+    /// The shards run and accept links, while the ranks wait for the other nodes.
     Ready(Layout, Links),
     Running(Layout, Links),
-    /// The engine is giving the shard back.
+    /// The engines are giving the shards back.
     Stopping(Layout, Option<Abort>),
     Over(Option<Abort>),
 }
@@ -73,6 +74,8 @@ pub struct Layout {
     /// Of each node; empty on a daemon that serves its own machine alone.
     pub addresses: Vec<SocketAddr>,
     pub node: Node,
+    /// None if the job has a part of release 0.1.
+    pub sharding: Option<Sharding>,
 }
 
 impl Lifecycle {
@@ -87,7 +90,7 @@ impl Lifecycle {
                 self.fail(failure(reason), cx);
             }
             Event::Registered(rank, outcome) => self.registered(rank, outcome, cx),
-            Event::LinkWanted(node) => self.open_link(node, cx),
+            Event::LinkWanted(link) => self.open_link(link, cx),
             Event::LinkFailed(node, cause) => self.link_failed(node, &cause, cx),
             Event::Failed(verdict) => self.fail(verdict, cx),
             Event::StatusWanted(id) => self.begin_query(id, cx),
@@ -136,6 +139,7 @@ impl Lifecycle {
         let node = self.ranks.keys().next().and_then(|&rank| roster.node_of(rank));
         if roster.size() != self.size as usize
             || !self.ranks.keys().eq(node.map_or(&[][..], |node| roster.ranks_on(node)))
+            || (node.is_some() && placement.shards > cx.config.max_shards())
             || (roster.nodes() > 1 && addresses.len() != roster.nodes())
         {
             let host = &cx.config.host;
@@ -145,11 +149,14 @@ impl Lifecycle {
             self.phase = Phase::Rankless(roster);
             return Ok(());
         };
-        self.phase = Phase::Preparing(Layout { roster: roster.clone(), addresses, node });
+        let width = Some(placement.shards as usize).filter(|&width| width > 0);
+        let sharding = width.map(|width| Sharding::new(width, roster.nodes()));
+        self.phase = Phase::Preparing(Layout { roster: roster.clone(), addresses, node, sharding });
         let team_quota = cx.usage.quotas.limit(self.name.uid, Resource::Teams) as usize;
         let ranks = self.ranks.values().map(|rank| (rank.pid, rank.queue().clone())).collect();
         let fabric = self.fabric.clone().unwrap_or_default();
-        let plan = Plan { roster, node, fabric, rail: placement.rail, team_quota, ranks };
+        let Placement { rail, rails, .. } = placement;
+        let plan = Plan { roster, node, fabric, rail, rails, sharding, team_quota, ranks };
         cx.task(self.id, Task::Prepare(plan));
         Ok(())
     }
@@ -177,7 +184,7 @@ impl Lifecycle {
         matches!(self.phase, Phase::Rendezvous)
     }
 
-    /// Whether it has begun to end, so that its shard takes no more orders.
+    /// Whether it has begun to end, so that its shards take no more orders.
     pub fn is_ending(&self) -> bool {
         matches!(self.phase, Phase::Stopping(..) | Phase::Over(_))
     }

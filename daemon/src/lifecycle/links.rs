@@ -4,14 +4,15 @@
 
 use std::collections::BTreeMap;
 
-use weft_proto::Node;
 use weft_proto::control::peer::{OpenLink, PeerMessage};
+use weft_proto::shm::shards::Sharding;
+use weft_proto::{Node, ShardId};
 
 use super::context::Context;
 use super::job::{Layout, Phase};
-use super::{Lifecycle, PeerId, PeerRole, Task, failure};
+use super::{Lifecycle, LinkId, PeerId, PeerRole, Task, failure};
 
-pub type Links = BTreeMap<Node, Link>;
+pub type Links = BTreeMap<LinkId, Link>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Link {
@@ -49,26 +50,29 @@ impl Link {
 }
 
 impl Phase {
-    /// The job's layout and links, if it can have a link to `node`.
-    fn links_to(&mut self, node: Node) -> Option<(&Layout, &mut Links)> {
+    /// The job's layout and links, if it can have the link `id`.
+    fn links_to(&mut self, id: LinkId) -> Option<(&Layout, &mut Links)> {
         let (Self::Ready(layout, links) | Self::Running(layout, links)) = self else { return None };
-        (node != layout.node && node.index() < layout.roster.nodes()).then_some((layout, links))
+        let is_peer = id.node != layout.node && id.node.index() < layout.roster.nodes();
+        (is_peer && id.shard.index() < layout.sharding.map_or(1, Sharding::count))
+            .then_some((layout, links))
     }
 }
 
 impl Lifecycle {
-    pub(super) fn open_link(&mut self, node: Node, cx: &mut Context) {
-        let Some((layout, links)) = self.phase.links_to(node) else { return };
-        if links.contains_key(&node) {
+    pub(super) fn open_link(&mut self, id: LinkId, cx: &mut Context) {
+        let Some((layout, links)) = self.phase.links_to(id) else { return };
+        if links.contains_key(&id) {
             return;
         }
-        match cx.dial(layout.addresses[node.index()], self.id, PeerRole::Link(node)) {
+        match cx.dial(layout.addresses[id.node.index()], self.id, PeerRole::Link(id)) {
             Ok(peer) => {
-                let open = OpenLink { job: self.name.clone(), from: layout.node.0, to: node.0 };
+                let (from, to, shard) = (layout.node.0, id.node.0, id.shard.0);
+                let open = OpenLink { job: self.name.clone(), from, to, shard };
                 cx.send(peer, PeerMessage::OpenLink(open));
-                links.insert(node, Link::Dialled(peer, Dialer::AwaitsGreeting));
+                links.insert(id, Link::Dialled(peer, Dialer::AwaitsGreeting));
             }
-            Err(cause) => self.link_failed(node, &cause, cx),
+            Err(cause) => self.link_failed(id.node, &cause, cx),
         }
     }
 
@@ -79,30 +83,30 @@ impl Lifecycle {
         open: &OpenLink,
         cx: &mut Context,
     ) -> Option<()> {
-        let node = Node(open.from);
-        let (layout, links) = self.phase.links_to(node).filter(|it| it.0.node.0 == open.to)?;
-        match links.get(&node) {
+        let id = LinkId { node: Node(open.from), shard: ShardId(open.shard) };
+        let (layout, links) = self.phase.links_to(id).filter(|it| it.0.node.0 == open.to)?;
+        match links.get(&id) {
             None | Some(Link::Awaited) => {}
-            Some(&Link::Dialled(ours, _)) if node < layout.node => cx.close(ours, None),
+            Some(&Link::Dialled(ours, _)) if id.node < layout.node => cx.close(ours, None),
             Some(_) => {
                 cx.close(peer, Some(PeerMessage::Crossed(())));
                 return Some(());
             }
         }
-        links.insert(node, Link::Accepted(peer, Acceptor::MakesItsEnd));
-        cx.accept(peer, self.id, PeerRole::Link(node));
-        cx.task(self.id, Task::PrepareLink(peer, node, None));
+        links.insert(id, Link::Accepted(peer, Acceptor::MakesItsEnd));
+        cx.accept(peer, self.id, PeerRole::Link(id));
+        cx.task(self.id, Task::PrepareLink(peer, id, None));
         Some(())
     }
 
     pub(super) fn advance_link(
         &mut self,
         peer: PeerId,
-        node: Node,
+        id: LinkId,
         message: PeerMessage,
         cx: &mut Context,
     ) {
-        let Some(link) = self.phase.links_to(node).and_then(|it| it.1.get_mut(&node)) else {
+        let Some(link) = self.phase.links_to(id).and_then(|it| it.1.get_mut(&id)) else {
             return;
         };
         *link = match (*link, message) {
@@ -111,23 +115,23 @@ impl Lifecycle {
                 Link::Awaited
             }
             (Link::Dialled(_, Dialer::AwaitsGreeting), PeerMessage::Greeting(greeting)) => {
-                cx.task(self.id, Task::PrepareLink(peer, node, Some(greeting)));
+                cx.task(self.id, Task::PrepareLink(peer, id, Some(greeting)));
                 Link::Dialled(peer, Dialer::Connects)
             }
             (Link::Accepted(_, Acceptor::AwaitsGreeting), PeerMessage::Greeting(greeting)) => {
-                cx.task(self.id, Task::PrepareLink(peer, node, Some(greeting)));
+                cx.task(self.id, Task::PrepareLink(peer, id, Some(greeting)));
                 Link::Accepted(peer, Acceptor::Connects)
             }
             (Link::Dialled(_, Dialer::AwaitsReady), PeerMessage::Ready(())) => {
                 cx.peers.remove(&peer);
-                cx.task(self.id, Task::StartLink(peer, node));
+                cx.task(self.id, Task::StartLink(peer, id));
                 Link::Up
             }
             (_, message) => {
                 cx.close(peer, None);
                 return match message {
-                    PeerMessage::End(refusal) => self.link_failed(node, &refusal.reason, cx),
-                    _ => self.link_failed(node, "it spoke out of turn", cx),
+                    PeerMessage::End(refusal) => self.link_failed(id.node, &refusal.reason, cx),
+                    _ => self.link_failed(id.node, "it spoke out of turn", cx),
                 };
             }
         };
@@ -137,16 +141,16 @@ impl Lifecycle {
     pub(super) fn link_end_prepared(
         &mut self,
         peer: PeerId,
-        node: Node,
+        id: LinkId,
         greeting: Result<Vec<u8>, String>,
         cx: &mut Context,
     ) {
-        let Some(link) = self.phase.links_to(node).and_then(|it| it.1.get_mut(&node)) else {
+        let Some(link) = self.phase.links_to(id).and_then(|it| it.1.get_mut(&id)) else {
             return;
         };
         *link = match (*link, greeting) {
             (_, Err(cause)) => {
-                let (host, node) = (&cx.config.host, self.describe(node));
+                let (host, node) = (&cx.config.host, self.describe(id.node));
                 return self.fail(failure(format!("{host} cannot link to {node}: {cause}")), cx);
             }
             (Link::Dialled(..), Ok(greeting)) => {
@@ -160,7 +164,7 @@ impl Lifecycle {
             (_, Ok(_)) => {
                 cx.send(peer, PeerMessage::Ready(()));
                 cx.peers.remove(&peer);
-                cx.task(self.id, Task::StartLink(peer, node));
+                cx.task(self.id, Task::StartLink(peer, id));
                 Link::Up
             }
         };

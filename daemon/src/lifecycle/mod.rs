@@ -16,6 +16,7 @@ mod registry;
 mod status;
 
 use weft_proto::control::attach::Abort;
+use weft_proto::{Node, ShardId};
 
 pub use action::{Action, Event, PeerRole, Plan, Task};
 pub use context::Config;
@@ -35,6 +36,15 @@ pub struct ClientId(pub u64);
 /// A connection to another daemon. Later ones have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(pub u64);
+
+/// One of a job's links, as this node names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinkId {
+    /// The node at its other end.
+    pub node: Node,
+    /// The shard at both ends.
+    pub shard: ShardId,
+}
 
 /// The verdict on a job that failed for `reason`.
 pub fn failure(reason: impl Into<String>) -> Abort {

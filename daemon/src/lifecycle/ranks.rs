@@ -1,14 +1,16 @@
-//! A job's ranks on this node, and what they ask: attaching, adding, opening and withdrawing
-//! segments, and leaving.
+//! A job's ranks on this node, and what they ask: attaching, adding queues, adding, opening and
+//! withdrawing segments, and leaving.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use weft_proto::control::attach::{AddSegment, Answer, Ask, Attach, Opened};
+use weft_proto::control::attach::{AddQueue, AddSegment, Answer, Ask, Attach, Opened};
 use weft_proto::control::peer::{Arrive, PeerMessage};
+use weft_proto::shm::queue::Rings;
+use weft_proto::shm::shards::SLOTS;
 use weft_proto::wire::record::Extent;
-use weft_proto::{Rank, Roster, SegmentId};
+use weft_proto::{Rank, Roster, SegmentId, ShardId};
 
 use super::context::{ClientRole, Context};
 use super::job::Role;
@@ -48,6 +50,8 @@ pub struct LocalRank {
     state: State,
     /// By slot, the queue included.
     pub segments: HashMap<usize, SegmentEntry>,
+    /// What the queues that it has added are charged, by shard and slot.
+    queues: HashMap<(ShardId, usize), [Charge; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,9 +59,15 @@ enum State {
     /// It waits for the job to start.
     Attaching(ClientId),
     Running(ClientId),
-    /// It waits for this segment to be registered.
-    Adding(ClientId, SegmentId),
+    /// It waits until the shards have this.
+    Adding(ClientId, Addition),
     Left,
+}
+
+#[derive(Clone, Copy)]
+enum Addition {
+    Segment(SegmentId),
+    Queue((ShardId, usize)),
 }
 
 impl SegmentEntry {
@@ -130,12 +140,14 @@ impl Lifecycle {
         }
         cx.enlist(client.id, self.id, ClientRole::Rank(rank));
         let (state, segments) = (State::Attaching(client.id), [(queue.id.slot(), queue)].into());
-        self.ranks.insert(rank, LocalRank { pid: client.pid, state, segments });
+        self.ranks
+            .insert(rank, LocalRank { pid: client.pid, state, segments, queues: HashMap::new() });
         self.staying += 1;
         let (job, program) = (self.name.clone(), printable(&ask.name, MAX_PROGRAM));
         let address = cx.config.address.map(|address| address.to_string()).unwrap_or_default();
         let fabric = self.fabric.get_or_insert_with(|| cx.config.fabric.clone()).clone();
-        let arrive = Arrive { job, rank: rank.0, size, program, address, fabric };
+        let (shards, rails) = (ask.shards.min(cx.config.max_shards()), cx.config.rails as u32);
+        let arrive = Arrive { job, rank: rank.0, size, program, address, fabric, shards, rails };
         self.tell_home(PeerMessage::Arrive(arrive), cx);
         Ok(())
     }
@@ -156,6 +168,7 @@ impl Lifecycle {
         };
         match ask {
             Ask::AddSegment(ask) => return self.add_segment(rank, client, ask, memfd, cx),
+            Ask::AddQueue(ask) => return self.add_queue(rank, client, ask, memfd?, cx),
             Ask::OpenSegment(ask) => {
                 let SegmentEntry { memfd, extent, .. } =
                     self.segment(Rank(ask.rank), SegmentId(ask.segment))?;
@@ -208,17 +221,52 @@ impl Lifecycle {
         let extent = Extent { owner_address: ask.owner_address, len: ask.len };
         let segment = SegmentEntry::new(id, memfd, extent, self.name.uid, &mut cx.usage)?;
         self.rank(rank).segments.insert(id.slot(), segment.clone());
-        self.rank(rank).state = State::Adding(client, id);
+        self.rank(rank).state = State::Adding(client, Addition::Segment(id));
         cx.task(self.id, Task::Register(rank, segment));
         Ok(())
     }
 
-    /// A rank is answered only once the shard has its segment, or a peer could get there first.
+    fn add_queue(
+        &mut self,
+        rank: Rank,
+        client: ClientId,
+        ask: AddQueue,
+        memfd: Memfd,
+        cx: &mut Context,
+    ) -> Handled {
+        let sharding = self.layout().and_then(|layout| layout.sharding);
+        let sharding = sharding.ok_or("a job with a part of release 0.1 takes no more queues")?;
+        let place @ (shard, slot) = (ShardId(ask.shard), ask.slot as usize);
+        if shard.index() >= sharding.count() || slot >= SLOTS {
+            return Err(format!("the job has no slot {slot} of shard {shard}"));
+        }
+        if place == (ShardId::FIRST, 0) || self.ranks[&rank].queues.contains_key(&place) {
+            return Err(format!("slot {slot} of shard {shard} already holds a queue"));
+        }
+        if Rings::added_capacity(memfd.len).is_none() {
+            return Err(format!("a memfd of {} bytes cannot be a queue", memfd.len));
+        }
+        // A message has no other way to a rank whose home is this shard, so no quota may refuse it.
+        let is_essential = slot == 0 && shard.index() < sharding.width;
+        let mut charge = |resource, amount| match is_essential {
+            true => Ok(cx.usage.overdraw(self.name.uid, resource, amount)),
+            false => cx.usage.charge(self.name.uid, resource, amount),
+        };
+        let charges = [charge(Resource::Segments, 1)?, charge(Resource::Bytes, memfd.len as u64)?];
+        self.rank(rank).queues.insert(place, charges);
+        self.rank(rank).state = State::Adding(client, Addition::Queue(place));
+        cx.task(self.id, Task::AddQueue(rank, place, memfd));
+        Ok(())
+    }
+
+    /// A rank is answered only once the shards have its segment, or a peer could get there first.
     pub(super) fn registered(&mut self, rank: Rank, outcome: Handled, cx: &mut Context) {
-        let State::Adding(client, id) = self.ranks[&rank].state else { return };
+        let State::Adding(client, addition) = self.ranks[&rank].state else { return };
         self.rank(rank).state = State::Running(client);
-        if outcome.is_err() {
-            self.forget_segment(rank, id, cx);
+        match addition {
+            _ if outcome.is_ok() => {}
+            Addition::Segment(id) => self.forget_segment(rank, id, cx),
+            Addition::Queue(place) => drop(self.rank(rank).queues.remove(&place)),
         }
         cx.answer(client, outcome.err().map(Answer::Refused));
     }

@@ -140,7 +140,7 @@ impl Registry {
             (Some(&(job, role)), message) => {
                 self.update(job, |job, cx| match role {
                     PeerRole::Home => job.handle_message(peer, message, cx),
-                    PeerRole::Link(node) => job.advance_link(peer, node, message, cx),
+                    PeerRole::Link(link) => job.advance_link(peer, link, message, cx),
                 });
             }
             (None, PeerMessage::Arrive(arrive)) => self.accept_member(peer, arrive),
@@ -161,14 +161,14 @@ impl Registry {
         let Some((job, role)) = self.cx.peers.remove(&peer) else { return };
         self.update(job, |job, cx| match role {
             PeerRole::Home => job.lose_daemon(peer, proved, cause, cx),
-            PeerRole::Link(node) => job.link_failed(node, cause, cx),
+            PeerRole::Link(link) => job.link_failed(link.node, cause, cx),
         });
     }
 
     /// Takes the outcome of [`Task::PrepareLink`]: the greeting of this node's end.
     pub fn handle_link_end(&mut self, peer: PeerId, greeting: Result<Vec<u8>, String>) {
-        if let Some(&(job, PeerRole::Link(node))) = self.cx.peers.get(&peer) {
-            self.update(job, |job, cx| job.link_end_prepared(peer, node, greeting, cx));
+        if let Some(&(job, PeerRole::Link(link))) = self.cx.peers.get(&peer) {
+            self.update(job, |job, cx| job.link_end_prepared(peer, link, greeting, cx));
         }
     }
 

@@ -13,7 +13,7 @@ use weft_proto::{Node, Rank};
 use super::context::Context;
 use super::job::{Phase, Role};
 use super::links::Link;
-use super::{Lifecycle, PeerId, Task};
+use super::{Lifecycle, LinkId, PeerId, Task};
 
 /// The most ranks that are listed as not attached.
 const MAX_MISSING: usize = 4096;
@@ -74,7 +74,7 @@ impl Lifecycle {
         self.staying
     }
 
-    /// Its summary, with the `traffic` of each link.
+    /// Its summary, with the `traffic` to each node. It leaves the list of shards empty.
     pub fn view(&self, traffic: impl Fn(Node) -> admin::Counters) -> admin::Job {
         let state = match (&self.phase, &self.role) {
             (Phase::Running(..), _) => job::State::Running,
@@ -82,14 +82,19 @@ impl Lifecycle {
             _ if self.is_ending() => job::State::Ending,
             _ => job::State::Attaching,
         };
-        let mut links = Vec::new();
+        let mut links: Vec<admin::Link> = Vec::new();
         if let Phase::Ready(layout, all) | Phase::Running(layout, all) = &self.phase {
-            links.extend(all.iter().map(|(&node, &link)| admin::Link {
-                node: node.0,
-                address: layout.addresses[node.index()].to_string(),
-                up: link == Link::Up,
-                counters: Some(traffic(node)),
-            }));
+            for (&LinkId { node, .. }, &link) in all {
+                match links.last_mut().filter(|last| last.node == node.0) {
+                    Some(last) => last.up &= link == Link::Up,
+                    None => links.push(admin::Link {
+                        node: node.0,
+                        address: layout.addresses[node.index()].to_string(),
+                        up: link == Link::Up,
+                        counters: Some(traffic(node)),
+                    }),
+                }
+            }
         }
         let created = self.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         admin::Job {
@@ -106,6 +111,7 @@ impl Lifecycle {
             bytes: self.segments().map(|segment| segment.bytes).sum(),
             counters: Some(links.iter().filter_map(|link| link.counters).sum()),
             links,
+            shards: Vec::new(),
         }
     }
 

@@ -4,7 +4,8 @@ use weft_proto::control::admin::{self, Amounts, JobDetail, Sample, job};
 use weft_proto::control::peer::StatusQuery;
 
 use super::Server;
-use super::shards::ShardHandle;
+use super::engines::Traffic;
+use super::shards::JobShards;
 use crate::admin::{Call, Caller, Reports, status, unix_millis};
 use crate::lifecycle::{Event, JobId, Lifecycle, failure};
 use crate::settings::Resource;
@@ -23,7 +24,9 @@ impl Server {
                 let uptime_ms = self.history.began.0.elapsed().as_millis() as u64;
                 let visible = self.jobs.iter().filter(|job| caller.sees(job.name.uid));
                 let jobs = visible.map(|job| self.view_job(job)).collect();
-                drop(reply.send(Sample { uptime_ms, counters: Some(self.traffic()), jobs }));
+                let Traffic { engines, rails: devices } = self.engine_traffic();
+                let counters = Some(self.traffic());
+                drop(reply.send(Sample { uptime_ms, counters, jobs, engines, devices }));
             }
             Call::Job(caller, job, reports, reply) => {
                 drop(reply.send(self.begin_query(caller, &job, reports)));
@@ -107,25 +110,30 @@ impl Server {
     }
 
     fn view_job(&self, job: &Lifecycle) -> admin::Job {
-        let shard = self.shards.get(&job.id);
-        job.view(|node| shard.map(|it| it.counters[node.index()].read()).unwrap_or_default())
+        let shards = self.shards.get(&job.id);
+        let view = job.view(|node| shards.map(|it| it.traffic_with(node)).unwrap_or_default());
+        admin::Job { shards: shards.map(JobShards::view).unwrap_or_default(), ..view }
     }
 
     fn view_ranks(&self, job: &Lifecycle) -> Vec<admin::Rank> {
         let host = hostname();
         let mut ranks: Vec<_> =
             job.ranks().map(|rank| admin::Rank { host: host.clone(), ..rank }).collect();
-        let queues = self.shards.get(&job.id).into_iter().flat_map(|shard| &shard.queues);
+        let queues = self.shards.get(&job.id).into_iter().flat_map(|shards| &shards.queues);
         ranks.iter_mut().zip(queues).for_each(|(rank, queue)| status::add_activity(rank, queue));
         ranks
     }
 
     fn traffic(&self) -> admin::Counters {
-        self.shards.values().map(ShardHandle::traffic).chain([self.history.traffic]).sum()
+        self.shards.values().map(JobShards::traffic).chain([self.history.traffic]).sum()
+    }
+
+    fn engine_traffic(&self) -> Traffic {
+        self.engines.traffic(self.shards.values().flat_map(|job| &job.all))
     }
 
     fn view_node(&self) -> admin::Node {
-        let address = self.jobs.config().address;
+        let (address, traffic) = (self.jobs.config().address, self.engine_traffic());
         admin::Node {
             host: hostname(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -136,8 +144,8 @@ impl Server {
             address: address.map(|address| address.to_string()).unwrap_or_default(),
             fabric: self.engines.network.fabric_name().into(),
             waits_for: self.engines.network.awaited(),
-            devices: self.engines.devices(),
-            engines: self.engines.view(),
+            devices: self.engines.devices(&traffic),
+            engines: self.engines.view(&traffic),
             jobs: self.jobs.iter().len() as u32,
             ranks: self.jobs.iter().map(|job| job.staying() as u32).sum(),
             jobs_finished: self.history.finished,

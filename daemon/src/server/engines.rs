@@ -1,18 +1,20 @@
-//! The node's engines, each with the fabric that its jobs use.
+//! The node's engines and rails, and which of them a job's shards get.
 
 use std::io;
 use std::sync::Arc;
 
-use weft_proto::control::admin::{self, Device};
+use weft_proto::ShardId;
+use weft_proto::control::admin::{self, Counters, Device};
 
 use super::events::Mailbox;
 use super::network::Network;
+use super::shards::ShardHandle;
 use super::{Message, placement};
 use crate::doctor::Doctor;
-use crate::engine::{self, Assignment, Driver, Engine};
-use crate::fabric::Fabric;
-use crate::lifecycle::JobId;
-use crate::settings::{Cluster, DriverChoice, Settings};
+use crate::engine::{Assignment, Driver, Engine, ShardKey};
+use crate::fabric::{Fabric, verbs};
+use crate::lifecycle::Plan;
+use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
 use crate::shard::{Fault, Shard};
 
 /// An engine, and what the control thread knows of it.
@@ -22,15 +24,42 @@ struct Slot {
     jobs: usize,
 }
 
-/// Engine `n` uses device `n` modulo the number of devices.
+/// Engine `n` lies near rail `n` modulo the number of rails.
 pub struct Engines {
     all: Vec<Slot>,
     pub network: Network,
-    /// The number of devices, or 1 if there is none.
-    rails: usize,
     driver: Driver,
+    /// Whether the settings pin each to a core.
+    are_pinned: bool,
+    /// Of the shards that have ended.
+    past: Traffic,
     /// Held by each engine that has not yet seen the latest roll call.
     roll_call: Arc<()>,
+}
+
+/// Where a shard runs.
+pub struct Site {
+    pub engine: usize,
+    pub cores: Vec<usize>,
+    /// Whether the engine is pinned to a core that no other engine has.
+    pub is_alone_on_core: bool,
+    pub rail: usize,
+    pub fabric: Option<Arc<dyn Fabric>>,
+}
+
+/// What each engine and each rail has carried.
+#[derive(Clone)]
+pub struct Traffic {
+    pub engines: Vec<Counters>,
+    pub rails: Vec<Counters>,
+}
+
+impl Traffic {
+    fn add(&mut self, shard: &ShardHandle) {
+        for sum in [&mut self.engines[shard.engine], &mut self.rails[shard.rail]] {
+            *sum = [*sum, shard.traffic()].into_iter().sum();
+        }
+    }
 }
 
 impl Engines {
@@ -40,22 +69,24 @@ impl Engines {
             DriverChoice::IoUring => Driver::IoUring,
             DriverChoice::Mio => Driver::Mio,
         };
-        let network = Network::find(settings, driver)?;
-        let rails = network.rails.len().max(1);
-        let count = settings.engines.unwrap_or(settings.engine_cores.len().max(rails));
-        if count < rails {
+        let count = count(settings)?;
+        let network = Network::find(settings, driver, count)?;
+        if count < network.rails.len() {
+            let rails = network.rails.len();
             return Err(io::Error::other(format!("{rails} devices need as many `engines`")));
         }
         let slot = |cores: Vec<usize>| {
             let mailbox = mailbox.clone();
-            let report =
-                move |engine::JobId(job), it| mailbox.post(Message::Engine(JobId(job), it));
+            let report = move |key, it| mailbox.post(Message::Engine(key, it));
             let engine = placement::on_cores(&cores, || Engine::spawn(driver, report))?;
             Ok(Slot { engine, cores, jobs: 0 })
         };
         let all =
             place(&network, count, settings)?.into_iter().map(slot).collect::<io::Result<_>>()?;
-        Ok(Self { all, network, rails, driver, roll_call: Arc::default() })
+        let none = vec![Counters::default(); count];
+        let past = Traffic { engines: none.clone(), rails: none };
+        let are_pinned = !settings.engine_cores.is_empty();
+        Ok(Self { all, network, driver, are_pinned, past, roll_call: Arc::default() })
     }
 
     /// Gives new jobs this network, and moves the engines near its devices.
@@ -70,31 +101,38 @@ impl Engines {
         Ok(())
     }
 
-    /// The fabric for a job on `engine`, whose nodes have agreed on the one called `name`. That is
-    /// still TCP if this node gained verbs during the job's rendezvous.
-    pub fn fabric(&self, engine: usize, name: &str) -> Option<Arc<dyn Fabric>> {
-        let Network { tcp, .. } = &self.network;
-        if name == tcp.name() {
-            Some(tcp.clone())
-        } else {
-            self.network.fabric(engine % self.rails)
-        }
+    pub fn count(&self) -> usize {
+        self.all.len()
     }
 
-    pub fn devices(&self) -> Vec<Device> {
+    /// The traffic so far, given the shards that are `running`.
+    pub fn traffic<'a>(&self, running: impl Iterator<Item = &'a ShardHandle>) -> Traffic {
+        let mut traffic = self.past.clone();
+        running.for_each(|shard| traffic.add(shard));
+        traffic.rails.truncate(self.network.rails.len());
+        traffic
+    }
+
+    /// Keeps the traffic of a shard that has ended.
+    pub fn add_traffic(&mut self, shard: &ShardHandle) {
+        self.past.add(shard);
+    }
+
+    pub fn devices(&self, traffic: &Traffic) -> Vec<Device> {
         let view = |(rail, fabric): (usize, Arc<dyn Fabric>)| {
             let name = self.network.device(rail);
-            let numa_node = placement::numa_node(name);
-            Device { name: name.into(), description: fabric.describe(), numa_node }
+            let (numa_node, counters) = (placement::numa_node(name), Some(traffic.rails[rail]));
+            Device { name: name.into(), description: fabric.describe(), numa_node, counters }
         };
         self.network.fabrics().into_iter().enumerate().map(view).collect()
     }
 
-    pub fn view(&self) -> Vec<admin::Engine> {
+    pub fn view(&self, traffic: &Traffic) -> Vec<admin::Engine> {
         let view = |(number, slot): (usize, &Slot)| admin::Engine {
-            device: self.network.rails.first().map(|_| (number % self.rails) as u32),
+            device: number.checked_rem(self.network.rails.len()).map(|rail| rail as u32),
             cores: slot.cores.iter().map(|&core| core as u32).collect(),
             jobs: slot.jobs as u32,
+            counters: Some(traffic.engines[number]),
         };
         self.all.iter().enumerate().map(view).collect()
     }
@@ -104,7 +142,7 @@ impl Engines {
         let answered = Arc::strong_count(&self.roll_call) == 1;
         for slot in self.all.iter().filter(|_| answered) {
             let held = self.roll_call.clone();
-            slot.engine.apply(engine::JobId(0), move |_| {
+            slot.engine.apply(ShardKey::first_of(0), move |_| {
                 drop(held);
                 Ok(())
             });
@@ -117,37 +155,90 @@ impl Engines {
         Doctor { cluster, fabrics: self.network.fabrics(), missing, driver: self.driver }
     }
 
-    /// The engine with the fewest jobs among those of the device for `rail`.
-    pub fn choose(&self, rail: u32) -> usize {
-        let first = rail as usize % self.rails;
-        let engines = (first..self.all.len()).step_by(self.rails);
-        engines.min_by_key(|&engine| self.all[engine].jobs).unwrap_or(first)
+    /// A site for each of a job's shards that carry records.
+    ///
+    /// Every node numbers the rails alike, so both ends of a link are on the same one. A shard gets
+    /// an engine that the job does not use yet: one near its rail, and then with the fewest jobs.
+    pub fn choose(&self, plan: &Plan) -> Vec<Site> {
+        let (width, all_rails) = (plan.sharding.map_or(1, |it| it.width), self.network.rails.len());
+        let rails = self.network.usable_rails(plan.rails as usize);
+        let mut sites: Vec<Site> = Vec::new();
+        for turn in (plan.rail as usize..).take(width) {
+            let rail = if width > 1 { turn % width } else { turn } % rails;
+            let unused =
+                (0..self.all.len()).filter(|&it| sites.iter().all(|site| site.engine != it));
+            let cost = |&engine: &usize| (engine % all_rails.max(1) != rail, self.all[engine].jobs);
+            let engine = unused.min_by_key(cost).expect("a job is no wider than the node");
+            let cores = self.all[engine].cores.clone();
+            let sharers = self.all.iter().filter(|slot| slot.cores == cores).count();
+            // That is still TCP if this node gained verbs during the job's rendezvous.
+            let fabric = match plan.fabric == self.network.tcp.name() {
+                true => Some(self.network.tcp.clone()),
+                false => self.network.fabric(rail),
+            };
+            let is_alone_on_core = self.are_pinned && sharers == 1;
+            sites.push(Site { engine, cores, is_alone_on_core, rail, fabric });
+        }
+        sites
     }
 
-    pub fn start(&mut self, engine: usize, job: JobId, assignment: Assignment) {
-        self.all[engine].jobs += 1;
-        self.all[engine].engine.start(engine::JobId(job.0), assignment);
+    /// Starts shard `key` of a job that has `width` shards for records.
+    pub fn start(&mut self, engine: usize, key: ShardKey, width: usize, assignment: Assignment) {
+        self.all[engine].jobs += counts_as_job(key.shard, width);
+        self.all[engine].engine.start(key, assignment);
     }
 
     pub fn apply(
         &self,
         engine: usize,
-        job: JobId,
+        key: ShardKey,
         action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
     ) {
-        self.all[engine].engine.apply(engine::JobId(job.0), action);
+        self.all[engine].engine.apply(key, action);
     }
 
-    pub fn stop(&mut self, engine: usize, job: JobId) {
-        self.all[engine].jobs -= 1;
-        self.all[engine].engine.stop(engine::JobId(job.0));
+    pub fn stop(&mut self, engine: usize, key: ShardKey, width: usize) {
+        self.all[engine].jobs -= counts_as_job(key.shard, width);
+        self.all[engine].engine.stop(key);
     }
 }
 
-/// The cores for each of `count` engines.
+/// A shard for stripes shares its engine with one for records, and the two count once.
+fn counts_as_job(shard: ShardId, width: usize) -> usize {
+    usize::from(shard.index() < width)
+}
+
+/// How many engines the node gets.
+fn count(settings: &Settings) -> io::Result<usize> {
+    let Settings { engines, engine_cores, devices, cluster, fabric, .. } = settings;
+    let chosen = match engine_cores.len() {
+        // Ranks on one node reach each other without an engine.
+        0 if cluster.is_none() => 1,
+        0 => {
+            let ports = match devices.len() {
+                0 if *fabric != FabricChoice::Tcp => verbs::device_count(),
+                listed => listed,
+            };
+            let machine = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)?;
+            let allowed = placement::allowed_cores()?.len();
+            // A private daemon stands for a node that has only its share of the cores.
+            let cores = machine.filter(|_| !settings.private).map_or(allowed, |it| it as usize);
+            placement::engine_count(cores, placement::numa_nodes().len(), ports).min(allowed)
+        }
+        listed => listed,
+    };
+    Ok(engines.unwrap_or(chosen.max(devices.len())))
+}
+
+/// The cores for each of `count` engines: near its device, or else on the NUMA nodes in turn.
 fn place(network: &Network, count: usize, settings: &Settings) -> io::Result<Vec<Vec<usize>>> {
-    let rail = |engine: usize| engine.checked_rem(network.rails.len());
-    let near = |engine| rail(engine).map(|rail| placement::cores_near(network.device(rail)));
-    let near: Vec<_> = (0..count).map(|engine| near(engine).unwrap_or_default()).collect();
+    let numa_nodes = if count > 1 { placement::numa_nodes() } else { Vec::new() };
+    let near = |engine: usize| {
+        let rail = engine.checked_rem(network.rails.len());
+        let near_device = rail.map(|rail| placement::cores_near(network.device(rail)));
+        let in_turn = || Some(numa_nodes[engine.checked_rem(numa_nodes.len())?].clone());
+        near_device.filter(|cores| !cores.is_empty()).or_else(in_turn).unwrap_or_default()
+    };
+    let near: Vec<_> = (0..count).map(near).collect();
     Ok(placement::place(&near, &settings.engine_cores, &placement::allowed_cores()?))
 }

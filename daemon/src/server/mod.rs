@@ -29,16 +29,17 @@ use std::time::Instant;
 use nix::sys::signalfd::SignalFd;
 use weft_proto::control::attach::Answer;
 use weft_proto::control::peer::{PeerMessage, StatusQuery};
-use weft_proto::{Rank, SegmentId};
+use weft_proto::{Rank, SegmentId, ShardId};
 
 pub use startup::{check, serve};
 
 use crate::admin::{Call, Listeners};
 use crate::doctor::Doctor;
-use crate::engine::Report;
+use crate::engine::{Report, ShardKey};
 use crate::fabric::NewLink;
 use crate::lifecycle::{Action, ClientId, Event, JobId, PeerId, Registry};
 use crate::listener::ACCEPT_PAUSE;
+use crate::memory::Memory;
 use crate::settings::Settings;
 use crate::shard::{Segment, TeamStatus};
 use events::{Events, Source, Timer};
@@ -49,11 +50,13 @@ const BATCH: usize = 32;
 /// What other threads tell the control thread.
 enum Message {
     Event(JobId, Event),
-    Engine(JobId, Report),
-    /// A worker has made a job's shard.
+    Engine(ShardKey, Report),
+    /// A worker has made a job's shards.
     Prepared(JobId, Box<shards::Prepared>),
-    /// A worker has mapped and registered a segment.
-    Mapped(JobId, Rank, SegmentId, Segment),
+    /// A worker has mapped and registered a segment, for each shard in turn.
+    Mapped(JobId, Rank, SegmentId, Vec<Segment>),
+    /// A worker has mapped a queue for this slot of a shard.
+    QueueMapped(JobId, Rank, (ShardId, usize), Arc<Memory>),
     /// A worker has made or connected this node's end of a link.
     LinkEnd(JobId, PeerId, io::Result<Box<dyn NewLink>>),
     /// An engine answers a status query.
@@ -68,7 +71,7 @@ enum Message {
 struct Server {
     settings: Settings,
     jobs: Registry,
-    shards: HashMap<JobId, shards::ShardHandle>,
+    shards: HashMap<JobId, shards::JobShards>,
     events: Events,
     signals: SignalFd,
     clients: clients::Clients,

@@ -44,11 +44,13 @@ pub struct Network {
     choice: FabricChoice,
     devices: Vec<String>,
     cluster: Option<Cluster>,
+    /// Each rail needs an engine.
+    most_rails: usize,
 }
 
 impl Network {
     /// Looks at the machine for the first time.
-    pub fn find(settings: &Settings, driver: Driver) -> io::Result<Self> {
+    pub fn find(settings: &Settings, driver: Driver, engines: usize) -> io::Result<Self> {
         let Settings { fabric: choice, devices, cluster, .. } = settings;
         let address = match cluster.as_ref().map(Cluster::find_address) {
             Some(Err(error)) if error.kind() != io::ErrorKind::AddrNotAvailable => {
@@ -63,13 +65,35 @@ impl Network {
             choice: *choice,
             devices: devices.clone(),
             cluster: cluster.clone(),
+            most_rails: engines,
         };
         network.rails = match (choice, devices.len()) {
             (FabricChoice::Tcp, _) | (FabricChoice::Auto, 0) if cluster.is_none() => Vec::new(),
             (FabricChoice::Tcp, _) => vec![Rail::Tcp(None)],
             (_, count) => (0..count.max(1)).map(|rail| network.open(rail)).collect(),
         };
+        network.add_equal_ports();
         Ok(network)
+    }
+
+    /// Where the daemon chooses, every other port that is as good as the first becomes a rail too.
+    fn add_equal_ports(&mut self) {
+        if let (Some(Rail::Verbs(best)), []) = (self.rails.first().cloned(), &self.devices[..]) {
+            self.rails.retain(|rail| matches!(rail, Rail::Verbs(it) if it.is_as_good_as(&best)));
+            let all = best.with_equals().into_iter().take(self.most_rails);
+            let all: Vec<_> = all.map(|verbs| Rail::Verbs(Arc::new(verbs))).collect();
+            // A port that goes down keeps its place, or the others would change theirs.
+            if all.len() > 1 && all.len() >= self.rails.len() {
+                self.rails = all;
+            }
+        }
+    }
+
+    /// How many rails a job may use whose other nodes have at least `elsewhere`. Listed devices are
+    /// in the same order everywhere, whatever their number.
+    pub fn usable_rails(&self, elsewhere: usize) -> usize {
+        let here = self.rails.len();
+        if self.devices.is_empty() { here.min(elsewhere) } else { here }.max(1)
     }
 
     fn open(&self, rail: usize) -> Rail {
@@ -186,6 +210,7 @@ impl Network {
                 Rail::Tcp(_) | Rail::Missing(_) => self.open(rail),
             };
         }
+        self.add_equal_ports();
     }
 }
 

@@ -100,7 +100,7 @@ impl Server {
         let admin = listen(activated.admin, &socket_beside(&settings.socket), SockType::Stream)?;
         events.watch(&admin, Source::AdminListener)?;
 
-        let config = configure(&mut settings, &engines.network);
+        let config = configure(&mut settings, &engines);
         let workers = Workers::spawn()?;
         let mut server = Self {
             jobs: Registry::new(config, settings.quotas.clone()),
@@ -124,11 +124,11 @@ impl Server {
 
     /// Gives new jobs an address or a port that has come up. Running jobs keep what they have.
     pub(super) fn change_network(&mut self, network: Network) {
-        self.jobs.reconfigure(configure(&mut self.settings, &network));
         self.jobs.await_address(network.missing_address().cloned());
         if let Err(error) = self.engines.change_network(network, &self.settings) {
             log::warn!("cannot move the engines near their devices: {error}");
         }
+        self.jobs.reconfigure(configure(&mut self.settings, &self.engines));
         self.doctor = Arc::new(self.engines.doctor(self.settings.cluster.clone()));
         self.log_network();
     }
@@ -186,7 +186,8 @@ impl Server {
 }
 
 /// Enters the address that the node has found in `settings`, and returns what lifecycles need.
-fn configure(settings: &mut Settings, network: &Network) -> Config {
+fn configure(settings: &mut Settings, engines: &Engines) -> Config {
+    let network = &engines.network;
     if let (Some(cluster), Some(Ok(address))) = (&mut settings.cluster, &network.address) {
         cluster.advertise.set_ip(*address);
     }
@@ -198,6 +199,8 @@ fn configure(settings: &mut Settings, network: &Network) -> Config {
         address,
         allow: settings.cluster.iter().flat_map(|cluster| cluster.allow.clone()).collect(),
         fabric: network.fabric_name().into(),
+        engines: engines.count(),
+        rails: network.rails.len(),
         attach_timeout: settings.attach_timeout,
     }
 }

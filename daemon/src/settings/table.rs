@@ -61,7 +61,7 @@ settings! { it, text;
         it.verbs.partition = values::partition_key(text)?;
     "tcp-driver" "auto|io-uring|mio" "auto", "The kernel interface for sockets",
         it.settings.tcp_driver = choice(text, DRIVERS)?;
-    "engines" "COUNT" "", "The threads that move data; one for each core or else device if unset",
+    "engines" "COUNT" "", "The threads that move data; by the node's cores and ports if unset",
         it.settings.engines = Some(values::number(text, 1..=256)? as usize);
     "engine-cores" "CORES" "", "The cores to pin engines to, such as 0-3,8",
         it.settings.engine_cores = values::cores(text)?;

@@ -9,11 +9,11 @@ use weft_proto::wire::record::{
     Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Header, Malformed, Message, Ping, Put,
     Read, Record, Scatter, Write,
 };
-use weft_proto::{Node, Rank};
+use weft_proto::{Node, Rank, ShardId};
 
 use super::links::Cause;
-use super::ranks::LocalRank;
-use super::{Fault, Frame, Shard, Transfer, ZeroCopy};
+use super::queues::KeyRequest;
+use super::{Fault, Frame, RemoteKey, Shard, Transfer, ZeroCopy};
 
 /// A rank that floods its queue gets room back in steps of this size, so that it sleeps meanwhile.
 const RELEASE_BYTES: usize = 32 << 10;
@@ -22,45 +22,44 @@ impl Shard {
     pub(super) fn drain_commands(&mut self, limit: usize) -> Result<bool, Fault> {
         let mut scratch = self.scratch.take().unwrap_or_else(Frame::new);
         let mut worked = false;
-        let count = self.ranks.all.len();
-        // The rank that is served first may fill the outboxes, so that place rotates.
-        for position in (self.first_served..count).chain(0..self.first_served) {
-            let rank = self.ranks.all[position].rank;
-            let drained =
-                self.drain(position, limit, &mut scratch).map_err(|fault| match fault {
-                    Fault::Malformed(cause) => Fault::CorruptQueue { rank, cause },
-                    fault => fault,
-                })?;
+        let count = self.ranks.queues.polled.len();
+        // The queue that is served first may fill the outboxes, so that place rotates.
+        let first = if self.first_served < count { self.first_served } else { 0 };
+        for place in (first..count).chain(0..first) {
+            let index = self.ranks.queues.polled[place];
+            let drained = self.drain(index, limit, &mut scratch).map_err(|fault| match fault {
+                Fault::Malformed(cause) => {
+                    Fault::CorruptQueue { rank: self.ranks.queues.get(index).rank, cause }
+                }
+                fault => fault,
+            })?;
             worked |= drained > 0;
             self.handled_bytes += drained;
-            let local = &mut self.ranks.all[position];
-            local.unreleased += drained;
+            let queue = self.ranks.queues.get(index);
+            queue.was_used |= drained > 0;
+            queue.unreleased += drained;
             let has_more = drained >= limit;
-            if local.unreleased >= if has_more { RELEASE_BYTES } else { 1 } {
-                local.unreleased = 0;
-                local.commands.release(local.queue.view().commands());
+            if queue.unreleased >= if has_more { RELEASE_BYTES } else { 1 } {
+                queue.unreleased = 0;
+                let (position, (commands, ring)) = (queue.position, queue.commands());
+                commands.release(ring);
                 self.ranks.notify(position, Interest::ROOM);
             }
         }
-        if worked {
-            self.first_served = (self.first_served + 1) % count;
-        }
+        self.first_served = first + usize::from(worked);
         self.scratch = Some(scratch);
         Ok(worked)
     }
 
-    /// Returns how much of `limit` the rank's commands have used.
-    fn drain(
-        &mut self,
-        position: usize,
-        limit: usize,
-        scratch: &mut Frame,
-    ) -> Result<usize, Fault> {
+    /// Returns how much of `limit` the queue's commands have used.
+    fn drain(&mut self, index: usize, limit: usize, scratch: &mut Frame) -> Result<usize, Fault> {
         let (mut drained, rdma_read) = (0, self.links.fabric.rdma_read);
         while drained < limit {
-            let LocalRank { rank, queue, commands, .. } = &mut self.ranks.all[position];
-            let Some(next) = commands.peek(queue.view().commands())? else { break };
-            let (origin, header) = (*rank, next.header);
+            let queue = self.ranks.queues.get(index);
+            let (origin, key_request) = (queue.rank, queue.key_request);
+            let (commands, ring) = queue.commands();
+            let Some(next) = commands.peek(ring)? else { break };
+            let header = next.header;
             let node = self.roster.node_of(header.rank);
             let node = node.ok_or_else(|| Malformed::new("the target rank", header.rank.0))?;
             if node != self.node && !self.links.admits(node, header) {
@@ -76,16 +75,29 @@ impl Shard {
                         && passes_through(next.kind, rdma_read)
                 };
                 let (bytes, count) = frame.fill(limit.saturating_sub(drained), |room| {
-                    commands.copy_run(queue.view().commands(), room, follows)
+                    commands.copy_run(ring, room, follows)
                 });
                 self.counters[node.index()].operations.add(1 + count);
                 drained += bytes;
             } else {
-                self.counters[node.index()].operations.add(1);
-                // Joining a team takes time in proportion to its size, so it ends the rank's turn.
-                drained += if header.kind == JoinTeam::KIND { limit } else { header.stride() };
+                if key_request == KeyRequest::Sent {
+                    break;
+                }
+                let before = commands.clone();
                 let record = commands.copy_out(next, scratch.clear().extend(header));
-                self.command(origin, node, record)?;
+                match self.command(origin, node, record) {
+                    Err(Fault::NoSegment { rank, segment })
+                        if rank != origin && self.ask_for_key(index, (node, rank), segment)? =>
+                    {
+                        *self.ranks.queues.get(index).commands().0 = before;
+                        break;
+                    }
+                    result => result?,
+                }
+                self.ranks.queues.get(index).key_request = KeyRequest::None;
+                self.counters[node.index()].operations.add(1);
+                // Joining a team takes time in proportion to its size, so it ends the queue's turn.
+                drained += if header.kind == JoinTeam::KIND { limit } else { header.stride() };
             }
         }
         Ok(drained)
@@ -112,7 +124,9 @@ impl Shard {
                 target,
                 record.decode::<Read>()?.0.bulk,
             )?),
-            (_, true) => return self.team_command(origin, record),
+            (_, true) if self.place().is_none_or(|it| it.shard == ShardId::FIRST) => {
+                return self.team_command(origin, record);
+            }
             _ => return Err(record.unexpected().into()),
         };
         self.links.push_copy(node, transfer)
@@ -127,13 +141,13 @@ impl Shard {
     ) -> Result<ZeroCopy, Fault> {
         let (remote, len) = (bulk.target.of(target), bulk.checked_len()?);
         let order = bulk.target.order();
-        Ok(ZeroCopy {
-            local: self.locate(bulk.origin.of(origin), len)?,
-            remote,
-            remote_key: self.links.remote_key(node, remote, len, order)?,
-            order,
-            reply: Some(bulk.reply),
-        })
+        let local = self.locate(bulk.origin.of(origin), len)?;
+        // Without RDMA the target checks the range, so a shard need not have asked about it.
+        let remote_key = match self.place().is_some() && !self.links.fabric.rdma_read {
+            true => RemoteKey::default(),
+            false => self.links.remote_key(node, remote, len, order)?,
+        };
+        Ok(ZeroCopy { local, remote, remote_key, order, reply: Some(bulk.reply) })
     }
 }
 

@@ -16,9 +16,9 @@ use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 use super::{Capabilities, Fault, Frame};
 use crate::memory::Region;
 
-/// How many transfers of answers an outbox holds for each rank of the peer: several times what a
-/// rank can ask for.
-const ANSWERS_PER_RANK: usize = 512;
+/// How many transfers of answers an outbox holds for each queue that the peer's ranks can have:
+/// several times what a queue can ask for.
+const ANSWERS_PER_QUEUE: usize = 512;
 const SPARE_FRAMES: usize = 64;
 
 /// Something to send.
@@ -99,6 +99,7 @@ struct Link {
 pub(super) struct Links {
     roster: Arc<Roster>,
     pub fabric: Capabilities,
+    pub queues_per_rank: usize,
     links: Vec<Option<Box<Link>>>,
     /// The registered ones lie at the back, and are used first.
     spare_frames: VecDeque<Frame>,
@@ -112,6 +113,7 @@ impl Links {
         Self {
             roster,
             fabric,
+            queues_per_rank: 1,
             links,
             spare_frames: VecDeque::new(),
             filled: Vec::new(),
@@ -215,7 +217,8 @@ impl Links {
         cause: Cause,
         passed: usize,
     ) -> Result<(), Fault> {
-        let limit = self.fabric.outbox_depth + ANSWERS_PER_RANK * self.roster.ranks_on(node).len();
+        let queues = self.queues_per_rank * self.roster.ranks_on(node).len();
+        let limit = self.fabric.outbox_depth + ANSWERS_PER_QUEUE * queues;
         let (link, is_copy) = (self.link(node), transfer.copy().is_some());
         link.commands += usize::from(cause == Cause::Command);
         link.copies += usize::from(is_copy);

@@ -13,6 +13,7 @@ mod fault;
 mod frame;
 mod links;
 mod parked;
+mod queues;
 mod ranks;
 mod segments;
 mod teams;
@@ -21,7 +22,6 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
-use weft_proto::shm::presence::Core;
 use weft_proto::wire::record::{Extent, Record};
 use weft_proto::{Address, Node, Rank, Roster};
 
@@ -30,6 +30,7 @@ pub use counters::{Counters, LinkCounters};
 pub use fault::Fault;
 pub use frame::Frame;
 pub use links::{RemoteKey, Transfer, ZeroCopy};
+pub use queues::Place;
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
@@ -56,7 +57,7 @@ pub struct Activity {
     pub notified: bool,
 }
 
-/// The state of one job on this node.
+/// One engine's part of a job on this node.
 pub struct Shard {
     roster: Arc<Roster>,
     node: Node,
@@ -68,7 +69,7 @@ pub struct Shard {
     withdrawals: Vec<segments::Withdrawal>,
     needs: VecDeque<Need>,
     handled_bytes: usize,
-    /// The index of the local rank whose queue is drained first in the next turn.
+    /// The place among the polled queues of the one that is drained first in the next turn.
     first_served: usize,
     /// Holds the private copy of a command that this daemon runs itself. A turn takes it out.
     scratch: Option<Frame>,
@@ -116,19 +117,14 @@ impl Shard {
     /// Does a bounded amount of the ranks' work, and returns whether there was any. It stops taking
     /// a rank's commands once it has `command_bytes` of them.
     pub fn turn(&mut self, command_bytes: usize) -> Result<bool, Fault> {
+        self.ranks.queues.update_polled();
         let worked = self.advance_teams()?
             | self.drain_commands(command_bytes)?
             | self.retry_parked()?
             | self.ranks.refill_inboxes()?;
         self.ranks.wake();
+        self.ranks.queues.had_work |= worked;
         Ok(worked)
-    }
-
-    /// Shows the ranks that their engine is giving them a turn on `core`.
-    pub fn publish_turn(&self, core: Core) {
-        for local in &self.ranks.all {
-            local.queue.view().control().presence.count_turn(core);
-        }
     }
 
     /// Asks the ranks to ring the doorbell from now on. One more turn finds what came before.
@@ -206,6 +202,7 @@ impl Shard {
     pub fn receive(&mut self, node: Node, mut records: &[u8]) -> Result<(), Fault> {
         self.count_received(node, records.len());
         self.handled_bytes += records.len();
+        self.ranks.queues.had_work = true;
         while !records.is_empty() {
             self.execute(node, Record::take(&mut records)?)?;
         }

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use weft_proto::shm::bell::Interest;
-use weft_proto::shm::queue::{self, Queue, Reader, Writer};
-use weft_proto::wire::record::{Done, Extent, Header, Record};
+use weft_proto::shm::queue::{self, Queue, Writer};
+use weft_proto::wire::record::{Extent, Malformed, Record};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
+use super::queues::{CommandQueue, Queues};
 use super::segments::{LocalSegment, Segments};
 use super::{Fault, Frame, Segment};
 use crate::memory::Memory;
@@ -25,11 +26,7 @@ impl QueueMemory {
 pub(super) struct LocalRank {
     pub rank: Rank,
     pub queue: QueueMemory,
-    pub commands: Reader,
-    /// The bytes of commands that have been run, but whose room in the ring is not yet free again.
-    pub unreleased: usize,
     pub segments: Segments,
-    answers: Writer,
     inbox: Writer,
     /// Messages that the inbox had no room for. The senders' windows bound them.
     backlog: VecDeque<Frame>,
@@ -43,6 +40,7 @@ pub(super) struct LocalRanks {
     roster: Arc<Roster>,
     node: Node,
     pub all: Vec<LocalRank>,
+    pub queues: Queues,
     /// The positions of those with events, so that a batch of records wakes each rank once.
     to_wake: Vec<usize>,
     backlog_frames: usize,
@@ -62,18 +60,30 @@ impl LocalRanks {
             Ok(LocalRank {
                 rank,
                 queue: QueueMemory(memory),
-                commands: Reader::new(queue::COMMANDS),
-                unreleased: 0,
                 segments,
-                answers: Writer::new(queue::ANSWERS),
                 inbox: Writer::new(queue::INBOX),
                 backlog: VecDeque::new(),
                 delivered: 0,
                 events: Interest::NONE,
             })
         };
-        let all = roster.ranks_on(node).iter().map(local).collect::<Result<_, Fault>>()?;
-        Ok(Self { roster, node, all, to_wake: Vec::new(), backlog_frames: 0, notified: false })
+        let all: Vec<_> = roster.ranks_on(node).iter().map(local).collect::<Result<_, Fault>>()?;
+        let mut queues = Queues::new(all.len());
+        for (position, LocalRank { rank, queue, .. }) in all.iter().enumerate() {
+            let first = CommandQueue::new((*rank, position), queue.0.clone(), |memory| {
+                Queue::new(memory).map(Queue::rings)
+            });
+            queues.insert(0, first?);
+        }
+        Ok(Self {
+            roster,
+            node,
+            all,
+            queues,
+            to_wake: Vec::new(),
+            backlog_frames: 0,
+            notified: false,
+        })
     }
 
     #[inline]
@@ -112,11 +122,7 @@ impl LocalRanks {
     /// Completes a request of `rank` with `data`, which is no longer than a record's tail.
     pub fn answer(&mut self, rank: Rank, token: u64, data: &[u8]) -> Result<(), Fault> {
         let position = self.position(rank)?;
-        let LocalRank { queue, answers, .. } = &mut self.all[position];
-        let header = Header::new::<Done>(rank, data.len());
-        if !answers.copy_in(queue.view().answers(), header, &[&token.to_le_bytes(), data]) {
-            return Err(Fault::TooManyAnswers(rank));
-        }
+        self.queues.answer(position, token, data)?;
         self.notify(position, Interest::EVENT);
         Ok(())
     }
@@ -124,6 +130,9 @@ impl LocalRanks {
     /// Puts a message into its rank's inbox, or behind those that wait for room there.
     pub fn deliver(&mut self, message: Record) -> Result<(), Fault> {
         let position = self.position(message.header.rank)?;
+        if self.queues.place.as_ref().is_some_and(|it| it.sharding.home_of(position) != it.shard) {
+            return Err(Malformed::new("the target of a message", message.header.rank.0).into());
+        }
         let LocalRank { queue, inbox, backlog, .. } = &mut self.all[position];
         if backlog.is_empty()
             && inbox.copy_in(queue.view().inbox(), message.header, &[message.contents])
@@ -162,22 +171,20 @@ impl LocalRanks {
         self.backlog_frames * Frame::CAPACITY
     }
 
-    pub fn arm(&self) {
-        for local in &self.all {
-            let control = local.queue.view().control();
-            control.doorbell.0.arm();
-            if !local.backlog.is_empty() {
-                control.inbox_doorbell.0.arm();
-            }
-        }
+    pub fn arm(&mut self) {
+        self.queues.arm();
+        self.backlogged().for_each(|local| local.queue.view().control().inbox_doorbell.0.arm());
     }
 
-    pub fn disarm(&self) {
-        for local in &self.all {
-            let control = local.queue.view().control();
-            control.doorbell.0.disarm();
-            control.inbox_doorbell.0.disarm();
-        }
+    pub fn disarm(&mut self) {
+        self.queues.disarm();
+        self.backlogged().for_each(|local| local.queue.view().control().inbox_doorbell.0.disarm());
+    }
+
+    /// The ranks for which messages wait. Another shard may own the inbox of any other.
+    fn backlogged(&self) -> impl Iterator<Item = &LocalRank> {
+        let candidates = if self.backlog_frames > 0 { &self.all[..] } else { &[] };
+        candidates.iter().filter(|local| !local.backlog.is_empty())
     }
 
     pub fn end(&self, status: i32, reason: &str) {

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use weft_proto::Node;
 use weft_proto::control::attach::{Answer, Welcome};
 use weft_proto::control::peer::PeerMessage;
-use weftd::lifecycle::{Action, ClientId, Config, Event, JobId, PeerId, Registry, Task, failure};
+use weft_proto::{Node, ShardId};
+use weftd::lifecycle::{
+    Action, ClientId, Config, Event, JobId, LinkId, PeerId, Registry, Task, failure,
+};
 use weftd::shard::{Capabilities, Fault, Need, Segment, Shard, Transfer};
 
 use crate::network::{Cluster, Owner, Packet, Step};
@@ -49,6 +51,8 @@ impl Daemon {
             address: Some(SocketAddr::from(([127, 0, 0, 1], node as u16 + 1))),
             allow: vec!["127.0.0.0/8".parse().unwrap()],
             fabric: "simulated".into(),
+            engines: 1,
+            rails: 1,
             attach_timeout: Duration::from_secs(120),
         };
         let (counts, ends, dismissed, tasks, links) = Default::default();
@@ -94,7 +98,7 @@ impl Cluster {
                     self.answer(client, Some(Answer::Welcome(Welcome::default())));
                 }
             }
-            Task::StartLink(peer, to) => {
+            Task::StartLink(peer, LinkId { node: to, .. }) => {
                 let end = daemon.ends[&peer];
                 self.ends[end].owner = Owner::Fabric(to);
                 let (link, waiting) = daemon.links.entry(to).or_default();
@@ -131,7 +135,7 @@ impl Cluster {
             Task::PrepareLink(peer, ..) => {
                 return daemon.jobs.handle_link_end(peer, Ok(Vec::new()));
             }
-            Task::StopShard(verdict) => {
+            Task::StopShards(verdict) => {
                 let mut shard = daemon.shard.take().unwrap();
                 verdict.inspect(|verdict| shard.end(verdict.status, &verdict.reason));
                 let links = std::mem::take(&mut daemon.links);
@@ -168,7 +172,7 @@ impl Cluster {
         while let Some(need) = shard.pop_need() {
             let Need::Link(peer) = need else { continue };
             counts.links += 1;
-            jobs.handle_event(JOB, Event::LinkWanted(peer));
+            jobs.handle_event(JOB, Event::LinkWanted(LinkId { node: peer, shard: ShardId::FIRST }));
         }
         let mut sent = Vec::new();
         while let Some(peer) = shard.pop_filled() {

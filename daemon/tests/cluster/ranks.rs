@@ -88,7 +88,7 @@ impl Process {
         let (segment, len) = (DATA.0, DATA_LEN as u64);
         Some(match self.stage {
             Stage::Attaching => {
-                Ask::Attach(Attach { ticket, rank: rank.0, size: size as u32, name })
+                Ask::Attach(Attach { ticket, rank: rank.0, size: size as u32, name, shards: 0 })
             }
             Stage::AddingSegment => Ask::AddSegment(AddSegment { segment, owner_address: 0, len }),
             Stage::Leaving => Ask::Leave(Default::default()),

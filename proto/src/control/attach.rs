@@ -48,7 +48,7 @@ pub struct Request {
     #[prost(uint32, tag = "1")]
     pub version: u32,
     /// Absent if the client is newer and asks for something unknown.
-    #[prost(oneof = "Ask", tags = "2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Ask", tags = "2, 3, 4, 5, 6, 7, 8, 9")]
     pub ask: Option<Ask>,
 }
 
@@ -70,6 +70,8 @@ pub enum Ask {
     Leave(Leave),
     #[prost(message, tag = "8")]
     Abort(Abort),
+    #[prost(message, tag = "9")]
+    AddQueue(AddQueue),
 }
 
 /// Asks for the ticket of a new job, whose home is this daemon. Answered with [`Answer::Ticket`].
@@ -97,6 +99,21 @@ pub struct Attach {
     /// The program's name, for administrators.
     #[prost(string, tag = "4")]
     pub name: String,
+    /// The most shards for records that the client can use. It is 0 in release 0.1.
+    #[prost(uint32, tag = "5")]
+    pub shards: u32,
+}
+
+/// Has a shard serve the passed memfd as [one more queue](crate::shm::queue::Rings::added), until
+/// the job ends.
+#[derive(Clone, PartialEq, Message)]
+pub struct AddQueue {
+    /// The shard.
+    #[prost(uint32, tag = "1")]
+    pub shard: u32,
+    /// One of the client's free [slots](crate::shm::shards::SLOTS) there.
+    #[prost(uint32, tag = "2")]
+    pub slot: u32,
 }
 
 /// Registers the passed memfd. Answered once any rank can use it.
@@ -182,6 +199,8 @@ pub enum Answer {
 
 /// Three descriptors come with this: the eventfd that wakes the daemon; a memfd with the node of
 /// each rank, as `u32`s; and an empty sealed memfd that the job's ranks on this node share.
+/// With [`Self::shards`], the [table of shards](crate::shm::shards::ShardTable) follows, and then
+/// the eventfd of each shard after the first.
 #[derive(Clone, PartialEq, Message)]
 pub struct Welcome {
     /// Whether this node has a core for each of the job's ranks, and for the daemon if it is needed.
@@ -190,9 +209,13 @@ pub struct Welcome {
     /// The fabric between the job's nodes, `verbs` or `tcp`; empty on one node.
     #[prost(string, tag = "2")]
     pub fabric: String,
+    /// The job's [`shards`](super::peer::Placement::shards). It is 0 if any library or daemon in
+    /// the job is of release 0.1, and then every rank keeps to that release's protocols.
+    #[prost(uint32, tag = "3")]
+    pub shards: u32,
     /// If the fabric writes and reads remote memory by itself: the length from which that is
     /// cheaper than a record.
-    #[prost(uint32, optional, tag = "8")]
+    #[prost(uint32, optional, tag = "4")]
     pub min_zero_copy: Option<u32>,
 }
 

@@ -152,6 +152,13 @@ pub struct Arrive {
     /// The sender's fabric.
     #[prost(string, tag = "6")]
     pub fabric: String,
+    /// How many shards for records the sender can run side by side. It is 0 if the sender or the
+    /// rank's library is of release 0.1.
+    #[prost(uint32, tag = "7")]
+    pub shards: u32,
+    /// How many rails the sender has. It is 0 in release 0.1.
+    #[prost(uint32, tag = "8")]
+    pub rails: u32,
 }
 
 /// Where a job's ranks are.
@@ -163,9 +170,17 @@ pub struct Placement {
     /// The `ADDRESS:PORT` of each node.
     #[prost(string, repeated, tag = "2")]
     pub addresses: Vec<String>,
-    /// Each node uses this one of its devices, modulo their number.
+    /// Which of each node's devices the first shard uses. It is taken modulo [`Self::shards`] if
+    /// that is above 1, and then modulo the number of devices. Later shards take the next ones.
     #[prost(uint32, tag = "3")]
     pub rail: u32,
+    /// The least of every rank's [`Arrive::shards`]. With 0 the job runs as in release 0.1.
+    #[prost(uint32, tag = "4")]
+    pub shards: u32,
+    /// The least of every rank's [`Arrive::rails`]. A node that has chosen its rails by itself uses
+    /// no more than these, and at least one.
+    #[prost(uint32, tag = "5")]
+    pub rails: u32,
 }
 
 /// Why a node cannot go on with a job.
@@ -191,6 +206,9 @@ pub struct OpenLink {
     /// The node that the dialer means to reach.
     #[prost(uint32, tag = "3")]
     pub to: u32,
+    /// The shard whose link it is.
+    #[prost(uint32, tag = "4")]
+    pub shard: u32,
 }
 
 /// A question to every node of a job.

@@ -1,4 +1,4 @@
-//! The layout of a rank's queue segment, and rings of records inside shared memory.
+//! The layouts of a rank's queue segment and of the queues that it adds, and their rings of records.
 //!
 //! The segment holds a [`Control`] block, three rings and the staging area. The daemon does not
 //! trust it: it copies records out with [`Reader::copy_out`] and in with [`Writer::copy_in`]. A
@@ -136,6 +136,13 @@ impl<'a> Queue<'a> {
         self.ring(&self.control().answers, ANSWERS_AT, ANSWERS)
     }
 
+    /// The rank's first queue.
+    #[inline]
+    pub fn rings(self) -> Rings<'a> {
+        let doorbell = &self.control().doorbell.0;
+        Rings { commands: self.commands(), answers: self.answers(), doorbell }
+    }
+
     /// The ring of [`record::Message`]s from the daemon.
     #[inline]
     pub fn inbox(self) -> Ring<'a> {
@@ -151,6 +158,53 @@ impl<'a> Queue<'a> {
     #[inline]
     fn ring(self, positions: &'a Positions, at: usize, capacity: usize) -> Ring<'a> {
         Ring::new(positions, self.0.part(at, Ring::footprint(capacity)))
+    }
+}
+
+/// One command queue: a rank's first, or one that it has added in a memfd of its own.
+#[derive(Clone, Copy)]
+pub struct Rings<'a> {
+    /// The ring from client to daemon.
+    pub commands: Ring<'a>,
+    /// The ring of [`record::Done`]s.
+    pub answers: Ring<'a>,
+    /// Armed while the daemon does not poll the commands.
+    pub doorbell: &'a Doorbell,
+}
+
+/// The start of an added queue. Its two rings follow.
+#[repr(C)]
+struct AddedControl {
+    commands: Positions,
+    answers: Positions,
+    doorbell: Padded<Doorbell>,
+}
+
+impl<'a> Rings<'a> {
+    /// The length of an added queue whose rings each have `capacity`.
+    pub const fn added_len(capacity: usize) -> usize {
+        size_of::<AddedControl>() + 2 * Ring::footprint(capacity)
+    }
+
+    /// The capacity of each ring in an added queue of `len` bytes, if that is the length of one: a
+    /// power of two that holds any record, and no more than the rings of a first queue.
+    pub fn added_capacity(len: usize) -> Option<usize> {
+        let mut capacities = (record::MAX_LEN.ilog2()..=COMMANDS.ilog2()).map(|bits| 1 << bits);
+        capacities.find(|&capacity| Self::added_len(capacity) == len)
+    }
+
+    /// Views `memory` as an added queue, if it has the length of one and is aligned.
+    pub fn added(memory: Shared<'a>) -> Option<Self> {
+        let footprint = Ring::footprint(Self::added_capacity(memory.len())?);
+        let control = Some(memory.as_ptr().cast::<AddedControl>()).filter(|it| it.is_aligned())?;
+        // SAFETY: length and alignment have been checked, and any bits are valid atomics.
+        let AddedControl { commands, answers, doorbell } = unsafe { &*control };
+        let data = |at| memory.part(size_of::<AddedControl>() + at, footprint);
+        Some(Self {
+            commands: Ring::new(commands, data(0)),
+            answers: Ring::new(answers, data(footprint)),
+            doorbell: &doorbell.0,
+        })
     }
 }
 
@@ -173,6 +227,11 @@ impl<'a> Ring<'a> {
     pub fn new(positions: &'a Positions, data: Shared<'a>) -> Self {
         assert!(data.as_ptr().cast::<u64>().is_aligned());
         Self { positions, data }
+    }
+
+    /// The bytes of records that it holds.
+    pub fn capacity(self) -> usize {
+        self.data.len() - record::MAX_LEN
     }
 
     /// Whether the reader has released every record.
@@ -233,7 +292,7 @@ impl Writer {
 }
 
 /// The reading side of a ring of records.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Reader(Consumer);
 
 /// A record that is still in its ring.

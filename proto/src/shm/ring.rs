@@ -54,7 +54,7 @@ impl Producer {
 }
 
 /// The reading side's cursor.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Consumer {
     capacity: u64,
     position: u64,

@@ -9,6 +9,9 @@ mod bell;
 #[path = "../../src/shm/message_ring.rs"]
 mod message_ring;
 mod messages;
+#[path = "../../src/shm/ready.rs"]
+mod ready;
+mod ready_set;
 #[allow(dead_code)]
 #[path = "../../src/shm/ring.rs"]
 mod ring;

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use weft_proto::control::attach::{
-    self, Answer, Ask, Leave, OpenSegment, Request, WithdrawSegment,
+    self, Answer, Ask, Attach, Leave, OpenSegment, Request, WithdrawSegment,
 };
 use weft_proto::{SegmentId, VERSION};
 use weft_tests::{Bed, Result, Route, Suite, bail, ensure};
@@ -17,6 +17,7 @@ use super::raw::{self, Raw, add_segment, attach_as, memfd};
 pub fn cases(suite: &mut Suite) {
     suite.test("lifecycle", lifecycle).routes(Route::ALL);
     suite.test("home_without_ranks", home_without_ranks).routes(&[Route::TcpMio]);
+    suite.test("negotiation", negotiation).routes(&[Route::Node, Route::TcpMio]);
     suite.test("bad_attach", bad_attach);
     suite.test("segments", segments);
     suite.test("deaf_client", deaf_client);
@@ -55,6 +56,26 @@ fn home_without_ranks(bed: &Bed) -> Result<()> {
         raw::job(&daemons[1..=nodes], &ticket, 2)?.iter().try_for_each(Raw::leave)?;
         launcher.welcome()?;
         ensure!(launcher.receive()?.0.is_none());
+    }
+    Ok(())
+}
+
+/// One rank of release 0.1 holds every node's ranks to that release's protocols.
+fn negotiation(bed: &Bed) -> Result<()> {
+    let daemons = bed.cluster(2)?;
+    for (offers, agreed) in [([1, 9], 1), ([0, 1], 0), ([1, 0], 0)] {
+        let (ticket, mut ranks) = (daemons[0].ticket()?, Vec::new());
+        for (rank, shards) in (0..).zip(offers) {
+            let raw = Raw::connect(&daemons[rank as usize % daemons.len()].socket)?;
+            let attach = Attach { ticket: ticket.clone(), rank, size: 2, name: "".into(), shards };
+            raw.send(Ask::Attach(attach), &[raw.queue.as_fd()])?;
+            ranks.push(raw);
+        }
+        for rank in &ranks {
+            let (welcome, _) = rank.welcome()?;
+            ensure!(welcome.shards == agreed, "{offers:?} gave {welcome:?}");
+        }
+        ranks.iter().try_for_each(Raw::leave)?;
     }
     Ok(())
 }

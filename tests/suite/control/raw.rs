@@ -23,7 +23,7 @@ pub fn memfd(len: usize) -> Result<OwnedFd> {
 }
 
 pub fn attach_as(ticket: &str, rank: u32, size: u32) -> Ask {
-    Ask::Attach(Attach { ticket: ticket.into(), rank, size, name: "raw".into() })
+    Ask::Attach(Attach { ticket: ticket.into(), rank, size, name: "raw".into(), shards: 0 })
 }
 
 pub fn add_segment(segment: u32, len: u64) -> Ask {

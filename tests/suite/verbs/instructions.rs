@@ -1,5 +1,7 @@
 //! The instructions that engines run for each operation, as callgrind counts them.
 
+use std::path::Path;
+
 use weft_proto::kernels::atomic::{Op, Operation, Word};
 use weft_proto::wire::record::{AtomicWord, Fetch, Read, Write};
 use weft_tests::{Bed, Context, Program, Result, ensure};
@@ -65,6 +67,13 @@ pub fn run_loads() -> Result<()> {
     Ok(())
 }
 
+/// The instructions in one of callgrind's profiles.
+pub fn total(profile: &Path) -> Result<usize> {
+    let profile = std::fs::read_to_string(profile)?;
+    let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
+    Ok(total.context("a profile has its total")?.parse()?)
+}
+
 pub fn are_few(bed: &Bed, loads: &Program) -> Result<()> {
     let (mut callgrind, counts) = (bed.command("valgrind"), bed.path("counts"));
     callgrind.args(["--tool=callgrind", "--separate-threads=yes", "--read-inline-info=no"]);
@@ -75,9 +84,7 @@ pub fn are_few(bed: &Bed, loads: &Program) -> Result<()> {
     for Load { name, count, bounds, .. } in LOADS {
         for (end, bound) in ["origin", "target"].into_iter().zip(bounds) {
             thread += 1;
-            let profile = std::fs::read_to_string(format!("{}-{thread:02}", counts.display()))?;
-            let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
-            let each = total.context("a profile has its total")?.parse::<usize>()? / count;
+            let each = total(&bed.path(&format!("counts-{thread:02}")))? / count;
             println!("{name}: {each} instructions at the {end}");
             ensure!(each <= bound, "a {name} takes {each} instructions at the {end}, over {bound}");
         }

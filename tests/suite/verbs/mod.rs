@@ -2,7 +2,7 @@
 
 mod costs;
 mod failures;
-mod instructions;
+pub mod instructions;
 mod late;
 mod one_sided;
 mod ports;

@@ -110,7 +110,7 @@ impl Outgoing {
         if len == 0 {
             // The handler gets the address as it is, and the target needs no segment.
             let nowhere = Address { rank: peer.rank, segment: SegmentId::QUEUE, offset: to as u64 };
-            return (message.long_after_put(GlobalPtr::new(nowhere), 0), None);
+            return (message.long_after_payload(GlobalPtr::new(nowhere), 0), None);
         }
         if len > MAX_LONG {
             fail(
@@ -126,8 +126,8 @@ impl Outgoing {
             });
         let completion = sources.as_ref().map_or(Completion::Now, Completion::Tracked);
         // SAFETY: the payload has `len` readable bytes until `completion`, when it is released.
-        unsafe { job.put_raw(place, payload, len, completion) }.or_fail(call);
-        (message.long_after_put(place.ptr(), len), sources)
+        unsafe { job.put_payload_raw(place, payload, len, completion) }.or_fail(call);
+        (message.long_after_payload(place.ptr(), len), sources)
     }
 }
 

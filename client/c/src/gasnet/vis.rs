@@ -133,9 +133,9 @@ impl Call<'_> {
             let member = valid(name, self.member);
             // SAFETY: the payload has `len` readable bytes until the put is complete.
             let message = Message::new(handler.into(), &[]).medium(unsafe { items(payload, len) });
-            crate::runtime::job(name)
-                .endpoint(member.endpoint.index)?
-                .request(member.peer(name, self.rank), message)
+            let job = crate::runtime::job(name);
+            job.fence()?;
+            job.endpoint(member.endpoint.index)?.request(member.peer(name, self.rank), message)
         };
         let Some(transfer) = self.transfer(&remote) else {
             notify().or_fail(name);

@@ -249,7 +249,9 @@ unsafe fn write_and_signal(
     };
     // SAFETY: the source stays until the put is complete.
     unsafe { write(data, pe, ctx, completion, call) };
-    // An atomic operation takes effect after the puts before it.
+    if is_slow {
+        to.check(context.precede_signal(to.place(call), blocks), call);
+    }
     atomic::update(op, word, signal, pe, ctx, call);
     if let Some(tracker) = tracker {
         to.check(context.wait(&tracker), call);

@@ -21,7 +21,7 @@ use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::wire::{self, Prefix};
 use super::{CAPABILITIES, Inbound, Outbound, Tcp};
-use crate::engine::{Assignment, Driver, Engine, JobId, Report};
+use crate::engine::{Assignment, Driver, Engine, Pacing, Report, ShardKey};
 use crate::fabric::Fabric;
 use crate::memory::Memory;
 use crate::reactor::IoVecs;
@@ -275,7 +275,7 @@ fn a_write_that_leaves_its_segment_is_a_fault() {
 struct Daemon {
     driver: Driver,
     engine: Engine,
-    reports: Receiver<(JobId, Report)>,
+    reports: Receiver<(ShardKey, Report)>,
 }
 
 impl Daemon {
@@ -285,24 +285,24 @@ impl Daemon {
         Self { driver, engine: engine.unwrap(), reports }
     }
 
-    fn start(&self, id: JobId, node: u32, len: usize, socket: TcpStream) -> Client {
+    fn start(&self, id: ShardKey, node: u32, len: usize, socket: TcpStream) -> Client {
         let (client, shard) = Client::new(node, len);
         let (domain, transport) = Tcp::new(self.driver).open(2).unwrap();
         socket.set_nonblocking(true).unwrap();
         domain.link(Node(1 - node)).unwrap().start(socket);
         let doorbell = client.doorbell.as_fd().try_clone_to_owned().unwrap();
         let transport = Some(transport);
-        self.engine.start(id, Assignment { shard, transport, doorbell, spare_core: false });
+        self.engine.start(id, Assignment { shard, transport, doorbell, pacing: Pacing::Shared });
         client
     }
 
-    fn next_end(&self) -> (JobId, Report) {
+    fn next_end(&self) -> (ShardKey, Report) {
         std::iter::repeat_with(|| self.reports.recv_timeout(PATIENCE).unwrap())
             .find(|(_, report)| !matches!(report, Report::Need(_)))
             .unwrap()
     }
 
-    fn next_fault(&self) -> (JobId, Fault) {
+    fn next_fault(&self) -> (ShardKey, Fault) {
         let (id, Report::Failed(fault)) = self.next_end() else { panic!("no job failed") };
         (id, fault)
     }
@@ -313,7 +313,7 @@ fn connection() -> (TcpStream, TcpStream) {
     (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0)
 }
 
-fn start_pair(daemons: &[Daemon; 2], id: JobId, len: usize) -> [Client; 2] {
+fn start_pair(daemons: &[Daemon; 2], id: ShardKey, len: usize) -> [Client; 2] {
     let (one, other) = connection();
     [daemons[0].start(id, 0, len, one), daemons[1].start(id, 1, len, other)]
 }
@@ -323,7 +323,7 @@ fn engines_send_more_than_sockets_hold_both_ways() {
     const PART: usize = (8 << 20) + 3;
     for drivers in [[Driver::IoUring; 2], [Driver::Mio; 2], DRIVERS] {
         let daemons = drivers.map(Daemon::new);
-        let mut clients = start_pair(&daemons, JobId(1), 3 * PART);
+        let mut clients = start_pair(&daemons, ShardKey::first_of(1), 3 * PART);
         let expected = [1, 0].map(|peer| clients[peer].contents()[..PART].repeat(2));
         for client in &mut clients {
             client.describe();
@@ -345,16 +345,22 @@ fn engines_send_more_than_sockets_hold_both_ways() {
 fn a_panic_ends_one_job() {
     for driver in DRIVERS {
         let daemons = [driver; 2].map(Daemon::new);
-        let _doomed = start_pair(&daemons, JobId(1), 4096);
-        let [mut client, _peer] = start_pair(&daemons, JobId(2), 4096);
-        daemons[0].engine.apply(JobId(1), |_| panic!("on purpose"));
+        let _doomed = start_pair(&daemons, ShardKey::first_of(1), 4096);
+        let [mut client, _peer] = start_pair(&daemons, ShardKey::first_of(2), 4096);
+        daemons[0].engine.apply(ShardKey::first_of(1), |_| panic!("on purpose"));
         let (id, fault) = daemons[0].next_fault();
-        assert!(id == JobId(1) && fault.to_string().ends_with("on purpose"), "{fault}");
+        assert!(
+            id == ShardKey::first_of(1) && fault.to_string().ends_with("on purpose"),
+            "{fault}"
+        );
 
         daemons[0].engine.stop(id);
         assert!(matches!(daemons[0].next_end().1, Report::Stopped(_)));
         let (id, fault) = daemons[1].next_fault();
-        assert!(id == JobId(1) && matches!(fault, Fault::Link { node: Node(0), .. }), "{fault}");
+        assert!(
+            id == ShardKey::first_of(1) && matches!(fault, Fault::Link { node: Node(0), .. }),
+            "{fault}"
+        );
         // Each pause lets the engines fall asleep, so that the doorbell has to wake one.
         for _ in 0..5 {
             std::thread::sleep(Duration::from_millis(5));
@@ -368,7 +374,7 @@ fn a_panic_ends_one_job() {
 fn a_stopped_job_takes_no_more_of_a_write() {
     for driver in DRIVERS {
         let (daemon, (socket, mut peer)) = (Daemon::new(driver), connection());
-        let client = daemon.start(JobId(1), 1, 4096, socket);
+        let client = daemon.start(ShardKey::first_of(1), 1, 4096, socket);
         peer.write_all(&[write_head(location(0).of(Rank(1)), 4096), vec![0xff; 8]].concat())
             .unwrap();
         let start = Instant::now();
@@ -377,7 +383,7 @@ fn a_stopped_job_takes_no_more_of_a_write() {
             std::thread::yield_now();
         }
         let landed = client.contents();
-        daemon.engine.stop(JobId(1));
+        daemon.engine.stop(ShardKey::first_of(1));
         assert!(matches!(daemon.next_end().1, Report::Stopped(_)));
         while peer.write_all(&[0xff; 8]).is_ok() {
             assert!(start.elapsed() < PATIENCE, "the socket stays open");

@@ -50,6 +50,11 @@ pub fn has_devices() -> bool {
     !ibv::device_names().is_empty()
 }
 
+/// How many devices are there to carry data, usable or not.
+pub fn device_count() -> usize {
+    ibv::device_names().iter().filter(|name| port::management_role(name).is_none()).count()
+}
+
 /// Each port of each device, or why it is unusable and how to mend that.
 pub fn ports(options: &Options) -> Vec<Result<Port, Unusable>> {
     Port::list(&DeviceSpec::default(), options)
@@ -129,6 +134,23 @@ impl Verbs {
         };
         let (spec, options, costs) = (self.spec.clone(), self.options.clone(), self.costs.clone());
         is_news.then_some(Self { spec, options, port, costs })
+    }
+
+    /// Whether nothing but their names would decide between the two ports.
+    pub fn is_as_good_as(&self, other: &Self) -> bool {
+        self.port.quality() == other.port.quality()
+    }
+
+    /// The ports that are as good as this one, in the order of their names. Each keeps to its port.
+    pub fn with_equals(&self) -> Vec<Self> {
+        let equals = ports(&self.options).into_iter().flatten();
+        let equals = equals.filter(|port| port.quality() == self.port.quality());
+        let open = |(rail, port): (usize, Port)| {
+            // The first still moves to a better port.
+            let spec = if rail == 0 { self.spec.clone() } else { DeviceSpec::of(&port) };
+            Self { spec, options: self.options.clone(), port, costs: self.costs.clone() }
+        };
+        equals.enumerate().map(open).collect()
     }
 
     /// The device's name.

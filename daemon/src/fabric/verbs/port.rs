@@ -56,6 +56,10 @@ pub struct DeviceSpec {
 }
 
 impl DeviceSpec {
+    pub(super) fn of(port: &Port) -> Self {
+        Self { device: Some(port.device.clone()), port: Some(port.number), gid: None }
+    }
+
     pub fn parse(text: &str) -> io::Result<Self> {
         let invalid = || {
             let message = format!("the device {text:?} is not DEVICE[:PORT[:GID_INDEX]]");
@@ -126,10 +130,14 @@ impl Port {
     /// The least is the best. An Ethernet port with only a link-local address has not been set up.
     /// The rate goes before the link layer, because only root can recognise NVSwitch's management
     /// ports, which are InfiniBand but slower than the NICs beside them.
-    pub(super) fn preference(&self) -> impl Ord + '_ {
+    pub(super) fn quality(&self) -> (bool, Reverse<u32>, bool, bool) {
         let PortState { ethernet, megabits, .. } = self.state;
         let unconfigured = ethernet && is_link_local(self.gid.address) && !self.gid_allowed;
-        (unconfigured, Reverse(megabits), ethernet, !self.gid_allowed, &self.device, self.number)
+        (unconfigured, Reverse(megabits), ethernet, !self.gid_allowed)
+    }
+
+    pub(super) fn preference(&self) -> impl Ord + '_ {
+        (self.quality(), &self.device, self.number)
     }
 
     /// The same port as it is now: a LID, an MTU or the index of a GID may change under a daemon.
@@ -253,7 +261,7 @@ impl Port {
 }
 
 /// What `device` manages, if it is not there to carry data.
-fn management_role(device: &str) -> Option<&'static str> {
+pub(super) fn management_role(device: &str) -> Option<&'static str> {
     if ibv::is_subnet_management_interface(device) {
         Some("a subnet management interface (SMI)")
     } else {

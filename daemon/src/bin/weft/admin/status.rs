@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use weft_proto::control::admin::{
-    self, Amounts, GetNodeRequest, ListQuotasRequest, ListQuotasResponse, Node,
+    self, Amounts, Counters, GetNodeRequest, ListQuotasRequest, ListQuotasResponse, Node,
 };
 use weftd::settings::Resource;
 use weftd::text;
@@ -62,9 +62,16 @@ fn engines(node: &Node) -> String {
             None => device.description.clone(),
         });
         let cores = text::numbers(engine.cores.iter().copied());
-        format!("{number}\t{cores}\t{}\t{device}", engine.jobs)
+        format!("{number}\t{cores}\t{}\t{}\t{device}", engine.jobs, load(engine.counters))
     });
-    section("ENGINE\tCORES\tJOBS\tDEVICE", rows)
+    let rails = node.devices.iter().map(|it| format!("{}\t{}", it.name, load(it.counters)));
+    section("ENGINE\tCORES\tJOBS\tOPERATIONS\tSENT\tRECEIVED\tDEVICE", rows)
+        + &section("RAIL\tOPERATIONS\tSENT\tRECEIVED", rails)
+}
+
+fn load(counters: Option<Counters>) -> String {
+    let Counters { operations, bytes_sent, bytes_received, .. } = counters.unwrap_or_default();
+    format!("{}\t{}\t{}", format::count(operations), bytes(bytes_sent), bytes(bytes_received))
 }
 
 fn usage(quotas: &ListQuotasResponse) -> String {

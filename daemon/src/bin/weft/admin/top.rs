@@ -1,4 +1,4 @@
-//! `weft top`: live rates for each job and link.
+//! `weft top`: live rates for each job, link, engine and rail.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -32,6 +32,8 @@ struct Report {
     interval_ms: u64,
     per_second: Counters,
     jobs: Vec<JobRates>,
+    engines: Vec<Counters>,
+    rails: Vec<Counters>,
 }
 
 #[derive(Serialize)]
@@ -98,7 +100,13 @@ impl Report {
         });
         let mut jobs: Vec<_> = jobs.collect();
         jobs.sort_by_key(|job| std::cmp::Reverse(job.per_second.bytes_sent));
-        Self { interval_ms, per_second: rates(before.counters, now.counters), jobs }
+        let each = |before: &[Counters], now: &[Counters]| {
+            let rates = |(at, &now)| rates(before.get::<usize>(at).copied(), Some(now));
+            now.iter().enumerate().map(rates).collect()
+        };
+        let (engines, rails) =
+            (each(&before.engines, &now.engines), each(&before.devices, &now.devices));
+        Self { interval_ms, per_second: rates(before.counters, now.counters), jobs, engines, rails }
     }
 
     fn table(&self, users: &mut Users) -> String {
@@ -110,6 +118,10 @@ impl Report {
             "JOB\tUSER\tOPERATIONS/S\tFRAMES/S\tSENT/S\tRECEIVED/S\tPROGRAM OR LINK".into(),
             format!("all\t\t{}\t", cells(self.per_second)),
         ];
+        for (name, all) in [("engine", &self.engines), ("rail", &self.rails)] {
+            let line = |(number, &rates)| format!("\t\t{}\t  {name} {number}", cells(rates));
+            lines.extend(all.iter().enumerate().filter(|_| all.len() > 1).map(line));
+        }
         for JobRates { id, uid, program, per_second, links } in &self.jobs {
             lines.push(format!("{id}\t{}\t{}\t{program}", users.name(*uid), cells(*per_second)));
             lines.extend(links.iter().map(|LinkRates { node, address, per_second }| {

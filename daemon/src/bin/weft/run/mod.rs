@@ -34,6 +34,12 @@ pub struct Options {
     /// What joins the private daemons [default: auto]
     #[arg(long, ignore_case = true, requires = "nodes")]
     fabric: Option<Fabric>,
+    /// The engines of each private daemon [default: by its cores and rails]
+    #[arg(long, value_name = "E", requires = "nodes", value_parser = value_parser!(u32).range(1..=256))]
+    engines: Option<u32>,
+    /// The RDMA devices of each private daemon [default: 1]
+    #[arg(long, value_name = "R", requires = "nodes", value_parser = value_parser!(u32).range(1..=256))]
+    rails: Option<u32>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
@@ -55,7 +61,9 @@ pub fn respell(arguments: &mut [OsString]) {
             *argument = "--np".into();
         }
         match argument.to_str() {
-            Some("-n" | "--np" | "--ranks" | "--nodes" | "--fabric") => drop(arguments.next()),
+            Some("-n" | "--np" | "--ranks" | "--nodes" | "--fabric" | "--engines" | "--rails") => {
+                drop(arguments.next())
+            }
             Some(option) if option.starts_with('-') && option != "--" => {}
             _ => return,
         }

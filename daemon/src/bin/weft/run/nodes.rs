@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, getpgrp};
 use weft_proto::control::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
@@ -35,7 +35,7 @@ impl Nodes {
             return Ok(system);
         }
         let count = options.nodes.unwrap_or(1) as usize;
-        let private = Self::private(count, options.fabric, footprint.make_folder()?)?;
+        let private = Self::private(count, options, footprint.make_folder()?)?;
         let home = attach::connect(&private.nodes[0].socket).context("cannot reach weftd")?;
         Ok((private, home))
     }
@@ -76,7 +76,8 @@ impl Nodes {
         }
     }
 
-    fn private(count: usize, fabric: Option<Fabric>, folder: &Path) -> Result<Self> {
+    fn private(count: usize, options: &Options, folder: &Path) -> Result<Self> {
+        let Options { fabric, engines, rails, .. } = *options;
         let weftd = std::env::current_exe()?.with_file_name("weftd");
         let networked = count > 1 || fabric.is_some();
         let fabric = fabric.unwrap_or(Fabric::Auto);
@@ -88,6 +89,8 @@ impl Nodes {
                 devices = weftd::fabric::verbs::device_names();
             }
         }
+        let (found, rails) = (devices.len(), rails.unwrap_or(1) as usize);
+        ensure!(rails <= found.max(1), "--rails {rails} needs as many RDMA devices, not {found}");
 
         let (mut nodes, mut announcements) = (Vec::new(), Vec::new());
         for (index, cores) in share_cores(count)?.into_iter().enumerate() {
@@ -100,9 +103,11 @@ impl Nodes {
                 command.args(["--listen", "127.0.0.1:0", "--fabric", fabric.name()]);
                 command.arg("--key-file").arg(&key);
             }
-            if !devices.is_empty() {
-                command.arg("--device").arg(&devices[index % devices.len()]);
+            // Each rail has a run of the devices, which the nodes take in turn.
+            for run in devices.chunks_exact((found / rails).max(1)).take(rails) {
+                command.arg("--device").arg(&run[index % run.len()]);
             }
+            command.args(engines.map(|count| format!("--engines={count}")));
             let pid = processes::spawn(&mut command, getpgrp(), cores)
                 .with_context(|| format!("cannot start {}", weftd.display()))?;
             nodes.push(Node { socket, cores, daemon: Some((pid, lifeline)) });
