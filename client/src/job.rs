@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 
 use weft_proto::control::attach::{Ask, Leave};
 use weft_proto::control::ticket::Ticket;
+use weft_proto::flow::Credits;
 use weft_proto::shm::mailbox::Mailbox;
 use weft_proto::{Rank, Roster};
 
@@ -178,8 +179,8 @@ impl UpperLayers for Attachment {
     type Messages = Messages;
     type Tasks = Tasks;
 
-    fn new_messages(roster: &Roster, mailbox: Mailbox) -> Messages {
-        Messages::new(roster.size(), mailbox)
+    fn new_messages(credits: Credits, mailbox: Mailbox) -> Messages {
+        Messages::new(credits, mailbox)
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod coded_enum;
 pub mod control;
 pub mod deque;
 pub mod descriptors;
+pub mod flow;
 pub mod kernels;
 pub mod shm;
 pub mod signals;

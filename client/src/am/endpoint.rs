@@ -4,7 +4,7 @@ use weft_proto::Rank;
 
 use super::handlers::{InHandler, MAX_ENDPOINTS, MAX_HANDLERS};
 use super::incoming::{Incoming, send};
-use super::outgoing::{self, Kind, Message, Peer};
+use super::outgoing::{self, Kind, Message, Peer, Sent};
 use crate::{Context, Error, Result};
 
 /// One of a rank's addresses for active messages, with its own handlers.
@@ -102,6 +102,7 @@ impl<'a> Endpoint<'a> {
     #[inline]
     pub fn try_request(self, to: impl Into<Peer>, message: Message) -> Result<bool> {
         send(self.context, self.index, to.into(), message, Kind::RequestIfRoom)
+            .map(|sent| sent != Sent::Refused)
     }
 
     /// Begins a medium request whose payload, of at most `len` bytes, the caller writes in place.

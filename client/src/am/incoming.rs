@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering;
 
 use bytemuck::{try_cast_slice, try_pod_read_unaligned};
+use weft_proto::Rank;
 use weft_proto::shm::bell::Interest;
-use weft_proto::shm::mailbox::Receiver;
 use weft_proto::wire::record::{self, Malformed, Record};
 
 use super::handlers::{InHandler, in_handler};
-use super::outgoing::{self, Kind, LongPayload, Message, Peer};
+use super::outgoing::{self, Kind, LongPayload, Message, Peer, Sent};
 use crate::{Context, Error, GlobalPtr, Result};
 
 /// The most messages taken from one ring in a poll, so that a flood does not hold up the poller.
@@ -90,9 +90,19 @@ impl<'a> Incoming<'a> {
         if !self.is_request() || self.replied {
             return Err(self.excess_reply());
         }
-        send(self.context, self.body.endpoint, self.source(), message, Kind::Reply)?;
+        let kind = if self.is_reserved() { Kind::ReservedReply } else { Kind::Reply };
+        let sent = send(self.context, self.body.endpoint, self.source(), message, kind)?;
+        if sent == Sent::ThroughDaemon {
+            self.body.flags &= !record::Message::RESERVED;
+        }
         self.replied = true;
         Ok(())
+    }
+
+    /// Whether it holds a reservation that no reply has taken along.
+    #[inline(always)]
+    fn is_reserved(&self) -> bool {
+        self.body.flags & record::Message::RESERVED != 0
     }
 
     #[cold]
@@ -127,9 +137,9 @@ pub(super) fn send(
     to: Peer,
     message: Message,
     kind: Kind,
-) -> Result<bool> {
+) -> Result<Sent> {
     outgoing::send(context, from, to, message, kind, |context, record| {
-        deliver(context, record).map(|()| announce_deliveries(context))
+        deliver(context, record).map(|_| announce_deliveries(context))
     })
 }
 
@@ -137,9 +147,10 @@ pub(super) fn send(
 #[inline(always)]
 pub(crate) fn take_messages(context: &Context) -> Result<bool> {
     let (attachment, mut any) = (&context.attachment, false);
-    attachment.messages.mailbox.for_each_due(|position, ring| {
-        drain_ring(context, position, ring).map(|drained| any |= drained)
-    })?;
+    attachment
+        .messages
+        .mailbox
+        .for_each_due(|position| drain_ring(context, position).map(|drained| any |= drained))?;
     Ok(any | (!attachment.queue.view().inbox().is_drained() && drain_inbox(context)?))
 }
 
@@ -152,8 +163,9 @@ fn announce_deliveries(context: &Context) {
     context.attachment.queue.control().bell.0.ring_unfenced(Interest::EVENT);
 }
 
-fn drain_ring(context: &Context, position: usize, ring: &Receiver) -> Result<bool> {
-    if in_handler() || !ring.receive(BATCH, |record| deliver(context, record))? {
+fn drain_ring(context: &Context, position: usize) -> Result<bool> {
+    let mailbox = &context.attachment.messages.mailbox;
+    if in_handler() || !mailbox.receive(position, BATCH, |record| deliver(context, record))? {
         return Ok(false);
     }
     let sender = context.attachment.neighbour(position).map_err(|error| fatal(context, error))?;
@@ -168,16 +180,20 @@ fn drain_inbox(context: &Context) -> Result<bool> {
         return Ok(false);
     };
     let ring = queue.inbox();
-    let mut taken = 0;
+    let (mut taken, mut waiting) = (0, None);
     while taken < BATCH {
         let Some(next) = reader.peek(ring).map_err(|cause| context.attachment.fail(&cause))? else {
             break;
         };
         // SAFETY: the writer keeps to the protocol, and the record is released only below.
-        deliver_from_inbox(context, unsafe { next.in_place() })?;
+        if let Some(source) = deliver_from_inbox(context, unsafe { next.in_place() })? {
+            // One message settles a whole run of requests from the same rank.
+            settle(context, waiting.replace(source).filter(|&earlier| earlier != source))?;
+        }
         reader.skip(next);
         taken += 1;
     }
+    settle(context, waiting)?;
     reader.release(ring);
     drop(reader);
     // `claim` has a fence, which also orders the check for sleepers and that of the ring below.
@@ -192,28 +208,42 @@ fn drain_inbox(context: &Context) -> Result<bool> {
     Ok(taken > 0 || !ring.is_drained())
 }
 
-/// Delivers a message that the daemon has brought, and updates its sender's credit.
-fn deliver_from_inbox(context: &Context, record: Record) -> Result<()> {
+/// Delivers a message that the daemon has brought, and updates its sender's credit. Returns the
+/// sender if it may be waiting for its reservation.
+fn deliver_from_inbox(context: &Context, record: Record) -> Result<Option<Rank>> {
     let (credits, mut incoming) = (&context.attachment.messages.credits, decode(context, record)?);
     let record::Message { source, flags, credit, .. } = incoming.body;
-    if context.attachment.node_of(source).map_err(|error| fatal(context, error))? == context.node()
-    {
-        return run_handler(context, &mut incoming);
-    }
+    let node = context.attachment.node_of(source).map_err(|error| fatal(context, error))?;
     credits.refund(source, credit);
+    if node == context.node() {
+        return run_handler(context, &mut incoming).map(|()| None);
+    }
     if incoming.is_request() {
         credits.owe(source, record.header);
     }
     if flags & record::Message::CREDIT_ONLY == 0 {
         run_handler(context, &mut incoming)?;
     }
-    if credits.is_overdue(source) { outgoing::return_credit(context, source) } else { Ok(()) }
+    if incoming.is_reserved() {
+        credits.owe_reservation(source);
+    }
+    if credits.is_overdue(source) {
+        outgoing::return_credit(context, source)?;
+    }
+    Ok((flags & record::Message::SETTLE_SOON != 0).then_some(source))
 }
 
-/// Delivers a message from this node.
+/// Returns the reservations of `rank` that no other message has taken along.
+fn settle(context: &Context, rank: Option<Rank>) -> Result<()> {
+    let owed = rank.filter(|&rank| context.attachment.messages.credits.owes_reservation(rank));
+    owed.map_or(Ok(()), |rank| outgoing::return_credit(context, rank))
+}
+
+/// Delivers a message from this node, and returns whether that has settled a reservation.
 #[inline(always)]
-fn deliver(context: &Context, record: Record) -> Result<()> {
-    run_handler(context, &mut decode(context, record)?)
+fn deliver(context: &Context, record: Record) -> Result<bool> {
+    let mut incoming = decode(context, record)?;
+    run_handler(context, &mut incoming).map(|()| incoming.is_reserved())
 }
 
 #[inline(always)]

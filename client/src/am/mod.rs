@@ -5,8 +5,7 @@
 //! another rank, so handlers cannot deadlock.
 
 // Each imports only from those before it in this order:
-// credit, handlers, outgoing, incoming, endpoint.
-mod credit;
+// handlers, outgoing, incoming, endpoint.
 mod endpoint;
 mod handlers;
 mod incoming;
@@ -15,6 +14,7 @@ mod outgoing;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 
+use weft_proto::flow::Credits;
 use weft_proto::shm::mailbox::Mailbox;
 use weft_proto::shm::queue::{self, Reader};
 
@@ -23,7 +23,6 @@ pub(crate) use incoming::take_messages;
 pub use incoming::{Incoming, Payload};
 pub use outgoing::{Message, Peer};
 
-use credit::Credits;
 use handlers::Handlers;
 
 /// A rank's state for active messages.
@@ -39,11 +38,11 @@ pub(crate) struct Messages {
 }
 
 impl Messages {
-    pub fn new(ranks: usize, mailbox: Mailbox) -> Self {
+    pub fn new(credits: Credits, mailbox: Mailbox) -> Self {
         Self {
             handlers: Handlers::new(),
             mailbox,
-            credits: Credits::new(ranks),
+            credits,
             inbox: Mutex::new(Reader::new(queue::INBOX)),
             deliveries: AtomicU32::new(0),
             requests: AtomicU32::new(0),

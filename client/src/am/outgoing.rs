@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::record::{self, Header, MAX_ARGUMENTS, Record};
+use weft_proto::wire::flow::Request;
+use weft_proto::wire::record::{self, Body, Header, MAX_ARGUMENTS, Record};
 use weft_proto::{Address, Rank};
 
+use super::Messages;
 use super::handlers::in_handler;
 use crate::attachment::{Attachment, UpperLayers};
 use crate::{Completion, Context, Error, GlobalPtr, Place, Result};
@@ -103,6 +105,24 @@ pub(super) enum Kind {
     Request,
     RequestIfRoom,
     Reply,
+    /// A reply to a request that holds a reservation.
+    ReservedReply,
+}
+
+impl Kind {
+    #[inline(always)]
+    fn is_request(self) -> bool {
+        matches!(self, Self::Request | Self::RequestIfRoom)
+    }
+}
+
+/// What became of a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sent {
+    /// There was no room, and its kind does not wait for any.
+    Refused,
+    Directly,
+    ThroughDaemon,
 }
 
 type Loopback = fn(&Context, Record) -> Result<()>;
@@ -156,17 +176,22 @@ pub(super) fn can_request(context: &Context, rank: Rank, len: usize) -> bool {
     let (messages, header) =
         (&context.attachment.messages, Header::new::<record::Message>(rank, tail));
     match context.roster().position_on(context.node(), rank) {
-        Some(position) => messages.mailbox.to(position).has_room(header),
+        Some(position) => has_room_on_node(context, position, header),
         None => {
             rank.index() < context.size()
-                && messages.credits.can_spend(header)
+                && messages.credits.can_spend(header, &messages.mailbox)
                 && context.attachment.has_room(context.attachment.queue_for(header), header, None)
         }
     }
 }
 
-/// Returns false if there was no room and `kind` does not wait for any. A message to this rank
-/// itself goes to `loopback`.
+fn has_room_on_node(context: &Context, position: usize, header: Header) -> bool {
+    let Messages { mailbox, credits, .. } = &context.attachment.messages;
+    header.rank == context.rank()
+        || (mailbox.has_room(position, header) && credits.can_reserve(position, mailbox))
+}
+
+/// A message to this rank itself goes to `loopback`.
 #[inline(always)]
 pub(super) fn send(
     context: &Context,
@@ -175,12 +200,12 @@ pub(super) fn send(
     message: Message,
     kind: Kind,
     loopback: Loopback,
-) -> Result<bool> {
+) -> Result<Sent> {
     let Message { handler, arguments, data } = message;
     context.check()?;
     context.attachment.node_of(to.rank)?;
     Error::check_limit("the number of arguments", arguments.len(), MAX_ARGUMENTS)?;
-    if kind != Kind::Reply {
+    if kind.is_request() {
         if in_handler() {
             return Err(Error::Invalid("a handler may reply, but not send a request".into()));
         }
@@ -207,20 +232,20 @@ pub(super) fn send(
         }
         Data::Sent(ref long) => (record::Message::LONG, bytes_of(long)),
     };
-    let flags = flags | if kind == Kind::Reply { record::Message::REPLY } else { 0 };
+    let flags = flags | if kind.is_request() { 0 } else { record::Message::REPLY };
     let (source, message) = (Peer { rank: context.rank(), endpoint: from }, (handler, arguments));
     // Encoded twice, so that the fast path keeps it in registers. Read back from the stack, it
     // would wait for the last message to leave the core.
     let position = context.roster().position_on(context.node(), to.rank);
     if let Some(position) = position.filter(|_| to.rank != context.rank())
-        && try_ring(context, position, Encoded::new([source, to], message, flags, payload))?
+        && try_ring(context, position, Encoded::new([source, to], message, flags, payload), kind)?
     {
-        return Ok(true);
+        return Ok(Sent::Directly);
     }
     let encoded = Encoded::new([source, to], message, flags, payload);
     match position {
         Some(_) if to.rank == context.rank() => {
-            send_to_self(context, encoded, loopback).map(|()| true)
+            send_to_self(context, encoded, loopback).map(|()| Sent::Directly)
         }
         Some(position) => on_full_ring(context, position, encoded, kind),
         None => {
@@ -254,14 +279,19 @@ fn send_to_self(context: &Context, message: Encoded, loopback: Loopback) -> Resu
 }
 
 #[inline(always)]
-fn try_ring(context: &Context, position: usize, message: Encoded) -> Result<bool> {
+fn try_ring(context: &Context, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
     let target = context.attachment.neighbour(position)?;
-    let ring = context.attachment.messages.mailbox.to(position);
-    let deliveries = context.attachment.messages.deliveries.load(Relaxed);
-    let is_sent = ring.send(
-        message.header,
-        &message.body,
-        deliveries,
+    let Messages { mailbox, credits, deliveries, .. } = &context.attachment.messages;
+    let mut body = message.body;
+    if kind.is_request() && credits.reserves() {
+        body.flags |= record::Message::RESERVED;
+    }
+    let is_sent = mailbox.send(
+        position,
+        (message.header, &body),
+        deliveries.load(Relaxed),
+        #[inline(always)]
+        || !kind.is_request() || credits.try_reserve(position, mailbox),
         #[inline(always)]
         |tail| message.fill(tail),
     );
@@ -271,51 +301,74 @@ fn try_ring(context: &Context, position: usize, message: Encoded) -> Result<bool
 }
 
 #[cold]
-fn on_full_ring(context: &Context, position: usize, message: Encoded, kind: Kind) -> Result<bool> {
+fn on_full_ring(context: &Context, position: usize, message: Encoded, kind: Kind) -> Result<Sent> {
     match kind {
-        Kind::RequestIfRoom => Ok(false),
+        Kind::RequestIfRoom => Ok(Sent::Refused),
         Kind::Request => {
-            let ring = context.attachment.messages.mailbox.to(position);
             let attempt = || {
-                let is_sent =
-                    ring.has_room(message.header).then(|| try_ring(context, position, message));
+                let has_room = has_room_on_node(context, position, message.header);
+                let is_sent = has_room.then(|| try_ring(context, position, message, kind));
                 is_sent.filter(|is_sent| !matches!(is_sent, Ok(false)))
             };
-            // The receiver wakes this thread without a fence and may miss it, so sleeps are timed.
-            context.wait_on(Interest::ROOM.and(Interest::MEMORY), attempt)?
+            await_credit(context, FROM_NEIGHBOURS, attempt)?.map(|_| Sent::Directly)
         }
-        Kind::Reply => {
-            context
-                .attachment
-                .reserve(message.header, None)?
-                .send(&message.body, |tail| message.fill(tail));
-            Ok(true)
-        }
+        Kind::Reply | Kind::ReservedReply => submit(context, message, kind),
     }
 }
 
-fn send_remote(context: &Context, message: Encoded, kind: Kind) -> Result<bool> {
-    let (credits, header) = (&context.attachment.messages.credits, message.header);
-    if kind != Kind::Reply && !credits.try_spend(header) {
-        if kind == Kind::RequestIfRoom {
-            return Ok(false);
+/// A neighbour that makes room wakes this thread without a fence and may miss it, so sleeps are timed.
+const FROM_NEIGHBOURS: Interest = Interest::ROOM.and(Interest::MEMORY);
+
+/// Credit comes in messages, which a rank with no handlers must take too.
+fn await_credit<T>(
+    context: &Context,
+    interest: Interest,
+    mut attempt: impl FnMut() -> Option<T>,
+) -> Result<T> {
+    context.wait_on(interest, || match Attachment::run_handlers(context) {
+        Ok(_) => attempt().map(Ok),
+        Err(ended) => Some(Err(ended)),
+    })?
+}
+
+fn send_remote(context: &Context, mut message: Encoded, kind: Kind) -> Result<Sent> {
+    let (Messages { mailbox, credits, .. }, header) =
+        (&context.attachment.messages, message.header);
+    if kind.is_request() {
+        message.body.flags |= loop {
+            match credits.try_spend(header, mailbox) {
+                Some(flags) => break flags,
+                None if kind == Kind::RequestIfRoom => return Ok(Sent::Refused),
+                None if credits.window_admits(header) => {
+                    let can_spend = || credits.can_spend(header, mailbox).then_some(());
+                    await_credit(context, FROM_NEIGHBOURS, can_spend)?;
+                }
+                None => {
+                    let has_window = || credits.window_admits(header).then_some(());
+                    await_credit(context, Interest::EVENT, has_window)?;
+                }
+            }
+        };
+        if credits.reserves() {
+            message.header.kind = Request::KIND;
         }
-        // Credit comes in messages, which a rank with no handlers must take too.
-        context.wait_on(Interest::EVENT, || match Attachment::run_handlers(context) {
-            Ok(_) => credits.try_spend(header).then_some(Ok(())),
-            Err(ended) => Some(Err(ended)),
-        })??;
     }
+    submit(context, message, kind)
+}
+
+/// Hands a message to the daemon, with the credit that its target is owed.
+#[inline(always)]
+fn submit(context: &Context, message: Encoded, kind: Kind) -> Result<Sent> {
+    let (credits, header) = (&context.attachment.messages.credits, message.header);
     let slot = context.attachment.reserve(header, None)?;
-    let body = record::Message { credit: credits.take_owed(header.rank), ..message.body };
-    slot.send(&body, |tail| message.fill(tail));
-    Ok(true)
+    let credit = credits.take_owed(header.rank, kind == Kind::ReservedReply);
+    slot.send(&record::Message { credit, ..message.body }, |tail| message.fill(tail));
+    Ok(Sent::ThroughDaemon)
 }
 
 pub(super) fn return_credit(context: &Context, to: Rank) -> Result<()> {
     let flags = record::Message::CREDIT_ONLY | record::Message::REPLY;
     let body = record::Message { source: context.rank(), flags, ..Zeroable::zeroed() };
     let header = Header::new::<record::Message>(to, 0);
-    send_remote(context, Encoded { header, body, arguments: &[], payload: &[] }, Kind::Reply)
-        .map(drop)
+    submit(context, Encoded { header, body, arguments: &[], payload: &[] }, Kind::Reply).map(drop)
 }

@@ -20,6 +20,7 @@ use std::sync::{Arc, OnceLock, RwLock};
 
 use weft_proto::control::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
 use weft_proto::control::ticket::Ticket;
+use weft_proto::flow::Credits;
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::mailbox::Mailbox;
 use weft_proto::shm::mapping::{self, Mapping};
@@ -48,7 +49,7 @@ pub(crate) trait UpperLayers {
     type Messages;
     type Tasks: Default;
 
-    fn new_messages(roster: &Roster, mailbox: Mailbox) -> Self::Messages;
+    fn new_messages(credits: Credits, mailbox: Mailbox) -> Self::Messages;
 
     fn has_handlers(&self) -> bool;
 
@@ -166,13 +167,14 @@ impl Attachment {
         let node = roster.node_of(rank).ok_or_else(unexpected)?;
         let neighbour = |&other| if other == rank { queue.clone().into() } else { OnceLock::new() };
         let position = roster.position_on(node, rank).ok_or_else(unexpected)?;
+        let is_current = shards.is_current();
         // SAFETY: only the job's ranks on this node get the memfd, and each attaches once.
         let (sync_slots, mailbox) =
-            unsafe { node::map(&node_memory, roster.ranks_on(node).len(), position) }
+            unsafe { node::map(&node_memory, roster.ranks_on(node).len(), position, is_current) }
                 .map_err(Error::system("map the memory that the node's ranks share"))?;
         Ok(Self {
             neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),
-            messages: Self::new_messages(&roster, mailbox),
+            messages: Self::new_messages(Credits::new(&roster, node, is_current), mailbox),
             tasks: Default::default(),
             queues: Queues::new(&queue, shards, (position, roster.ranks_on(node).len())),
             sync_slots,

@@ -17,6 +17,7 @@ use weft_proto::shm::presence::{Core, Presence};
 use weft_proto::shm::queue::Rings;
 use weft_proto::shm::ring::Padded;
 use weft_proto::shm::shards::{SLOTS, ShardTable, Sharding};
+use weft_proto::wire::flow::Request;
 use weft_proto::wire::record::{Body, Header, Message};
 use weft_proto::{Rank, ShardId};
 
@@ -104,6 +105,12 @@ impl Shards {
     /// One shard, which has no table.
     pub fn single(doorbell: Option<OwnedFd>) -> Self {
         Self { sharding: Sharding::SINGLE, table: None, doorbells: doorbell.into_iter().collect() }
+    }
+
+    /// Whether the job has a daemon and no part of release 0.1, and so uses today's protocols.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        self.table.is_some()
     }
 
     fn wake(&self, shard: ShardId) {
@@ -348,5 +355,5 @@ impl Attachment {
 /// Whether a command is for its rank's inbox, and so has to go through that rank's home.
 #[inline(always)]
 pub(crate) fn is_message(header: Header) -> bool {
-    header.kind == Message::KIND
+    matches!(header.kind, Message::KIND | Request::KIND)
 }

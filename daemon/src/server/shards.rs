@@ -137,13 +137,19 @@ pub fn prepare(plan: Plan, sites: &[Site]) -> io::Result<Prepared> {
     let table = plan.sharding.map(|it| new_table(it, ranks.len())).transpose()?;
 
     let (mut assignments, mut all, mut doorbells) = (Vec::new(), Vec::new(), Vec::new());
+    let held = Arc::default();
     for (id, transport) in sharding.iter().zip(transports) {
         let queues = queues.iter().map(|each| each[id.index()].clone()).collect();
         let mut shard =
             Shard::new(roster.clone(), node, queues, limits).map_err(io::Error::other)?;
         shard.limit_teams(team_quota);
         if let Some((_, table)) = &table {
-            shard.take_place(Place { shard: id, sharding, table: table.clone() });
+            shard.take_place(Place {
+                shard: id,
+                sharding,
+                table: table.clone(),
+                held: Arc::clone(&held),
+            });
         }
         let site = site_of(id);
         let is_reserved = site.is_alone_on_core && !rank_cores.contains(&site.cores[0]);

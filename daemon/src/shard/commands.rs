@@ -11,6 +11,7 @@ use weft_proto::wire::record::{
 };
 use weft_proto::{Node, Rank, ShardId};
 
+use super::flow::{Class, Flow};
 use super::links::Cause;
 use super::queues::KeyRequest;
 use super::{Fault, Frame, RemoteKey, Shard, Transfer, ZeroCopy};
@@ -54,6 +55,7 @@ impl Shard {
     /// Returns how much of `limit` the queue's commands have used.
     fn drain(&mut self, index: usize, limit: usize, scratch: &mut Frame) -> Result<usize, Fault> {
         let (mut drained, rdma_read) = (0, self.links.fabric.rdma_read);
+        let has_credits = self.flow.is_some();
         while drained < limit {
             let queue = self.ranks.queues.get(index);
             let (origin, key_request) = (queue.rank, queue.key_request);
@@ -65,14 +67,36 @@ impl Shard {
             if node != self.node && !self.links.admits(node, header) {
                 break;
             }
-            if node != self.node && passes_through(header.kind, rdma_read) {
+            if let (Some(class), Some(Flow { origin, .. }), true) =
+                (Class::of(header.kind), &mut self.flow, node != self.node)
+            {
+                let key = origin.open(&self.roster, (node, header.rank), class);
+                let key = key.ok_or(Malformed::new("the target rank", header.rank.0))?;
+                let (mut bytes, mut count) = (header.stride(), 1);
+                if let Some(left) = origin.credit(key).checked_sub(bytes) {
+                    let frame = self.links.frame(node, header, Cause::Command)?;
+                    commands.copy_out(next, frame.extend(header));
+                    let follows =
+                        |next: Header| (next.kind, next.rank) == (header.kind, header.rank);
+                    let room = left.min(limit.saturating_sub(drained + bytes));
+                    let run = frame.fill(room, |room| commands.copy_run(ring, room, follows));
+                    (bytes, count) = (bytes + run.0, count + run.1);
+                    origin.spend(key, bytes);
+                } else if origin.has_room(key, header) {
+                    origin.keep(key, commands.copy_out(next, scratch.clear().extend(header)));
+                } else {
+                    break;
+                }
+                self.counters[node.index()].operations.add(count);
+                drained += bytes;
+            } else if node != self.node && passes_through(header.kind, rdma_read, has_credits) {
                 let frame = self.links.frame(node, header, Cause::Command)?;
                 commands.copy_out(next, frame.extend(header));
                 drained += header.stride();
                 // The commands that follow for the same node are copied into this frame in one run.
                 let follows = |next: Header| {
                     self.roster.node_of(next.rank) == Some(node)
-                        && passes_through(next.kind, rdma_read)
+                        && passes_through(next.kind, rdma_read, has_credits)
                 };
                 let (bytes, count) = frame.fill(limit.saturating_sub(drained), |room| {
                     commands.copy_run(ring, room, follows)
@@ -108,10 +132,7 @@ impl Shard {
         let target = record.header.rank;
         let transfer = match (record.header.kind, node == self.node) {
             // A reply to a rank on this node, whose message ring had no room for it.
-            (Message::KIND, true) => {
-                self.ranks.deliver(record)?;
-                return self.check_held();
-            }
+            (Message::KIND, true) => return self.ranks.deliver(record).map(drop),
             (Write::KIND, false) => Transfer::Write(self.zero_copy(
                 origin,
                 node,
@@ -151,16 +172,12 @@ impl Shard {
     }
 }
 
-/// Whether a command goes to its target's node as it is.
+/// Whether a command goes to its target's node as it is, and needs no credit.
 #[inline]
-fn passes_through(kind: u16, rdma_read: bool) -> bool {
+fn passes_through(kind: u16, rdma_read: bool, has_credits: bool) -> bool {
     match kind {
-        Put::KIND
-        | Scatter::KIND
-        | Accumulate::KIND
-        | Gather::KIND
-        | Atomic::KIND
-        | Fetch::KIND => true,
+        Put::KIND | Scatter::KIND | Gather::KIND | Atomic::KIND | Fetch::KIND => true,
+        Accumulate::KIND => !has_credits,
         Ping::KIND | Message::KIND | Describe::KIND => true,
         Read::KIND => !rdma_read,
         _ => false,

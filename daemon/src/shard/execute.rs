@@ -6,12 +6,14 @@ use weft_proto::kernels::atomic::{NotRun, Operation};
 use weft_proto::kernels::shape::{self, Shape};
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::collective::{Partial, Piece};
+use weft_proto::wire::flow::{AskCredit, GrantCredit, Request};
 use weft_proto::wire::record::{
     Accumulate, Atomic, AtomicWord, Body, Describe, Described, Done, Fetch, Gather, MAX_DATA,
     Malformed, Message, Order, Ping, Put, Read, Record, Scatter, Withdraw, Withdrawn,
 };
 use weft_proto::{Node, Rank};
 
+use super::flow::Class;
 use super::links::{Cause, RemoteSegment};
 use super::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
 
@@ -40,7 +42,12 @@ impl Shard {
             }
             Ping::KIND => self.links.answer(node, record.decode::<Ping>()?.0.reply, 0).map(drop),
             Read::KIND if !self.links.fabric.rdma_read => self.read(node, rank, record.decode()?.0),
-            Message::KIND => self.ranks.deliver(record),
+            Message::KIND => self.ranks.deliver(record).map(drop),
+            Request::KIND if self.flow.is_some() => match self.ranks.deliver(record)? {
+                true => self.release(Class::Requests, record.header),
+                false => Ok(()),
+            },
+            AskCredit::KIND | GrantCredit::KIND => self.credit(node, record),
             Done::KIND => {
                 let (Done { token }, data) = record.decode()?;
                 self.ranks.answer(rank, token, data)
@@ -54,6 +61,17 @@ impl Shard {
             }
             Partial::KIND | Piece::KIND => self.team_step(record),
             _ => Err(record.unexpected().into()),
+        }
+    }
+
+    fn credit(&mut self, node: Node, record: Record) -> Result<(), Fault> {
+        let (flow, rank) = (self.flow.as_mut().ok_or(record.unexpected())?, record.header.rank);
+        match record.header.kind {
+            AskCredit::KIND => {
+                let ask = (node, record.decode()?.0);
+                flow.target.asked(self.ranks.position(rank)?, ask, &mut self.links)
+            }
+            _ => flow.origin.granted(&self.roster, (node, rank), record.decode()?.0),
         }
     }
 

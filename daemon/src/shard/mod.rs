@@ -5,11 +5,13 @@
 //! [`Shard::receive`]. Whatever arrives is consumed at once, so no rank can hold up a link. Every
 //! error ends this job and nothing else.
 
+mod backlog;
 mod capabilities;
 mod commands;
 mod counters;
 mod execute;
 mod fault;
+mod flow;
 mod frame;
 mod links;
 mod parked;
@@ -22,7 +24,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
-use weft_proto::wire::record::{Extent, Record};
+use weft_proto::wire::record::{Extent, Header, Record};
 use weft_proto::{Address, Node, Rank, Roster};
 
 pub use capabilities::Capabilities;
@@ -34,12 +36,10 @@ pub use queues::Place;
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
+use flow::{Class, Flow};
 use links::Links;
 use parked::Parked;
 use ranks::LocalRanks;
-
-/// The most that the daemon keeps for a job's ranks that do not poll or that hold a lock.
-const MAX_HELD_BYTES: usize = 256 << 20;
 
 /// What a shard needs from the control thread.
 pub enum Need {
@@ -64,6 +64,8 @@ pub struct Shard {
     ranks: LocalRanks,
     links: Links,
     counters: Counters,
+    /// None if the job has a part of release 0.1.
+    flow: Option<Flow>,
     parked: Parked,
     teams: teams::Teams,
     withdrawals: Vec<segments::Withdrawal>,
@@ -90,6 +92,7 @@ impl Shard {
             teams: teams::Teams::new(roster.ranks_on(node).len()),
             roster,
             node,
+            flow: None,
             parked: Parked::default(),
             withdrawals: Vec::new(),
             needs: VecDeque::new(),
@@ -119,9 +122,11 @@ impl Shard {
     pub fn turn(&mut self, command_bytes: usize) -> Result<bool, Fault> {
         self.ranks.queues.update_polled();
         let worked = self.advance_teams()?
+            | self.flow.as_mut().map_or(Ok(false), |it| it.origin.advance(&mut self.links))?
             | self.drain_commands(command_bytes)?
             | self.retry_parked()?
-            | self.ranks.refill_inboxes()?;
+            | self.refill_inboxes()?;
+        self.check_held()?;
         self.ranks.wake();
         self.ranks.queues.had_work |= worked;
         Ok(worked)
@@ -216,11 +221,19 @@ impl Shard {
         self.counters[node.index()].bytes_received.add(bytes);
     }
 
-    fn check_held(&self) -> Result<(), Fault> {
-        if self.parked.bytes() + self.ranks.backlog_bytes() > MAX_HELD_BYTES {
-            return Err(Fault::Overloaded { limit: MAX_HELD_BYTES });
-        }
-        Ok(())
+    fn refill_inboxes(&mut self) -> Result<bool, Fault> {
+        let Self { ranks, flow, links, .. } = self;
+        ranks.refill_inboxes(|position, requests| match flow {
+            Some(flow) => flow.target.release((position, Class::Requests), requests, links),
+            None => Ok(()),
+        })
+    }
+
+    /// Frees the credit of a record that has left the daemon.
+    #[inline]
+    fn release(&mut self, class: Class, header: Header) -> Result<(), Fault> {
+        let Some(Flow { target, .. }) = &mut self.flow else { return Ok(()) };
+        target.release((self.ranks.position(header.rank)?, class), header.stride(), &mut self.links)
     }
 
     /// The memory into which a fabric without RDMA receives a peer's write.

@@ -10,6 +10,7 @@ use weft_proto::kernels::accumulate::{Element, Scale, Target, try_accumulate};
 use weft_proto::kernels::shape::Shape;
 use weft_proto::wire::record::{Accumulate, Header, Malformed, Record};
 
+use super::flow::Class;
 use super::{Fault, Shard};
 
 const RETRIES_PER_TURN: usize = 16;
@@ -118,6 +119,7 @@ impl Shard {
             return Ok(false);
         }
         self.stored(position);
+        self.release(Class::Accumulates, record.header)?;
         self.links.answer(node, reply, 0).map(|_| true)
     }
 }

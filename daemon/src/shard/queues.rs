@@ -6,6 +6,7 @@
 
 use std::mem::take;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use weft_proto::shm::mapping::Shared;
 use weft_proto::shm::presence::Core;
@@ -15,6 +16,7 @@ use weft_proto::shm::shards::{SLOTS, ShardTable, Sharding, TOKEN_BITS};
 use weft_proto::wire::record::{Describe, Done, Header, Location, Malformed, ReplyTo};
 use weft_proto::{Node, Rank, SegmentId, ShardId};
 
+use super::flow::Flow;
 use super::{Fault, Shard};
 use crate::memory::Memory;
 
@@ -33,6 +35,8 @@ pub struct Place {
     pub sharding: Sharding,
     /// What they share with the ranks.
     pub table: Arc<ShardTable>,
+    /// The bytes of records that wait in all of them.
+    pub held: Arc<AtomicUsize>,
 }
 
 /// Whether the shard has asked for the remote key that a queue's next command needs.
@@ -210,6 +214,7 @@ impl Place {
 impl Shard {
     /// Makes a new shard one of several. Only the first serves the ranks' first queues.
     pub fn take_place(&mut self, place: Place) {
+        self.flow = Some(Flow::new(&self.roster, self.node, place.sharding.width));
         let queues = &mut self.ranks.queues;
         if place.shard != ShardId::FIRST {
             *queues = Queues::new(queues.ranks);

@@ -1,16 +1,17 @@
 //! The ranks on this node: their queues, their segments, and what is delivered to them.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::queue::{self, Queue, Writer};
-use weft_proto::wire::record::{Extent, Malformed, Record};
+use weft_proto::wire::flow::Request;
+use weft_proto::wire::record::{Body, Extent, Malformed, Record};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
+use super::backlog::Backlog;
 use super::queues::{CommandQueue, Queues};
 use super::segments::{LocalSegment, Segments};
-use super::{Fault, Frame, Segment};
+use super::{Fault, Segment};
 use crate::memory::Memory;
 
 /// A queue segment whose length has been checked.
@@ -28,10 +29,8 @@ pub(super) struct LocalRank {
     pub queue: QueueMemory,
     pub segments: Segments,
     inbox: Writer,
-    /// Messages that the inbox had no room for. The senders' windows bound them.
-    backlog: VecDeque<Frame>,
-    /// The bytes of the backlog's first frame that have been delivered.
-    delivered: usize,
+    /// Messages that the inbox had no room for.
+    backlog: Backlog,
     /// What it has been notified of since it was last woken.
     events: Interest,
 }
@@ -43,7 +42,7 @@ pub(super) struct LocalRanks {
     pub queues: Queues,
     /// The positions of those with events, so that a batch of records wakes each rank once.
     to_wake: Vec<usize>,
-    backlog_frames: usize,
+    pub backlog_bytes: usize,
     /// Whether a rank has been notified of anything but room in its queue.
     pub notified: bool,
 }
@@ -62,8 +61,7 @@ impl LocalRanks {
                 queue: QueueMemory(memory),
                 segments,
                 inbox: Writer::new(queue::INBOX),
-                backlog: VecDeque::new(),
-                delivered: 0,
+                backlog: Backlog::default(),
                 events: Interest::NONE,
             })
         };
@@ -81,7 +79,7 @@ impl LocalRanks {
             all,
             queues,
             to_wake: Vec::new(),
-            backlog_frames: 0,
+            backlog_bytes: 0,
             notified: false,
         })
     }
@@ -127,8 +125,9 @@ impl LocalRanks {
         Ok(())
     }
 
-    /// Puts a message into its rank's inbox, or behind those that wait for room there.
-    pub fn deliver(&mut self, message: Record) -> Result<(), Fault> {
+    /// Puts a message into its rank's inbox, or behind those that wait for room there. Returns
+    /// whether it is in the inbox.
+    pub fn deliver(&mut self, message: Record) -> Result<bool, Fault> {
         let position = self.position(message.header.rank)?;
         if self.queues.place.as_ref().is_some_and(|it| it.sharding.home_of(position) != it.shard) {
             return Err(Malformed::new("the target of a message", message.header.rank.0).into());
@@ -138,37 +137,29 @@ impl LocalRanks {
             && inbox.copy_in(queue.view().inbox(), message.header, &[message.contents])
         {
             self.notify(position, Interest::EVENT);
-            return Ok(());
+            return Ok(true);
         }
-        let frame = match backlog.back_mut() {
-            Some(frame) if frame.has_room(message.header) => frame,
-            _ => {
-                self.backlog_frames += 1;
-                backlog.push_back(Frame::new());
-                backlog.back_mut().expect("one was just added")
-            }
-        };
-        frame.push(message);
-        Ok(())
+        backlog.push(message);
+        self.backlog_bytes += message.header.stride();
+        Ok(false)
     }
 
-    /// Moves waiting messages into the inboxes that have room, and returns whether any moved.
-    pub fn refill_inboxes(&mut self) -> Result<bool, Fault> {
-        let mut worked = false;
-        for position in 0..if self.backlog_frames > 0 { self.all.len() } else { 0 } {
-            let local = &mut self.all[position];
-            let frames = local.backlog.len();
-            if local.refill_inbox()? {
-                self.backlog_frames -= frames - local.backlog.len();
+    /// Moves waiting messages into the inboxes that have room, and returns whether any moved. It
+    /// reports the position of each such rank, with the bytes of the requests among them.
+    #[inline]
+    pub fn refill_inboxes(
+        &mut self,
+        mut report: impl FnMut(usize, usize) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        let before = self.backlog_bytes;
+        for position in 0..if before > 0 { self.all.len() } else { 0 } {
+            if let (moved @ 1.., requests) = self.all[position].refill_inbox() {
+                self.backlog_bytes -= moved;
                 self.notify(position, Interest::EVENT);
-                worked = true;
+                report(position, requests)?;
             }
         }
-        Ok(worked)
-    }
-
-    pub fn backlog_bytes(&self) -> usize {
-        self.backlog_frames * Frame::CAPACITY
+        Ok(self.backlog_bytes < before)
     }
 
     pub fn arm(&mut self) {
@@ -183,7 +174,7 @@ impl LocalRanks {
 
     /// The ranks for which messages wait. Another shard may own the inbox of any other.
     fn backlogged(&self) -> impl Iterator<Item = &LocalRank> {
-        let candidates = if self.backlog_frames > 0 { &self.all[..] } else { &[] };
+        let candidates = if self.backlog_bytes > 0 { &self.all[..] } else { &[] };
         candidates.iter().filter(|local| !local.backlog.is_empty())
     }
 
@@ -206,22 +197,18 @@ impl LocalRank {
         }
     }
 
-    /// Moves at most an inbox's worth, however fast the rank reads.
-    fn refill_inbox(&mut self) -> Result<bool, Fault> {
-        let mut moved = 0;
-        while let Some(frame) = self.backlog.front().filter(|_| moved < queue::INBOX) {
-            let mut rest = &frame.records()[self.delivered..];
-            let Record { header, contents } = Record::take(&mut rest)?;
-            if !self.inbox.copy_in(self.queue.view().inbox(), header, &[contents]) {
-                break;
-            }
+    /// Moves at most an inbox's worth, however fast the rank reads. Returns its bytes, and those of
+    /// the requests in it.
+    fn refill_inbox(&mut self) -> (usize, usize) {
+        let (mut moved, mut requests) = (0, 0);
+        while let Some(Record { header, contents }) = self.backlog.front()
+            && moved < queue::INBOX
+            && self.inbox.copy_in(self.queue.view().inbox(), header, &[contents])
+        {
             moved += header.stride();
-            self.delivered += header.stride();
-            if rest.is_empty() {
-                self.backlog.pop_front();
-                self.delivered = 0;
-            }
+            requests += if header.kind == Request::KIND { header.stride() } else { 0 };
+            self.backlog.pop();
         }
-        Ok(moved > 0)
+        (moved, requests)
     }
 }

@@ -31,10 +31,16 @@ const AHEAD: u64 = 8 * LINE as u64;
 /// The shared bytes of a ring, which start as zeros. The loom model supplies its own.
 pub trait Memory {
     /// The bytes of one lap.
-    const CAPACITY: u64;
+    fn capacity(&self) -> u64;
+
+    /// The longest record that it takes.
+    fn max_len(&self) -> usize;
 
     /// The position up to which the receiver has finished reading.
     fn released(&self) -> &AtomicU64;
+
+    /// How many messages the receiver has [settled](Receiver::receive).
+    fn settled(&self) -> &AtomicU64;
 
     /// The first word of the line at `position`.
     fn stamp(&self, position: u64) -> &AtomicU64;
@@ -42,7 +48,7 @@ pub trait Memory {
     /// Has `fill` write the `len` bytes after the stamp at `position`.
     ///
     /// # Safety
-    /// They must be no more than a record, and nobody else may use them meanwhile.
+    /// They must be no more than [`Self::max_len`], and nobody else may use them meanwhile.
     unsafe fn write(&self, position: u64, len: usize, fill: impl FnOnce(&mut [u8]));
 
     /// The record after the stamp at `position`.
@@ -68,11 +74,13 @@ fn now() -> u64 {
 
 /// How long a receiver backs off when it has caught up with a flood, of which it has taken `count`
 /// messages in `bytes` since the last time. The pauses grow only while messages come faster than four
-/// a microsecond, and stay too short for the ring to fill.
-fn backoff_nanos(count: u64, bytes: u64) -> u64 {
+/// a microsecond, and stay too short for a ring of `capacity` to fill.
+fn backoff_nanos(count: u64, bytes: u64, capacity: u64) -> u64 {
+    const FASTEST_MESSAGE: u64 = 16;
     const SHORTEST: u64 = 1000;
-    const LONGEST: u64 = 16_000;
-    (250 * count).min(LONGEST * LINE as u64 / (bytes / count)).max(SHORTEST)
+    let until_full = FASTEST_MESSAGE * capacity / (bytes / count);
+    // A small ring fills in less than the shortest pause that is of use to a large one.
+    (250 * count).min(until_full).max(SHORTEST.min(FASTEST_MESSAGE * capacity / LINE as u64))
 }
 
 #[inline]
@@ -115,7 +123,20 @@ impl<M: Memory> Sender<M> {
     /// Nothing but the result and one [`Receiver`] may use `memory`.
     pub unsafe fn new(memory: M) -> Self {
         let (locked, position, deliveries, streak) = Default::default();
-        Self { memory, locked, position, limit: AtomicU64::new(M::CAPACITY), deliveries, streak }
+        Self {
+            limit: AtomicU64::new(memory.capacity()),
+            memory,
+            locked,
+            position,
+            deliveries,
+            streak,
+        }
+    }
+
+    /// The ring's bytes.
+    #[inline]
+    pub fn memory(&self) -> &M {
+        &self.memory
     }
 
     /// Whether the message with `header` would fit, and the line after it.
@@ -123,13 +144,14 @@ impl<M: Memory> Sender<M> {
     pub fn has_room(&self, header: Header) -> bool {
         let end = self.position.load(Relaxed) + stride(header);
         end < self.limit.load(Acquire) || {
-            let limit = self.memory.released().load(Acquire) + M::CAPACITY;
+            let limit = self.memory.released().load(Acquire) + self.memory.capacity();
             self.limit.store(limit, Release);
             end < limit
         }
     }
 
-    /// Sends a message whose tail `fill` writes in place, or returns false if there is no room.
+    /// Sends a message whose tail `fill` writes in place, and returns the position of its end. It
+    /// fails if there is no room, or else if `admit` refuses, which runs under the ring's lock.
     /// `deliveries` changes whenever this rank has run handlers.
     #[inline(always)]
     pub fn send(
@@ -137,8 +159,9 @@ impl<M: Memory> Sender<M> {
         header: Header,
         body: &impl Body,
         deliveries: u32,
+        admit: impl FnOnce() -> bool,
         fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
+    ) -> Option<u64> {
         let _guard = loop {
             match Guard::try_lock(&self.locked) {
                 Some(guard) => break guard,
@@ -146,9 +169,9 @@ impl<M: Memory> Sender<M> {
                 None => yield_now(),
             }
         };
-        assert!(usize::from(header.len) <= record::MAX_LEN);
-        if !self.has_room(header) {
-            return false;
+        assert!(usize::from(header.len) <= self.memory.max_len());
+        if !self.has_room(header) || !admit() {
+            return None;
         }
         let (memory, position) = (&self.memory, self.position.load(Relaxed));
         let next = position + stride(header);
@@ -171,7 +194,7 @@ impl<M: Memory> Sender<M> {
         if is_flood && next + AHEAD < self.limit.load(Relaxed) {
             memory.prefetch_for_writing(next + AHEAD);
         }
-        true
+        Some(next)
     }
 
     #[inline]
@@ -189,6 +212,7 @@ pub struct Receiver<M> {
     memory: M,
     locked: AtomicBool,
     position: AtomicU64,
+    settled: AtomicU64,
     /// When the present back-off ends, or 0.
     backoff_until: AtomicU64,
     /// The position at which it last caught up, and the messages since.
@@ -200,8 +224,8 @@ impl<M: Memory> Receiver<M> {
     /// # Safety
     /// Nothing but the result and one [`Sender`] may use `memory`.
     pub unsafe fn new(memory: M) -> Self {
-        let (locked, position, backoff_until, caught_up_at, count) = Default::default();
-        Self { memory, locked, position, backoff_until, caught_up_at, count }
+        let (locked, position, settled, backoff_until, caught_up_at, count) = Default::default();
+        Self { memory, locked, position, settled, backoff_until, caught_up_at, count }
     }
 
     /// Whether it is time to receive. It is only a hint while another thread does so.
@@ -224,15 +248,15 @@ impl<M: Memory> Receiver<M> {
     }
 
     /// Passes at most `limit` messages to `deliver`, unless another thread is doing so, and returns
-    /// whether there were any.
+    /// whether there were any. The sender can count those for which `deliver` returns true.
     #[inline]
     pub fn receive<E>(
         &self,
         limit: usize,
-        mut deliver: impl FnMut(Record) -> Result<(), E>,
+        mut deliver: impl FnMut(Record) -> Result<bool, E>,
     ) -> Result<bool, E> {
         let Some(_guard) = Guard::try_lock(&self.locked) else { return Ok(false) };
-        let (mut taken, mut is_flood) = (0, false);
+        let (mut taken, mut settled, mut is_flood) = (0, 0, false);
         while taken < limit && self.has_message() {
             let position = self.position.load(Relaxed);
             is_flood = self.memory.stamp(position).load(Relaxed) & NO_FLOOD == 0;
@@ -241,13 +265,16 @@ impl<M: Memory> Receiver<M> {
             }
             // SAFETY: the message is stamped, and the sender keeps off it until it is released below.
             let record = unsafe { self.memory.read(position) };
-            deliver(record)?;
+            settled += u64::from(deliver(record)?);
             if is_flood {
                 self.memory.stamp(position).store(0, Relaxed);
             }
             self.position.store(position + stride(record.header), Relaxed);
             taken += 1;
         }
+        // The count is kept here too, since a load from the shared line could miss the cache.
+        self.settled.store(self.settled.load(Relaxed) + settled, Relaxed);
+        self.memory.settled().store(self.settled.load(Relaxed), Relaxed);
         self.memory.released().store(self.position.load(Relaxed), Release);
         self.count.store(self.count.load(Relaxed) + taken as u64, Relaxed);
         if taken < limit {
@@ -261,8 +288,8 @@ impl<M: Memory> Receiver<M> {
         let position = self.position.load(Relaxed);
         if is_flood {
             let bytes = position - self.caught_up_at.load(Relaxed);
-            self.backoff_until
-                .store(now() + backoff_nanos(self.count.load(Relaxed), bytes), Relaxed);
+            let pause = backoff_nanos(self.count.load(Relaxed), bytes, self.memory.capacity());
+            self.backoff_until.store(now() + pause, Relaxed);
         }
         self.caught_up_at.store(position, Relaxed);
         self.count.store(0, Relaxed);

@@ -5,6 +5,7 @@ mod copy;
 pub mod mailbox;
 pub mod mapping;
 pub mod memfd;
+mod message_buffers;
 pub mod message_ring;
 pub mod node;
 pub mod order;

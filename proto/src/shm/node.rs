@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::mailbox::{self, Mailbox};
+use super::mailbox::{Layout, Mailbox};
 use super::mapping::{self, Mapping};
 use super::slots::{self, SyncSlots};
 
@@ -37,7 +37,8 @@ impl Version {
 }
 
 /// Grows and maps the memory of a node of `ranks`, for the rank at `position` on it. All ranks must
-/// ask for the same length: release 0.1 fails on a longer memfd.
+/// ask for the same length, and so agree on whether the mailboxes are `compact`: release 0.1 has no
+/// such mailboxes, and fails on a longer memfd.
 ///
 /// # Safety
 /// Whoever else writes `memfd` must do so through this function's results, at another position.
@@ -45,9 +46,11 @@ pub unsafe fn map(
     memfd: impl AsFd,
     ranks: usize,
     position: usize,
+    compact: bool,
 ) -> io::Result<(Arc<SyncSlots>, Mailbox)> {
-    mapping::grow(&memfd, slots::len(ranks) + mailbox::len(ranks))?;
+    let layout = Layout::new(ranks, compact);
+    mapping::grow(&memfd, slots::len(ranks) + layout.bytes())?;
     let mapping = Arc::new(Mapping::new(&memfd)?);
     let slots = Arc::new(SyncSlots::new(mapping.clone(), position));
-    Ok((slots, Mailbox::new(mapping, slots::len(ranks), ranks, position)))
+    Ok((slots, Mailbox::new(mapping, slots::len(ranks), layout, position)))
 }

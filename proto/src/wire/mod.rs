@@ -1,5 +1,6 @@
 //! What travels in command queues and on links: records, teams and collectives.
 
 pub mod collective;
+pub mod flow;
 pub mod record;
 pub mod team;

@@ -19,6 +19,7 @@ const FIRST_LINE: usize = LINE - STAMP - Header::LEN - size_of::<Done>();
 /// A ring of four lines. Each cell stands for some of `bytes`, so that loom sees the races on them.
 struct Lines {
     released: AtomicU64,
+    settled: AtomicU64,
     stamps: [AtomicU64; LINES],
     /// For each line, its first word when that is payload, and the rest of it.
     cells: [[loom::cell::UnsafeCell<()>; 2]; 2 * LINES],
@@ -30,7 +31,17 @@ fn line(position: u64) -> usize {
 }
 
 impl Memory for Arc<Lines> {
-    const CAPACITY: u64 = (LINES * LINE) as u64;
+    fn capacity(&self) -> u64 {
+        (LINES * LINE) as u64
+    }
+
+    fn max_len(&self) -> usize {
+        LINES * LINE
+    }
+
+    fn settled(&self) -> &AtomicU64 {
+        &self.settled
+    }
 
     fn released(&self) -> &AtomicU64 {
         &self.released
@@ -64,8 +75,9 @@ impl Memory for Arc<Lines> {
 }
 
 fn ring() -> (Sender<Arc<Lines>>, Receiver<Arc<Lines>>) {
-    let (released, stamps, cells) = Default::default();
-    let lines = Arc::new(Lines { released, stamps, cells, bytes: UnsafeCell::new([0; _]) });
+    let (released, settled, stamps, cells) = Default::default();
+    let lines =
+        Arc::new(Lines { released, settled, stamps, cells, bytes: UnsafeCell::new([0; _]) });
     // SAFETY: only these two ends have the lines.
     unsafe { (Sender::new(lines.clone()), Receiver::new(lines)) }
 }
@@ -78,7 +90,8 @@ type Message = (u64, Vec<u8>);
 fn send(sender: &Sender<Arc<Lines>>, mut messages: Vec<Message>) -> Vec<Message> {
     let fits = |(token, payload): &&Message| {
         let header = Header::new::<Done>(Rank(0), payload.len());
-        sender.send(header, &Done { token: *token }, 0, |tail| tail.copy_from_slice(payload))
+        let fill = |tail: &mut [u8]| tail.copy_from_slice(payload);
+        sender.send(header, &Done { token: *token }, 0, || true, fill).is_some()
     };
     messages.split_off(messages.iter().take_while(fits).count())
 }
@@ -87,7 +100,10 @@ fn send(sender: &Sender<Arc<Lines>>, mut messages: Vec<Message>) -> Vec<Message>
 fn receive(receiver: &Receiver<Arc<Lines>>) -> Vec<Message> {
     let mut taken = Vec::new();
     let take = |record: Record| {
-        record.decode().map(|(Done { token }, payload)| taken.push((token, payload.to_vec())))
+        record
+            .decode()
+            .map(|(Done { token }, payload)| taken.push((token, payload.to_vec())))
+            .map(|()| true)
     };
     receiver.receive(LINES, take).unwrap();
     taken

@@ -17,7 +17,7 @@ use weft_proto::wire::team::TeamId;
 fn node_of_two() -> ([(Arc<SyncSlots>, Mailbox); 2], Mapping) {
     let memfd = mapping::sealed_memfd(c"node").unwrap();
     // SAFETY: the memfd is new, and each position is used once.
-    let ranks = [0, 1].map(|position| unsafe { node::map(&memfd, 2, position) }.unwrap());
+    let ranks = [0, 1].map(|position| unsafe { node::map(&memfd, 2, position, false) }.unwrap());
     (ranks, Mapping::new(&memfd).unwrap())
 }
 
@@ -53,7 +53,7 @@ proptest! {
             let payload = false_stamps(position, words);
             let header = Header::new::<Done>(Rank(1), payload.len());
             let fill = |tail: &mut [u8]| tail.copy_from_slice(&payload);
-            if sender.to(1).send(header, &Done { token: 0 }, words as u32 / 1800, fill) {
+            if sender.send(1, (header, &Done { token: 0 }), words as u32 / 1800, || true, fill) {
                 position += (8 + u64::from(header.len)).next_multiple_of(64);
                 sent.push_back(payload);
             } else {
@@ -62,17 +62,45 @@ proptest! {
             // A receiver backs off from a flood for some microseconds.
             let (left, start) = (sent.len().saturating_sub(batch), std::time::Instant::now());
             loop {
-                receiver.for_each_due(|from, ring| {
+                receiver.for_each_due(|from| {
                     prop_assert!(from == 0 && !sent.is_empty());
-                    ring.receive(batch, |record| {
+                    receiver.receive(from, batch, |record| {
                         prop_assert!(sent.pop_front().as_deref() == Some(record.decode::<Done>()?.1));
-                        Ok(())
+                        Ok(false)
                     }).map(drop)
                 })?;
                 if sent.len() == left {
                     break;
                 }
                 prop_assert!(start.elapsed().as_secs() < 60, "a message is lost");
+            }
+        }
+    }
+
+    /// On a large node the rings are small, and long messages lie in their sender's buffers.
+    #[test]
+    fn compact_mailboxes_keep_each_message_whole(
+        steps in prop::collection::vec((1..4usize, 0..15_000usize, any::<bool>()), 400),
+    ) {
+        let memfd = mapping::sealed_memfd(c"node").unwrap();
+        // SAFETY: the memfd is new, and each position is used once.
+        let ranks = [0, 1, 2, 3].map(|at| unsafe { node::map(&memfd, 128, at, true) }.unwrap().1);
+        let mut sent: [VecDeque<Vec<u8>>; 4] = Default::default();
+        for (step, (to, len, takes)) in steps.into_iter().enumerate() {
+            let payload = vec![step as u8; len >> (step % 8)];
+            let (header, body) = (Header::new::<Done>(Rank(0), payload.len()), Done { token: 0 });
+            if ranks[0].send(to, (header, &body), 0, || true, |it| it.copy_from_slice(&payload)) {
+                sent[to].push_back(payload);
+            } else {
+                prop_assert!(!sent[to].is_empty(), "a rank that never polls holds up another");
+            }
+            // Rank 3 never polls.
+            if takes && to != 3 {
+                ranks[to].receive(0, usize::MAX, |record| {
+                    prop_assert!(sent[to].pop_front().as_deref() == Some(record.decode::<Done>()?.1));
+                    Ok(true)
+                })?;
+                prop_assert!(sent[to].is_empty());
             }
         }
     }
@@ -101,7 +129,7 @@ fn version_1_keeps_its_bytes() {
     let team = team(&ranks, 7);
     round(&team, 0xa5);
     ranks[1].0.enter_closing(Text::new("f"));
-    ranks[1].1.to(0).send(Header::new::<Done>(Rank(0), 0), &Done { token: 9 }, 0, |_| {});
+    ranks[1].1.send(0, (Header::new::<Done>(Rank(0), 0), &Done { token: 9 }), 0, || true, |_| {});
 
     let word = |offset| {
         let mut word = [0; 8];

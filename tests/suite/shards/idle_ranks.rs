@@ -33,7 +33,8 @@ pub fn run_turns() -> Result<()> {
     let mut shard = Shard::new(roster, Node(0), queues.clone(), Capabilities::BASELINE)?;
     let sharding = Sharding::new(1, 2);
     let table = ShardTable::map(memfd(ShardTable::len_for(sharding, ranks))?, sharding, ranks)?;
-    shard.take_place(Place { shard: ShardId::FIRST, sharding, table: Arc::new(table) });
+    let (table, held) = (Arc::new(table), Arc::default());
+    shard.take_place(Place { shard: ShardId::FIRST, sharding, table, held });
 
     let queue = Queue::new(queues[0].bytes()).context("a queue")?;
     let (mut commands, core) = (Writer::new(queue::COMMANDS), Core::current().context("a core")?);

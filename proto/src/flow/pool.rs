@@ -1,0 +1,97 @@
+//! Room that a rank shares out among its targets, so that one which stops cannot take it all.
+//!
+//! Half of the room is split evenly, as each target's reserve. A target borrows from the rest only
+//! while it has borrowed less than is still free. This is the dynamic threshold of a switch's buffer.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::Rank;
+
+/// A pool of any unit, which any number of threads may use.
+pub struct Pool {
+    reserve: usize,
+    /// The most that one target has.
+    window: usize,
+    free: AtomicUsize,
+    targets: usize,
+    /// What each target has. It is made on first use, since many programs need none.
+    taken: OnceLock<Box<[AtomicUsize]>>,
+}
+
+impl Pool {
+    /// A pool of `size` for `targets` ranks, none of which gets more than `window`.
+    pub fn new(size: usize, targets: usize, window: usize) -> Self {
+        let reserve = (size / 2 / targets).min(window);
+        let free = AtomicUsize::new(size - reserve * targets);
+        Self { reserve, window, free, targets, taken: OnceLock::new() }
+    }
+
+    /// What each target can have, whatever the others do.
+    #[inline]
+    pub fn reserve(&self) -> usize {
+        self.reserve
+    }
+
+    #[inline]
+    fn account(&self, target: Rank) -> &AtomicUsize {
+        let accounts = || (0..self.targets).map(|_| AtomicUsize::new(0)).collect();
+        &self.taken.get_or_init(accounts)[target.index()]
+    }
+
+    /// What `target` has now.
+    #[inline]
+    pub fn taken(&self, target: Rank) -> usize {
+        self.account(target).load(Relaxed)
+    }
+
+    /// What a target that has `taken` must borrow for `amount` more.
+    #[inline]
+    fn loan(&self, taken: usize, amount: usize) -> usize {
+        (taken + amount).saturating_sub(self.reserve).min(amount)
+    }
+
+    /// What is left of `free` after a `loan` to a target that has `taken`, if it may have that.
+    #[inline]
+    fn lend(&self, free: usize, taken: usize, loan: usize) -> Option<usize> {
+        free.checked_sub(loan).filter(|_| taken.saturating_sub(self.reserve) < free)
+    }
+
+    /// Whether [`Self::try_take`] would succeed.
+    pub fn has_room(&self, target: Rank, amount: usize) -> bool {
+        let taken = self.taken(target);
+        let loan = self.loan(taken, amount);
+        taken + amount <= self.window
+            && (loan == 0 || self.lend(self.free.load(Relaxed), taken, loan).is_some())
+    }
+
+    /// Gives `target` `amount` more, if it may have that.
+    #[inline]
+    pub fn try_take(&self, target: Rank, amount: usize) -> bool {
+        let account = self.account(target);
+        loop {
+            let taken = account.load(Relaxed);
+            let loan = self.loan(taken, amount);
+            let lend = |free| self.lend(free, taken, loan);
+            if taken + amount > self.window
+                || (loan > 0 && self.free.fetch_update(Relaxed, Relaxed, lend).is_err())
+            {
+                return false;
+            }
+            if account.compare_exchange(taken, taken + amount, Relaxed, Relaxed).is_ok() {
+                return true;
+            }
+            self.free.fetch_add(loan, Relaxed);
+        }
+    }
+
+    /// Takes back `amount` of what `target` has.
+    #[inline]
+    pub fn give_back(&self, target: Rank, amount: usize) {
+        let taken = self.account(target).fetch_sub(amount, Relaxed);
+        let repaid = self.loan(taken.saturating_sub(amount), amount);
+        if repaid > 0 {
+            self.free.fetch_add(repaid, Relaxed);
+        }
+    }
+}
