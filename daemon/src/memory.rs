@@ -69,3 +69,9 @@ impl Region {
         self.memory.keys
     }
 }
+
+/// Gives the heap's free pages back to the machine. glibc keeps those that lie below a block in use.
+pub fn trim_heap() {
+    // SAFETY: it takes the allocator's own locks, and changes no block that is in use.
+    unsafe { nix::libc::malloc_trim(0) };
+}

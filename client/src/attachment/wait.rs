@@ -55,7 +55,9 @@ impl Attachment {
         let limit = if is_timed { pacer.next_timeout() } else { UNTIL_WOKEN };
         // An answer in another thread's queue may have rung the bell already.
         let is_ready = || (self.queues.has_added() && self.take_all_answers()) || is_ready();
-        self.queue.control().bell.0.sleep(interest.and(Interest::EVENT), limit, is_ready);
+        let bell = &self.queue.control().bell.0;
+        self.sync_slots
+            .count_sleeper(|| bell.sleep(interest.and(Interest::EVENT), limit, is_ready));
     }
 
     /// Makes `progress` until there is an `outcome`. The only error is the end of the job.

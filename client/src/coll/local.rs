@@ -1,19 +1,20 @@
 //! Rounds of a team that lies on one node, in shared memory and without the daemon.
 //!
-//! Each member publishes its part, or the part's location, and reads everybody else's. So each has to
-//! be scheduled only once in a round, which matters when ranks outnumber cores.
+//! Each member publishes its part, or the part's location. In a small team it then reads everybody
+//! else's. In a large one the member that arrives last does so for all. Either way each has to be
+//! scheduled only once in a round, which matters when ranks outnumber cores.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use bytemuck::{Zeroable, pod_read_unaligned};
-use weft_proto::SegmentId;
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::slots::{Contribution, Contributions, MAX_DATA, TeamSlots};
 use weft_proto::wire::collective::{Caller, MemberLeft, Mismatch, Mode, Signature, Terms, Text};
 use weft_proto::wire::record::Location;
 use weft_proto::wire::team::MAX_TEAMS;
+use weft_proto::{Rank, SegmentId};
 
 use super::call::CheckedCall;
 use super::membership::Membership;
@@ -22,9 +23,9 @@ use crate::{Error, Result, Window};
 
 /// What a member publishes in place of a long part: its [`SOURCE`] and its [`DEST`]. A location in
 /// the queue segment means that there is no such buffer.
-type Locations = [Location; 2];
-const SOURCE: usize = 0;
-const DEST: usize = 1;
+pub(super) type Locations = [Location; 2];
+pub(super) const SOURCE: usize = 0;
+pub(super) const DEST: usize = 1;
 
 /// The member that will never arrive, if a wait for the other members has found one.
 pub(super) type Absence = Option<Box<MemberLeft>>;
@@ -46,7 +47,7 @@ pub(super) async unsafe fn run(
             return Box::pin(run_long(member, slots, call, round)).await;
         }
         let entered = LocalRound::enter(member, slots, call, &round, round.part, round.part_len)?;
-        entered.wait().await?;
+        entered.wait(&round).await?;
         entered.deliver_short(&round);
     }
     Ok(())
@@ -83,7 +84,7 @@ async unsafe fn run_long(
     // SAFETY: `data` is a short part or the locations, and `result` is the destination or as long.
     unsafe {
         let entered = LocalRound::enter(member, slots, call, &round, data.0, data.1)?;
-        entered.wait().await?;
+        entered.wait(&Round::BARRIER).await?;
         let used_segments = match mode.kernel(&call.terms) {
             Some(kernel) if mode == Mode::Reduce => {
                 entered.reduce_slice(kernel, len).map(|()| true)
@@ -92,19 +93,37 @@ async unsafe fn run_long(
         };
         // No member may have its buffers back while another still reads or writes them.
         if used_segments? {
-            LocalRound::enter(member, slots, call, &Round::BARRIER, part, 0)?.wait().await?;
+            let closing = LocalRound::enter(member, slots, call, &Round::BARRIER, part, 0)?;
+            closing.wait(&Round::BARRIER).await?;
         }
         copy(result, dest, len);
     }
     Ok(())
 }
 
+/// Wakes those of the other members that sleep.
+#[inline(always)]
+pub(super) fn wake_others(member: &Membership, slots: &TeamSlots) -> Result<()> {
+    for position in slots.others() {
+        let neighbour = member.resources.context.attachment.neighbour(position)?;
+        neighbour.control().bell.0.ring_unfenced(Interest::EVENT);
+    }
+    Ok(())
+}
+
+#[cold]
+pub(super) fn no_slot() -> Error {
+    let what = "the number of teams that members still hold";
+    Error::Limit { what, value: MAX_TEAMS + 1, limit: MAX_TEAMS }
+}
+
 /// A round that this member has entered. Its data may be read once [`Self::check`] has passed.
 #[derive(Clone, Copy)]
 pub(super) struct LocalRound<'a> {
     member: &'a Membership,
+    slots: &'a TeamSlots,
     call: &'a CheckedCall<'a>,
-    all: Contributions<'a>,
+    pub all: Contributions<'a>,
 }
 
 impl<'a> LocalRound<'a> {
@@ -134,31 +153,71 @@ impl<'a> LocalRound<'a> {
                 },
             )
         };
-        let what = "the number of teams that members still hold";
-        let Some(all) = all else {
-            return Err(Error::Limit { what, value: MAX_TEAMS + 1, limit: MAX_TEAMS });
-        };
-        Ok(Self { member, call, all })
+        Ok(Self { member, slots, call, all: all.ok_or_else(no_slot)? })
     }
 
-    /// The first member to wait for. If there is none, this one came last, and wakes the others.
+    /// Arrives, and returns the first member to wait for. If there is none, this one came last, and
+    /// wakes the others. `short` is the round, or a barrier if its parts are not in the slots.
     #[inline(always)]
-    pub fn first_poll(self) -> Result<Option<usize>> {
-        let (missing, attachment) =
-            (self.all.first_missing(0), &self.member.resources.context.attachment);
+    pub fn first_poll(self, short: &Round) -> Result<Option<usize>> {
+        if self.all.is_combined() {
+            return self.arrive_in_tree(short);
+        }
+        let missing = self.all.first_missing(0);
         if missing.is_none() {
-            for index in (0..self.all.size()).filter(|&index| index != self.member.index) {
-                let neighbour = attachment.neighbour(self.all.position(index))?;
-                neighbour.control().bell.0.ring_unfenced(Interest::EVENT);
-            }
+            wake_others(self.member, self.slots)?;
         }
         Ok(missing)
+    }
+
+    #[inline(never)]
+    fn arrive_in_tree(self, short: &Round) -> Result<Option<usize>> {
+        let Some(agreed) = self.all.arrive(&self.call.terms) else { return Ok(Some(0)) };
+        if agreed && short.len > 0 {
+            let mut result = MaybeUninit::<[u8; MAX_DATA]>::uninit();
+            // SAFETY: the members agree on a short round, and this one is the last.
+            unsafe {
+                self.combine_short(short, result.as_mut_ptr().cast());
+                copy(result.as_ptr().cast(), self.all.result().data.as_mut_ptr(), short.len);
+            }
+        }
+        self.release(agreed).map(|()| None)
+    }
+
+    /// Ends a combined round, in which this member has arrived last.
+    pub fn release(self, agreed: bool) -> Result<()> {
+        if self.all.release(agreed) { wake_others(self.member, self.slots) } else { Ok(()) }
+    }
+
+    /// The member that arrived last in a combined round, which is over.
+    pub fn last_index(self) -> usize {
+        self.all.released().expect("the round is over").last
+    }
+
+    /// Its contribution, which holds the result.
+    pub fn last(self) -> &'a Contribution {
+        self.all.get(self.last_index())
+    }
+
+    fn rank(self, index: usize) -> Rank {
+        let context = &self.member.resources.context;
+        context.roster().ranks_on(context.node())[self.all.position(index)]
     }
 
     /// Moves `missing_index` to the next member that has not arrived, and says if the wait is over.
     #[inline(always)]
     pub fn poll(self, missing_index: &mut usize) -> Option<Absence> {
-        let Some(index) = self.all.first_missing(*missing_index) else { return Some(None) };
+        let is_combined = self.all.is_combined();
+        if is_combined && self.all.released().is_some() {
+            return Some(None);
+        } else if is_combined
+            && !self.member.resources.context.attachment.sync_slots.is_any_closing()
+        {
+            return None;
+        }
+        let Some(index) = self.all.first_missing(*missing_index) else {
+            return (!is_combined).then_some(None);
+        };
         *missing_index = index;
         let left = MemberLeft::find(self.member.id, || {
             let attachment = &self.member.resources.context.attachment;
@@ -166,7 +225,7 @@ impl<'a> LocalRound<'a> {
             // It may have entered this round just before the closing barrier.
             let leaver = closing.filter(|_| !self.all.has_arrived(index))?;
             let waiter = Text::new(self.call.name());
-            Some([(attachment.rank, waiter), (self.member.rank(index), leaver)])
+            Some([(attachment.rank, waiter), (self.rank(index), leaver)])
         });
         left.map(Some)
     }
@@ -178,16 +237,20 @@ impl<'a> LocalRound<'a> {
             return Err(self.member.resources.context.abort(1, &left.to_string()));
         }
         self.member.count_round();
+        if self.all.is_combined() && self.all.released().is_some_and(|it| it.agreed) {
+            return Ok(());
+        }
         // This member's own contribution is fresh in the store buffer, and slow to read back.
-        let terms = |index| match index == self.member.index {
+        let terms = |index| match index == self.all.own_index() {
             true => &self.call.terms,
             false => &self.all.get(index).terms,
         };
         Terms::first_conflict(self.all.size(), terms).map_or(Ok(()), |at| Err(self.mismatch(at)))
     }
 
-    async fn wait(self) -> Result<()> {
-        self.check(match self.first_poll()? {
+    /// Arrives as [`Self::first_poll`] does, waits, and [checks](Self::check).
+    pub async fn wait(self, short: &Round) -> Result<()> {
+        self.check(match self.first_poll(short)? {
             Some(mut missing_index) => until(|| self.poll(&mut missing_index)).await,
             None => None,
         })
@@ -211,16 +274,31 @@ impl<'a> LocalRound<'a> {
         if len == 0 || dest.is_null() {
             return;
         }
-        let all = (0..self.all.size()).map(|index| self.all.get(index));
+        // SAFETY: the destination holds `len` bytes, and so does the result or the holder's part.
+        unsafe {
+            match mode {
+                Mode::Spread if round.part_len > 0 => copy(round.part, dest, len),
+                _ if self.all.is_combined() => copy(self.last().data.as_ptr(), dest, len),
+                _ => self.combine_short(round, dest),
+            }
+        }
+    }
+
+    /// Combines the parts of a short round, in the order of the members.
+    ///
+    /// # Safety
+    /// All members must have arrived and agree, and `out` must hold the round's length.
+    #[inline]
+    pub unsafe fn combine_short(self, &Round { mode, len, .. }: &Round, out: *mut u8) {
+        let all = (0..if len > 0 { self.all.size() } else { 0 }).map(|index| self.all.get(index));
         // SAFETY: members that agree have contributed parts that lie inside the result.
         unsafe {
             match mode.kernel(&self.call.terms) {
                 Some(kernel) if mode == Mode::Reduce => {
-                    fold(kernel, dest, all.map(|each| each.data.as_ptr()), len);
+                    fold(kernel, out, all.map(|each| each.data.as_ptr()), len);
                 }
-                _ if mode == Mode::Spread && round.part_len > 0 => copy(round.part, dest, len),
                 _ => all.for_each(|Contribution { data, part_at, part_len, .. }| {
-                    copy(data.as_ptr(), dest.add(*part_at as usize), *part_len as usize);
+                    copy(data.as_ptr(), out.add(*part_at as usize), *part_len as usize);
                 }),
             }
         }
@@ -228,13 +306,18 @@ impl<'a> LocalRound<'a> {
 
     /// The address of `len` bytes of the source or destination of member `index`, if it has one, and
     /// the window that keeps them mapped.
-    fn map(self, index: usize, side: usize, len: usize) -> Result<Option<(*mut u8, Arc<Window>)>> {
+    pub fn map(
+        self,
+        index: usize,
+        side: usize,
+        len: usize,
+    ) -> Result<Option<(*mut u8, Arc<Window>)>> {
         let data = &self.all.get(index).data[..size_of::<Locations>()];
         let Location { segment, offset, .. } = pod_read_unaligned::<Locations>(data)[side];
         if segment == SegmentId::QUEUE {
             return Ok(None);
         }
-        let window = self.member.resources.window(self.member.rank(index), segment)?;
+        let window = self.member.resources.window(self.rank(index), segment)?;
         let start = window.at(offset as usize).mapped_bytes("a collective", len)?.as_ptr();
         Ok(Some((start, window)))
     }
@@ -263,13 +346,13 @@ impl<'a> LocalRound<'a> {
 
     /// Reduces this member's slice of all sources, and writes it to all destinations. Each byte is
     /// thus read once and written once, and the members share the work evenly.
-    fn reduce_slice(self, kernel: Kernel, len: usize) -> Result<()> {
+    pub fn reduce_slice(self, kernel: Kernel, len: usize) -> Result<()> {
         /// Small enough to stay in the first-level cache.
         const BLOCK: usize = 4096;
         #[repr(align(64))]
         struct Buffer(MaybeUninit<[u8; BLOCK]>);
 
-        let (size, own) = (self.all.size(), self.member.index);
+        let (size, own) = (self.all.size(), self.all.own_index());
         let step = len.div_ceil(size).next_multiple_of(BLOCK);
         let slice = len.min(step * own)..len.min(step * (own + 1));
         if slice.is_empty() {

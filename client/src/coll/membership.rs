@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use weft_proto::Rank;
-use weft_proto::shm::slots::TeamSlots;
+use weft_proto::shm::slots::{TeamSlots, Use};
+use weft_proto::shm::tree;
 use weft_proto::wire::collective::{JoinTeam, LeaveTeam, Text};
 use weft_proto::wire::record::{Header, MAX_DATA};
 use weft_proto::wire::team::{Run, TeamId, TeamMap};
@@ -20,6 +21,8 @@ pub(super) struct Membership {
     pub index: usize,
     /// Present if the team lies on one node.
     pub slots: Option<TeamSlots>,
+    /// Present if it spans nodes, and has many members on this one.
+    pub node_slots: Option<TeamSlots>,
     /// How many calls have been made. Each takes the count before it as its sequence number.
     pub calls: AtomicU64,
     /// The sequence number of the one call that may enter rounds.
@@ -44,10 +47,23 @@ impl Membership {
         if context.attachment.connection.is_some() {
             tell_daemon(context, id, &map, index)?;
         }
-        let positions = map.iter().map(|it| context.roster().position_on(context.node(), it.rank));
-        let slots = |all| TeamSlots::new(context.attachment.sync_slots.clone(), id, index, all);
+        let positions =
+            || map.iter().map(|it| context.roster().position_on(context.node(), it.rank));
+        let slots = |usage, index, here| {
+            Some(TeamSlots::new(context.attachment.sync_slots.clone(), (id, usage), index, here))
+        };
+        let here: Vec<_> = positions().flatten().collect();
+        let (slots, node_slots) = match context.attachment.queues.shards.is_current() {
+            true if here.len() == map.size() => (slots(Use::Whole, index, here), None),
+            false if here.len() == map.size() => (slots(Use::Flat, index, here), None),
+            true if here.len() >= tree::MIN_MEMBERS => {
+                (None, slots(Use::Part, positions().take(index).flatten().count(), here))
+            }
+            _ => (None, None),
+        };
         Ok(Self {
-            slots: positions.collect::<Option<_>>().map(slots),
+            slots,
+            node_slots,
             resources: resources.clone(),
             id,
             map,
@@ -68,6 +84,11 @@ impl Membership {
     #[inline]
     pub fn rank(&self, index: usize) -> Rank {
         self.map.get(index).expect("the index has been checked").rank
+    }
+
+    #[inline]
+    pub fn has_rounds_in_flight(&self) -> bool {
+        self.rounds_in_flight.load(Ordering::Acquire) > 0
     }
 
     /// Counts a round as ended, so that a blocking call does not take a long collective for one long

@@ -25,8 +25,9 @@
 //! [`Error::Mismatch`]: crate::Error::Mismatch
 
 // Each imports only from those before it in this order: call, round,
-// resources, membership, local, remote, routines, progress, team, typed, create, symmetric.
+// resources, membership, local, remote, composed, routines, progress, team, typed, create, symmetric.
 mod call;
+mod composed;
 mod create;
 mod local;
 mod membership;

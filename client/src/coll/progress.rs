@@ -14,6 +14,7 @@ use weft_proto::shm::slots::{MAX_DATA, TeamSlots};
 use weft_proto::wire::collective::Text;
 
 use super::call::{CheckedCall, Request};
+use super::composed;
 use super::local::LocalRound;
 use super::membership::Membership;
 use super::round::{Round, until};
@@ -151,7 +152,7 @@ pub(super) fn start<B: Send + Sync + 'static>(
     let sequence = member.calls.fetch_add(1, Ordering::SeqCst);
     let future = Box::pin(async move {
         let (member, _buffers) = kept;
-        execute(&member, sequence, request.check(member.index, member.size())).await
+        execute(&member, sequence, request.check(member.index, member.size()), false).await
     });
     let at = queues.iter().rposition(|queue| Arc::ptr_eq(&queue.member, member));
     let at = at.unwrap_or_else(|| {
@@ -165,10 +166,26 @@ pub(super) fn start<B: Send + Sync + 'static>(
     Pending { member: member.clone(), name, status, buffers }
 }
 
-async fn execute(member: &Membership, sequence: u64, call: CheckedCall<'_>) -> Result<()> {
+async fn execute(
+    member: &Membership,
+    sequence: u64,
+    call: CheckedCall<'_>,
+    blocks: bool,
+) -> Result<()> {
     until(|| (member.current_call.load(Ordering::Acquire) == sequence).then_some(())).await;
     let mut execution = Execution::new(member, call);
-    let entered = execution.enter_all().await;
+    let entered = async {
+        if let Some(slots) = member.node_slots.as_ref().filter(|_| blocks)
+            && let Some(whole) = routines::only_round(member, &call)
+            // SAFETY: the round is the request's, and the call is current.
+            && Box::pin(unsafe { composed::run(member, slots, (sequence, &call), whole) }).await?
+        {
+            return Ok(());
+        }
+        composed::bypass(member, sequence)?;
+        execution.enter_all().await
+    };
+    let entered = entered.await;
     admit_next(member, sequence);
     let result = if entered.is_ok() { execution.wait().await } else { entered };
     result.map_err(|error| member.escalate(call.name(), error))
@@ -186,7 +203,7 @@ unsafe fn run_short(
     // SAFETY: the part is no longer than the result, and the last call has ended its rounds.
     let entered =
         unsafe { LocalRound::enter(member, slots, call, round, round.part, round.part_len) }?;
-    entered.check(match entered.first_poll()? {
+    entered.check(match entered.first_poll(round)? {
         Some(mut late) => wait(member, call.name(), || entered.poll(&mut late))?,
         None => None,
     })?;
@@ -197,7 +214,7 @@ unsafe fn run_short(
 
 #[inline(never)]
 fn block_on(member: &Membership, sequence: u64, call: CheckedCall) -> Result<()> {
-    let mut future = pin!(execute(member, sequence, call));
+    let mut future = pin!(execute(member, sequence, call, true));
     match poll(future.as_mut()) {
         Some(result) => result,
         None => wait(member, call.name(), || poll(future.as_mut()))?,

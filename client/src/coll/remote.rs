@@ -1,6 +1,8 @@
 //! Rounds of a team that spans nodes, which the daemons run.
 //!
 //! A round on segment memory needs nothing more from its member, so it ends while the rank computes.
+//! Rounds beyond the rank's budget wait here. A team's first never does, since other ranks may need
+//! it in order to get to the rounds that hold the budget. It leaves its part in the rank's memory.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,6 +26,8 @@ const MAX_STAGED: usize = 2;
 struct InFlight<'a> {
     member: &'a Membership,
     outcome: Block<'a>,
+    /// What it has taken of the rank's budget.
+    charge: usize,
     /// The bounce buffers for a private source and for a private destination.
     staged: [Option<Block<'a>>; 2],
     /// The copy that is left to do: from, to and length.
@@ -47,7 +51,8 @@ impl InFlight<'_> {
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.member.rounds_in_flight.fetch_sub(1, Ordering::Relaxed);
+        self.member.resources.round_budget.fetch_add(self.charge, Ordering::Relaxed);
+        self.member.rounds_in_flight.fetch_sub(1, Ordering::Release);
     }
 }
 
@@ -55,11 +60,16 @@ impl Drop for InFlight<'_> {
 #[derive(Default)]
 pub(super) struct RemoteRounds<'a> {
     rounds: VecDeque<InFlight<'a>>,
-    /// Whether the call has had a round.
-    continues: bool,
+    /// Those of the next [`Enter`].
+    flags: u16,
 }
 
 impl<'a> RemoteRounds<'a> {
+    /// For one round that stands for all of the team's members on this node.
+    pub fn for_node() -> Self {
+        Self { rounds: VecDeque::new(), flags: Enter::FOR_NODE }
+    }
+
     /// Hands a round to the daemon.
     ///
     /// # Safety
@@ -75,19 +85,33 @@ impl<'a> RemoteRounds<'a> {
         {
             self.wait_for_oldest().await?;
         }
-        let has_room = || member.rounds_in_flight.load(Ordering::Relaxed) < MAX_IN_FLIGHT;
-        until(|| has_room().then_some(())).await;
-
         let (resources, Round { mode, len, part, part_len, dest, .. }) =
             (&*member.resources, round);
         let (outcome, long) = (resources.block(Outcome::room(len))?, len > MAX_INLINE);
+        let cost = Enter::OVERHEAD + if long { 0 } else { part_len };
+        let admit = || match member.rounds_in_flight.load(Ordering::Relaxed) {
+            MAX_IN_FLIGHT.. => None,
+            earlier => {
+                let (budget, order) = (&resources.round_budget, Ordering::Relaxed);
+                let taken = budget.fetch_update(order, order, |left| left.checked_sub(cost));
+                if taken.is_ok() { Some(cost) } else { (earlier == 0).then_some(0) }
+            }
+        };
+        let charge = loop {
+            match admit() {
+                Some(charge) => break charge,
+                None if self.rounds.is_empty() => break until(admit).await,
+                None => self.wait_for_oldest().await?,
+            }
+        };
         member.rounds_in_flight.fetch_add(1, Ordering::Relaxed);
         let result = outcome.as_ptr().wrapping_add(Outcome::DATA_AT).cast_const();
-        let mut sent = InFlight { member, outcome, staged: [None, None], delivery: None };
+        let mut sent = InFlight { member, outcome, charge, staged: [None, None], delivery: None };
         sent.outcome().store(Outcome::Pending as u64, Ordering::Relaxed);
 
         let (mut source_at, mut dest_at) = (Location::zeroed(), Location::zeroed());
-        if long && part_len > 0 {
+        let tail = if long || charge == 0 { 0 } else { part_len };
+        if tail < part_len {
             // SAFETY: a valid round's part is readable.
             (source_at, sent.staged[0]) = unsafe { resources.expose(part, part_len) }?;
         }
@@ -96,7 +120,8 @@ impl<'a> RemoteRounds<'a> {
             mode == Mode::Join && part_len > 0 && part == dest.wrapping_add(round.part_at);
         let is_direct = len > 0 && !(long && in_place);
         if mode == Mode::Spread && part_len > 0 {
-            (dest_at, sent.delivery) = (source_at, Some((part, dest, len)));
+            sent.delivery = Some((part, dest, len));
+            dest_at = if long { source_at } else { dest_at };
         } else if let Some(location) = resources.locate(dest, len).filter(|_| is_direct) {
             dest_at = location;
         } else if long {
@@ -111,7 +136,7 @@ impl<'a> RemoteRounds<'a> {
             team: member.id,
             index: member.index as u32,
             mode: mode as u16,
-            continues: std::mem::replace(&mut self.continues, true).into(),
+            flags: std::mem::replace(&mut self.flags, Enter::CONTINUES),
             holder: member.rank(round.root),
             len: len as u32,
             part_at: round.part_at as u32,
@@ -122,7 +147,7 @@ impl<'a> RemoteRounds<'a> {
             outcome: sent.outcome.location,
         };
         let attachment = &resources.context.attachment;
-        let header = Header::new::<Enter>(attachment.rank, if long { 0 } else { part_len });
+        let header = Header::new::<Enter>(attachment.rank, tail);
         // SAFETY: the tail is empty or as long as the part.
         let fill = |tail: &mut [u8]| unsafe { copy(part, tail.as_mut_ptr(), tail.len()) };
         attachment.reserve(header, None)?.send(&enter, fill);

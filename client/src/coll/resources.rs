@@ -1,8 +1,10 @@
 //! What all teams of a rank share: scratch memory in segments, and windows on other members'.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+use weft_proto::flow::budget;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::record::Location;
 use weft_proto::{Rank, SegmentId};
@@ -21,6 +23,8 @@ pub(super) struct Resources {
     /// The collectives' own context, so that they wait for none of the program's operations.
     pub context: Context,
     pub default_context: Arc<Context>,
+    /// The bytes of rounds that the rank may still hand to its daemon.
+    pub round_budget: AtomicUsize,
     scratch: Mutex<Scratch>,
     /// The most recently opened come first.
     windows: Mutex<HashMap<Rank, VecDeque<Arc<Window>>>>,
@@ -48,7 +52,12 @@ impl Resources {
     pub fn new(default_context: Arc<Context>) -> Self {
         let context = Context::new(default_context.attachment.clone(), Kind::Shared);
         let (scratch, windows) = Default::default();
-        Self { context, default_context, scratch, windows }
+        // A daemon of release 0.1 takes no short part by its location.
+        let round_budget = match context.attachment.queues.shards.is_current() {
+            true => budget::rounds(context.roster().ranks_on(context.node()).len()),
+            false => usize::MAX,
+        };
+        Self { context, default_context, round_budget: round_budget.into(), scratch, windows }
     }
 
     /// At least `len` bytes with any contents, aligned to 512.

@@ -4,11 +4,12 @@
 //! while the data is small. When it is large, members publish addresses and get just what they need.
 
 use bytemuck::{Pod, Zeroable};
+use weft_proto::shm::slots::MAX_DATA;
 use weft_proto::wire::collective::{MAX_INLINE, MAX_ROUND, Mode};
 use weft_proto::wire::record::Location;
 
 use super::call::{Call, CheckedCall, Op, Routine};
-use super::local;
+use super::local::{self, LocalRound};
 use super::membership::Membership;
 use super::remote::RemoteRounds;
 use super::round::{Round, copy, until};
@@ -291,6 +292,23 @@ impl<'a> Execution<'a> {
         let Exchange { source, dest, block, blocks, root, ref from } = exchange;
         let (sources, source_len) =
             (if root.is_some() { 1 } else { self.member.size() }, blocks * block);
+        let (member, attachment) = (self.member, &self.member.resources.context.attachment);
+        let slots = member.slots.as_ref().filter(|_| attachment.queues.shards.is_current());
+        if let Some(slots) = slots.filter(|_| source_len <= MAX_DATA) {
+            let len = if root.is_none_or(|root| root == member.index) { source_len } else { 0 };
+            // SAFETY: each source fits its member's contribution, which has a block for this member.
+            unsafe {
+                let entered =
+                    LocalRound::enter(member, slots, &self.call, &Round::BARRIER, source, len)?;
+                entered.wait(&Round::BARRIER).await?;
+                for (place, peer) in from.clone().enumerate() {
+                    let own =
+                        entered.all.get(peer).data.as_ptr().add(member.index % blocks * block);
+                    copy(own, dest.wrapping_add(place * block), block);
+                }
+            }
+            return Ok(());
+        }
         if source_len > size_of::<Blocks>() && sources.saturating_mul(source_len) > MAX_INLINE {
             let slice = (MAX_STAGED / blocks).max(MIN_SLICE);
             for at in (0..block).step_by(slice) {

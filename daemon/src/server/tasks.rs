@@ -15,6 +15,7 @@ use super::workers::Queue;
 use super::{Message, Server};
 use crate::engine::{Report, ShardKey};
 use crate::lifecycle::{ClientId, Event, JobId, Lifecycle, LinkId, Task, failure};
+use crate::memory;
 use crate::shard::{Fault, Need, Segment, Shard};
 
 impl Server {
@@ -106,6 +107,7 @@ impl Server {
                     self.engines.add_traffic(shard);
                 }
                 self.workers.discard(Queue::Memory(job), (lifecycle.into_memfds(), shards));
+                self.workers.run(Queue::Memory(job), memory::trim_heap);
             }
         }
     }

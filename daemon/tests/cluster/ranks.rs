@@ -167,7 +167,7 @@ impl Cluster {
             team,
             index: index as u32,
             mode: mode as u16,
-            continues: share.continues.into(),
+            flags: share.continues.into(),
             holder,
             len: len as u32,
             part_at: part_at as u32,

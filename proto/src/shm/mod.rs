@@ -18,3 +18,4 @@ pub mod shards;
 pub mod sleepers;
 pub mod slots;
 mod sync;
+pub mod tree;

@@ -2,6 +2,7 @@
 //!
 //! Sleeps have no time limit here, so loom reports a lost wake-up as a deadlock.
 
+mod arrival;
 #[allow(dead_code)]
 #[path = "../../src/shm/bell.rs"]
 mod bell;
@@ -16,6 +17,9 @@ mod ready_set;
 #[path = "../../src/shm/ring.rs"]
 mod ring;
 mod sync;
+#[allow(dead_code)]
+#[path = "../../src/shm/tree.rs"]
+mod tree;
 
 #[path = "../../src/shm/order.rs"]
 mod order;

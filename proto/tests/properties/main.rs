@@ -4,6 +4,7 @@ mod kernels;
 mod node;
 mod records;
 mod shapes;
+mod tree;
 
 use proptest::test_runner::{Config, RngSeed};
 

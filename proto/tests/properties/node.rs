@@ -8,7 +8,7 @@ use weft_proto::Rank;
 use weft_proto::shm::mailbox::Mailbox;
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::node::{self, Version};
-use weft_proto::shm::slots::{SyncSlots, TeamSlots};
+use weft_proto::shm::slots::{SyncSlots, TeamSlots, Use};
 use weft_proto::wire::collective::Text;
 use weft_proto::wire::record::{Done, Header};
 use weft_proto::wire::team::TeamId;
@@ -22,7 +22,9 @@ fn node_of_two() -> ([(Arc<SyncSlots>, Mailbox); 2], Mapping) {
 }
 
 fn team(ranks: &[(Arc<SyncSlots>, Mailbox); 2], id: u64) -> [TeamSlots; 2] {
-    [0, 1].map(|index| TeamSlots::new(ranks[index].0.clone(), TeamId(id), index, vec![0, 1]))
+    [0, 1].map(|index| {
+        TeamSlots::new(ranks[index].0.clone(), (TeamId(id), Use::Flat), index, vec![0, 1])
+    })
 }
 
 /// Runs a round in which the members give `byte` and its complement.

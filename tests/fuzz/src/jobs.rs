@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytemuck::{Zeroable, bytes_of, cast_slice, pod_collect_to_vec};
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::shm::shards::{ShardTable, Sharding};
 use weft_proto::wire::collective::{JoinTeam, Enter, MAX_INLINE, Mode};
 use weft_proto::wire::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
 use weft_proto::wire::team::{Run, TeamId};
-use weft_proto::{Node, Rank, Roster, SegmentId};
+use weft_proto::{Node, Rank, Roster, SegmentId, ShardId};
 use weftd::memory::Memory;
-use weftd::shard::{Capabilities, Fault, Segment, Shard, Transfer};
+use weftd::shard::{Capabilities, Fault, Place, Segment, Shard, Transfer};
 
 const NODE_OF: [usize; 3] = [0, 1, 0];
 const DATA: SegmentId = SegmentId(1);
@@ -32,6 +33,11 @@ thread_local! {
             Arc::new(Memory::unregistered(Mapping::new(file).unwrap()))
         })
     });
+    static TABLE: Arc<ShardTable> = {
+        let file = mapping::sealed_memfd(c"fuzz").unwrap();
+        mapping::grow(&file, ShardTable::len_for(Sharding::SINGLE, 2)).unwrap();
+        Arc::new(ShardTable::map(file, Sharding::SINGLE, 2).unwrap())
+    };
 }
 
 struct Process {
@@ -48,7 +54,8 @@ struct Bed {
 }
 
 impl Bed {
-    fn run(rdma_read: bool, script: impl FnOnce(&mut Self) -> Result<(), Fault>) {
+    /// The low bits of `variant` choose the fabric, and whether the job has credits and a ready set.
+    fn run(variant: usize, script: impl FnOnce(&mut Self) -> Result<(), Fault>) {
         let ranks = MEMORY.with(Clone::clone).map(|[queue, data]| {
             queue.bytes().write(0, &[0; CONTROL]);
             data.bytes().write(0, &[0; USABLE]);
@@ -65,7 +72,13 @@ impl Bed {
         let roster = Arc::new(Roster::new(NODE_OF.map(|node| Node(node as u32))).unwrap());
         let shards = [Node(0), Node(1)].map(|node| {
             let queues = roster.ranks_on(node).iter().map(|it| ranks[it.index()].queue.clone());
-            Shard::new(roster.clone(), node, queues.collect(), Capabilities { rdma_read, ..Capabilities::BASELINE }).unwrap()
+            let fabric = Capabilities { rdma_read: variant & 1 != 0, ..Capabilities::BASELINE };
+            let mut shard = Shard::new(roster.clone(), node, queues.collect(), fabric).unwrap();
+            if variant & 2 != 0 {
+                let (table, held) = (TABLE.with(Arc::clone), Arc::default());
+                shard.take_place(Place { shard: ShardId::FIRST, sharding: Sharding::SINGLE, table, held });
+            }
+            shard
         });
         let mut bed = Self { shards, ranks };
         (0..3).try_for_each(|rank| bed.toggle_data(rank)).unwrap();
@@ -152,7 +165,7 @@ impl Bed {
 
 /// A rank's command records, as they lie in its queue.
 pub fn commands(mut input: &[u8]) {
-    Bed::run(input.len() % 2 == 1, |bed| {
+    Bed::run(input.len(), |bed| {
         while let Ok(record) = Record::take(&mut input) {
             bed.submit(0, record);
             bed.settle()?;
@@ -164,13 +177,13 @@ pub fn commands(mut input: &[u8]) {
 /// A frame from a peer.
 pub fn frames(input: &[u8]) {
     let aligned: Vec<u64> = pod_collect_to_vec(input);
-    Bed::run(input.len() % 2 == 1, |bed| bed.shards[0].receive(Node(1), cast_slice(&aligned)));
+    Bed::run(input.len(), |bed| bed.shards[0].receive(Node(1), cast_slice(&aligned)));
 }
 
 /// A sequence of all that can happen to a job, in a code in which most records make some sense.
 pub fn engine(input: &[u8]) {
     let mut input = Input(input);
-    Bed::run(input.byte() % 2 == 1, |bed| {
+    Bed::run(input.byte().into(), |bed| {
         while !input.0.is_empty() {
             let code = usize::from(input.byte());
             let (rank, node) = (code / 16 % 3, code / 16 % 2);
@@ -213,7 +226,7 @@ fn enrol_all(bed: &mut Bed, input: &mut Input) {
 fn enter_all(bed: &mut Bed, input: &mut Input) {
     let mut enter = Enter::zeroed();
     (enter.team, enter.mode) = (TeamId(u64::from(input.byte() % 2)), u16::from(input.byte() % 3));
-    enter.continues = u16::from(input.byte() == 1);
+    enter.flags = Some(input.byte().into()).filter(|&flags| flags < 4).unwrap_or(0);
     (enter.holder, enter.len) = (Rank(u32::from(input.byte() % 3)), input.field() % (1 << 15));
     let terms = &mut enter.signature.terms;
     [terms.routine, terms.number, terms.operator] = [(); 3].map(|()| input.byte() % 16);

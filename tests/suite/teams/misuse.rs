@@ -8,6 +8,7 @@ use weft::{Error, Job};
 /// Rank 2 is the odd one out. Every rank gets the same error, and the team goes on.
 pub fn mismatches(job: &Job) -> Result<()> {
     let (world, odd) = (job.world(), job.rank().0 == 2);
+    let (size, own_size) = (job.size(), job.size() - usize::from(odd));
     let expect = |result: weft::Result<()>, parts: &[&str]| {
         let Err(Error::Mismatch(text)) = result else { panic!("{result:?} for {parts:?}") };
         assert!(parts.iter().all(|part| text.contains(part)), "{text}");
@@ -37,14 +38,14 @@ pub fn mismatches(job: &Job) -> Result<()> {
     expect(result, &["on the count", "with 2000", "rank 2 called all_reduce_in_place with 300000"]);
     assert_eq!(data.load(0)?, 7);
 
-    let result = world.broadcast_value(if odd { 9 } else { 0 }, 1).map(drop);
-    expect(result, &["rank 2 called broadcast_value with root 9, in a team of 4"]);
+    let result = world.broadcast_value(if odd { 99 } else { 0 }, 1).map(drop);
+    expect(result, &[&format!("rank 2 called broadcast_value with root 99, in a team of {size}")]);
     let result = world.all_reduce_value(1.0, Op::Xor).map(drop);
     expect(result, &["operator Xor, which its type does not have"]);
-    let result = world.all_gather(&[1], &mut vec![0; if odd { 3 } else { 4 }]);
-    expect(result, &["rank 2 called all_gather with a destination of 3 elements, not 4"]);
-    let result = world.run(Routine::AllGatherUneven, &[1], &mut vec![0; if odd { 3 } else { 4 }]);
-    expect(result, &["rank 2 called run with room for 3 of 4 elements"]);
+    let result = world.all_gather(&[1], &mut vec![0; own_size]);
+    expect(result, &["rank 2 called all_gather with a destination of", &format!("{} elements, not {size}", size - 1)]);
+    let result = world.run(Routine::AllGatherUneven, &[1], &mut vec![0; own_size]);
+    expect(result, &[&format!("rank 2 called run with room for {} of {size} elements", size - 1)]);
     let result = world.permute_value(if odd { 0 } else { world.index() }, 1).map(drop);
     expect(result, &["ranks 0 and 2 both called permute_value with target 0"]);
     expect(world.allocate::<u8>(1 + usize::from(odd)).map(drop), &["on the count", "allocate"]);

@@ -1,5 +1,6 @@
 //! Teams and collectives, through the Rust client.
 
+mod crowds;
 mod making;
 mod misuse;
 mod overlap;
@@ -33,6 +34,29 @@ pub fn cases(suite: &mut Suite) {
     suite.rust("overlap", overlapping).ranks(4).nodes(3).routes(Route::HOST);
     suite.rust("offload", program(&[overlap::offload])).ranks(3).routes(&Route::HOST[1..]);
     suite.rust("mismatch", program(&[misuse::mismatches])).ranks(4).nodes(3).routes(Route::HOST);
+
+    let crowded = program(&[crowds::one_order, crowds::some_run_ahead, crowds::halves_disagree]);
+    suite.rust("crowd", crowded).ranks(18).timeout(300);
+    let crowded = program(&[
+        serial::whole_world,
+        misuse::mismatches,
+        overlap::values,
+        overlap::closings,
+        overlap::in_flight,
+    ]);
+    suite.rust("crowd_checks", crowded).ranks(21).routes(&[Route::Node, Route::TcpUring]);
+    // One node has just enough members to combine, and the other has not.
+    let uneven = program(&[crowds::one_order, serial::whole_world, overlap::offload]);
+    suite.rust("crowd_beside_few", uneven).ranks(17).routes(&[Route::TcpMio]);
+    suite
+        .rust("finish_in_crowd", program(&[crowds::rank_1_leaves]))
+        .ranks(18)
+        .routes(Route::HOST)
+        .fails_with("rank 1 called finish while rank");
+    let sums = suite.rust_program("long_sums", crowds::long_sums);
+    suite
+        .test("an_engine_is_given_one_part", move |bed| crowds::an_engine_is_given_one_part(bed, &sums))
+        .routes(&[Route::TcpUring]);
 
     // A process is slow to start in the guest, so there one job does a little of everything.
     let everything = program(&[

@@ -50,6 +50,14 @@ pub fn few_cases(job: &Job) -> Result<()> {
     cases(job, 4, &[0, 8, 1900, 20_000])
 }
 
+pub fn whole_world(job: &Job) -> Result<()> {
+    let (team, segment) = (job.world(), job.segment(4 << 20)?);
+    (0..7 * ROUTINES).try_for_each(|at| {
+        let (routine, bytes) = (at % ROUTINES, [8, 0, 8, 80, 1900, 9000, 40_000][at / ROUTINES]);
+        Case { team, segment: &segment, seed: at as u64, routine, bytes }.run()
+    })
+}
+
 pub fn several_rounds(job: &Job) -> Result<()> {
     let segment = job.segment(32 << 20)?;
     (0..2 * ROUTINES).try_for_each(|seed| {

@@ -28,15 +28,19 @@ use team::{Closing, Common, Team, TeamContext};
 
 /// The bytes that a job's collectives move or combine in a turn.
 const TURN_BYTES: usize = 256 << 10;
-/// The most that a job's teams and their waiting rounds take on one node.
+/// The most that a job's teams and their waiting rounds take on one node, beside a round of each member.
 const MAX_BYTES: usize = 256 << 20;
+/// How many of the teams that were used last keep their buffers.
+const WARM_TEAMS: usize = 64;
 
 pub(super) struct Teams {
     all: BTreeMap<TeamId, Box<Team>>,
     /// The teams that wait only for another turn or for room in an outbox.
     paused: VecDeque<TeamId>,
-    /// How many teams each local rank has joined.
+    warm: VecDeque<TeamId>,
+    /// How many teams each local rank has joined, and the sum of that.
     joined: Vec<usize>,
+    members: usize,
     limit_per_rank: usize,
     team_bytes: usize,
     common: Common,
@@ -47,7 +51,9 @@ impl Teams {
         Self {
             all: BTreeMap::new(),
             paused: VecDeque::new(),
+            warm: VecDeque::new(),
             joined: vec![0; ranks],
+            members: 0,
             limit_per_rank: MAX_TEAMS,
             team_bytes: 0,
             common: Common { budget: TURN_BYTES, ..Common::default() },
@@ -113,7 +119,7 @@ impl Shard {
         let position = self.ranks.position(origin)?;
         let refusal = if self.teams.joined[position] >= self.teams.limit_per_rank {
             format!("the quota of {} teams for each rank is used up", self.teams.limit_per_rank)
-        } else if self.teams.bytes() > MAX_BYTES / 2 {
+        } else if self.teams.team_bytes > MAX_BYTES / 2 {
             format!("the job's teams have used up their quota of {} MiB", MAX_BYTES >> 21)
         } else {
             String::new()
@@ -136,6 +142,7 @@ impl Shard {
                 Ok(())
             })?;
             self.teams.joined[position] += usize::from(last);
+            self.teams.members += usize::from(last);
         }
         self.ranks.answer(origin, reply.token.into(), refusal.as_bytes())
     }
@@ -143,6 +150,7 @@ impl Shard {
     fn leave_team(&mut self, origin: Rank, request: LeaveTeam) -> Result<(), Fault> {
         self.with_team(request.team, |team| set_joined(team, request.index, origin, false))?;
         self.teams.joined[self.ranks.position(origin)?] -= 1;
+        self.teams.members -= 1;
         Ok(())
     }
 
@@ -178,20 +186,20 @@ impl Shard {
             Mode::Spread => part == (0..len) || part == (0..0),
         };
         let long = len > MAX_INLINE;
-        if !fits || len > MAX_ROUND || tail.len() != if long { 0 } else { part.len() } {
+        if !fits || len > MAX_ROUND || (!tail.is_empty() && (long || tail.len() != part.len())) {
             return Err(Malformed::new("the length of a collective", len).into());
         }
         let region = |wanted: bool, location: Location, len| {
             wanted.then(|| self.locate(location.of(origin), len)).transpose()
         };
-        let source = region(long && !part.is_empty(), source, part.len())?;
+        let source = region(tail.len() < part.len(), source, part.len())?;
         let dest = region(long || dest.segment != SegmentId::QUEUE, dest, len)?;
         let mut data =
             self.teams.common.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
         tail.clone_into(&mut data);
+        data.shrink_to(2 * tail.len());
         let caller = Caller { rank: origin, index, signature };
         let outcome = self.locate(outcome.of(origin), Outcome::room(len))?;
-        let continues = request.continues != 0;
         Ok(Contribution {
             caller,
             mode,
@@ -202,7 +210,8 @@ impl Shard {
             data,
             source,
             dest,
-            continues,
+            continues: request.flags & Enter::CONTINUES != 0,
+            is_for_node: request.flags & Enter::FOR_NODE != 0,
             outcome,
         })
     }
@@ -214,7 +223,7 @@ impl Shard {
         id: TeamId,
         change: impl FnOnce(&mut Team) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Teams { all, paused, team_bytes, common, .. } = &mut self.teams;
+        let Teams { all, paused, warm, team_bytes, common, .. } = &mut self.teams;
         let team = all.entry(id).and_modify(|team| *team_bytes -= team.bytes()).or_default();
         let (roster, links, ranks) = (&*self.roster, &mut self.links, &mut self.ranks);
         let mut context = TeamContext { roster, links, ranks, common };
@@ -228,9 +237,15 @@ impl Shard {
         if team.is_unused() && !being_mapped {
             *team_bytes -= team.bytes();
             all.remove(&id);
+        } else if !std::mem::replace(&mut team.is_warm, true) {
+            warm.push_back(id);
+            let coldest = (warm.len() > WARM_TEAMS).then(|| warm.pop_front()).flatten();
+            coldest.and_then(|id| all.get_mut(&id)).into_iter().for_each(|team| team.shrink());
         }
         match self.teams.bytes() {
-            bytes if bytes > MAX_BYTES => Err(Fault::TooManyRounds { limit: MAX_BYTES }),
+            bytes if bytes > MAX_BYTES + self.teams.members * Enter::OVERHEAD => {
+                Err(Fault::TooManyRounds { limit: MAX_BYTES })
+            }
             _ => Ok(()),
         }
     }

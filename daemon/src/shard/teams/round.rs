@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::mapping::Shared;
-use weft_proto::wire::collective::{Caller, MAX_INLINE, Mode, Partial, Piece, Place, Terms};
+use weft_proto::wire::collective::{Caller, Enter, MAX_INLINE, Mode, Partial, Piece, Place, Terms};
 use weft_proto::wire::record::{self, Body, Header, Malformed, Record};
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank};
@@ -28,15 +28,18 @@ pub struct Contribution {
     pub holder: Rank,
     pub len: usize,
     pub part: Range<usize>,
-    /// The part of a short round.
+    /// The part, if it came in the record.
     pub data: Vec<u8>,
-    /// The part of a long round, unless it is empty.
+    /// Otherwise the part, unless it is empty.
     pub source: Option<Region>,
     /// A long round has one. Without it, a short round's result follows the outcome.
     pub dest: Option<Region>,
     pub continues: bool,
+    pub is_for_node: bool,
     pub outcome: Region,
 }
+
+const _: () = assert!(size_of::<Contribution>() <= Enter::OVERHEAD);
 
 impl Contribution {
     pub fn bytes(&self) -> usize {
@@ -90,7 +93,7 @@ enum Phase {
 pub struct Round {
     /// The number of earlier rounds.
     pub number: u32,
-    /// The contribution of each of this node's members; empty between rounds.
+    /// The contribution of each of this node's members, or one for them all; empty between rounds.
     pub contributions: Vec<Contribution>,
     /// The first member's call, followed by one that conflicts with it if there is any.
     pub callers: Vec<Caller>,
@@ -118,14 +121,21 @@ impl Round {
         self.callers.push(first.caller);
         self.callers.extend(conflict.map(|index| self.contributions[index].caller));
         self.result.clear();
+        let mut fetched = Vec::new();
         for contribution in self.contributions.iter().filter(|_| self.callers.len() == 1) {
+            let mut part = &contribution.data;
+            if let Some(source) = contribution.source.as_ref().filter(|_| first.len <= MAX_INLINE) {
+                fetched.resize(contribution.part.len().min(MAX_INLINE), 0);
+                source.bytes().read(0, &mut fetched);
+                part = &fetched;
+            }
             if (contribution.mode, contribution.len) != (first.mode, first.len) {
                 return Err(Malformed::new("the length of a collective", contribution.len).into());
             } else if contribution.mode == Mode::Reduce {
-                absorb(&mut self.result, &contribution.data, first.kernel, Arrival::Right);
-            } else if !contribution.data.is_empty() {
+                absorb(&mut self.result, part, first.kernel, Arrival::Right);
+            } else if !part.is_empty() {
                 self.result.resize(contribution.len, 0);
-                self.result[contribution.part.clone()].copy_from_slice(&contribution.data);
+                self.result[contribution.part.clone()].copy_from_slice(part);
             }
         }
         let holds = |it: &Contribution| it.mode == Mode::Spread && !it.part.is_empty();
@@ -133,6 +143,13 @@ impl Round {
         (self.holder, self.phase, self.step) = (holder, Phase::Opening, 0);
         self.pending = layout.schedule.opening(0);
         Ok(())
+    }
+
+    /// Frees what it keeps for the next round.
+    pub fn shrink(&mut self) {
+        if self.contributions.is_empty() {
+            (self.contributions, self.result) = Default::default();
+        }
     }
 
     /// The position of the node that the round waits for.

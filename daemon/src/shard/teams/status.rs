@@ -34,11 +34,12 @@ impl Shard {
             let ranks = || team.members.iter().map(|member| member.rank);
             let waiting: Vec<_> =
                 ranks().filter_map(|rank| Some((rank, wait_of(rank, id)?))).collect();
+            // Members that meet in shared memory have entered nothing here.
+            let is_elsewhere = |&rank: &Rank| wait_of(rank, id).is_none();
             let absent = match team.absent_members(self.teams.common.closing.ended) {
-                Some((_, absent)) => absent.collect(),
-                // The rounds of a team on one node do not pass through here.
-                None if nodes.len() == 1 && !waiting.is_empty() => {
-                    ranks().filter(|&rank| wait_of(rank, id).is_none()).collect()
+                Some((_, absent)) => absent.filter(is_elsewhere).collect(),
+                None if !team.is_running() && !waiting.is_empty() => {
+                    ranks().filter(is_elsewhere).collect()
                 }
                 None => Vec::new(),
             };

@@ -43,6 +43,10 @@ pub struct Team {
     pub unexpected: Unexpected,
     /// Whether it is among the teams that get turns.
     pub paused: bool,
+    /// Whether it is among the teams that keep their buffers.
+    pub is_warm: bool,
+    /// The place of a member whose last contribution stands for all members here.
+    leader: Option<usize>,
 }
 
 /// The barriers with which ranks finish. A rank enters one after all its other collectives.
@@ -93,6 +97,7 @@ impl Team {
             }
             previous = node;
         }
+        self.members.shrink_to_fit();
         let position = nodes.iter().position(|&(node, _)| node == here);
         let schedule = position.map(|position| Schedule::new(position, nodes.len()));
         self.layout = schedule.map(|schedule| Layout { id, nodes, schedule });
@@ -104,6 +109,14 @@ impl Team {
         let nodes = self.layout.as_ref().map_or(0, |layout| size_of_val(&layout.nodes[..]));
         let map = self.map.runs().len() * (size_of::<Run>() + size_of::<u32>());
         size_of::<Self>() + map + nodes + size_of_val(&self.members[..]) + self.unexpected.bytes()
+    }
+
+    /// Frees the buffers that [`Self::bytes`] does not count.
+    pub fn shrink(&mut self) {
+        self.members.iter_mut().for_each(|member| member.contributions.shrink_to_fit());
+        self.round.shrink();
+        self.unexpected.shrink();
+        self.is_warm = false;
     }
 
     /// The local member at `index`, if that is `rank`.
@@ -125,7 +138,11 @@ impl Team {
     }
 
     pub fn enter(&mut self, contribution: Contribution) -> Result<(), Malformed> {
-        let member = self.member(contribution.caller.index.into(), contribution.caller.rank)?;
+        let Caller { index, rank, .. } = contribution.caller;
+        if contribution.is_for_node {
+            self.leader = self.members.binary_search_by_key(&index, |it| it.index).ok();
+        }
+        let member = self.member(index.into(), rank)?;
         member.contributions.push_back(contribution);
         self.members_ready += usize::from(member.contributions.len() == 1);
         Ok(())
@@ -133,7 +150,9 @@ impl Team {
 
     /// Runs rounds for as long as it can, and returns whether it wants another turn.
     pub fn advance(&mut self, context: &mut TeamContext) -> Result<bool, Fault> {
-        let Self { layout: Some(layout), members, members_ready, round, unexpected, .. } = self
+        let Self {
+            layout: Some(layout), members, members_ready, round, unexpected, leader, ..
+        } = self
         else {
             return Ok(false);
         };
@@ -143,14 +162,15 @@ impl Team {
                     members.iter_mut().try_for_each(|it| it.void_rest_of_call(context))?;
                     *members_ready = count_ready(members);
                 }
-                if *members_ready < members.len() {
+                let is_next = |&at: &usize| members[at].contributions.len() == 1;
+                let entering = leader.filter(is_next).map_or(0..members.len(), |at| at..at + 1);
+                if *members_ready < entering.len() {
                     return Ok(false);
                 } else if context.common.budget == 0 {
                     return Ok(true);
                 }
-                round
-                    .contributions
-                    .extend(members.iter_mut().filter_map(|it| it.contributions.pop_front()));
+                leader.take_if(|_| entering.len() == 1);
+                round.contributions.extend(members[entering].iter_mut().filter_map(Member::pop));
                 *members_ready = count_ready(members);
                 let Contribution { mode, len, holder, .. } = round.contributions[0];
                 let node = context.roster.node_of(holder);
@@ -186,6 +206,14 @@ impl Team {
 }
 
 impl Member {
+    fn pop(&mut self) -> Option<Contribution> {
+        let waiting = &mut self.contributions;
+        if waiting.capacity() > 4 * waiting.len() {
+            waiting.shrink_to(2 * waiting.len());
+        }
+        waiting.pop_front()
+    }
+
     /// Members who disagree may have split their calls into different numbers of rounds.
     fn void_rest_of_call(&mut self, context: &mut TeamContext) -> Result<(), Fault> {
         while let Some(contribution) =
@@ -215,8 +243,8 @@ fn complete_round(
         context.common.closing.ranks.clear();
         context.common.closing.ended += 1;
     }
-    for (contribution, member) in round.contributions.drain(..).zip(members) {
-        member.disputed = outcome == Outcome::Mismatched;
+    members.iter_mut().for_each(|member| member.disputed = outcome == Outcome::Mismatched);
+    for contribution in round.contributions.drain(..) {
         answer(contribution, outcome, data, context)?;
     }
     round.number = round.number.wrapping_add(1);

@@ -39,6 +39,11 @@ impl Unexpected {
         self.bytes
     }
 
+    pub fn shrink(&mut self) {
+        self.stored.shrink_to_fit();
+        self.spare = Vec::new();
+    }
+
     pub fn keep(&mut self, at: Place, record: Record) -> Result<(), Fault> {
         if self.stored.len() == MAX_RECORDS {
             return Err(Malformed::new("the number of early steps", MAX_RECORDS).into());

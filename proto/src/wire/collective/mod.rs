@@ -71,7 +71,8 @@ bodies! {
         /// The member's index.
         index: u64,
     }
-    /// Enters the member's next round. Up to [`MAX_INLINE`] bytes of result, the tail is its part.
+    /// Enters the member's next round. Up to [`MAX_INLINE`] bytes of result, the tail is its part, or
+    /// else empty. Release 0.1 knows only the first form.
     34 => Enter {
         /// The team.
         team: TeamId,
@@ -79,8 +80,8 @@ bodies! {
         index: u32,
         /// A [`Mode`].
         mode: u16,
-        /// 1 if the member's previous round belongs to the same call. A mismatch voids such rounds.
-        continues: u16,
+        /// [`Enter::CONTINUES`] and [`Enter::FOR_NODE`].
+        flags: u16,
         /// The rank that has the part, in [`Mode::Spread`].
         holder: Rank,
         /// The length of the result, at most [`MAX_ROUND`].
@@ -89,7 +90,7 @@ bodies! {
         part_at: u32,
         /// The length of the part.
         part_len: u32,
-        /// The part of a long round.
+        /// The part, unless the tail holds it.
         source: Location,
         /// The result, in which the daemon also works. A short round may name the queue's segment,
         /// to have its result follow the outcome.
@@ -116,6 +117,16 @@ bodies! {
         /// The step.
         at: Place,
     }
+}
+
+impl Enter {
+    /// The member's previous round belongs to the same call. A mismatch voids such rounds.
+    pub const CONTINUES: u16 = 1;
+    /// The part is the combination of those of all members on this node, who enter nothing themselves.
+    /// It is not sent to a daemon of release 0.1.
+    pub const FOR_NODE: u16 = 2;
+    /// What a waiting round takes in a daemon beside its tail, at most.
+    pub const OVERHEAD: usize = 512;
 }
 
 /// A step of a round.

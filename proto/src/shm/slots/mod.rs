@@ -4,14 +4,19 @@
 //! derive. So nobody takes a lock that another process could hold. A slot is used again once every
 //! member has released it.
 
+mod combined;
+
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use combined::Released;
 
 use super::mapping::Mapping;
 use super::ring::Padded;
+use super::tree;
 use crate::wire::collective::{Terms, Text};
 use crate::wire::team::{MAX_TEAMS, TeamId};
 
@@ -40,6 +45,8 @@ struct Half {
     /// The number of the round, from 1. It is written after the contribution.
     round: AtomicU64,
     contribution: UnsafeCell<Contribution>,
+    /// For [combined] rounds. Release 0.1 has padding here.
+    spare: AtomicU64,
 }
 
 /// Rounds alternate between the halves. Two are enough: a member ends a round only when all have
@@ -57,6 +64,24 @@ struct Table {
     keys: [AtomicU64; MAX_TEAMS],
     /// For each slot, the members that have not released it.
     readers: [AtomicU32; MAX_TEAMS],
+    /// Only the first table's are used. Release 0.1 has padding here.
+    node: NodeWords,
+}
+
+/// What saves a member in a combined round from looking at every other rank.
+#[repr(C)]
+struct NodeWords {
+    /// How many of the node's threads sleep in a wait.
+    sleepers: Padded<AtomicU32>,
+    news: Padded<News>,
+}
+
+#[repr(C)]
+struct News {
+    /// The most closing barriers that any rank has entered.
+    closings: AtomicU64,
+    /// How many calls any member of any team has bypassed.
+    bypasses: AtomicU64,
 }
 
 /// The closing barriers of a rank. While it is in one, it enters no other collective.
@@ -93,6 +118,18 @@ impl SyncSlots {
         unsafe { &*bytes.as_ptr().cast() }
     }
 
+    #[inline]
+    fn node(&self) -> &NodeWords {
+        &self.table(0).node
+    }
+
+    /// Counts the calling thread among the node's sleepers during `sleep`, which must begin with a fence.
+    pub fn count_sleeper(&self, sleep: impl FnOnce()) {
+        self.node().sleepers.0.fetch_add(1, Relaxed);
+        sleep();
+        self.node().sleepers.0.fetch_sub(1, Relaxed);
+    }
+
     fn released(&self) -> MutexGuard<'_, VecDeque<usize>> {
         self.released.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -109,7 +146,8 @@ impl SyncSlots {
             if unread { released.pop_back() } else { None }
         });
         let at = reusable.unwrap_or(used);
-        table.slots.get(at)?.iter().for_each(|half| half.round.store(0, Relaxed));
+        let words = table.slots.get(at)?.iter().flat_map(|half| [&half.round, &half.spare]);
+        words.for_each(|word| word.store(0, Relaxed));
         table.readers[at].store(members as u32, Relaxed);
         table.keys[at].store(key, Release);
         table.used.0.store(used.max(at + 1) as u32, Release);
@@ -129,7 +167,15 @@ impl SyncSlots {
         for (cell, word) in closing.name.iter().zip(bytemuck::cast::<_, [u64; 5]>(name)) {
             cell.store(word, Relaxed);
         }
-        closing.entered.fetch_add(1, Release);
+        let entered = closing.entered.fetch_add(1, Release) + 1;
+        self.node().news.0.closings.fetch_max(entered, Release);
+    }
+
+    /// Whether [`Self::closing`] holds for some rank. Release 0.1 does not show here.
+    #[inline]
+    pub fn is_any_closing(&self) -> bool {
+        let own = self.table(self.position).closing.0.entered.load(Relaxed);
+        self.node().news.0.closings.load(Acquire) > own
     }
 
     /// If the rank at `position` is in a closing barrier that this rank has yet to enter: the
@@ -149,8 +195,26 @@ pub struct TeamSlots {
     team: TeamId,
     index: usize,
     members: Box<[MemberSlot]>,
-    /// The rounds that this member has entered.
+    /// The stamp of the last round that this member has entered.
     rounds: AtomicU64,
+    /// The stamp from which rounds use the tree.
+    first_combined: u64,
+    /// These are for a team that spans nodes: see [`combined`].
+    call: AtomicU64,
+    has_all: AtomicBool,
+    bypasses_seen: AtomicU64,
+    bypassed_before: AtomicU64,
+}
+
+/// What a team's slots are used for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    /// All rounds of a team on one node, in a job with a library or a daemon of release 0.1.
+    Flat,
+    /// All rounds of a team on one node.
+    Whole,
+    /// This node's part of a team that spans nodes. It has at least [`tree::MIN_MEMBERS`].
+    Part,
 }
 
 struct MemberSlot {
@@ -173,10 +237,60 @@ impl MemberSlot {
 
 impl TeamSlots {
     /// The view of member `index` of `team`, whose members are at `positions` on the node.
-    pub fn new(slots: Arc<SyncSlots>, team: TeamId, index: usize, positions: Vec<usize>) -> Self {
+    pub fn new(
+        slots: Arc<SyncSlots>,
+        (team, usage): (TeamId, Use),
+        index: usize,
+        positions: Vec<usize>,
+    ) -> Self {
+        let first_combined = match usage {
+            Use::Part => 1,
+            Use::Whole if positions.len() >= tree::MIN_MEMBERS => 2,
+            Use::Whole | Use::Flat => u64::MAX,
+        };
         let member = |position| MemberSlot { position, slot: AtomicPtr::default() };
         let members = positions.into_iter().map(member).collect();
-        Self { slots, team, index, members, rounds: AtomicU64::new(0) }
+        let (rounds, call, has_all, bypasses_seen, bypassed_before) = Default::default();
+        Self {
+            slots,
+            team,
+            index,
+            members,
+            rounds,
+            first_combined,
+            call,
+            has_all,
+            bypasses_seen,
+            bypassed_before,
+        }
+    }
+
+    /// The positions on the node of the other members.
+    pub fn others(&self) -> impl Iterator<Item = usize> {
+        let others = self.members.iter().enumerate().filter(|&(index, _)| index != self.index);
+        others.map(|(_, member)| member.position)
+    }
+
+    /// This member's slot, unless it has none yet and the rank has none left.
+    #[inline(always)]
+    fn own_slot(&self) -> Option<&Slot> {
+        let own = &self.members[self.index];
+        if own.get().is_none() {
+            own.set(self.slots.take(self.key(self.index), self.members.len())?);
+        }
+        own.get()
+    }
+
+    /// Whether member `index` has a slot.
+    #[inline(always)]
+    fn find(&self, index: usize) -> bool {
+        self.members[index].get().is_some() || self.search(index)
+    }
+
+    #[cold]
+    fn search(&self, index: usize) -> bool {
+        let found = self.slots.find(self.members[index].position, self.key(index));
+        found.inspect(|slot| self.members[index].set(slot)).is_some()
     }
 
     fn key(&self, index: usize) -> u64 {
@@ -195,24 +309,23 @@ impl TeamSlots {
         fill: impl FnOnce(&mut Contribution),
     ) -> Option<Contributions<'_>> {
         let round = self.rounds.load(Relaxed) + 1;
-        if round == 1 {
-            self.members[self.index]
-                .set(self.slots.take(self.key(self.index), self.members.len())?);
-        }
+        let own = &self.own_slot()?[round as usize % 2];
         self.rounds.store(round, Relaxed);
-        let all = Contributions { team: self, round };
-        let own = all.half(self.index);
         // SAFETY: this half was last read two rounds ago, and every member has entered a round since.
         fill(unsafe { &mut *own.contribution.get() });
         own.round.store(round, Release);
         // After the fence, at least the last member to arrive sees all the others, and can wake them.
         fence(SeqCst);
-        Some(all)
+        Some(Contributions { team: self, round })
     }
 }
 
 impl Drop for TeamSlots {
     fn drop(&mut self) {
+        // A part of a team may have had no reason to look for the others' slots.
+        if self.members[self.index].get().is_some() {
+            self.find_all();
+        }
         for (index, member) in self.members.iter().enumerate() {
             let Some(slot) = member.get() else { continue };
             let table = self.slots.table(member.position);
@@ -245,22 +358,26 @@ impl<'a> Contributions<'a> {
         self.team.members[index].position
     }
 
+    /// This member's index among those that have slots.
+    #[inline]
+    pub fn own_index(self) -> usize {
+        self.team.index
+    }
+
+    #[inline(always)]
+    fn slot(self, index: usize) -> &'a Slot {
+        self.team.members[index].get().expect("the member has a slot")
+    }
+
     #[inline(always)]
     fn half(self, index: usize) -> &'a Half {
-        &self.team.members[index].get().expect("the member has arrived")[self.round as usize % 2]
+        &self.slot(index)[self.round as usize % 2]
     }
 
     /// Whether member `index` has entered the round.
     #[inline(always)]
     pub fn has_arrived(self, index: usize) -> bool {
-        (self.team.members[index].get().is_some() || self.find_slot(index))
-            && self.half(index).round.load(Acquire) == self.round
-    }
-
-    #[cold]
-    fn find_slot(self, index: usize) -> bool {
-        let found = self.team.slots.find(self.position(index), self.team.key(index));
-        found.inspect(|slot| self.team.members[index].set(slot)).is_some()
+        self.team.find(index) && self.half(index).round.load(Acquire) == self.round
     }
 
     /// The first member from `index` on that has not arrived.
