@@ -208,19 +208,28 @@ impl Attachment {
     #[cold]
     fn open_neighbour(&self, position: usize) -> Result<&Arc<QueueSegment>> {
         let rank = self.roster.ranks_on(self.node)[position];
-        let queue = QueueSegment::new(self.map_neighbours(rank, SegmentId::QUEUE)?.0)?;
+        let queue = QueueSegment::new(self.map_neighbours(rank, SegmentId::QUEUE, false)?.0)?;
         Ok(self.neighbours[position].get_or_init(|| queue))
     }
 
-    /// Maps a segment of another rank on this node.
-    pub fn map_neighbours(&self, rank: Rank, segment: SegmentId) -> Result<(Mapping, Opened)> {
+    /// Maps a segment of another rank on this node. A `mirror` lies at the owner's address, if that
+    /// is free here.
+    pub fn map_neighbours(
+        &self,
+        rank: Rank,
+        segment: SegmentId,
+        mirror: bool,
+    ) -> Result<(Mapping, Opened)> {
         let map = || match self
             .ask(Ask::OpenSegment(OpenSegment { rank: rank.0, segment: segment.0 }), &[])
         {
             Ok((Some(Answer::Opened(opened)), descriptors)) => {
-                let mapping = Mapping::new(descriptors.first().ok_or_else(unexpected)?)
-                    .map_err(Error::system("map a neighbour's segment"))?;
-                Ok((mapping, opened))
+                let memfd = descriptors.first().ok_or_else(unexpected)?;
+                let mapping = match mirror {
+                    true => Mapping::preferably_at(memfd, opened.owner_address as usize),
+                    false => Mapping::new(memfd),
+                };
+                Ok((mapping.map_err(Error::system("map a neighbour's segment"))?, opened))
             }
             Ok(_) => Err(unexpected()),
             Err(Error::Refused(_)) => Err(Error::NoSegment { rank, segment }),

@@ -37,7 +37,7 @@ impl Context {
         let allocate = || {
             let fd = sized_memfd(len.max(1))?;
             populate(&fd, len.max(1))?;
-            Mapping::new(&fd).map(|mapping| (fd, mapping))
+            Mapping::new(&fd).inspect(Mapping::include_in_core_dumps).map(|mapping| (fd, mapping))
         };
         let (fd, mapping) = allocate().map_err(Error::system("allocate a segment"))?;
         // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
@@ -111,6 +111,16 @@ impl Context {
 
     /// Opens a segment of any rank.
     pub fn window(&self, rank: Rank, segment: SegmentId) -> Result<Window> {
+        self.open_window(rank, segment, false)
+    }
+
+    /// As [`Self::window`], but a neighbour's segment is mapped at the address that it has in its
+    /// owner's process, if that is free. It is, as a rule, for one from [`Self::register_common`].
+    pub fn mirrored_window(&self, rank: Rank, segment: SegmentId) -> Result<Window> {
+        self.open_window(rank, segment, true)
+    }
+
+    fn open_window(&self, rank: Rank, segment: SegmentId, mirror: bool) -> Result<Window> {
         let attachment = &self.attachment;
         let node = attachment.node_of(rank)?;
         let missing = || Error::NoSegment { rank, segment };
@@ -125,7 +135,7 @@ impl Context {
             return Ok(Window { rank, segment, node, extent, mapped: None });
         };
         let owner = attachment.neighbour(position)?.clone();
-        let (mapping, opened) = attachment.map_neighbours(rank, segment)?;
+        let (mapping, opened) = attachment.map_neighbours(rank, segment, mirror)?;
         let len = opened.len.min(mapping.bytes().len() as u64);
         let extent = Extent { owner_address: opened.owner_address, len };
         let mapped = Mapped { start: mapping.bytes().as_ptr(), pages: Arc::new(mapping), owner };

@@ -8,8 +8,7 @@ use std::sync::{Mutex, Once};
 
 use bytemuck::{Pod, Zeroable};
 use weft::directory::{self, LazyWindow};
-use weft::pages::{self, Mirror};
-use weft::{Context, Place, Rank, SegmentId, Window};
+use weft::{Context, Place, Rank, SegmentId, Window, pages};
 use weft_proto::shm::mapping::Shared;
 
 use super::Armci;
@@ -28,7 +27,6 @@ pub struct Chunk {
 struct Entry {
     window: LazyWindow,
     chunk: Chunk,
-    _mirror: Option<Mirror>,
 }
 
 pub struct Directory {
@@ -63,7 +61,8 @@ impl Chunk {
 impl Entry {
     #[inline]
     fn window(&self, call: &str, context: &Context, rank: Rank) -> &Window {
-        let open = || context.window(rank, SegmentId(self.chunk.segment as u32)).or_fail(call);
+        let segment = SegmentId(self.chunk.segment as u32);
+        let open = || context.mirrored_window(rank, segment).or_fail(call);
         self.window.get_or_open(0..usize::MAX, open)
     }
 }
@@ -113,12 +112,12 @@ impl Armci {
         }
         // SAFETY: the owner has reused these addresses, so the older chunks hold no array.
         unsafe { chunks.remove(chunk.addresses()) };
-        let mut entry = Entry { chunk, ..Entry::default() };
-        if self.is_on_node(rank) {
-            let window = entry.window(call, &self.context, rank);
-            if rank != self.context.rank() {
-                entry._mirror = window.mirror().inspect_err(|cause| warn_once(rank, cause)).ok();
-            }
+        let entry = Entry { chunk, ..Entry::default() };
+        if self.is_on_node(rank)
+            && entry.window(call, &self.context, rank).as_ptr().map(<*mut u8>::addr)
+                != Some(chunk.start)
+        {
+            warn_once(rank, chunk);
         }
         chunks.insert(chunk.addresses(), entry);
     }
@@ -129,10 +128,14 @@ impl Armci {
     }
 }
 
-fn warn_once(rank: Rank, cause: &weft::Error) {
+fn warn_once(rank: Rank, chunk: Chunk) {
     static WARNING: Once = Once::new();
     WARNING.call_once(|| {
-        say(format_args!("only ARMCI calls can reach rank {rank}'s arrays, not loads: {cause}"))
+        say(format_args!(
+            "only ARMCI calls can reach rank {rank}'s arrays, not loads: their address, {:#x}, is \
+             in use in this process",
+            chunk.start
+        ))
     });
 }
 

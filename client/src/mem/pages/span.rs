@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
-use nix::unistd::{SysconfVar, sysconf};
+pub use weft_proto::shm::mapping::page_size;
 
 pub const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
@@ -22,11 +22,6 @@ pub struct Span {
 /// A private mapping, which others may replace in part.
 #[derive(Debug)]
 pub struct Reserved(pub(super) Span);
-
-/// The bytes in a page.
-pub fn page_size() -> usize {
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size") as usize
-}
 
 impl Span {
     pub fn addresses(self) -> Range<usize> {
