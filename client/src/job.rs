@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use weft_proto::Rank;
 use weft_proto::control::attach::{Ask, Leave};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::flow::Credits;
 use weft_proto::shm::mailbox::Mailbox;
-use weft_proto::{Rank, Roster};
 
 use crate::am::{self, Messages};
 use crate::attachment::connection::{Connection, daemon_lost};

@@ -151,7 +151,11 @@ impl Job {
                     answers: Reader::new(queue::ANSWERS),
                     credits: Credits::new(&roster, node, true),
                     // SAFETY: the memfd is this node's alone, and each position is used once.
-                    mailbox: unsafe { node::map(&shared, RANKS, position, true) }.unwrap().1,
+                    mailbox: unsafe {
+                        node::map(shared.try_clone().unwrap(), RANKS, position, true)
+                    }
+                    .unwrap()
+                    .1,
                     to_send: [0, 1].map(of_class),
                     ended: [0; 2],
                 });

@@ -95,13 +95,13 @@ fn memory(suite: &mut Suite) {
 }
 
 fn fills_its_cgroup(bed: &Bed, program: &Program) -> Result<()> {
-    const LIMIT: &str = "134217728";
+    const LIMIT: &str = "201326592";
     const CONFINE: &str = "set -e; cd /sys/fs/cgroup; mount -t cgroup2 none \"$PWD\"; cd \"$PWD\"
         echo +memory >cgroup.subtree_control; mkdir heap; echo $0 >heap/memory.max
         echo $$ >heap/cgroup.procs; exec \"$@\"";
     let mut job = bed.command("unshare");
     job.args(["--mount", "sh", "-c", CONFINE, LIMIT]).arg(weft_tests::built("weft"));
-    job.args(["run", "-n", "2"]).args(program.words()?).args(["fills_its_cgroup", LIMIT]);
+    job.args(["run", "-n", "8"]).args(program.words()?).args(["fills_its_cgroup", LIMIT]);
     bed.run(&mut job)?.succeeded().map(drop)
 }
 

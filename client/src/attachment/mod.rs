@@ -170,7 +170,7 @@ impl Attachment {
         let is_current = shards.is_current();
         // SAFETY: only the job's ranks on this node get the memfd, and each attaches once.
         let (sync_slots, mailbox) =
-            unsafe { node::map(&node_memory, roster.ranks_on(node).len(), position, is_current) }
+            unsafe { node::map(node_memory, roster.ranks_on(node).len(), position, is_current) }
                 .map_err(Error::system("map the memory that the node's ranks share"))?;
         Ok(Self {
             neighbours: roster.ranks_on(node).iter().map(neighbour).collect(),

@@ -25,7 +25,7 @@ pub(super) fn bypass(member: &Membership, sequence: u64) -> Result<()> {
     let Some(slots) = member.node_slots.as_ref().filter(|_| sequence >= FIRST_CALL) else {
         return Ok(());
     };
-    match slots.bypass(sequence).ok_or_else(local::no_slot)? {
+    match slots.bypass(sequence).ok_or_else(|| local::no_slot(member))? {
         true => local::wake_others(member, slots),
         false => Ok(()),
     }

@@ -27,8 +27,8 @@ pub(super) type Locations = [Location; 2];
 pub(super) const SOURCE: usize = 0;
 pub(super) const DEST: usize = 1;
 
-/// The member that will never arrive, if a wait for the other members has found one.
-pub(super) type Absence = Option<Box<MemberLeft>>;
+/// Why a member will never be seen to arrive, if a wait for the others has found a reason.
+pub(super) type Absence = Option<String>;
 
 /// Runs a round.
 ///
@@ -112,7 +112,10 @@ pub(super) fn wake_others(member: &Membership, slots: &TeamSlots) -> Result<()> 
 }
 
 #[cold]
-pub(super) fn no_slot() -> Error {
+pub(super) fn no_slot(member: &Membership) -> Error {
+    if let Some(cause) = member.resources.context.attachment.sync_slots.failure() {
+        return Error::Refused(format!("cannot map a team's sync slots: {cause}"));
+    }
     let what = "the number of teams that members still hold";
     Error::Limit { what, value: MAX_TEAMS + 1, limit: MAX_TEAMS }
 }
@@ -153,7 +156,7 @@ impl<'a> LocalRound<'a> {
                 },
             )
         };
-        Ok(Self { member, slots, call, all: all.ok_or_else(no_slot)? })
+        Ok(Self { member, slots, call, all: all.ok_or_else(|| no_slot(member))? })
     }
 
     /// Arrives, and returns the first member to wait for. If there is none, this one came last, and
@@ -219,6 +222,9 @@ impl<'a> LocalRound<'a> {
             return (!is_combined).then_some(None);
         };
         *missing_index = index;
+        if self.member.resources.context.attachment.sync_slots.failure().is_some() {
+            return Some(Some(no_slot(self.member).to_string()));
+        }
         let left = MemberLeft::find(self.member.id, || {
             let attachment = &self.member.resources.context.attachment;
             let closing = attachment.sync_slots.closing(self.all.position(index));
@@ -227,14 +233,14 @@ impl<'a> LocalRound<'a> {
             let waiter = Text::new(self.call.name());
             Some([(attachment.rank, waiter), (self.rank(index), leaver)])
         });
-        left.map(Some)
+        left.map(|left| Some(left.to_string()))
     }
 
     /// After the wait: whether all members are there, and agree on the call.
     #[inline(always)]
     pub fn check(self, absence: Absence) -> Result<()> {
         if let Some(left) = absence {
-            return Err(self.member.resources.context.abort(1, &left.to_string()));
+            return Err(self.member.resources.context.abort(1, &left));
         }
         self.member.count_round();
         if self.all.is_combined() && self.all.released().is_some_and(|it| it.agreed) {

@@ -111,6 +111,9 @@ impl Resources {
     }
 
     pub fn window(&self, rank: Rank, segment: SegmentId) -> Result<Arc<Window>> {
+        if rank == self.context.rank() {
+            return self.context.window(rank, segment).map(Arc::new);
+        }
         let mut windows = lock(&self.windows);
         let known = windows.entry(rank).or_default();
         if let Some(window) = known.iter().find(|window| window.segment() == segment) {

@@ -10,11 +10,12 @@ use weft_proto::shm::mapping::Mapping;
 use weft_proto::wire::record::{Describe, Extent, Location};
 use weft_proto::{Rank, SegmentId};
 
+use super::heap::Heap;
 use super::in_place::InPlaceRegistration;
 use super::mirror::COMMON;
-use super::pages::{Pages, page_size, populate, sized_memfd};
+use super::pages::{Pages, page_size};
 use super::pointer::{GlobalPtr, Remote};
-use super::registration::Registration;
+use super::registration::{Commit, Registration};
 use super::segment::Segment;
 use super::window::{Mapped, Window};
 use crate::mutex::lock;
@@ -34,14 +35,29 @@ impl Context {
 
     /// Makes a segment of `len` zero bytes, aligned to a page.
     pub fn register_new(&self, len: usize) -> Result<Registration> {
-        let allocate = || {
-            let fd = sized_memfd(len.max(1))?;
-            populate(&fd, len.max(1))?;
-            Mapping::new(&fd).inspect(Mapping::include_in_core_dumps).map(|mapping| (fd, mapping))
-        };
-        let (fd, mapping) = allocate().map_err(Error::system("allocate a segment"))?;
+        self.register_zeros(len, Commit::Now)
+    }
+
+    /// As [`Self::register_new`], but a segment of 16 MiB or more takes its pages only as they are
+    /// touched, unless the fabric has to pin them. So a lack of memory then kills some process.
+    pub fn register_new_lazily(&self, len: usize) -> Result<Registration> {
+        self.register_zeros(len, Commit::Lazily)
+    }
+
+    fn register_zeros(&self, len: usize, commit: Commit) -> Result<Registration> {
+        let huge = self.attachment.huge_pages()?;
+        let map = |(fd, _)| Mapping::new(&fd).map(|mapping| (fd, Arc::new(mapping)));
+        let (fd, mapping) = huge
+            .new_memfd(len.max(1))
+            .and_then(map)
+            .map_err(Error::system("allocate a segment"))?;
+        // A dump would fill its holes.
+        if commit == Commit::Now {
+            mapping.include_in_core_dumps();
+        }
+        let mapped = (fd.as_fd(), mapping.bytes());
         // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
-        unsafe { self.register(fd.as_fd(), mapping.bytes().as_ptr(), len, Arc::new(mapping)) }
+        unsafe { Registration::committed(&self.attachment, mapped, len, mapping.clone(), commit) }
     }
 
     /// Makes a segment of the first `len` bytes of `memfd`, which is sealed against shrinking.
@@ -63,12 +79,27 @@ impl Context {
     /// Makes a segment of `pages`. It fails, rather than wake the OOM killer, if the machine or
     /// this process's cgroup has no room for them.
     pub fn register_pages(&self, pages: Arc<Pages>) -> Result<Registration> {
-        Registration::of_pages(&self.attachment, pages)
+        Registration::of_pages(&self.attachment, pages, Commit::Now)
     }
 
-    /// Makes a segment of new zero bytes with `layout`: a chunk for a [`Heap`](crate::heap::Heap).
+    /// As [`Self::register_pages`], and as lazily as [`Self::register_new_lazily`].
+    pub fn register_pages_lazily(&self, pages: Arc<Pages>) -> Result<Registration> {
+        Registration::of_pages(&self.attachment, pages, Commit::Lazily)
+    }
+
+    /// A heap that makes the same choices as that of every other rank's library.
+    pub fn new_symmetric_heap<C>(&self) -> Heap<C> {
+        let is_current = self.attachment.welcome.shards > 0;
+        if is_current { Heap::frugal() } else { Heap::new() }
+    }
+
+    /// Makes a segment of new zero bytes with `layout`: a chunk for a [`Heap`].
     pub fn register_aligned(&self, layout: Layout) -> Result<Registration> {
-        self.register_pages(Arc::new(Pages::new(layout)?))
+        self.register_pages(Arc::new(Pages::preferably_at(
+            0,
+            layout,
+            self.attachment.huge_pages()?,
+        )?))
     }
 
     /// As [`Self::register_aligned`], at a place where neighbours can [mirror](Window::mirror) it.
@@ -80,9 +111,9 @@ impl Context {
             COMMON.start + share * roster.position_on(node, self.rank()).unwrap_or_default();
         let (mut used, len) = (lock(&USED), layout.size().saturating_add(layout.align()));
         let offset = if used.saturating_add(len) <= share { *used } else { 0 };
-        let registration =
-            self.register_pages(Arc::new(Pages::preferably_at(start + offset, layout)?))?;
-        *used = offset + len;
+        let pages = Pages::preferably_at(start + offset, layout, self.attachment.huge_pages()?)?;
+        let registration = self.register_pages(Arc::new(pages))?;
+        *used = offset + len.next_multiple_of(layout.align());
         Ok(registration)
     }
 

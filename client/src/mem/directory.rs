@@ -1,7 +1,8 @@
 //! From an address to a window, for the C interfaces, whose programs name memory by address.
 //!
 //! Every operation looks here, so reading takes no lock. An entry that is removed gives up its
-//! value but stays allocated, since a reader of another address may be passing through it.
+//! value but stays allocated, since a reader of another address may be passing through it. It
+//! serves the next range that starts at the same address.
 
 use std::cell::UnsafeCell;
 use std::collections::LinkedList;
@@ -36,7 +37,7 @@ struct Entry<T> {
 /// Null, or one of the directory's entries.
 struct Link<T>(AtomicPtr<Entry<T>>);
 
-// SAFETY: only `remove` writes a value, whose caller rules out readers of it.
+// SAFETY: a value is written only while its entry is removed, which rules out readers of it.
 unsafe impl<T: Send + Sync, const HINTS: usize> Sync for Directory<T, HINTS> {}
 
 impl<T> Link<T> {
@@ -92,9 +93,18 @@ impl<T: Default, const HINTS: usize> Directory<T, HINTS> {
         }
     }
 
-    /// Enters `range`, which overlaps no other.
+    /// Enters `range`, which is not empty and overlaps no other.
     pub fn insert(&self, range: Range<usize>, value: T) {
         let mut entries = lock(&self.entries);
+        let is_spare =
+            |it: &&Entry<T>| it.start == range.start && it.len.load(Ordering::Relaxed) == 0;
+        if let Some(entry) = entries.iter().find(is_spare) {
+            // SAFETY: no reader gets to the value while the length is 0.
+            unsafe { *entry.value.get() = value };
+            entry.older.set(self.newest.get());
+            entry.len.store(range.len(), Ordering::Release);
+            return self.newest.set(Some(entry));
+        }
         let (len, older) = (range.len().into(), Link(self.newest.0.load(Ordering::Relaxed).into()));
         entries.push_back(Entry { start: range.start, len, older, value: value.into() });
         self.newest.set(entries.back());

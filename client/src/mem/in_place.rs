@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::pages::{Pages, Span, page_size, vma};
-use super::registration::Registration;
+use super::registration::{Commit, Registration};
 use super::window::Window;
 use crate::attachment::Attachment;
 use crate::mutex::lock;
@@ -86,7 +86,8 @@ impl InPlaceRegistration {
         // SAFETY: each range stays mapped while it lives, and the pages live no longer.
         let pages =
             unsafe { Pages::in_place(std::ptr::with_exposed_provenance_mut(start), end - start)? };
-        let registration = Arc::new(Registration::of_pages(&context.attachment, Arc::new(pages))?);
+        let registration =
+            Arc::new(Registration::of_pages(&context.attachment, Arc::new(pages), Commit::Now)?);
         for range in chain {
             range
                 .shared

@@ -4,15 +4,28 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
+use nix::libc;
 use weft_proto::SegmentId;
 use weft_proto::control::attach::{AddSegment, Ask, WithdrawSegment};
+use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::record::Extent;
 
 use super::heap::Chunk;
-use super::pages::{Pages, populate};
+use super::pages::{HugePages, Pages};
 use super::window::{Mapped, Window};
 use crate::attachment::Attachment;
 use crate::{Error, Result, Tracker};
+
+/// A smaller segment is not worth the risk of being killed when one of its pages is first touched.
+const LEAST_LAZY: usize = 16 << 20;
+
+/// When a segment gets its pages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Commit {
+    Now,
+    /// As they are touched, if it is large and the fabric need not pin them.
+    Lazily,
+}
 
 #[derive(Default)]
 pub(crate) struct OwnSegments {
@@ -63,6 +76,13 @@ impl Attachment {
         self.segments.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The kind for new segments. Release 0.1 takes no hugetlb pages.
+    pub(super) fn huge_pages(&self) -> Result<HugePages> {
+        let is_current = self.queues.shards.is_current();
+        let most = if is_current { HugePages::Reserved } else { HugePages::Transparent };
+        Ok(HugePages::from_environment()?.min(most))
+    }
+
     fn own_segments_mut(&self) -> RwLockWriteGuard<'_, OwnSegments> {
         self.segments.write().unwrap_or_else(PoisonError::into_inner)
     }
@@ -106,11 +126,40 @@ impl Registration {
         Ok(Self { attachment, window, transfers })
     }
 
-    pub(super) fn of_pages(attachment: &Arc<Attachment>, pages: Arc<Pages>) -> Result<Self> {
-        let (memfd, span) = (pages.memfd.as_fd(), pages.span);
-        populate(memfd, span.len).map_err(Error::system("allocate a segment"))?;
+    /// Allocates the pages of `memfd`, and registers its first `len` bytes.
+    ///
+    /// # Safety
+    /// All of it is mapped shared at `bytes` while `pages` lives, and never borrowed.
+    pub(super) unsafe fn committed(
+        attachment: &Arc<Attachment>,
+        (memfd, bytes): (BorrowedFd, Shared),
+        len: usize,
+        pages: Arc<dyn Send + Sync>,
+        commit: Commit,
+    ) -> Result<Self> {
+        // SAFETY: `len` bytes are mapped there for as long.
+        let register =
+            || unsafe { Self::new(attachment.clone(), memfd, bytes.as_ptr(), len, pages.clone()) };
+        // Pinning would have the daemon allocate the pages, at its own expense.
+        if commit == Commit::Lazily && len >= LEAST_LAZY && attachment.welcome.fabric != "verbs" {
+            match register() {
+                Err(Error::Refused(cause)) if cause.contains("quota-lazy-bytes") => {}
+                registered => return registered,
+            }
+        }
+        let (huge, claimed) = (attachment.huge_pages()?, attachment.sync_slots.claimed_bytes());
+        huge.commit(memfd, bytes, claimed).map_err(Error::system("allocate a segment"))?;
+        register()
+    }
+
+    pub(super) fn of_pages(
+        attachment: &Arc<Attachment>,
+        pages: Arc<Pages>,
+        commit: Commit,
+    ) -> Result<Self> {
+        let mapped = (pages.memfd.as_fd(), pages.bytes());
         // SAFETY: the memfd is mapped there while `pages` lives, which gives out no references.
-        unsafe { Self::new(attachment.clone(), memfd, span.as_ptr(), span.len, pages.clone()) }
+        unsafe { Self::committed(attachment, mapped, pages.span.len, pages.clone(), commit) }
     }
 
     /// The window on the segment.
@@ -123,6 +172,18 @@ impl Registration {
 impl Chunk for Registration {
     fn start(&self) -> *mut u8 {
         self.window().as_ptr().expect("a rank's own segment is on its node")
+    }
+
+    /// Withdraws the segment and then frees its pages, which neighbours may still have mapped. A NIC
+    /// lets go of them when the daemon has deregistered it.
+    fn discard(self) {
+        let (window, is_own) = (self.window.clone(), !self.attachment.is_inherited());
+        drop(self);
+        if let Some(bytes) = window.bytes().filter(|_| is_own) {
+            // SAFETY: the window keeps the bytes mapped, and nobody has references into them. If the
+            // call fails, the pages go with their last mapping.
+            unsafe { libc::madvise(bytes.as_ptr().cast(), bytes.len(), libc::MADV_REMOVE) };
+        }
     }
 }
 

@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use weft_proto::control::admin::Finding;
 use weft_proto::control::admin::finding::Health;
+use weft_proto::shm::huge;
+use weft_proto::shm::mapping::{self, Mapping};
 
 pub use node::ProbeNode;
 
@@ -71,7 +73,7 @@ impl Doctor {
     }
 }
 
-/// Checks what this process gets of the machine: RDMA ports, pinned memory and io_uring.
+/// Checks what this process gets of the machine: RDMA ports, pinned memory, io_uring and huge pages.
 pub fn examine_machine(needs_verbs: bool, options: &verbs::Options) -> Vec<Finding> {
     let ports = verbs::ports(options);
     let usable = ports.iter().any(Result::is_ok);
@@ -95,7 +97,26 @@ pub fn examine_machine(needs_verbs: bool, options: &verbs::Options) -> Vec<Findi
         ),
         Driver::IoUring => finding("io_uring", Health::Good, "available"),
     });
+    findings.push(examine_huge_pages());
     findings
+}
+
+fn examine_huge_pages() -> Finding {
+    let collapse = || -> std::io::Result<()> {
+        let memfd = mapping::sealed_memfd(c"weft-probe")?;
+        mapping::grow(&memfd, mapping::huge_page_size())?;
+        Ok(huge::collapse(Mapping::new(memfd)?.bytes())?)
+    };
+    let pool = format!("{} MiB are free in the hugetlb pool", huge::reserved_bytes() >> 20);
+    let detail = match collapse() {
+        Ok(()) => format!("large segments get transparent ones; {pool}"),
+        Err(error) => format!(
+            "MADV_COLLAPSE gives none ({error}); it needs Linux 6.1, unfragmented memory, and a \
+             `shmem_enabled` other than `deny`; {pool}"
+        ),
+    };
+    // Small pages are slower, but nothing fails for them.
+    finding("huge pages", Health::Good, detail)
 }
 
 fn examine_port(port: Result<verbs::Port, verbs::Unusable>, trouble: Health) -> Finding {

@@ -31,6 +31,8 @@ pub struct Memfd {
     pub fd: Arc<OwnedFd>,
     /// Its length when it was received, for which its user is charged.
     pub len: usize,
+    /// How much of that had no pages. The daemon pays for those that it is the first to touch.
+    pub lazy: usize,
 }
 
 /// A rank's segment. Its user's quota is charged for as long as a copy of this exists.
@@ -42,7 +44,7 @@ pub struct SegmentEntry {
     pub memfd: Memfd,
     /// What other ranks learn of it.
     pub extent: Extent,
-    _charges: Arc<[Charge; 2]>,
+    _charges: Arc<[Charge; 3]>,
 }
 
 pub struct LocalRank {
@@ -82,8 +84,11 @@ impl SegmentEntry {
         if bytes == 0 || extent.len > bytes {
             return Err(format!("a memfd of {bytes} bytes cannot be a segment of {}", extent.len));
         }
-        let charges =
-            [usage.charge(uid, Resource::Segments, 1)?, usage.charge(uid, Resource::Bytes, bytes)?];
+        let charges = [
+            usage.charge(uid, Resource::Segments, 1)?,
+            usage.charge(uid, Resource::Bytes, bytes)?,
+            usage.charge(uid, Resource::LazyBytes, memfd.lazy as u64)?,
+        ];
         Ok(Self { id, memfd, extent, _charges: Arc::new(charges) })
     }
 }
@@ -218,6 +223,9 @@ impl Lifecycle {
                 return Ok(());
             }
         };
+        // In a job of one node, only the ranks touch a segment.
+        let spans_nodes = self.layout().is_some_and(|layout| layout.roster.nodes() > 1);
+        let memfd = Memfd { lazy: if spans_nodes { memfd.lazy } else { 0 }, ..memfd };
         let extent = Extent { owner_address: ask.owner_address, len: ask.len };
         let segment = SegmentEntry::new(id, memfd, extent, self.name.uid, &mut cx.usage)?;
         self.rank(rank).segments.insert(id.slot(), segment.clone());

@@ -13,7 +13,7 @@ use nix::sys::resource;
 use nix::sys::socket::{self, Shutdown, SockFlag, getsockopt, setsockopt, sockopt};
 use weft_proto::control::attach::{self, Answer, Request, Response};
 use weft_proto::control::ticket::JobKey;
-use weft_proto::shm::mapping::sealed_len;
+use weft_proto::shm::memfd::{allocated_len, sealed_len};
 
 use super::events::{Events, Source};
 use super::history::History;
@@ -187,7 +187,8 @@ fn take_only_memfd(descriptors: &mut Vec<OwnedFd>) -> Result<Memfd, String> {
         return Err(format!("the request needs one descriptor, not {}", descriptors.len()));
     };
     let len = sealed_len(memfd).map_err(|error| error.to_string())?;
-    Ok(Memfd { fd: Arc::new(descriptors.remove(0)), len })
+    let lazy = len.saturating_sub(allocated_len(memfd).map_err(|error| error.to_string())?);
+    Ok(Memfd { fd: Arc::new(descriptors.remove(0)), len, lazy })
 }
 
 fn is_out_of_descriptors(error: &io::Error) -> bool {

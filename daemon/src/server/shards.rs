@@ -9,6 +9,7 @@ use std::sync::Arc;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use weft_proto::control::admin;
 use weft_proto::control::attach::Welcome;
+use weft_proto::shm::huge;
 use weft_proto::shm::mapping::{self, Mapping, sealed_memfd};
 use weft_proto::shm::shards::{ShardTable, Sharding};
 use weft_proto::{Node, ShardId};
@@ -194,8 +195,9 @@ pub fn register(memfd: &Memfd, domain: Option<&dyn Domain>) -> io::Result<Arc<Me
     if mapping.bytes().len() != memfd.len {
         return Err(io::Error::other("its memfd grew meanwhile"));
     }
-    Ok(Arc::new(match domain {
+    let memory = match domain {
         Some(domain) => domain.register(mapping)?,
         None => Memory::unregistered(mapping),
-    }))
+    };
+    Ok(Arc::new(if huge::is_reserved(&*memfd.fd) { memory.guarded() } else { memory }))
 }

@@ -16,16 +16,17 @@ pub enum Resource {
     Segments,
     Teams,
     Connections,
+    LazyBytes,
 }
 
 impl Resource {
     /// Every resource.
-    pub const ALL: [Self; 5] =
-        [Self::Jobs, Self::Bytes, Self::Segments, Self::Teams, Self::Connections];
+    pub const ALL: [Self; 6] =
+        [Self::Jobs, Self::Bytes, Self::Segments, Self::Teams, Self::Connections, Self::LazyBytes];
 
     /// Its name in settings and messages.
     pub fn name(self) -> &'static str {
-        ["jobs", "bytes", "segments", "teams", "connections"][self as usize]
+        ["jobs", "bytes", "segments", "teams", "connections", "lazy-bytes"][self as usize]
     }
 
     /// Its field among `amounts`.
@@ -36,7 +37,13 @@ impl Resource {
             Self::Segments => &mut amounts.segments,
             Self::Teams => &mut amounts.teams,
             Self::Connections => &mut amounts.connections,
+            Self::LazyBytes => &mut amounts.lazy_bytes,
         }
+    }
+
+    /// Whether it counts bytes.
+    pub fn is_size(self) -> bool {
+        matches!(self, Self::Bytes | Self::LazyBytes)
     }
 
     /// How much of it `amounts` has.
@@ -46,7 +53,7 @@ impl Resource {
 
     /// Reads a quota of it into `limits`.
     pub(super) fn set(self, limits: &mut Amounts, text: &str) -> Parsed<()> {
-        *self.field(limits) = Some(self.check(values::amount(text, self == Self::Bytes)?)?);
+        *self.field(limits) = Some(self.check(values::amount(text, self.is_size())?)?);
         Ok(())
     }
 

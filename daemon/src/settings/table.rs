@@ -89,6 +89,8 @@ settings! { it, text;
         it.quota(Resource::Jobs, text)?;
     "quota-bytes" "SIZE" "", "The segment memory of each user; 4 times the node's if unset",
         it.quota(Resource::Bytes, text)?;
+    "quota-lazy-bytes" "SIZE" "unlimited", "How much of that may get its pages only when touched",
+        it.quota(Resource::LazyBytes, text)?;
     "quota-segments" "COUNT" "32768", "The segments of each user",
         it.quota(Resource::Segments, text)?;
     "quota-teams" "COUNT" "16384", "The teams that one rank may be in",

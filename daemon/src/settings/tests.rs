@@ -113,8 +113,8 @@ fn the_file_of_release_0_1_keeps_its_meaning() {
     ];
     assert_eq!(shown, expected);
     let limits = |uid| Resource::ALL.map(|resource| it.quotas.limit(uid, resource));
-    assert_eq!(limits(1000), [10, 256 << 30, u64::MAX, 40, 50]);
-    assert_eq!(limits(1001), [10, 1 << 40, u64::MAX, 40, 50]);
+    assert_eq!(limits(1000), [10, 256 << 30, u64::MAX, 40, 50, u64::MAX]);
+    assert_eq!(limits(1001), [10, 1 << 40, u64::MAX, 40, 50, u64::MAX]);
 }
 
 #[test]

@@ -185,6 +185,7 @@ impl Cluster {
             memfd: Ok(Memfd {
                 fd: self.memfd.clone(),
                 len: DATA_LEN.max(weft_proto::shm::queue::LEN),
+                lazy: 0,
             }),
             time: SystemTime::UNIX_EPOCH,
             fresh_key: JobKey([7; 16]),

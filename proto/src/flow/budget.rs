@@ -17,7 +17,8 @@ const COLLECTIVES: usize = 96 << 20;
 
 /// More standing credit than this would not keep a link any busier.
 const MOST_STANDING: usize = 4 << 20;
-const LARGEST_BATCH: usize = 256 << 10;
+/// The most that is asked for at once. So more accumulates need not wait for one target.
+pub const LARGEST_BATCH: usize = 256 << 10;
 
 /// How many requests each rank on a node of `ranks` may have unsettled.
 pub fn reservations(ranks: usize) -> usize {

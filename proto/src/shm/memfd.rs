@@ -10,7 +10,7 @@ use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource::RLIMIT_FSIZE, getrlimit, setrlimit};
 use nix::sys::stat::fstat;
-use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+use nix::sys::statfs::{HUGETLBFS_MAGIC, TMPFS_MAGIC, fstatfs};
 use nix::unistd::ftruncate;
 
 use crate::descriptors::above_stdio;
@@ -21,7 +21,11 @@ pub const ALLOCATION_STEP: usize = 8 << 20;
 
 /// Makes an empty memfd that can grow but never shrink.
 pub fn sealed_memfd(name: &CStr) -> io::Result<OwnedFd> {
-    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    sealed_memfd_with(name, MFdFlags::empty())
+}
+
+pub(super) fn sealed_memfd_with(name: &CStr, flags: MFdFlags) -> io::Result<OwnedFd> {
+    let flags = flags | MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let fd = above_stdio(|| memfd_create(name, flags))?;
     fcntl(&fd, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
     Ok(fd)
@@ -31,6 +35,11 @@ pub fn sealed_memfd(name: &CStr) -> io::Result<OwnedFd> {
 pub fn grow(fd: impl AsFd, len: usize) -> io::Result<()> {
     let signed = len.try_into().map_err(|_| io::ErrorKind::OutOfMemory)?;
     with_file_size(len, || Ok(ftruncate(fd, signed)?))
+}
+
+/// As [`grow`], for a sealed memfd that another process may have grown further.
+pub fn grow_to_at_least(fd: impl AsFd, len: usize) -> io::Result<()> {
+    grow(&fd, len).or_else(|error| if sealed_len(&fd)? >= len { Ok(()) } else { Err(error) })
 }
 
 /// Runs `work`, which grows or writes a memfd of `len` bytes, unless that would raise SIGXFSZ.
@@ -81,12 +90,27 @@ pub fn allocate(fd: impl AsFd, mut bytes: Range<usize>) -> io::Result<()> {
     Ok(())
 }
 
-/// The length of a descriptor that is fit to be a segment: a tmpfs memfd that cannot shrink.
+/// The length of a descriptor that is fit to be a segment: a memfd that cannot shrink, of tmpfs or of
+/// whole huge pages.
 pub fn sealed_len(fd: impl AsFd) -> io::Result<usize> {
+    let unfit = || io::Error::other("the descriptor is not a memfd sealed against shrinking");
     // Seals first: unlike fstatfs, that call cannot block on a hostile file system.
     let seals = SealFlag::from_bits_truncate(fcntl(&fd, FcntlArg::F_GET_SEALS).unwrap_or(0));
-    if !seals.contains(SealFlag::F_SEAL_SHRINK) || fstatfs(&fd)?.filesystem_type() != TMPFS_MAGIC {
-        return Err(io::Error::other("the descriptor is not a memfd sealed against shrinking"));
+    if !seals.contains(SealFlag::F_SEAL_SHRINK) {
+        return Err(unfit());
     }
-    Ok(fstat(&fd)?.st_size as usize)
+    let (system, len) = (fstatfs(&fd)?, fstat(&fd)?.st_size as usize);
+    let huge = super::mapping::huge_page_size();
+    match system.filesystem_type() {
+        TMPFS_MAGIC => Ok(len),
+        HUGETLBFS_MAGIC if system.block_size() as usize == huge && len.is_multiple_of(huge) => {
+            Ok(len)
+        }
+        _ => Err(unfit()),
+    }
+}
+
+/// The bytes of a memfd that have pages.
+pub fn allocated_len(fd: impl AsFd) -> io::Result<usize> {
+    Ok(fstat(fd)?.st_blocks as usize * 512)
 }

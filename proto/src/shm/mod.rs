@@ -2,6 +2,7 @@
 
 pub mod bell;
 mod copy;
+pub mod huge;
 pub mod mailbox;
 pub mod mapping;
 pub mod memfd;

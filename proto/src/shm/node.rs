@@ -4,13 +4,14 @@
 //! Zero is its first state, so no rank waits for another to set it up. Untouched pages cost nothing.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::mailbox::{Layout, Mailbox};
-use super::mapping::{self, Mapping};
-use super::slots::{self, SyncSlots};
+use super::mapping::Mapping;
+use super::memfd;
+use super::slots::{self, Extents, SyncSlots};
 
 /// The newest version of this layout that a rank can use. A rank can use all older ones too, and the
 /// ranks of a node must use the least of their versions.
@@ -37,20 +38,23 @@ impl Version {
 }
 
 /// Grows and maps the memory of a node of `ranks`, for the rank at `position` on it. All ranks must
-/// ask for the same length, and so agree on whether the mailboxes are `compact`: release 0.1 has no
-/// such mailboxes, and fails on a longer memfd.
+/// ask for the same length, and so agree on whether it is `compact`, with small rings and with
+/// slots that are mapped on demand. Release 0.1 has neither, and fails on a longer memfd.
 ///
 /// # Safety
 /// Whoever else writes `memfd` must do so through this function's results, at another position.
 pub unsafe fn map(
-    memfd: impl AsFd,
+    memfd: OwnedFd,
     ranks: usize,
     position: usize,
     compact: bool,
 ) -> io::Result<(Arc<SyncSlots>, Mailbox)> {
-    let layout = Layout::new(ranks, compact);
-    mapping::grow(&memfd, slots::len(ranks) + layout.bytes())?;
-    let mapping = Arc::new(Mapping::new(&memfd)?);
-    let slots = Arc::new(SyncSlots::new(mapping.clone(), position));
-    Ok((slots, Mailbox::new(mapping, slots::len(ranks), layout, position)))
+    let (layout, tables) = (Layout::new(ranks, compact), slots::len(ranks, compact));
+    let len = tables + layout.bytes();
+    memfd::grow_to_at_least(&memfd, len)?;
+    let mapping = Arc::new(Mapping::part(&memfd, 0..len)?);
+    let start = len.next_multiple_of(slots::ALIGNMENT);
+    let extents = compact.then(|| Extents::new(memfd, start, ranks));
+    let slots = Arc::new(SyncSlots::new(mapping.clone(), extents, position));
+    Ok((slots, Mailbox::new(mapping, tables, layout, position)))
 }

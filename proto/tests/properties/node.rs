@@ -17,7 +17,9 @@ use weft_proto::wire::team::TeamId;
 fn node_of_two() -> ([(Arc<SyncSlots>, Mailbox); 2], Mapping) {
     let memfd = mapping::sealed_memfd(c"node").unwrap();
     // SAFETY: the memfd is new, and each position is used once.
-    let ranks = [0, 1].map(|position| unsafe { node::map(&memfd, 2, position, false) }.unwrap());
+    let ranks = [0, 1].map(|position| {
+        unsafe { node::map(memfd.try_clone().unwrap(), 2, position, false) }.unwrap()
+    });
     (ranks, Mapping::new(&memfd).unwrap())
 }
 
@@ -86,7 +88,7 @@ proptest! {
     ) {
         let memfd = mapping::sealed_memfd(c"node").unwrap();
         // SAFETY: the memfd is new, and each position is used once.
-        let ranks = [0, 1, 2, 3].map(|at| unsafe { node::map(&memfd, 128, at, true) }.unwrap().1);
+        let ranks = [0, 1, 2, 3].map(|at| unsafe { node::map(memfd.try_clone().unwrap(), 128, at, true) }.unwrap().1);
         let mut sent: [VecDeque<Vec<u8>>; 4] = Default::default();
         for (step, (to, len, takes)) in steps.into_iter().enumerate() {
             let payload = vec![step as u8; len >> (step % 8)];

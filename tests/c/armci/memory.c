@@ -70,23 +70,23 @@ static int page_at(char *address) {
     return mincore((void *)((size_t)address & -getpagesize()), 1, &state) ? UNMAPPED : state & 1;
 }
 
-/* An empty segment that is too small for the next array goes back to the system. */
-static void outgrown_memory_is_returned(void) {
-    Array old = zeroed(me == 0 ? 9 << 20 : 0);
+/* A large array goes back to the system, and its neighbours unmap it when the heap next grows. */
+static void freed_memory_is_returned(void) {
+    Array old = zeroed(me == 0 ? 48 << 20 : 0);
     release(old);
-    Array larger = zeroed(me == 0 ? 12 << 20 : 0);
+    Array larger = zeroed(me == 0 ? 50 << 20 : 0);
     CHECK(page_at(old.on[0]) == UNMAPPED);
     CHECK(page_at(larger.on[0]) == (ARMCI_Same_node(0) ? RESIDENT : UNMAPPED));
-    CHECK(ARMCI_GetValueInt(larger.on[0] + (12 << 20) - 4, 0) == 0);
+    CHECK(ARMCI_GetValueInt(larger.on[0] + (50 << 20) - 4, 0) == 0);
     release(larger);
 
-    /* So it does when the next array is a group's, of which a neighbour knows nothing. */
+    /* Its pages go even if the next array is a group's, of which a neighbour knows nothing. */
     ARMCI_Group alone;
     ARMCI_Group_create(1, &me, &alone);
     char *largest;
     CHECK(ARMCI_Malloc_group_memdev((void **)&largest, me == 0 ? 15 << 20 : 0, &alone, "any") == 0);
     ARMCI_Barrier();
-    CHECK(page_at(larger.on[0]) != RESIDENT);
+    while (page_at(larger.on[0]) == RESIDENT) usleep(1000);
     ARMCI_Free_group(largest, &alone);
 }
 
@@ -103,7 +103,7 @@ int main(int argc, char **argv) {
     start();
     many_arrays(atoi(argv[argc - 1]));
     neighbours_share_addresses();
-    outgrown_memory_is_returned();
+    freed_memory_is_returned();
     no_room_fails_everywhere();
     char *survivor = strcpy(ARMCI_Malloc_local(5), "kept");
     ARMCI_Finalize();

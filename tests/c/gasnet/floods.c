@@ -45,7 +45,7 @@ static void replies(void) {
 /* The last rank starts its sums only once all the others have started theirs. */
 static void sums(void) {
     gex_TM_t other;
-    gex_TM_Dup(&other, team, 0, 0, GEX_FLAG_TM_NO_SCRATCH);
+    gex_TM_Split(&other, team, 0, me, NULL, 0, GEX_FLAG_TM_NO_SCRATCH);
     int64_t(*results)[WORDS] = calloc(count, sizeof *results), own[WORDS];
     gex_Event_t *events = calloc(count, sizeof *events);
     for (int at = 0; at < WORDS; at++) own[at] = me * at;

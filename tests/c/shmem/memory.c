@@ -1,4 +1,5 @@
 /* The heap at its limits, and child processes. The argument names the test. */
+#include "../memory/segments.h"
 #include "common.h"
 
 #include <sys/resource.h>
@@ -18,14 +19,8 @@ static void grows_and_shrinks(void) {
         CHECK(blocks[i][MIB - 1] == i);
         shmem_free(blocks[i]);
     }
-    /* A block that fits no chunk takes the place of the empty ones. */
     CHECK(shmem_malloc(128 * MIB) != NULL);
-    FILE *maps = fopen("/proc/self/maps", "r");
-    int segments = 0;
-    for (char line[512]; fgets(line, sizeof line, maps);)
-        segments += !!strstr(line, "weft-segment");
-    fclose(maps);
-    CHECK(segments <= 2 * npes);
+    CHECK(own_segments(NULL) < (128 + 64) * MIB);
 }
 
 static void holds_its_set_size(void) {
@@ -46,11 +41,11 @@ static void one_pe_runs_out(void) {
     CHECK(shmem_malloc(64 * MIB) != NULL);
 }
 
-/* For a job that is confined to `argument` bytes. */
+/* For a job that is confined to `argument` bytes. In the end there is room for some PEs only. */
 static void fills_its_cgroup(void) {
     size_t total = 0;
-    for (char *block; (block = shmem_malloc(4 * MIB)); total += 4 * MIB * npes)
-        for (size_t at = 0; at < 4 * MIB; at += 4096) block[at] = 1;
+    for (char *block; (block = shmem_malloc(8 * MIB)); total += 8 * MIB * npes)
+        for (size_t at = 0; at < 8 * MIB; at += 4096) block[at] = 1;
     CHECK(total > argument / 4 && total < argument);
 }
 

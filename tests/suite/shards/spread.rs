@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use serde_json::Value;
-use weft::{Job, Rank, Window};
+use weft::{Job, Op, Rank, Remote};
 use weft_tests::{Bed, Context, Program, Result, Route, ensure};
 
 use crate::control::admin::json;
@@ -18,7 +18,7 @@ pub struct Load {
     pub name: &'static str,
     ranks_per_node: usize,
     /// Runs on the first node's ranks, each with the segment of its opposite number.
-    work: fn(&Job, &Window<u64>) -> Result<()>,
+    work: fn(&Job, &Remote<u64>) -> Result<()>,
     /// The counter in which the engines' shares are measured.
     measure: &'static str,
 }
@@ -29,21 +29,21 @@ pub const LOADS: [Load; 3] = [
     Load { name: "long_puts", ranks_per_node: 1, work: long_puts, measure: "bytes_sent" },
 ];
 
-fn small_operations(context: &weft::Context, far: &Window<u64>, first: usize) -> Result<()> {
+fn small_operations(context: &weft::Context, far: &Remote<u64>, first: usize) -> Result<()> {
     for round in 0..ROUNDS {
         (1..8).try_for_each(|at| context.put(far.at(first + at), &[round]).map(drop))?;
-        ensure!(context.fetch_add(far.at(first), 1)? == round);
+        ensure!(context.fetch(far.at(first), Op::Add, 1)? == round);
     }
     context.quiet()?;
     ensure!(context.load(far.at(first + 7))? == ROUNDS - 1);
     Ok(())
 }
 
-fn one_context(job: &Job, far: &Window<u64>) -> Result<()> {
+fn one_context(job: &Job, far: &Remote<u64>) -> Result<()> {
     small_operations(job, far, 0)
 }
 
-fn a_context_each(job: &Job, far: &Window<u64>) -> Result<()> {
+fn a_context_each(job: &Job, far: &Remote<u64>) -> Result<()> {
     // A thread would take over the queue of a context that has ended.
     let contexts = [(); ENGINES].map(|()| job.new_context());
     std::thread::scope(|scope| {
@@ -53,7 +53,7 @@ fn a_context_each(job: &Job, far: &Window<u64>) -> Result<()> {
     })
 }
 
-fn long_puts(job: &Job, far: &Window<u64>) -> Result<()> {
+fn long_puts(job: &Job, far: &Remote<u64>) -> Result<()> {
     let (source, words) = (job.segment::<u64>(LONG)?, Vec::from_iter(1..=LONG as u64));
     source.write(0, &words)?;
     (0..4).try_for_each(|_| job.copy(source.at(0), far.at(0), LONG).map(drop))?;

@@ -4,12 +4,11 @@ use std::alloc::Layout;
 use std::ffi::{c_char, c_int, c_long, c_ulong};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::atomic::{Ordering, fence};
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
 
 use bytemuck::{Pod, Zeroable};
-use nix::libc;
 use weft::Registration;
-use weft::heap::{Chunk as _, Heap};
+use weft::heap::{self, Chunk as _, Heap, HeapGuard, ReturningHeap};
 
 use super::directory::Chunk;
 use super::group::{Group, Handle};
@@ -18,8 +17,26 @@ use crate::runtime::{self, OrFail, fail, lock, say};
 
 #[derive(Default)]
 pub struct Memory {
-    arrays: Mutex<Heap<Registration>>,
-    buffers: Mutex<Heap<Registration>>,
+    arrays: ReturningHeap<ArrayChunk>,
+    /// The chunks of arrays that have been returned, of which the other ranks have not been told.
+    returned: Arc<Mutex<Vec<Chunk>>>,
+    buffers: ReturningHeap<Registration>,
+}
+
+struct ArrayChunk {
+    registration: Registration,
+    returned: Arc<Mutex<Vec<Chunk>>>,
+}
+
+impl heap::Chunk for ArrayChunk {
+    fn start(&self) -> *mut u8 {
+        self.registration.start()
+    }
+
+    fn discard(self) {
+        lock(&self.returned).push(Chunk::of(self.registration.window()));
+        self.registration.discard();
+    }
 }
 
 /// A member's part of an array.
@@ -33,12 +50,12 @@ struct Part {
 }
 
 impl Part {
-    fn new(heap: &Heap<Registration>, bytes: usize, block: Option<*mut u8>) -> Self {
+    fn new(heap: &Heap<ArrayChunk>, bytes: usize, block: Option<*mut u8>) -> Self {
         let found = block.and_then(|block| Some((block, heap.locate(block)?.0)));
         found.map_or(Self { bytes, ..Self::zeroed() }, |(block, chunk)| Self {
             bytes,
             address: block.expose_provenance(),
-            chunk: Chunk::of(chunk.window()),
+            chunk: Chunk::of(chunk.registration.window()),
         })
     }
 
@@ -52,15 +69,22 @@ fn layout(bytes: usize) -> Option<Layout> {
 }
 
 /// Allocates from a heap that may `grow`, and says why the first time that fails.
-fn allocate_or_grow(
+fn allocate_or_grow<C: heap::Chunk + Send + 'static>(
     call: &str,
-    heap: &mut Heap<Registration>,
+    heap: &mut HeapGuard<C>,
     bytes: usize,
-    grow: impl Fn(Layout) -> weft::Result<Registration>,
+    grow: impl Fn(Layout) -> weft::Result<C>,
 ) -> Option<*mut u8> {
     let mut cause = "no address space is that large".to_string();
-    let grow = |layout| grow(layout).map_err(|error| cause = error.to_string()).ok();
-    let block = layout(bytes).and_then(|layout| heap.allocate_or_grow(layout, grow));
+    let mut grow = |layout| grow(layout).map_err(|error| cause = error.to_string()).ok();
+    heap.note_growth();
+    let block = layout(bytes).and_then(|layout| {
+        heap.allocate_or_grow(layout, &mut grow).or_else(|| {
+            let empty = Some(heap.take_empty_chunks()).filter(|all| !all.is_empty())?;
+            empty.into_iter().for_each(C::discard);
+            heap.allocate_or_grow(layout, &mut grow)
+        })
+    });
     if block.is_none() {
         let job = runtime::job(call);
         job.check().or_fail(call);
@@ -75,24 +99,28 @@ fn allocate_or_grow(
 impl Armci {
     /// Each member's address of a new array, or nothing on any member.
     pub fn allocate(&self, call: &'static str, group: &Group, bytes: usize) -> Option<Vec<usize>> {
-        let mut heap = lock(&self.memory.arrays);
+        let mut heap = self.memory.arrays.lock();
         let block = layout(bytes).and_then(|layout| heap.allocate(layout));
         let mut own = Part::new(&heap, bytes, block);
         drop(heap);
         let mut parts = group.gather(call, own);
         if parts.iter().any(Part::has_failed) {
-            self.release_empty_chunks(call, group, own.has_failed());
+            self.forget_returned_chunks(call, group);
             if own.has_failed() {
-                let mut heap = lock(&self.memory.arrays);
-                let grow = |layout| self.context.register_common(layout);
+                let mut heap = self.memory.arrays.lock();
+                let grow = |layout| {
+                    let registration = self.context.register_common(layout)?;
+                    Ok(ArrayChunk { registration, returned: self.memory.returned.clone() })
+                };
                 let block = allocate_or_grow(call, &mut heap, bytes, grow);
                 own = Part::new(&heap, bytes, block);
             }
             parts = group.gather(call, own);
         }
         if parts.iter().any(Part::has_failed) {
-            lock(&self.memory.arrays).free(with_exposed_provenance_mut(own.address));
-            self.release_empty_chunks(call, group, true);
+            self.memory.arrays.lock().free(with_exposed_provenance_mut(own.address));
+            self.memory.arrays.lock().take_empty_chunks().into_iter().for_each(ArrayChunk::discard);
+            self.forget_returned_chunks(call, group);
             return None;
         }
         for (member, part) in group.team.members().zip(&parts).filter(|(_, part)| part.bytes > 0) {
@@ -101,45 +129,31 @@ impl Armci {
         Some(parts.iter().map(|part| part.address).collect())
     }
 
-    /// Has the members that `take_part` give their empty chunks back to the system, since those are
-    /// too small for the next array.
-    fn release_empty_chunks(&self, call: &'static str, group: &Group, take_part: bool) {
-        let empty = take_part.then(|| lock(&self.memory.arrays).take_empty_chunks());
-        let own = self.context.rank().0.into();
-        let describe =
-            |chunk: &Registration| Released { rank: own, chunk: Chunk::of(chunk.window()) };
-        let released: Vec<_> = empty.iter().flatten().map(describe).collect();
+    /// Has the members unmap the chunks that any of them has given back to the system.
+    fn forget_returned_chunks(&self, call: &'static str, group: &Group) {
+        let rank = self.context.rank().0.into();
+        let released: Vec<_> =
+            lock(&self.memory.returned).drain(..).map(|chunk| Released { rank, chunk }).collect();
         for Released { rank, chunk } in group.team.all_gather_uneven(&released).or_fail(call) {
             self.directory.forget(weft::Rank(rank as u32), chunk);
         }
-        empty.into_iter().flatten().for_each(discard);
         self.barrier(call, group);
     }
 
     /// Frees this member's part of an array, once no member uses it.
     pub fn free(&self, call: &'static str, group: &Group, block: *mut u8) {
         self.barrier(call, group);
-        if !block.is_null() && !lock(&self.memory.arrays).free(block) {
+        if !block.is_null() && !self.memory.arrays.lock().free(block) {
             fail(call, format_args!("{block:p} is not this rank's address of an array"));
         }
     }
 
     fn allocate_buffer(&self, call: &str, bytes: usize) -> Option<*mut u8> {
-        let mut heap = lock(&self.memory.buffers);
+        let mut heap = self.memory.buffers.lock();
         layout(bytes).and_then(|layout| heap.allocate(layout)).or_else(|| {
-            drop(heap.take_empty_chunks());
             allocate_or_grow(call, &mut heap, bytes, |layout| self.context.register_aligned(layout))
         })
     }
-}
-
-/// Withdraws a chunk and frees its pages, which a neighbour outside the group may still have mapped.
-fn discard(chunk: Registration) {
-    let (window, start) = (chunk.window().clone(), chunk.start());
-    drop(chunk);
-    // SAFETY: the window keeps the chunk mapped, and it holds no array. If the call fails, the pages
-    // go with their last mapping.
-    unsafe { libc::madvise(start.cast(), window.size(), libc::MADV_REMOVE) };
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -152,7 +166,7 @@ struct Released {
 impl Drop for Memory {
     /// Programs treat local buffers like `malloc`'s, so those that are left stay mapped.
     fn drop(&mut self) {
-        let mut buffers = lock(&self.buffers);
+        let mut buffers = self.buffers.lock();
         drop(buffers.take_empty_chunks());
         buffers.chunks().for_each(|chunk| std::mem::forget(chunk.window().clone()));
     }
@@ -204,7 +218,7 @@ profiled! { "P";
         armci(CALL).allocate_buffer(CALL, bytes).unwrap_or(null_mut())
     }
     fn ARMCI_Free_local(block: *mut u8) -> c_int {
-        if !block.is_null() && state().is_some_and(|armci| !lock(&armci.memory.buffers).free(block)) {
+        if !block.is_null() && state().is_some_and(|armci| !armci.memory.buffers.lock().free(block)) {
             fail(CALL, format_args!("{block:p} is not a buffer from ARMCI_Malloc_local"));
         }
         0

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
+use weft::heap::Chunk;
 use weft::pages::InPlaceRegistration;
 use weft::{Job, Registration, Window};
 
@@ -39,6 +40,10 @@ impl Segment {
             return Err(refuse(BAD_ARG, call, "a segment of 0 bytes"));
         }
         let memory = match address.is_null() {
+            // Chapel attaches all that it may, and touches what its program needs.
+            true if len >= size_limit(job(call)) => {
+                job(call).register_new_lazily(len).map(Memory::Allocated)
+            }
             true => job(call).register_new(len).map(Memory::Allocated),
             // SAFETY: the program keeps the memory mapped until it has destroyed the segment.
             false => unsafe { job(call).register_in_place(address, len) }.map(Memory::InPlace),
@@ -141,6 +146,9 @@ unsafe extern "C" fn gex_Segment_Create(
 extern "C" fn gex_Segment_Destroy(segment: Option<Box<Segment>>, _flags: Flags) {
     let segment = valid("gex_Segment_Destroy", segment);
     Endpoint::forget(&segment);
+    if let Memory::Allocated(registration) = segment.memory {
+        registration.discard();
+    }
 }
 
 /// The start of `gex_MK_Create_args_t`.

@@ -85,7 +85,7 @@ pub fn publish(job: &Job, call: Call) {
     let own = REGISTERED.get_or_init(|| match shared() {
         None => Vec::new(),
         Some(Ok(shared)) => {
-            let register = |pages: &Arc<Pages>| job.register_pages(pages.clone());
+            let register = |pages: &Arc<Pages>| job.register_pages_lazily(pages.clone());
             let outcome: weft::Result<_> = shared.iter().map(register).collect();
             outcome.map_err(|error| format!("the program's globals: {error}")).or_fail(call)
         }

@@ -1,6 +1,7 @@
 //! The symmetric heap, and the queries about symmetric addresses.
 //!
-//! Every PE makes the same calls on its own [`Heap`], so blocks get the same offsets everywhere.
+//! Every PE makes the same calls on its own heap, so blocks get the same offsets everywhere. A PE
+//! may return empty chunks at any time, so each call first agrees on which have gone.
 
 use std::alloc::Layout;
 use std::fmt::Display;
@@ -8,7 +9,7 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use weft::heap::{Chunk, Heap};
+use weft::heap::{Chunk, HeapGuard, ReturningHeap};
 use weft::{Job, Registration, SegmentId};
 
 use super::symmetric::{Region, Remote, Target};
@@ -19,12 +20,24 @@ use crate::runtime::{self, OrFail, fail, lock};
 /// Allowed beyond `SHMEM_SYMMETRIC_SIZE`, so that rounding up blocks does not count against it.
 const SLACK: usize = 1 << 20;
 
-static STATE: Mutex<State> = Mutex::new(State { heap: Heap::new(), limit: 0, chunks_made: 0 });
+/// Present from initialization until finalization.
+static STATE: Mutex<Option<(ReturningHeap<SymmetricChunk>, Counts)>> = Mutex::new(None);
 
-struct State {
-    heap: Heap<SymmetricChunk>,
+struct Counts {
     limit: usize,
     chunks_made: usize,
+}
+
+/// The heap, during one call.
+struct State<'a> {
+    heap: HeapGuard<'a, SymmetricChunk>,
+    counts: &'a mut Counts,
+}
+
+fn with_state<T>(call: Call, work: impl FnOnce(&'static Job, State) -> T) -> T {
+    let (job, mut state) = (setup::job(call), lock(&STATE));
+    let Some((heap, counts)) = &mut *state else { runtime::not_initialized(call) };
+    work(job, State { heap: heap.lock(), counts })
 }
 
 struct SymmetricChunk {
@@ -37,6 +50,11 @@ struct SymmetricChunk {
 impl Chunk for SymmetricChunk {
     fn start(&self) -> *mut u8 {
         self.own.start()
+    }
+
+    fn discard(self) {
+        drop(self._region);
+        self.own.discard();
     }
 }
 
@@ -60,7 +78,7 @@ impl SymmetricChunk {
         let own_segment = own.as_ref().map_or(none, |own| own.window().segment());
         let segments = job.world().all_gather_value(own_segment).or_fail(call);
         if let Some(first) = segments.iter().position(|&segment| segment == none) {
-            let cause = own.err().filter(|_| first == pe.index());
+            let cause = own.map(Chunk::discard).err().filter(|_| first == pe.index());
             collective::sync_all(call);
             return Err(cause);
         }
@@ -80,13 +98,15 @@ fn report_failure(job: &Job, size: usize, cause: Option<impl Display>, call: Cal
     }
 }
 
-impl State {
+impl State<'_> {
     fn allows(&self, job: &Job, more: usize, call: Call) -> bool {
-        let allowed = self.heap.used().saturating_add(more) <= self.limit;
+        let allowed = self.heap.used().saturating_add(more) <= self.counts.limit;
         if !allowed {
             settings::debug(format_args!("{call}: {more} more bytes pass SHMEM_SYMMETRIC_SIZE"));
-            let cause =
-                format!("SHMEM_SYMMETRIC_SIZE limits the heap to {} bytes", self.limit - SLACK);
+            let cause = format!(
+                "SHMEM_SYMMETRIC_SIZE limits the heap to {} bytes",
+                self.counts.limit - SLACK
+            );
             report_failure(job, more, (job.rank().0 == 0).then_some(cause), call);
         }
         allowed
@@ -100,37 +120,92 @@ impl State {
         call: Call,
     ) -> Option<*mut u8> {
         let layout = Layout::from_size_align(size, alignment).ok()?;
-        self.heap.allocate(layout).or_else(|| {
-            // The empty chunks are too small. Their memory returns once every neighbour has unmapped it.
-            if !self.heap.take_empty_chunks().is_empty() {
-                collective::sync_all(call);
-            }
-            self.chunks_made += 1;
-            let mut cause = None;
+        self.heap.allocate(layout).or_else(|| self.grow(job, layout, call))
+    }
+
+    #[cold]
+    fn grow(&mut self, job: &Job, layout: Layout, call: Call) -> Option<*mut u8> {
+        self.heap.note_growth();
+        // Release 0.1 gives up the empty chunks first. A frugal heap does so only if there is no room.
+        if !self.heap.is_frugal() {
+            self.discard_empty_chunks(call);
+        }
+        loop {
+            self.counts.chunks_made += 1;
+            let (number, mut cause) = (self.counts.chunks_made, None);
             let grow = |layout| {
-                SymmetricChunk::new(job, layout, self.chunks_made, call)
-                    .map_err(|it| cause = it)
-                    .ok()
+                SymmetricChunk::new(job, layout, number, call).map_err(|it| cause = it).ok()
             };
-            let block = self.heap.allocate_or_grow(layout, grow);
-            if block.is_none() {
-                report_failure(job, size, cause, call);
+            if let Some(block) = self.heap.allocate_or_grow(layout, grow) {
+                return Some(block);
+            } else if !self.discard_empty_chunks(call) {
+                report_failure(job, layout.size(), cause, call);
+                return None;
             }
-            block
-        })
+        }
+    }
+
+    /// Returns whether there were any, once every PE has given up its own.
+    fn discard_empty_chunks(&mut self, call: Call) -> bool {
+        let count =
+            self.heap.take_empty_chunks().into_iter().map(Chunk::discard).fold(0, |n, ()| n + 1);
+        if count > 0 {
+            collective::sync_all(call);
+        }
+        count > 0
+    }
+
+    /// A barrier that gives the greatest of two values. The third word is all that fits beside them
+    /// in the cache line of a round.
+    fn agree(&mut self, job: &Job, [first, second]: [usize; 2], call: Call) -> [usize; 2] {
+        let returned = self.heap.returned_before() as usize;
+        let [first, second, returned] = barrier_with_max(job, [first, second, returned], call);
+        self.heap.return_before(returned as u64);
+        [first, second]
+    }
+
+    /// A barrier that gives the greatest size and alignment, unless some PE's is no power of two.
+    fn agree_on_layout(
+        &mut self,
+        job: &Job,
+        size: usize,
+        alignment: usize,
+        call: Call,
+    ) -> Option<[usize; 2]> {
+        let is_bad = !alignment.is_power_of_two();
+        if self.heap.is_frugal() {
+            let agreed = self.agree(job, [size, if is_bad { usize::MAX } else { alignment }], call);
+            return Some(agreed).filter(|[_, alignment]| alignment.is_power_of_two());
+        }
+        let [alignment, size, is_bad] =
+            barrier_with_max(job, [alignment, size, is_bad.into()], call);
+        (is_bad == 0).then_some([size, alignment])
     }
 
     /// A barrier that checks that every PE names the same block. Returns the block's length and the
     /// greatest `size`.
-    fn agree_on_block(&self, job: &Job, block: *mut u8, size: usize, call: Call) -> (usize, usize) {
+    fn agree_on_block(
+        &mut self,
+        job: &Job,
+        block: *mut u8,
+        size: usize,
+        call: Call,
+    ) -> (usize, usize) {
         let Some((len, (chunk, offset))) = self.heap.block_len(block).zip(self.heap.locate(block))
         else {
             fail(call, format_args!("{block:p} is not an allocated block of the symmetric heap"));
         };
-        let place = [chunk.number, offset];
-        let [number, greatest_offset, size] =
-            barrier_with_max(job, [chunk.number, offset, size], call);
-        if place != [number, greatest_offset] {
+        let number = chunk.number;
+        let (is_same, size) = if self.heap.is_frugal() {
+            // No chunk with several blocks comes near 1 TiB.
+            let place = number << 40 | offset;
+            let [greatest, size] = self.agree(job, [place, size], call);
+            (greatest == place, size)
+        } else {
+            let [greatest @ .., size] = barrier_with_max(job, [number, offset, size], call);
+            (greatest == [number, offset], size)
+        };
+        if !is_same {
             fail(call, format_args!("another PE passed a different block than {block:p}"));
         }
         (len, size)
@@ -143,12 +218,14 @@ fn barrier_with_max<const N: usize>(job: &Job, values: [usize; N], call: Call) -
     collective::greatest(job.world(), values, call)
 }
 
-pub fn set_limit(size: usize) {
-    lock(&STATE).limit = size.saturating_add(SLACK);
+/// Starts an empty heap, whose blocks may take `size` bytes.
+pub fn init(job: &Job, size: usize) {
+    let counts = Counts { limit: size.saturating_add(SLACK), chunks_made: 0 };
+    *lock(&STATE) = Some((ReturningHeap::new(job.new_symmetric_heap()), counts));
 }
 
 pub fn release_all() {
-    lock(&STATE).heap = Heap::new();
+    *lock(&STATE) = None;
 }
 
 pub fn malloc(size: usize, call: Call) -> *mut u8 {
@@ -161,19 +238,15 @@ pub fn malloc_with_hints(size: usize, _hints: i64, call: Call) -> *mut u8 {
 }
 
 pub fn align(alignment: usize, size: usize, call: Call) -> *mut u8 {
-    let job = setup::job(call);
-    if size == 0 {
-        return null_mut();
-    }
-    // PEs that ask for different sizes all get the greatest, which keeps the heap symmetric.
-    let bad_alignment = !alignment.is_power_of_two();
-    let [alignment, size, bad_alignment] =
-        barrier_with_max(job, [alignment, size, bad_alignment.into()], call);
-    let mut state = lock(&STATE);
-    if bad_alignment != 0 || !state.allows(job, size, call) {
-        return null_mut();
-    }
-    state.allocate(job, size, alignment, call).unwrap_or_default()
+    with_state(call, |job, mut state| {
+        if size == 0 {
+            return None;
+        }
+        // PEs that ask for different sizes all get the greatest, which keeps the heap symmetric.
+        let [size, alignment] = state.agree_on_layout(job, size, alignment, call)?;
+        state.allows(job, size, call).then(|| state.allocate(job, size, alignment, call))?
+    })
+    .unwrap_or_default()
 }
 
 pub fn calloc(count: usize, size: usize, call: Call) -> *mut u8 {
@@ -194,27 +267,31 @@ pub fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
         free(block, call);
         return null_mut();
     }
-    let (job, mut state) = (setup::job(call), lock(&STATE));
-    let (old_len, size) = state.agree_on_block(job, block, size, call);
-    if size > old_len && !state.allows(job, size - old_len, call) {
-        return null_mut();
-    }
-    if state.heap.resize(block, size) {
-        return block;
-    }
-    let Some(moved) = state.allocate(job, size, 1, call) else { return null_mut() };
-    // SAFETY: a block moves only to grow, and no PE uses either before the barrier.
-    unsafe { moved.copy_from_nonoverlapping(block, old_len) };
-    state.heap.free(block);
-    collective::sync_all(call);
-    moved
+    with_state(call, |job, mut state| {
+        let (old_len, size) = state.agree_on_block(job, block, size, call);
+        if size > old_len && !state.allows(job, size - old_len, call) {
+            return null_mut();
+        }
+        if state.heap.resize(block, size) {
+            return block;
+        }
+        let Some(moved) = state.allocate(job, size, 1, call) else {
+            return if size <= old_len { block } else { null_mut() };
+        };
+        // SAFETY: both blocks are that long, and no PE uses either before the barrier.
+        unsafe { moved.copy_from_nonoverlapping(block, old_len.min(size)) };
+        state.heap.free(block);
+        collective::sync_all(call);
+        moved
+    })
 }
 
 pub fn free(block: *mut u8, call: Call) {
     if !block.is_null() && !runtime::is_over() {
-        let (job, mut state) = (setup::job(call), lock(&STATE));
-        state.agree_on_block(job, block, 0, call);
-        state.heap.free(block);
+        with_state(call, |job, mut state| {
+            state.agree_on_block(job, block, 0, call);
+            state.heap.free(block);
+        })
     }
 }
 

@@ -41,7 +41,7 @@ pub fn init(call: Call) {
         active_set::init(job, call);
         globals::publish(job, call);
         let [size] = collective::greatest(job.world(), [size], call);
-        memory::set_limit(size);
+        memory::init(job, size);
     }
     DEPTH.fetch_add(1, Ordering::Release);
 }

@@ -26,6 +26,14 @@ impl Rank {
         Self { heap: Heap::new(), next, end: next + room }
     }
 
+    fn frugal(next: usize) -> Self {
+        Self { heap: Heap::frugal(), ..Self::new(next, 1 << 45) }
+    }
+
+    fn held(&self) -> usize {
+        self.heap.chunks().map(|chunk| chunk.1.size()).sum()
+    }
+
     fn allocate(&mut self, size: usize, align: usize) -> Option<*mut u8> {
         self.heap.allocate_or_grow(Layout::from_size_align(size, align).unwrap(), |layout| {
             let start = self.next.next_multiple_of(layout.align());
@@ -101,6 +109,22 @@ proptest! {
     fn blocks_are_disjoint_and_lie_alike_on_every_rank(steps in steps()) {
         let here = run(Rank::new(1 << 40, 1 << 39), &steps);
         prop_assert_eq!(here, run(Rank::new(5 * UNIT, 1 << 39), &steps));
+        prop_assert_eq!(run(Rank::frugal(1 << 40), &steps), run(Rank::frugal(5 * UNIT), &steps));
+    }
+
+    /// Sizes that creep upwards never fit what the last block has left of its chunk.
+    #[test]
+    fn a_frugal_heap_holds_little_more_than_its_blocks(
+        runs in prop::collection::vec((16..30u32, 0.0..1.0, 1..300usize, 0..2usize), 1..12),
+    ) {
+        let mut rank = Rank::frugal(UNIT);
+        for (log, fraction, count, creep) in runs {
+            for at in 0..count {
+                let size = (f64::from(1u32 << log) * (1.0 + fraction)) as usize;
+                rank.allocate(size + creep * at * (size / 200), 8).unwrap();
+                prop_assert!(rank.held() <= rank.heap.used() + rank.heap.used() / 20 + (64 << 20));
+            }
+        }
     }
 }
 
@@ -121,4 +145,27 @@ fn only_empty_chunks_are_given_up() {
     assert_eq!(taken.iter().map(Chunk::start).collect::<Vec<_>>(), [freed]);
     assert_eq!(rank.heap.block_len(kept), Some(UNIT));
     assert_eq!(rank.allocate(isize::MAX as usize - 7, 8), None);
+}
+
+#[test]
+fn a_frugal_heap_has_few_chunks_and_gives_up_what_was_empty_for_long() {
+    let mut rank = Rank::frugal(UNIT);
+    let small = Vec::from_iter((0..16 << 10).map(|_| rank.allocate(1 << 20, 8).unwrap()));
+    assert!(rank.heap.chunks().count() < 100);
+    let large = [100 << 20, 300 << 20].map(|size| rank.allocate(size, 8).unwrap());
+    assert!(large.iter().all(|&block| rank.heap.free(block)));
+    assert_eq!(rank.heap.take_surplus(1).iter().map(Chunk::start).collect::<Vec<_>>(), large[..1]);
+    assert_ne!(rank.allocate(100 << 20, 8), Some(large[1]), "it would waste most of the chunk");
+    assert_eq!(rank.allocate(200 << 20, 8), Some(large[1]));
+    assert!(small.iter().all(|&block| rank.heap.free(block)));
+    rank.heap.take_surplus(u64::MAX);
+    assert!(rank.held() <= (400 << 20) + SPARE);
+}
+
+/// Each leaves a hole that is long enough for the next, but not aligned for it.
+#[test]
+fn aligned_blocks_pack_densely_without_a_search_through_every_hole() {
+    let mut rank = Rank::frugal(UNIT);
+    assert!((0..200_000).all(|_| rank.allocate(1000, 4096).unwrap().addr().is_multiple_of(4096)));
+    assert!(rank.held() < 200_000 * 4096 * 9 / 8);
 }

@@ -1,29 +1,69 @@
-//! Allocates a memfd's pages only while the machine and the process's cgroups have room.
+//! Whether the machine and the process's cgroups have room for more pages.
 //!
 //! The kernel does not refuse tmpfs memory that it lacks: it kills some process instead.
 
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{fs, io};
 
 use nix::libc::{EMFILE, ENFILE};
 use weft_proto::descriptors::StdioGuard;
-use weft_proto::shm::memfd::{self, ALLOCATION_STEP as STEP};
 
-/// Allocates the first `len` bytes of `memfd`, which is that long.
-///
-/// It looks again after each step, so that ranks that allocate together notice each other.
-pub fn populate(memfd: impl AsFd, len: usize) -> io::Result<()> {
-    let limits = Limits::of_this_process(Path::new("/"))?;
-    for done in (0..len).step_by(STEP) {
-        let available = limits.available()?;
-        if len - done > available {
-            let message = format!("{len} bytes are needed, and {} are available", done + available);
-            return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
-        }
-        memfd::allocate(&memfd, done..len.min(done + STEP))?;
+/// The least that is left for the program's private memory.
+const RESERVE: usize = 32 << 20;
+/// A segment of up to this length is not checked, since the collective by which ranks agree that
+/// there is no room can need one.
+const SMALL: usize = 256 << 10;
+
+/// Room for pages that are about to be allocated, which the node's other ranks do not count on.
+pub struct Claim<'a> {
+    limits: Limits,
+    claimed: &'a AtomicU64,
+    len: usize,
+    left: usize,
+}
+
+impl<'a> Claim<'a> {
+    /// Claims `len` bytes, beside those that the node's ranks have `claimed` before.
+    pub fn new(claimed: &'a AtomicU64, len: usize) -> io::Result<Self> {
+        let limits = Limits::of_this_process(Path::new("/"))?;
+        let mut claim = Self { limits, claimed, len, left: 0 };
+        // A claim that could never be met must not make the others' fail.
+        claim.check(len, 0)?;
+        claim.left = len;
+        claim.check(len, claimed.fetch_add(len as u64, SeqCst) as usize).map(|()| claim)
     }
-    Ok(())
+
+    /// Has `allocate` take `len` of its bytes, unless something else has used up the room meanwhile.
+    pub fn spend(
+        &mut self,
+        len: usize,
+        allocate: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        if self.left < self.len {
+            self.check(self.left, 0)?;
+        }
+        allocate()?;
+        self.left -= len;
+        self.claimed.fetch_sub(len as u64, SeqCst);
+        Ok(())
+    }
+
+    fn check(&self, needed: usize, others: usize) -> io::Result<()> {
+        let available = if self.len <= SMALL { usize::MAX } else { self.limits.available()? };
+        if needed <= available.saturating_sub(others) {
+            return Ok(());
+        }
+        let (len, found) = (self.len, self.len - needed + available.saturating_sub(others));
+        let message = format!("{len} bytes are needed, and {found} are available");
+        Err(io::Error::new(io::ErrorKind::OutOfMemory, message))
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.claimed.fetch_sub(self.left as u64, SeqCst);
+    }
 }
 
 /// What a version of cgroups calls things.
@@ -84,8 +124,7 @@ impl Limits {
 
     /// The bytes that can be allocated now, leaving some for the program's private memory.
     fn available(&self) -> io::Result<usize> {
-        let usable =
-            |(total, free): (usize, usize)| free.saturating_sub((total / 32).max(4 * STEP));
+        let usable = |(total, free): (usize, usize)| free.saturating_sub((total / 32).max(RESERVE));
         let meminfo = read(&self.meminfo)?;
         let bytes = |name| field(&meminfo, name).map(|kib| kib * 1024);
         let mut least = bytes("MemTotal:").zip(bytes("MemAvailable:")).map_or(usize::MAX, usable);

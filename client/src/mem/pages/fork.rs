@@ -14,9 +14,9 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::mman::MapFlags;
 
-use super::Pages;
 use super::span::{READ_WRITE, Reserved, Span, below_this_frame, page_size};
 use super::vma::Vma;
+use super::{Pages, untouched};
 use crate::mutex::lock;
 
 /// More than the stack between the caller of `fork` and a handler.
@@ -156,7 +156,9 @@ impl Unsharing {
         let (fd, to) = (self.memfd, snapshot.0.start);
         // SAFETY: the span is mapped while the entry exists, and the snapshot is as long.
         unsafe {
-            span.copy_used_pages(|at, len| libc::syscall(libc::SYS_pread64, fd, to + at, len, at))?
+            span.copy_used_pages(untouched::in_memfd(self.memfd()), |at, len| {
+                libc::syscall(libc::SYS_pread64, fd, to + at, len, at)
+            })?
         };
         Ok(snapshot)
     }

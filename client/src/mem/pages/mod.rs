@@ -3,8 +3,10 @@
 //! A child of `fork` gets a private copy of these pages, so it cannot harm its parent's.
 
 mod available;
+mod commit;
 mod fork;
 mod span;
+mod untouched;
 pub(super) mod vma;
 
 use std::alloc::Layout;
@@ -13,9 +15,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags};
+use weft_proto::shm::mapping::{Shared, huge_page_size};
 use weft_proto::shm::memfd;
 
-pub(crate) use available::populate;
+pub(crate) use commit::HugePages;
 use span::below_this_frame;
 pub use span::page_size;
 pub(super) use span::{Reserved, Span};
@@ -34,20 +37,19 @@ pub struct Pages {
 impl Pages {
     /// New zero bytes with `layout`, rounded up to pages.
     pub fn new(layout: Layout) -> Result<Self> {
-        Self::preferably_at(0, layout)
+        Self::preferably_at(0, layout, HugePages::Transparent)
     }
 
     /// As [`Self::new`], from `address` on if that is free.
-    pub(super) fn preferably_at(address: usize, layout: Layout) -> Result<Self> {
+    pub(super) fn preferably_at(address: usize, layout: Layout, huge: HugePages) -> Result<Self> {
         let map = || {
-            let len = layout.size().max(1).next_multiple_of(page_size());
-            let reserved = Reserved::preferably_at(
-                address,
-                len.saturating_add(layout.align()),
-                ProtFlags::PROT_NONE,
-            )?;
-            let span = Span { start: reserved.0.start.next_multiple_of(layout.align()), len };
-            let memfd = sized_memfd(len)?;
+            let (memfd, len) =
+                huge.new_memfd(layout.size().max(1).next_multiple_of(page_size()))?;
+            let align =
+                layout.align().max(if len < huge_page_size() { 1 } else { huge_page_size() });
+            let reserved =
+                Reserved::preferably_at(address, len.saturating_add(align), ProtFlags::PROT_NONE)?;
+            let span = Span { start: reserved.0.start.next_multiple_of(align), len };
             reserved.map_shared(span, &memfd)?;
             io::Result::Ok(Self { memfd, span, reserved: Some(reserved) })
         };
@@ -73,13 +75,14 @@ impl Pages {
             areas => areas?,
         };
         let replace = || {
-            let memfd = sized_memfd(len)?;
+            let (memfd, _) = HugePages::Off.new_memfd(len)?;
+            let may_be_used = untouched::in_private_memory(span, &areas);
             // Nothing here may allocate: the allocator's state can lie in the span.
             // SAFETY: the span is mapped and readable, and the mapping that replaces it has the same
             // contents.
             let copy_and_map = || unsafe {
                 let fd = memfd.as_raw_fd();
-                span.copy_used_pages(|at, len| {
+                span.copy_used_pages(may_be_used, |at, len| {
                     libc::syscall(libc::SYS_pwrite64, fd, span.start + at, len, at)
                 })?;
                 Ok(span.map(&memfd, MapFlags::MAP_SHARED)?)
@@ -91,16 +94,15 @@ impl Pages {
         let pages = below_this_frame(replace).map_err(Error::system("share existing memory"))?;
         Ok(fork::protect(pages, areas))
     }
+
+    pub(super) fn bytes(&self) -> Shared<'_> {
+        // SAFETY: the span is mapped while the pages live, and they give out no references.
+        unsafe { Shared::from_raw(self.span.as_ptr(), self.span.len) }
+    }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
         below_this_frame(|| fork::forget(self));
     }
-}
-
-pub(super) fn sized_memfd(len: usize) -> io::Result<OwnedFd> {
-    let memfd = memfd::sealed_memfd(c"weft-segment")?;
-    memfd::grow(&memfd, len)?;
-    Ok(memfd)
 }

@@ -42,7 +42,7 @@ impl Span {
     }
 
     /// Has `copy` move every run of pages that are not all zero. It gets an offset and a length, and
-    /// returns how much it has moved.
+    /// returns how much it has moved. Only the pages at offsets that `may_be_used` are read.
     ///
     /// Its users copy with system calls, never `memcpy`, which AddressSanitizer would fault for
     /// reading between the program's variables.
@@ -51,6 +51,7 @@ impl Span {
     /// The span must be readable.
     pub unsafe fn copy_used_pages(
         self,
+        mut may_be_used: impl FnMut(usize) -> bool,
         mut copy: impl FnMut(usize, usize) -> libc::c_long,
     ) -> nix::Result<()> {
         let page = page_size();
@@ -62,7 +63,10 @@ impl Span {
         };
         let mut offset = 0;
         while offset < self.len {
-            let pages = (offset..self.len).step_by(page).take_while(|&at| is_used(at)).count();
+            let pages = (offset..self.len)
+                .step_by(page)
+                .take_while(|&at| may_be_used(at) && is_used(at))
+                .count();
             let end = offset + pages * page;
             while offset < end {
                 match Errno::result(copy(offset, end - offset)) {

@@ -91,6 +91,11 @@ impl Vma {
         self.flags.split_whitespace().any(|flag| flags.contains(&flag))
     }
 
+    /// Whether it holds `address`, and has no file behind it.
+    pub fn is_anonymous_at(&self, address: usize) -> bool {
+        self.span.addresses().contains(&address) && matches!(&*self.name, "" | "[heap]")
+    }
+
     /// The reason, if any, why this area must not be replaced by a memfd.
     fn objection(&self) -> Option<String> {
         let Self { span, access, name, page_size, .. } = self;

@@ -104,7 +104,8 @@ impl Origin {
     pub fn has_room(&mut self, key: Key, header: Header) -> bool {
         let all = self.waiting_bytes[key.class as usize] + header.stride();
         let (limit, account) = (budget::outgoing_accumulates(self.width), self.account(key));
-        key.class == Class::Requests || (all <= limit && account.waiting.bytes() < account.batch)
+        key.class == Class::Requests
+            || (all <= limit && account.waiting.bytes() < budget::LARGEST_BATCH)
     }
 
     /// Keeps a record until there is credit for it.

@@ -5,14 +5,16 @@
 //! member has released it.
 
 mod combined;
+mod extents;
 
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use combined::Released;
+pub(super) use extents::{ALIGNMENT, Extents};
 
 use super::mapping::Mapping;
 use super::ring::Padded;
@@ -54,10 +56,9 @@ struct Half {
 type Slot = [Half; 2];
 const _: () = assert!(size_of::<Slot>() == 4096);
 
-/// One rank's part of the node's memory.
+/// What the others know of one rank's slots. In the layout of release 0.1 all those come before it.
 #[repr(C, align(4096))]
 struct Table {
-    slots: [Slot; MAX_TEAMS],
     closing: Padded<Closing>,
     /// How many slots have ever been used.
     used: Padded<AtomicU32>,
@@ -68,12 +69,13 @@ struct Table {
     node: NodeWords,
 }
 
-/// What saves a member in a combined round from looking at every other rank.
+/// What the node's ranks count together, so that none has to look at every other.
 #[repr(C)]
 struct NodeWords {
     /// How many of the node's threads sleep in a wait.
     sleepers: Padded<AtomicU32>,
     news: Padded<News>,
+    claimed_bytes: Padded<AtomicU64>,
 }
 
 #[repr(C)]
@@ -92,30 +94,58 @@ struct Closing {
     name: [AtomicU64; 5],
 }
 
-/// The bytes that the tables of `ranks` ranks take.
-pub(super) fn len(ranks: usize) -> usize {
-    ranks * size_of::<Table>()
+/// The bytes that the tables of `ranks` ranks take, with their slots unless those lie in extents.
+#[inline]
+pub(super) fn len(ranks: usize, has_extents: bool) -> usize {
+    ranks * (size_of::<Table>() + if has_extents { 0 } else { MAX_TEAMS * size_of::<Slot>() })
 }
 
 /// One rank's view of all tables on its node.
 pub struct SyncSlots {
     mapping: Arc<Mapping>,
+    /// None in the layout of release 0.1.
+    extents: Option<Extents>,
     position: usize,
     /// Own slots that this rank has released, and that other members may still read.
     released: Mutex<VecDeque<usize>>,
 }
 
 impl SyncSlots {
-    pub(super) fn new(mapping: Arc<Mapping>, position: usize) -> Self {
-        Self { mapping, position, released: Mutex::default() }
+    pub(super) fn new(mapping: Arc<Mapping>, extents: Option<Extents>, position: usize) -> Self {
+        Self { mapping, extents, position, released: Mutex::default() }
     }
 
     #[inline]
     fn table(&self, position: usize) -> &Table {
-        let bytes = self.mapping.bytes().part(len(position), size_of::<Table>());
+        let end = len(position + 1, self.extents.is_some());
+        let bytes = self.mapping.bytes().part(end - size_of::<Table>(), size_of::<Table>());
         // SAFETY: the bytes are mapped and aligned to a page, any bits are a table, and every field
         // may change under a shared reference.
         unsafe { &*bytes.as_ptr().cast() }
+    }
+
+    fn slot(&self, position: usize, at: usize) -> Option<&Slot> {
+        let bytes = match &self.extents {
+            _ if at >= MAX_TEAMS => return None,
+            Some(extents) => extents.slot(position, at)?,
+            None => {
+                let offset = len(position, false) + at * size_of::<Slot>();
+                self.mapping.bytes().part(offset, size_of::<Slot>())
+            }
+        };
+        // SAFETY: the bytes stay mapped with `self`, they are aligned, and any bits are a slot.
+        Some(unsafe { &*bytes.as_ptr().cast() })
+    }
+
+    /// Why a slot could not be mapped. A round that needs it never ends.
+    #[inline]
+    pub fn failure(&self) -> Option<&std::io::Error> {
+        self.extents.as_ref()?.failure.get()
+    }
+
+    /// The bytes that the node's ranks have found room for, and not yet allocated.
+    pub fn claimed_bytes(&self) -> &AtomicU64 {
+        &self.node().claimed_bytes.0
     }
 
     #[inline]
@@ -135,7 +165,7 @@ impl SyncSlots {
     }
 
     /// Takes a blank slot for a team of `members`, if one is left, and files it under `key`.
-    fn take(&self, key: u64, members: usize) -> Option<&Slot> {
+    fn take(&self, key: u64, members: usize) -> Option<(usize, &Slot)> {
         let (table, mut released) = (self.table(self.position), self.released());
         let used = table.used.0.load(Relaxed) as usize;
         // Looking at only a few keeps this quick when other members keep their teams for long.
@@ -146,19 +176,21 @@ impl SyncSlots {
             if unread { released.pop_back() } else { None }
         });
         let at = reusable.unwrap_or(used);
-        let words = table.slots.get(at)?.iter().flat_map(|half| [&half.round, &half.spare]);
+        let slot = self.slot(self.position, at)?;
+        let words = slot.iter().flat_map(|half| [&half.round, &half.spare]);
         words.for_each(|word| word.store(0, Relaxed));
         table.readers[at].store(members as u32, Relaxed);
         table.keys[at].store(key, Release);
         table.used.0.store(used.max(at + 1) as u32, Release);
-        Some(&table.slots[at])
+        Some((at, slot))
     }
 
     /// The slot that the rank at `position` has filed under `key`.
-    fn find(&self, position: usize, key: u64) -> Option<&Slot> {
+    fn find(&self, position: usize, key: u64) -> Option<(usize, &Slot)> {
         let table = self.table(position);
         let keys = &table.keys[..table.used.0.load(Acquire) as usize];
-        Some(&table.slots[keys.iter().rposition(|filed| filed.load(Acquire) == key)?])
+        let at = keys.iter().rposition(|filed| filed.load(Acquire) == key)?;
+        Some((at, self.slot(position, at)?))
     }
 
     /// Publishes that this rank enters a closing barrier, in the function `name`.
@@ -221,10 +253,13 @@ struct MemberSlot {
     position: usize,
     /// Null until it has been found.
     slot: AtomicPtr<Slot>,
+    /// Its place in the table.
+    at: AtomicUsize,
 }
 
 impl MemberSlot {
-    fn set(&self, slot: &Slot) {
+    fn set(&self, (at, slot): (usize, &Slot)) {
+        self.at.store(at, Relaxed);
         self.slot.store(std::ptr::from_ref(slot).cast_mut(), Relaxed);
     }
 
@@ -248,7 +283,7 @@ impl TeamSlots {
             Use::Whole if positions.len() >= tree::MIN_MEMBERS => 2,
             Use::Whole | Use::Flat => u64::MAX,
         };
-        let member = |position| MemberSlot { position, slot: AtomicPtr::default() };
+        let member = |position| MemberSlot { position, slot: AtomicPtr::default(), at: 0.into() };
         let members = positions.into_iter().map(member).collect();
         let (rounds, call, has_all, bypasses_seen, bypassed_before) = Default::default();
         Self {
@@ -290,7 +325,7 @@ impl TeamSlots {
     #[cold]
     fn search(&self, index: usize) -> bool {
         let found = self.slots.find(self.members[index].position, self.key(index));
-        found.inspect(|slot| self.members[index].set(slot)).is_some()
+        found.inspect(|&slot| self.members[index].set(slot)).is_some()
     }
 
     fn key(&self, index: usize) -> u64 {
@@ -327,9 +362,8 @@ impl Drop for TeamSlots {
             self.find_all();
         }
         for (index, member) in self.members.iter().enumerate() {
-            let Some(slot) = member.get() else { continue };
-            let table = self.slots.table(member.position);
-            let at = (slot.as_ptr().addr() - table.slots.as_ptr().addr()) / size_of::<Slot>();
+            let Some(_) = member.get() else { continue };
+            let (table, at) = (self.slots.table(member.position), member.at.load(Relaxed));
             table.readers[at].fetch_sub(1, Release);
             if index == self.index {
                 self.slots.released().push_back(at);

@@ -79,7 +79,7 @@ fn usage(quotas: &ListQuotasResponse) -> String {
         let cells = Resource::ALL.map(|resource| {
             let show = |amount: u64| match (amount, resource) {
                 (u64::MAX, _) => "unlimited".into(),
-                (_, Resource::Bytes) => bytes(amount),
+                _ if resource.is_size() => bytes(amount),
                 _ => amount.to_string(),
             };
             let amounts = [used, limits].into_iter().filter_map(|amounts| resource.of(amounts?));
@@ -90,5 +90,5 @@ fn usage(quotas: &ListQuotasResponse) -> String {
     let mut users = Users::default();
     let rows = quotas.users.iter().map(|user| row(users.name(user.uid), user.used, user.limits));
     let rows = [row("(default)", None, quotas.defaults)].into_iter().chain(rows);
-    section("QUOTA\tJOBS\tBYTES\tSEGMENTS\tTEAMS\tCONNECTIONS", rows)
+    section("QUOTA\tJOBS\tBYTES\tSEGMENTS\tTEAMS\tCONNECTIONS\tLAZY BYTES", rows)
 }

@@ -1,5 +1,7 @@
 //! Segments as the daemon holds them: mapped, and registered with the job's fabric.
 
+mod holes;
+
 use std::sync::Arc;
 
 use weft_proto::shm::mapping::{Mapping, Shared};
@@ -21,7 +23,8 @@ pub struct Keys {
 pub struct Memory {
     /// The segment's keys.
     pub keys: Keys,
-    // Declared before the mapping, so that it is dropped first.
+    // Declared before the mapping, so that they are dropped first.
+    _guard: Option<holes::Guard>,
     _registration: Option<Box<dyn Send + Sync>>,
     mapping: Mapping,
 }
@@ -29,12 +32,17 @@ pub struct Memory {
 impl Memory {
     /// A segment that no NIC knows.
     pub fn unregistered(mapping: Mapping) -> Self {
-        Self { keys: Keys::default(), _registration: None, mapping }
+        Self { keys: Keys::default(), _guard: None, _registration: None, mapping }
     }
 
     /// A segment that a NIC knows under `keys` until `registration` is dropped.
     pub fn registered(mapping: Mapping, keys: Keys, registration: Box<dyn Send + Sync>) -> Self {
-        Self { keys, _registration: Some(registration), mapping }
+        Self { keys, _guard: None, _registration: Some(registration), mapping }
+    }
+
+    /// The same for a segment of hugetlb pages, in which its owner could make a hole that stays.
+    pub fn guarded(self) -> Self {
+        Self { _guard: Some(holes::Guard::new(self.bytes())), ..self }
     }
 
     /// All of the segment.
