@@ -2,9 +2,12 @@
 //! reports each on a line of its output. The cases of a device profile run in a child process.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStdout, Command, ExitCode, Stdio};
+use std::convert::Infallible;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, ExitCode, Stdio};
 use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -67,75 +70,83 @@ pub(crate) fn serve(cases: &'static [Case], names: &[String]) -> Result<ExitCode
     Ok(ExitCode::SUCCESS)
 }
 
-/// The host's side.
+/// What the guest says of one case: its name, and why it failed.
+type Report = (String, Option<String>);
+
+/// The host's side. The guest runs beside the host's cases, since both spend much time waiting.
 pub(crate) struct Guest {
-    runs: Vec<Run>,
-    /// Boots when the first result is wanted.
-    machine: Mutex<Option<Result<Machine>>>,
+    reports: Mutex<Reports>,
+    watcher: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Machine {
-    process: Child,
-    output: Lines<BufReader<ChildStdout>>,
+struct Reports {
+    /// An error is the last thing to come.
+    coming: Receiver<Result<Report>>,
     failures: HashMap<String, Option<String>>,
+    end: Option<String>,
 }
 
 impl Guest {
-    pub(crate) fn new(runs: Vec<Run>) -> Self {
-        Self { runs, machine: Mutex::default() }
+    /// Boots it, unless there is nothing to run.
+    pub(crate) fn start(runs: Vec<Run>) -> Self {
+        let (sender, coming) = mpsc::channel();
+        let watcher = (!runs.is_empty()).then(|| {
+            std::thread::spawn(move || {
+                let Err(end) = watch(&runs, &sender);
+                let _ = sender.send(Err(end));
+            })
+        });
+        let reports = Reports { coming, failures: HashMap::new(), end: None };
+        Self { reports: Mutex::new(reports), watcher: Mutex::new(watcher) }
     }
 
     /// Waits for the result of one of the cases.
     pub(crate) fn result(&self, run: Run) -> Result<()> {
         run.case.build()?;
-        let mut machine = self.machine.lock().expect("no holder panics");
-        match machine.get_or_insert_with(|| self.boot()) {
-            Ok(machine) => machine.result(&run.name()),
-            Err(error) => bail!("{error:#}"),
+        let reports = &mut *self.reports.lock().expect("no holder panics");
+        loop {
+            if let Some(failure) = reports.failures.remove(&run.name()) {
+                return failure.map_or(Ok(()), |failure| Err(anyhow!(failure)));
+            }
+            if let Some(end) = &reports.end {
+                bail!("{end}");
+            }
+            match reports.coming.recv()? {
+                Ok((name, failure)) => _ = reports.failures.insert(name, failure),
+                Err(end) => reports.end = Some(format!("{end:#}")),
+            }
         }
     }
 
     /// Waits until it has powered off.
     pub(crate) fn finish(&self) {
-        if let Some(Ok(machine)) = &mut *self.machine.lock().expect("no holder panics") {
-            machine.output.by_ref().for_each(drop);
-            let _ = machine.process.wait();
+        if let Some(watcher) = self.watcher.lock().expect("no holder panics").take() {
+            watcher.join().expect("it does not panic");
         }
-    }
-
-    fn boot(&self) -> Result<Machine> {
-        profile::build_library()?;
-        let runs: Vec<_> = self.runs.iter().filter(|run| run.case.build().is_ok()).collect();
-        let limit = BOOT + runs.iter().map(|run| run.case.timeout).sum();
-        let mut process = Command::new(repository("tests/beds/rxe-guest"))
-            .env("RXE_GUEST_TIMEOUT", limit.as_secs().to_string())
-            .arg(std::env::current_exe()?)
-            .arg(GUEST_FLAG)
-            .args(runs.into_iter().map(Run::name))
-            .stdout(Stdio::piped())
-            .spawn()
-            .context("cannot start tests/beds/rxe-guest")?;
-        let output = BufReader::new(process.stdout.take().expect("it is piped")).lines();
-        Ok(Machine { process, output, failures: HashMap::new() })
     }
 }
 
-impl Machine {
-    fn result(&mut self, name: &str) -> Result<()> {
-        loop {
-            if let Some(failure) = self.failures.remove(name) {
-                return failure.map_or(Ok(()), |failure| Err(anyhow!(failure)));
-            }
-            let Some(line) = self.output.next().transpose()? else {
-                let status = self.process.wait()?;
-                bail!("the guest stopped early ({status}); scripts/install-packages sets it up");
-            };
-            if let Some(report) = line.strip_prefix(REPORT) {
-                let (name, failure) = serde_json::from_str(report)?;
-                self.failures.insert(name, failure);
-            } else if !line.is_empty() {
-                println!("{line}");
-            }
+/// Boots the guest and passes its reports on. The error says why no more will come.
+fn watch(runs: &[Run], reports: &Sender<Result<Report>>) -> Result<Infallible> {
+    profile::build_library()?;
+    let runs: Vec<_> = runs.iter().filter(|run| run.case.build().is_ok()).collect();
+    let limit = BOOT + runs.iter().map(|run| run.case.timeout).sum();
+    let mut process = Command::new(repository("tests/beds/rxe-guest"))
+        .env("RXE_GUEST_TIMEOUT", limit.as_secs().to_string())
+        .arg(std::env::current_exe()?)
+        .arg(GUEST_FLAG)
+        .args(runs.into_iter().map(Run::name))
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start tests/beds/rxe-guest")?;
+    for line in BufReader::new(process.stdout.take().expect("it is piped")).lines() {
+        let line = line?;
+        if let Some(report) = line.strip_prefix(REPORT) {
+            reports.send(Ok(serde_json::from_str(report)?))?;
+        } else if !line.is_empty() {
+            println!("{line}");
         }
     }
+    let status = process.wait()?;
+    bail!("the guest stopped early ({status}); scripts/install-packages sets it up")
 }

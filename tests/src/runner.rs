@@ -73,8 +73,8 @@ fn run_all(suite: &'static Suite) -> Result<ExitCode> {
         build_product()?;
     }
 
-    let in_guest = runs.iter().copied().filter(|run| run.route == Route::Verbs);
-    let guest: &Guest = Box::leak(Box::new(Guest::new(in_guest.collect())));
+    let in_guest = runs.iter().copied().filter(|run| run.route == Route::Verbs && !arguments.list);
+    let guest: &Guest = Box::leak(Box::new(Guest::start(in_guest.collect())));
     let trial = |it @ Run { case, route, .. }| {
         Trial::test(it.name(), move || {
             let result = if route == Route::Verbs { guest.result(it) } else { run(case, route) };

@@ -50,7 +50,7 @@ proptest! {
         let source: Vec<i32> = (1..=offsets.len() as i32 / 4).collect();
         let (mut expected, mut memory) = (vec![0i32; BASE / 4 + 400], vec![0i32; BASE / 4 + 400]);
         for (offset, value) in offsets.iter().step_by(4).zip(&source) {
-            let sum = &mut expected[BASE.strict_add_signed(*offset) / 4];
+            let sum = &mut expected[BASE.checked_add_signed(*offset).unwrap() / 4];
             *sum = sum.wrapping_add(scale.wrapping_mul(*value));
         }
         // SAFETY: zero is the first state of the locks.

@@ -78,7 +78,8 @@ proptest! {
         let (mut expected, mut target) = (vec![0; 2 * MARGIN], vec![0; 2 * MARGIN]);
         let pairs: Vec<_> = from.offsets().into_iter().zip(to.offsets()).collect();
         for &(read, written) in &pairs {
-            expected[MARGIN.strict_add_signed(written)] = source[MARGIN.strict_add_signed(read)];
+            let place = |offset| MARGIN.checked_add_signed(offset).unwrap();
+ expected[place(written)] = source[place(read)];
         }
         let mut storage = ArrayVec::new();
         let (from, to) = (from.shape().simplify(&mut storage).unwrap(), to.shape());

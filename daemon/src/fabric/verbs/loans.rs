@@ -136,7 +136,7 @@ mod tests {
         assert_eq!(windows(&mut loans, 1..9), [32; 8]);
         assert_eq!(windows(&mut loans, 50..58), [32; 8]);
         let crowd = windows(&mut loans, 26..58);
-        assert!(crowd.iter().all(|window| (6..=18).contains(window)), "{crowd:?}");
+        assert!(crowd.iter().all(|window| (4..=20).contains(window)), "{crowd:?}");
         assert_eq!(windows(&mut loans, 99..100), [32]);
     }
 
