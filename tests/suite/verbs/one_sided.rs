@@ -33,7 +33,9 @@ pub fn steps() -> Result<()> {
         // Order takes the place of a quiet, which the target's daemon would have to answer.
         for (context, half) in [(&plain, 0), (&ordered, words.len() / 2)] {
             let pages = (half..half + words.len() / 2).step_by(PAGE);
-            pages.clone().try_for_each(|at| context.copy(own.at(at), there.at(at), PAGE).map(drop))?;
+            pages
+                .clone()
+                .try_for_each(|at| context.copy(own.at(at), there.at(at), PAGE).map(drop))?;
             context.fence()?;
             for at in pages {
                 ensure!(context.start_get(there.at(at), PAGE)?.wait()? == words[at..][..PAGE]);
@@ -90,9 +92,14 @@ pub fn needs_no_copy_and_no_work_at_the_target(bed: &Bed, steps: &Program) -> Re
     next("puts")?;
     next("gets")?;
     let after = sent()?;
-    let (frames, copied) = (after[0] - before[0], after[1] - before[1] - (OPERATIONS * PAGE * 8) as u64);
-    println!("{OPERATIONS} non-blocking puts of 4 KiB between segments: {copied} bytes copied by the daemons");
-    println!("{OPERATIONS} lone gets of 8 bytes: {frames} frames for the target's engine, which was stopped");
+    let (frames, copied) =
+        (after[0] - before[0], after[1] - before[1] - (OPERATIONS * PAGE * 8) as u64);
+    println!(
+        "{OPERATIONS} non-blocking puts of 4 KiB between segments: {copied} bytes copied by the daemons"
+    );
+    println!(
+        "{OPERATIONS} lone gets of 8 bytes: {frames} frames for the target's engine, which was stopped"
+    );
     ensure!((frames, copied) == (0, 0));
 
     next("gets beside frames")?;

@@ -12,8 +12,8 @@ const TOTAL_WINDOW: usize = 256;
 const LEAST_WINDOW: usize = 2;
 pub const GREATEST_WINDOW: usize = 32;
 const LEAST_SEND_DEPTH: usize = 16;
-/// For each peer, a full window and a full outbox.
-const FRAMES_PER_PEER: usize = 48;
+/// For each peer, a full window, a full outbox, and some whose completions are still to come.
+const FRAMES_PER_PEER: usize = 56;
 const MOST_FRAMES: usize = 256;
 const COPY_BUFFERS_PER_PEER: usize = 8;
 const MOST_COPY_BUFFERS: usize = 64;
