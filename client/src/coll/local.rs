@@ -164,7 +164,7 @@ impl<'a> LocalRound<'a> {
     #[inline(always)]
     pub fn first_poll(self, short: &Round) -> Result<Option<usize>> {
         if self.all.is_combined() {
-            return self.arrive_in_tree(short);
+            return Self::arrive_in_tree(self.member, self.slots, self.call, self.all, short);
         }
         let missing = self.all.first_missing(0);
         if missing.is_none() {
@@ -173,18 +173,26 @@ impl<'a> LocalRound<'a> {
         Ok(missing)
     }
 
+    /// It takes the round in pieces, so that a small team's stays in registers.
     #[inline(never)]
-    fn arrive_in_tree(self, short: &Round) -> Result<Option<usize>> {
-        let Some(agreed) = self.all.arrive(&self.call.terms) else { return Ok(Some(0)) };
+    fn arrive_in_tree(
+        member: &'a Membership,
+        slots: &'a TeamSlots,
+        call: &'a CheckedCall,
+        all: Contributions<'a>,
+        short: &Round,
+    ) -> Result<Option<usize>> {
+        let round = Self { member, slots, call, all };
+        let Some(agreed) = all.arrive(&call.terms) else { return Ok(Some(0)) };
         if agreed && short.len > 0 {
             let mut result = MaybeUninit::<[u8; MAX_DATA]>::uninit();
             // SAFETY: the members agree on a short round, and this one is the last.
             unsafe {
-                self.combine_short(short, result.as_mut_ptr().cast());
-                copy(result.as_ptr().cast(), self.all.result().data.as_mut_ptr(), short.len);
+                round.combine_short(short, result.as_mut_ptr().cast());
+                copy(result.as_ptr().cast(), all.result().data.as_mut_ptr(), short.len);
             }
         }
-        self.release(agreed).map(|()| None)
+        round.release(agreed).map(|()| None)
     }
 
     /// Ends a combined round, in which this member has arrived last.
