@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use weft::{Job, Rank};
 use weft::team::Op;
+use weft::{Job, Rank};
 use weft_tests::{Bed, Context, Daemon, Program, Result, Route, Suite, ensure};
 
 /// The load, its ranks and count on the host, and the same in the slower guest.

@@ -41,7 +41,9 @@ fn reserved(bed: &Bed, heap: &Program) -> Result<()> {
             let mut job = bed.weft();
             job.args(["run", "-n", "2", "--nodes", "2", "--fabric", fabric]);
             bed.run(job.args(heap.words()?).arg(name))?.succeeded()?;
-            bed.until("the pool to fill", || Ok(weft_proto::shm::huge::reserved_bytes() == 16 << 20))?;
+            bed.until("the pool to fill", || {
+                Ok(weft_proto::shm::huge::reserved_bytes() == 16 << 20)
+            })?;
         }
         Ok(())
     };
@@ -53,7 +55,17 @@ fn reserved(bed: &Bed, heap: &Program) -> Result<()> {
 
 fn within_1_gib(bed: &Bed, heap: &Program) -> Result<()> {
     let mut job = bed.command(built("weft"));
-    job.args(["run", "-n", "128", "--nodes", "1", "sh", "-c", "ulimit -v 1048576 && exec \"$@\"", "-"]);
+    job.args([
+        "run",
+        "-n",
+        "128",
+        "--nodes",
+        "1",
+        "sh",
+        "-c",
+        "ulimit -v 1048576 && exec \"$@\"",
+        "-",
+    ]);
     bed.run(job.args(heap.words()?).arg("reaches_every_neighbour"))?.succeeded().map(drop)
 }
 

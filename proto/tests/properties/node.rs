@@ -16,8 +16,8 @@ use weft_proto::wire::team::TeamId;
 /// Each rank's view of a node of two, and the bytes.
 fn node_of_two() -> ([(Arc<SyncSlots>, Mailbox); 2], Mapping) {
     let memfd = mapping::sealed_memfd(c"node").unwrap();
-    // SAFETY: the memfd is new, and each position is used once.
     let ranks = [0, 1].map(|position| {
+        // SAFETY: the memfd is new, and each position is used once.
         unsafe { node::map(memfd.try_clone().unwrap(), 2, position, false) }.unwrap()
     });
     (ranks, Mapping::new(&memfd).unwrap())

@@ -1,4 +1,5 @@
-/* Senders that outrun their receivers, and must wait for room. Usage: floods requests|replies|sums COUNT */
+/* Senders that outrun their receivers, and must wait for room. Usage: floods requests|replies|sums
+ * COUNT */
 #include <gasnet_coll.h>
 #include <gasnetex.h>
 #include <stdio.h>
@@ -6,7 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "not: %s\n", #condition), abort()))
+#define CHECK(condition)                                                                           \
+    ((condition) ? (void)0 : (fprintf(stderr, "not: %s\n", #condition), abort()))
 
 enum { QUESTION = 200, PARCEL, ANSWER, WORDS = 1024 };
 static char parcel[15 << 10];
@@ -27,7 +29,8 @@ static void on_question(gex_Token_t token) {
 static void requests(void) {
     for (long round = 0; round < count; round++)
         for (long to = 0; to < size; to++)
-            gex_AM_RequestMedium0(team, (me + to) % size, PARCEL, parcel, sizeof parcel, GEX_EVENT_NOW, 0);
+            gex_AM_RequestMedium0(team, (me + to) % size, PARCEL, parcel, sizeof parcel,
+                                  GEX_EVENT_NOW, 0);
     GASNET_BLOCKUNTIL(parcels == count * size);
 }
 
@@ -51,7 +54,8 @@ static void sums(void) {
     for (int at = 0; at < WORDS; at++) own[at] = me * at;
     if (me == size - 1) gex_Event_Wait(gex_Coll_BarrierNB(other, 0));
     for (long sum = 0; sum < count; sum++)
-        events[sum] = gex_Coll_ReduceToAllNB(team, results[sum], own, GEX_DT_I64, sizeof *own, WORDS, GEX_OP_ADD, NULL, NULL, 0);
+        events[sum] = gex_Coll_ReduceToAllNB(team, results[sum], own, GEX_DT_I64, sizeof *own,
+                                             WORDS, GEX_OP_ADD, NULL, NULL, 0);
     if (me != size - 1) gex_Event_Wait(gex_Coll_BarrierNB(other, 0));
     gex_Event_WaitAll(events, count, 0);
     for (long sum = 0; sum < count; sum++)

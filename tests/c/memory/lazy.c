@@ -1,5 +1,5 @@
-/* A large static array and GASNet's largest segment have pages only where they are touched, unless the
- * argument is "committed". */
+/* A large static array and GASNet's largest segment have pages only where they are touched, unless
+ * the argument is "committed". */
 #include "../shmem/common.h"
 #include "segments.h"
 

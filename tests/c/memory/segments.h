@@ -12,7 +12,8 @@ static inline size_t allocated(int fd) {
     return fstat(fd, &file) ? (size_t)-1 : (size_t)file.st_blocks * 512;
 }
 
-/* Returns the bytes that they all have pages for. `longest` gets a new descriptor of the longest. */
+/* Returns the bytes that they all have pages for. `longest` gets a new descriptor of the longest.
+ */
 static inline size_t own_segments(int *longest) {
     DIR *fds = opendir("/proc/self/fd");
     size_t total = 0;

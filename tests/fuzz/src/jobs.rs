@@ -7,7 +7,7 @@ use bytemuck::{Zeroable, bytes_of, cast_slice, pod_collect_to_vec};
 use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
 use weft_proto::shm::shards::{ShardTable, Sharding};
-use weft_proto::wire::collective::{JoinTeam, Enter, MAX_INLINE, Mode};
+use weft_proto::wire::collective::{Enter, JoinTeam, MAX_INLINE, Mode};
 use weft_proto::wire::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
 use weft_proto::wire::team::{Run, TeamId};
 use weft_proto::{Node, Rank, Roster, SegmentId, ShardId};
@@ -76,7 +76,12 @@ impl Bed {
             let mut shard = Shard::new(roster.clone(), node, queues.collect(), fabric).unwrap();
             if variant & 2 != 0 {
                 let (table, held) = (TABLE.with(Arc::clone), Arc::default());
-                shard.take_place(Place { shard: ShardId::FIRST, sharding: Sharding::SINGLE, table, held });
+                shard.take_place(Place {
+                    shard: ShardId::FIRST,
+                    sharding: Sharding::SINGLE,
+                    table,
+                    held,
+                });
             }
             shard
         });

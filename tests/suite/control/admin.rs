@@ -46,7 +46,8 @@ fn list_and_kill(bed: &Bed) -> Result<()> {
     bed.run(bed.weft().arg("status"))?.exited(1)?.has("no daemon answers")?;
     let daemons = bed.cluster(2)?;
     let (ticket, first) = (daemons[0].ticket()?, Raw::connect(&daemons[0].socket)?);
-    let hostile = Attach { ticket: ticket.clone(), rank: 0, size: 3, name: "a\x1b[2J\tb".into(), shards: 0 };
+    let hostile =
+        Attach { ticket: ticket.clone(), rank: 0, size: 3, name: "a\x1b[2J\tb".into(), shards: 0 };
     first.send(Ask::Attach(hostile), &[first.queue.as_fd()])?;
     first.refused(raw::add_segment(1, 1), &[], "has not been answered")?;
     contains(&text(bed, &["jobs", "1"])?, "ranks 1, 2 have not attached")?;

@@ -21,7 +21,8 @@ const COUNTED_TURNS: usize = 20_000;
 
 /// Gives a shard turns with one put in each, which is the case in which a turn's own cost weighs most.
 pub fn run_turns() -> Result<()> {
-    let number = |at| -> Result<usize> { Ok(std::env::args().nth(at).context("a count")?.parse()?) };
+    let number =
+        |at| -> Result<usize> { Ok(std::env::args().nth(at).context("a count")?.parse()?) };
     let (ranks, turns) = (1 + number(3)?, number(4)?);
     let roster = Arc::new(Roster::new((0..=ranks).map(|at| Node((at == ranks).into())))?);
     let memory = |_| -> Result<_> {

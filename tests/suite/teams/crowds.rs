@@ -24,7 +24,7 @@ pub fn one_order(job: &Job) -> Result<()> {
     let longest = if job.fabric() == Some("verbs") { 3000 } else { 140_000 };
     for (call, len) in (0..24).zip([1, 200, 300, longest].into_iter().cycle()) {
         let dice = TeamId(call).derive(team.index() as u64).0;
-        let blocks = [true, true, true, false, dice % 8 != 0, team.index() != 0][call as usize / 4];
+        let blocks = [true, true, true, false, !dice.is_multiple_of(8), team.index() != 0][call as usize / 4];
         let mut sums = vec![own; len];
         if blocks {
             team.all_reduce_in_place(&mut sums, Op::Sum)?;
@@ -45,7 +45,8 @@ pub fn some_run_ahead(job: &Job) -> Result<()> {
     for call in 0..if job.fabric() == Some("verbs") { 30 } else { 600 } {
         let expected = size * call + size * (size - 1) / 2;
         if TeamId(call / 3).derive(me).0.is_multiple_of(2 * size) {
-            pending.push((team.start(Routine::AllReduce { op: Op::Sum }, [call + me], [0]), expected));
+            pending
+                .push((team.start(Routine::AllReduce { op: Op::Sum }, [call + me], [0]), expected));
         } else {
             ensure!(team.all_reduce_value(call + me, Op::Sum)? == expected);
             for (earlier, expected) in pending.drain(..) {
@@ -105,7 +106,9 @@ pub fn an_engine_is_given_one_part(bed: &Bed, sums: &Program) -> Result<()> {
     };
     let without = commands_so_far(0)?;
     let parts = (commands_so_far(SUMS)? - 2 * without) / SUMS;
-    println!("a blocking sum of 1 MiB with {RANKS_PER_NODE} ranks a node: the engine gets {parts} part");
+    println!(
+        "a blocking sum of 1 MiB with {RANKS_PER_NODE} ranks a node: the engine gets {parts} part"
+    );
     ensure!(parts == 1);
     Ok(())
 }

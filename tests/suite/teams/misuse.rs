@@ -43,7 +43,13 @@ pub fn mismatches(job: &Job) -> Result<()> {
     let result = world.all_reduce_value(1.0, Op::Xor).map(drop);
     expect(result, &["operator Xor, which its type does not have"]);
     let result = world.all_gather(&[1], &mut vec![0; own_size]);
-    expect(result, &["rank 2 called all_gather with a destination of", &format!("{} elements, not {size}", size - 1)]);
+    expect(
+        result,
+        &[
+            "rank 2 called all_gather with a destination of",
+            &format!("{} elements, not {size}", size - 1),
+        ],
+    );
     let result = world.run(Routine::AllGatherUneven, &[1], &mut vec![0; own_size]);
     expect(result, &[&format!("rank 2 called run with room for {} of {size} elements", size - 1)]);
     let result = world.permute_value(if odd { 0 } else { world.index() }, 1).map(drop);

@@ -55,7 +55,9 @@ pub fn cases(suite: &mut Suite) {
         .fails_with("rank 1 called finish while rank");
     let sums = suite.rust_program("long_sums", crowds::long_sums);
     suite
-        .test("an_engine_is_given_one_part", move |bed| crowds::an_engine_is_given_one_part(bed, &sums))
+        .test("an_engine_is_given_one_part", move |bed| {
+            crowds::an_engine_is_given_one_part(bed, &sums)
+        })
         .routes(&[Route::TcpUring]);
 
     // A process is slow to start in the guest, so there one job does a little of everything.
