@@ -20,8 +20,9 @@ pub enum Error {
     #[error("cannot join the job: {0}")]
     Launch(String),
     #[error(
-        "no daemon answers at {}: {cause}; start one with `systemctl start weftd`, or run the \
-         program with `weft run` or `weft with-daemons`",
+        "no daemon answers at {}: {cause}; start one with `systemctl start weftd`, or put \
+         `weft with-daemons` or, on one machine, `weft run` before the launcher's command, as in \
+         `weft run mpiexec -n 4 PROGRAM`",
         socket.display()
     )]
     NoDaemon { socket: PathBuf, cause: io::Error },

@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use nix::libc::{EMFILE, POLLRDHUP, poll, pollfd};
 use nix::sys::socket::{MsgFlags, Shutdown, send, shutdown};
 use prost::Message;
+use weft_proto::Rank;
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::descriptors::{above_stdio, placeholder};
@@ -38,7 +39,14 @@ impl Connection {
     }
 
     pub fn open() -> Result<Self> {
-        let path = attach::socket_from_environment();
+        Self::open_for(Rank(0), 1)
+    }
+
+    /// Connects to the daemon of `rank` in a job of `size`.
+    pub fn open_for(rank: Rank, size: usize) -> Result<Self> {
+        let several = std::env::var(attach::SOCKETS_VARIABLE).unwrap_or_default();
+        let own = several.lines().nth(rank.index() * several.lines().count() / size.max(1));
+        let path = own.map(PathBuf::from).or_else(attach::socket_from_environment);
         let path = path.unwrap_or_else(|| PathBuf::from(attach::DEFAULT_SOCKET));
         match attach::connect(&path) {
             Ok(socket) => Ok(Self {

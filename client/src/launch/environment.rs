@@ -6,6 +6,8 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use weft_proto::control::attach::{SIZE_VARIABLE, TICKET_VARIABLE};
+
 use crate::{Error, Result};
 
 /// A launcher that shows in the environment, whether or not it serves PMI.
@@ -66,8 +68,6 @@ const KNOWN: &[Known] = &[
     },
 ];
 
-const ALONE: &str = "To run each as a job of its own, start it with `weft run`";
-
 impl Known {
     /// The variable, with its value, which shows that this launcher has started several processes.
     fn several(&self) -> Option<String> {
@@ -85,7 +85,7 @@ pub(super) fn refuse_unknown_launcher() -> Result<()> {
     match KNOWN.iter().find_map(|known| Some((known, known.several()?))) {
         Some((Known { name, advice, .. }, sign)) => Err(Error::Launch(format!(
             "{name} has started several processes ({sign}) with no way to meet; {advice}, or call \
-             MPI_Init first. {ALONE}"
+             MPI_Init first"
         ))),
         None => Ok(()),
     }
@@ -102,9 +102,20 @@ pub(super) fn refuse_lone_mpi() -> Result<()> {
     match KNOWN.iter().find_map(Known::several) {
         Some(sign) => Err(Error::Launch(format!(
             "the launcher has started several processes ({sign}), but MPI_COMM_WORLD has one; use \
-             the MPI library's own launcher, or an --mpi= of srun that it knows. {ALONE}"
+             the MPI library's own launcher, or an --mpi= of srun that it knows"
         ))),
         None => Ok(()),
+    }
+}
+
+/// Fails if this process, whose `MPI_COMM_WORLD` has one rank, is one of several under `weft run`.
+pub(super) fn refuse_unrelated_mpi() -> Result<()> {
+    match variable::<u32>(SIZE_VARIABLE) {
+        Ok(size @ 2..) if is_set(TICKET_VARIABLE) => Err(Error::Launch(format!(
+            "this is an MPI program, and `weft run -n {size}` has started {size} unrelated copies \
+             of it; start it with `weft run mpiexec -n {size} PROGRAM`"
+        ))),
+        _ => Ok(()),
     }
 }
 

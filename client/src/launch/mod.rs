@@ -9,8 +9,12 @@ mod mpi;
 mod pmi;
 mod pmix;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use weft_proto::Rank;
-use weft_proto::control::attach::{RANK_VARIABLE, SIZE_VARIABLE, TICKET_VARIABLE};
+use weft_proto::control::attach::{
+    RANK_VARIABLE, REPORTER_VARIABLE, SIZE_VARIABLE, TICKET_VARIABLE,
+};
 use weft_proto::control::ticket::Ticket;
 
 use crate::attachment::connection::Connection;
@@ -29,6 +33,8 @@ const KEY: &str = "weft.ticket";
 const SPACE: char = '~';
 /// Above the length of any ticket.
 const MAX_TEXT: usize = 128;
+
+static IS_REPORTED: AtomicBool = AtomicBool::new(false);
 
 /// A connection to a launcher that knows nothing of Weft.
 trait Launcher: Send {
@@ -50,12 +56,13 @@ trait Launcher: Send {
 pub(crate) fn attach() -> Result<Attachment> {
     // PMIx opens sockets and pipes of its own.
     let _stdio = weft_proto::descriptors::StdioGuard::hold();
-    if is_set(TICKET_VARIABLE) {
+    if is_set(TICKET_VARIABLE) && !is_under_own_mpi()? {
         let launch = Launch {
             ticket: variable(TICKET_VARIABLE)?,
             rank: Rank(variable(RANK_VARIABLE)?),
             size: variable(SIZE_VARIABLE)?,
         };
+        IS_REPORTED.store(is_set(REPORTER_VARIABLE), Relaxed);
         return attach_to(Some(launch));
     }
     let Some(mut launcher) = find_launcher()? else { return attach_alone() };
@@ -66,6 +73,19 @@ pub(crate) fn attach() -> Result<Attachment> {
             exit::abort_later(launcher);
             Err(error)
         }
+    }
+}
+
+/// Whether the launcher prints why this process's job has ended, so that its ranks need not.
+pub fn is_reported() -> bool {
+    IS_REPORTED.load(Relaxed)
+}
+
+/// Whether a script under `weft run` has started this process with an MPI launcher, whose job counts.
+fn is_under_own_mpi() -> Result<bool> {
+    match Mpi::world().map(|world| world.place().1) {
+        Some(1) => environment::refuse_unrelated_mpi().map(|()| false),
+        size => Ok(size.is_some() && variable::<u32>(SIZE_VARIABLE)? == 1),
     }
 }
 
@@ -103,6 +123,9 @@ pub(crate) fn attach_through(
     place: (Rank, usize),
     broadcast: impl FnOnce(&mut [u8]),
 ) -> Result<Attachment> {
+    if Mpi::world().is_some_and(|world| world.place().1 == 1) {
+        environment::refuse_unrelated_mpi()?;
+    }
     let launch = share_ticket(place, |text| Ok(as_bytes(text, broadcast).0))?;
     attach_to(launch).inspect_err(|_| {
         if let Some(world) = Mpi::world() {
@@ -144,7 +167,7 @@ fn excuse(error: &Error) -> String {
     let cause = match error {
         // Its own text is too long.
         Error::NoDaemon { .. } => {
-            "no daemon answers on its node; use `systemctl start weftd` or `weft with-daemons`"
+            "no daemon answers on its node; use `systemctl start weftd`, `weft with-daemons` or `weft run mpiexec`"
                 .into()
         }
         error => error.to_string(),
@@ -155,5 +178,7 @@ fn excuse(error: &Error) -> String {
 }
 
 fn attach_to(launch: Option<Launch>) -> Result<Attachment> {
-    launch.map_or_else(attach_alone, |launch| Attachment::new(Connection::open()?, launch))
+    launch.map_or_else(attach_alone, |launch| {
+        Attachment::new(Connection::open_for(launch.rank, launch.size)?, launch)
+    })
 }

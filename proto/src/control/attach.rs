@@ -20,6 +20,8 @@ use crate::signals::uninterrupted;
 
 /// The variable that names the daemon's socket.
 pub const SOCKET_VARIABLE: &str = "WEFT_SOCKET";
+/// The sockets of several daemons of this machine, one in each line, which ranks take in blocks.
+pub const SOCKETS_VARIABLE: &str = "WEFT_SOCKETS";
 /// The variable in which a launcher passes the ticket.
 pub const TICKET_VARIABLE: &str = "WEFT_TICKET";
 /// The variable in which a launcher passes the rank.

@@ -62,6 +62,10 @@ static void take(const struct interface *weft, const char *step) {
     } else if (!strcmp(step, "finalize")) {
         weft->barrier();
         weft->stop();
+    } else if (!strcmp(step, "nodes")) {
+        printf("on %d nodes\n", armci_domain_count(ARMCI_DOMAIN_SMP));
+    } else if (!strcmp(step, "misuse")) {
+        ARMCI_Fence(size);
     } else if (!strcmp(step, "mpi-init")) {
         require(!mpi("start_mpi"), step);
     } else if (!strcmp(step, "mpi-finalize")) {

@@ -33,6 +33,7 @@ pub fn cases(suite: &mut Suite) {
         test("loading", |bed, mpi| in_every_order(bed, mpi, false));
         test("srun_with", started_by_slurm);
         test("mistakes_with", names_mistakes);
+        test("weft_run_with", started_by_weft_run);
     }
 }
 
@@ -83,6 +84,27 @@ fn started_by_slurm(bed: &Bed, mpi: Mpi) -> Result<()> {
     }
     fs::write(bed.path("script"), script)?;
     under_slurm(bed, &["sh".into(), "-ex".into(), bed.path("script")])
+}
+
+fn started_by_weft_run(bed: &Bed, mpi: Mpi) -> Result<()> {
+    let ((program, library), launcher) = (build(bed, mpi, true)?, mpi.launcher(bed));
+    let run = |options: &str, steps: &str| {
+        let mut job = bed.weft();
+        job.arg("run").args(options.split_whitespace()).arg(launcher.get_program());
+        job.args(launcher.get_args()).args(["-n", "4"]).arg(&program).args([&library, "armci"]);
+        bed.run(job.args(steps.split(' ')))
+    };
+    is_one_job(run("", "mpi-init init nodes finalize mpi-finalize")?, 4)?;
+    let spread = run("--nodes 2 --fabric tcp", "init mpi-init nodes mpi-finalize finalize")?;
+    is_one_job(spread.has("on 2 nodes")?, 4)?;
+    run("", "mpi-init init misuse")?.failed()?.has("ARMCI_Fence: there is no rank 4 among 4")?;
+    run("-n 4", MPI_AROUND)?.failed()?.has("give -n to mpiexec")?;
+
+    let mut unrelated = bed.weft_run(2, 1);
+    unrelated.envs([("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_btl", "self"), ("UCX_TLS", "self")]);
+    unrelated.env("OMPI_MCA_ess_singleton_isolated", "1").arg(&program).args([&library, "armci"]);
+    let refused = bed.run(unrelated.args(MPI_AROUND.split(' ')))?.failed()?.lacks("rank 0 of")?;
+    refused.has("start it with `weft run mpiexec -n 2 PROGRAM`").map(drop)
 }
 
 fn names_mistakes(bed: &Bed, mpi: Mpi) -> Result<()> {

@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 use std::fmt::{Arguments, Display};
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::unistd::{getpid, gettid};
 use weft::{Ending, Error, Job, process};
-use weft_proto::control::attach::REPORTER_VARIABLE;
 
 use super::signals;
 use super::state::{IS_CHILD, attached};
@@ -29,8 +28,6 @@ const SIGNAL_SKEW: Duration = Duration::from_millis(200);
 
 /// 0, or the id of the thread that ends the process, and in the low half the status.
 static ENDER: AtomicU64 = AtomicU64::new(0);
-/// Whether the launcher prints why a job has ended, so that its ranks need not.
-static LAUNCHER_REPORTS: AtomicBool = AtomicBool::new(false);
 static BEFORE_END: OnceLock<fn()> = OnceLock::new();
 
 unsafe extern "C" {
@@ -39,7 +36,6 @@ unsafe extern "C" {
 
 /// Notes what ending will need, and could not safely look up then.
 pub fn prepare() {
-    LAUNCHER_REPORTS.store(std::env::var_os(REPORTER_VARIABLE).is_some(), Ordering::Relaxed);
     signals::note_blocked();
 }
 
@@ -158,7 +154,7 @@ pub fn before_end(hook: fn()) {
 
 /// Says why the job has ended, unless the launcher does. A signal handler may call this.
 fn report(reason: &str) {
-    if !reason.is_empty() && !LAUNCHER_REPORTS.load(Ordering::Relaxed) {
+    if !reason.is_empty() && !process::is_reported() {
         let mut room = [0; 1100];
         let line = format_into(&mut room, format_args!("weft: {reason}\n"));
         // There is nowhere else to say that this failed.

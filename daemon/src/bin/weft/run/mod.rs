@@ -14,6 +14,7 @@ mod relay;
 mod supervisor;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -40,6 +41,9 @@ pub struct Options {
     /// The RDMA devices of each private daemon [default: 1]
     #[arg(long, value_name = "R", requires = "nodes", value_parser = value_parser!(u32).range(1..=256))]
     rails: Option<u32>,
+    /// PROGRAM is a launcher that starts the ranks; the default for mpiexec and mpirun
+    #[arg(long)]
+    launcher: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
@@ -53,6 +57,14 @@ enum Fabric {
     Tcp,
 }
 
+impl Options {
+    /// Whether the program starts the ranks itself, and so needs only the daemons.
+    fn runs_launcher(&self) -> bool {
+        let name = Path::new(&self.command[0]).file_stem().unwrap_or_default();
+        self.launcher || name == "mpiexec" || name == "mpirun"
+    }
+}
+
 /// Turns `-np`, which clap would read as `-n p`, into a long option. The program's own are left.
 pub fn respell(arguments: &mut [OsString]) {
     let mut arguments = arguments.iter_mut();
@@ -61,9 +73,10 @@ pub fn respell(arguments: &mut [OsString]) {
             *argument = "--np".into();
         }
         match argument.to_str() {
-            Some("-n" | "--np" | "--ranks" | "--nodes" | "--fabric" | "--engines" | "--rails") => {
-                drop(arguments.next())
-            }
+            Some(
+                "-n" | "-N" | "-E" | "--np" | "--ranks" | "--nodes" | "--fabric" | "--engines"
+                | "--rails",
+            ) => drop(arguments.next()),
             Some(option) if option.starts_with('-') && option != "--" => {}
             _ => return,
         }
@@ -72,6 +85,14 @@ pub fn respell(arguments: &mut [OsString]) {
 
 pub fn main(options: &Options) -> Result<ExitCode> {
     let (ranks, nodes) = (options.ranks, options.nodes.unwrap_or(1));
-    ensure!(nodes <= ranks, "--nodes {nodes} needs a rank for each node, but -n is {ranks}");
+    if options.runs_launcher() {
+        let name = options.command[0].display();
+        ensure!(
+            ranks == 1,
+            "-n {ranks} would start {name} {ranks} times; give -n to {name} instead"
+        );
+    } else {
+        ensure!(nodes <= ranks, "--nodes {nodes} needs a rank for each node, but -n is {ranks}");
+    }
     relay::fork(|user| supervisor::run(options, user)).map(ExitCode::from)
 }

@@ -1,5 +1,6 @@
 //! The daemons that a job runs on: the system's, or private ones that stand for nodes.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,12 @@ impl Nodes {
     /// Ranks lie in blocks that differ by at most one in length.
     pub fn of_rank(&self, rank: u32, ranks: u32) -> &Node {
         &self.nodes[rank as usize * self.nodes.len() / ranks as usize]
+    }
+
+    /// Every node's socket, one in each line.
+    pub fn sockets(&self) -> OsString {
+        let sockets: Vec<_> = self.nodes.iter().map(|node| node.socket.as_os_str()).collect();
+        sockets.join("\n".as_ref())
     }
 
     /// The node whose private daemon is `pid`.

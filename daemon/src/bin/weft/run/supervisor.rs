@@ -70,8 +70,17 @@ pub fn run(options: &Options, mut user: User) -> Result<u8> {
     for rank in 0..options.ranks {
         let node = nodes.of_rank(rank, options.ranks);
         let mut command = rank_command(options, rank, &mut output)?;
-        command.env(attach::SOCKET_VARIABLE, &node.socket).env(attach::TICKET_VARIABLE, &ticket);
-        match processes::spawn(&mut command, user.group, node.cores) {
+        command.env(attach::SOCKET_VARIABLE, &node.socket);
+        let cores = if options.runs_launcher() {
+            command
+                .env(attach::SOCKETS_VARIABLE, nodes.sockets())
+                .env_remove(attach::TICKET_VARIABLE);
+            None
+        } else {
+            command.env(attach::TICKET_VARIABLE, &ticket).env_remove(attach::SOCKETS_VARIABLE);
+            node.cores
+        };
+        match processes::spawn(&mut command, user.group, cores) {
             Ok(pid) => ranks.push((rank, pid)),
             Err(error) => {
                 eprintln!("weft run: cannot start {}: {error}", options.command[0].display());
@@ -102,6 +111,8 @@ pub fn run(options: &Options, mut user: User) -> Result<u8> {
     }
     forwarder.join().expect("forwarding does not panic").context("the job's output was lost")?;
     if !message.is_empty() {
+        let name = options.runs_launcher().then(|| options.command[0].to_string_lossy());
+        let message = message.replacen("rank 0", name.as_deref().unwrap_or("rank 0"), 1);
         eprintln!("weft run: {message}");
     }
     Ok(status)
