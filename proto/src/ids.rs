@@ -71,6 +71,8 @@ impl SegmentId {
     pub const SLOTS: usize = 4096;
     /// The segment that holds a rank's queue and staging area.
     pub const QUEUE: Self = Self(0);
+    /// The one other name that is fixed, for a segment in which a rank lists some of its others.
+    pub const LISTING: Self = Self(Self::SLOTS as u32 - 1);
 
     /// The segment's place in its rank's table.
     #[inline]

@@ -62,11 +62,14 @@ int ARMCI_Initialized(void);
 int ARMCI_Finalize(void);
 void ARMCI_Cleanup(void);
 void ARMCI_Error(const char *message, int code);
+void armci_die(const char *message, int code);
+void armci_die2(const char *message, int code, int other_code);
 
 #ifdef WEFT_ARMCI_MPI
 /* These need -larmci. ARMCI_Init_mpi_comm returns 1, which is how Global Arrays reads success. */
 int ARMCI_Init_mpi_comm(MPI_Comm comm);
 int ARMCI_Init_thread_comm(int level, MPI_Comm comm);
+void armci_msg_init_comm(MPI_Comm comm);
 MPI_Comm armci_group_comm(ARMCI_Group *group);
 #endif
 
@@ -93,6 +96,23 @@ void ARMCI_Set_shm_limit(unsigned long bytes);
 void ARMCI_Access_begin(void *base);
 void ARMCI_Access_end(void *base);
 void ARMCI_Copy(void *src, void *dst, int bytes);
+
+/* Memory that one rank allocates alone. Any rank that is told its address can operate on it, and a
+ * rank of the same node can load and store there after ARMCI_Memat. The owner's ARMCI_Memctl frees
+ * it. `flags` must be 0, and `offset` is ignored. */
+
+typedef struct armci_meminfo_ds {
+    char *armci_addr;
+    char *addr;
+    size_t size;
+    int cpid;
+    long idlist[128];
+} armci_meminfo_t;
+
+void ARMCI_Memget(size_t bytes, armci_meminfo_t *info, int flags);
+void *ARMCI_Memat(armci_meminfo_t *info, long offset);
+void ARMCI_Memdt(armci_meminfo_t *info, long offset);
+void ARMCI_Memctl(armci_meminfo_t *info);
 
 /* Contiguous transfers. An accumulate adds `*scale` times the source. */
 
@@ -175,6 +195,13 @@ void ARMCI_GroupFence(ARMCI_Group *group);
 void ARMCI_AllFence(void);
 void ARMCI_Barrier(void);
 
+/* Tells `proc` that this rank's earlier operations on it have taken effect, or waits for the next
+ * such notice from `proc`. Both give the notice's number, from 1, which `count` gets too unless it
+ * is NULL. */
+
+int armci_notify(int proc);
+int armci_notify_wait(int proc, int *count);
+
 /* Mutexes, granted in the order of asking. Each rank makes its own number of them. */
 
 int ARMCI_Create_mutexes(int count);
@@ -205,6 +232,7 @@ int armci_domain_same_id(armci_domain_t domain, int proc);
 int armci_domain_nprocs(armci_domain_t domain, int id);
 int armci_domain_glob_proc_id(armci_domain_t domain, int id, int position);
 int ARMCI_Same_node(int proc);
+int armci_sameclusnode(int proc);
 
 /* A profiler defines any of these routines itself, and reaches Weft's by the name with a P. */
 
@@ -222,6 +250,7 @@ WEFT_TWIN(GetValueFloat) WEFT_TWIN(GetValueDouble) WEFT_TWIN(Put_flag) WEFT_TWIN
 WEFT_TWIN(PutS_flag_dir) WEFT_TWIN(Rmw) WEFT_TWIN(Wait) WEFT_TWIN(Test) WEFT_TWIN(WaitProc)
 WEFT_TWIN(WaitAll) WEFT_TWIN(Fence) WEFT_TWIN(GroupFence) WEFT_TWIN(AllFence) WEFT_TWIN(Barrier)
 WEFT_TWIN(Create_mutexes) WEFT_TWIN(Destroy_mutexes) WEFT_TWIN(Lock) WEFT_TWIN(Unlock)
+WEFT_TWIN(Memget) WEFT_TWIN(Memat) WEFT_TWIN(Memdt) WEFT_TWIN(Memctl)
 #ifdef WEFT_ARMCI_MPI
 WEFT_TWIN(Init_mpi_comm) WEFT_TWIN(Init_thread_comm)
 #endif

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
-use weft_proto::shm::mapping::Mapping;
+use weft_proto::shm::mapping::{self, Mapping};
 use weft_proto::wire::record::{Describe, Extent, Location};
 use weft_proto::{Rank, SegmentId};
 
@@ -58,6 +58,23 @@ impl Context {
         let mapped = (fd.as_fd(), mapping.bytes());
         // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
         unsafe { Registration::committed(&self.attachment, mapped, len, mapping.clone(), commit) }
+    }
+
+    /// Makes a short segment of `len` zero bytes that is named [`SegmentId::LISTING`].
+    #[doc(hidden)]
+    pub fn register_listing(&self, len: usize) -> Result<Registration> {
+        let make = || {
+            let fd = mapping::sealed_memfd(c"weft-segment")?;
+            mapping::populate(&fd, len)?;
+            Mapping::new(&fd).map(|mapping| (fd, mapping))
+        };
+        let (fd, mapping) = make().map_err(Error::system("allocate a segment"))?;
+        let (attachment, mapped) =
+            (self.attachment.clone(), (fd.as_fd(), mapping.bytes().as_ptr()));
+        // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
+        unsafe {
+            Registration::named(attachment, SegmentId::LISTING, mapped, len, Arc::new(mapping))
+        }
     }
 
     /// Makes a segment of the first `len` bytes of `memfd`, which is sealed against shrinking.

@@ -60,6 +60,13 @@ impl OwnSegments {
         last.is_some_and(|(start, id)| start + self.by_id[id].window.size() > addresses.start)
     }
 
+    /// Lets `next` name a later segment, unless the name that is `done` with was not taken from here.
+    fn give_back(&mut self, done: SegmentId, next: SegmentId) {
+        if done.slot() <= self.slots_used as usize {
+            self.free.push(next);
+        }
+    }
+
     fn take_id(&mut self) -> Result<SegmentId> {
         if let Some(id) = self.free.pop() {
             return Ok(id);
@@ -108,10 +115,23 @@ impl Registration {
         pages: Arc<dyn Send + Sync>,
     ) -> Result<Self> {
         let segment = attachment.own_segments_mut().take_id()?;
+        // SAFETY: the bytes are mapped there for as long.
+        unsafe { Self::named(attachment, segment, (memfd, start), len, pages) }
+    }
+
+    /// # Safety
+    /// `len` bytes of `memfd` are mapped shared at `start` while `pages` lives, and never borrowed.
+    pub(super) unsafe fn named(
+        attachment: Arc<Attachment>,
+        segment: SegmentId,
+        (memfd, start): (BorrowedFd, *mut u8),
+        len: usize,
+        pages: Arc<dyn Send + Sync>,
+    ) -> Result<Self> {
         let (owner_address, len) = (start.addr() as u64, len as u64);
         let add = Ask::AddSegment(AddSegment { segment: segment.0, owner_address, len });
         if let Err(error) = attachment.ask(add, &[memfd]) {
-            attachment.own_segments_mut().free.push(segment);
+            attachment.own_segments_mut().give_back(segment, segment);
             return Err(error);
         }
         let mapped = Some(Mapped { start, pages, owner: attachment.queue.clone() });
@@ -201,7 +221,7 @@ impl Drop for Registration {
             attachment.ask(Ask::WithdrawSegment(WithdrawSegment { segment: segment.0 }), &[])
         });
         if withdrawn.is_ok() {
-            attachment.own_segments_mut().free.push(segment.successor());
+            attachment.own_segments_mut().give_back(segment, segment.successor());
         }
     }
 }

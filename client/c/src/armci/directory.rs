@@ -53,7 +53,7 @@ impl Chunk {
         }
     }
 
-    fn addresses(self) -> Range<usize> {
+    pub fn addresses(self) -> Range<usize> {
         self.start..self.start + self.len
     }
 }
@@ -145,7 +145,7 @@ impl Target<'_> {
     pub fn window(&self, address: *mut u8) -> &Window {
         match self.armci.directory.find(self.rank, address.addr()) {
             Some((entry, _)) => entry.window(self.call, &self.armci.context, self.rank),
-            None => self.private_window(address),
+            None => self.unknown_window(address),
         }
     }
 
@@ -156,16 +156,19 @@ impl Target<'_> {
     }
 
     #[cold]
-    fn private_window(&self, address: *mut u8) -> &Window {
+    fn unknown_window(&self, address: *mut u8) -> &Window {
         let (private, rank) = (&self.armci.directory.private, self.rank);
         let is_private =
             address.addr() >= private.owner_address() && !pages::COMMON.contains(&address.addr());
-        if rank != self.armci.context.rank() || !is_private {
+        if rank == self.armci.context.rank() && is_private {
+            return private;
+        }
+        if self.armci.find_objects(self.call, rank, address.addr()).is_none() {
             fail(
                 self.call,
                 format_args!("ARMCI_Malloc gave no address {address:p} for rank {rank}"),
             );
         }
-        private
+        self.window(address)
     }
 }

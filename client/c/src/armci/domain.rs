@@ -73,4 +73,5 @@ routines! {
         (ranks.start as usize + index(CALL, "position", position, ranks.len())) as c_int
     }
     fn ARMCI_Same_node(proc: c_int) -> c_int { armci(CALL).is_on_node(Rank(proc.cast_unsigned())).into() }
+    fn armci_sameclusnode(proc: c_int) -> c_int { armci(CALL).is_on_node(armci(CALL).rank(CALL, proc)).into() }
 }

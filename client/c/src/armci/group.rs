@@ -168,6 +168,21 @@ routines! {
     fn ARMCI_Group_create_child(size: c_int, members: *mut c_int, group: Handle, parent: Handle) {
         groups(CALL).create(CALL, groups(CALL).find(CALL, parent), (members, size), group)
     }
+    fn ARMCIX_Group_split(parent: Handle, colour: c_int, key: c_int, group: Handle) -> c_int {
+        let parent = groups(CALL).get(CALL, parent);
+        let all = (0..).zip(parent.gather(CALL, [colour, key]));
+        let mut alike: Vec<_> = all.filter(|(_, [theirs, _])| colour >= 0 && *theirs == colour).collect();
+        alike.sort_by_key(|&(_, [_, key])| key);
+        let mut members: Vec<c_int> = alike.into_iter().map(|(index, _)| index).collect();
+        groups(CALL).create(CALL, Some(parent), (members.as_mut_ptr(), members.len() as c_int), group);
+        0
+    }
+    fn ARMCIX_Group_dup(parent: Handle, group: Handle) -> c_int {
+        let parent = groups(CALL).get(CALL, parent);
+        let mut members: Vec<c_int> = (0..parent.team.size() as c_int).collect();
+        groups(CALL).create(CALL, Some(parent), (members.as_mut_ptr(), members.len() as c_int), group);
+        0
+    }
     fn ARMCI_Group_free(group: Handle) {
         if !runtime::is_over() {
             groups(CALL).find(CALL, group).inspect(|group| groups(CALL).free(CALL, group));

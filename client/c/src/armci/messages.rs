@@ -13,11 +13,25 @@ use crate::runtime::{OrFail, fail, lock};
 /// GASNet's handlers have the low numbers.
 const HANDLER: u16 = Endpoint::HANDLERS as u16 - 1;
 
-/// Keeps the program's tags apart from those of the mutexes.
+/// Keeps the program's tags apart from those of the mutexes and the notices.
 #[derive(Clone, Copy)]
 pub enum Channel {
     Program,
     Mutexes,
+    Notices,
+}
+
+/// For each rank, the notices that have been sent to it and taken from it.
+#[derive(Default)]
+pub struct Notices(Mutex<BTreeMap<Rank, [c_int; 2]>>);
+
+impl Notices {
+    fn count(&self, rank: Rank, is_taken: bool) -> c_int {
+        let mut all = lock(&self.0);
+        let count = &mut all.entry(rank).or_default()[usize::from(is_taken)];
+        *count = count.wrapping_add(1);
+        *count
+    }
 }
 
 /// A channel and a tag.
@@ -151,6 +165,20 @@ routines! {
     fn armci_msg_rcv(tag: c_int, buffer: *mut u8, room: c_int, received: Option<&mut c_int>, from: c_int) {
         receive(CALL, tag, (buffer, room), received, Some(armci(CALL).rank(CALL, from)));
     }
+    fn armci_notify(proc: c_int) -> c_int {
+        let (armci, rank) = (armci(CALL), armci(CALL).rank(CALL, proc));
+        armci.fence_all(CALL);
+        armci.send(CALL, Channel::Notices, 0, rank, &[]);
+        armci.notices.count(rank, false)
+    }
+    fn armci_notify_wait(proc: c_int, count: Option<&mut c_int>) -> c_int {
+        let (armci, rank) = (armci(CALL), armci(CALL).rank(CALL, proc));
+        armci.receive(CALL, Channel::Notices, 0, Some(rank));
+        let number = armci.notices.count(rank, true);
+        count.into_iter().for_each(|count| *count = number);
+        number
+    }
+    fn ARMCIX_Progress() { armci(CALL).context.poll().or_fail(CALL); }
     fn armci_msg_rcvany(tag: c_int, buffer: *mut u8, room: c_int, received: Option<&mut c_int>) -> c_int {
         receive(CALL, tag, (buffer, room), received, None)
     }

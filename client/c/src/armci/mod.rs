@@ -43,6 +43,7 @@ mod group;
 mod memory;
 mod messages;
 mod mutex;
+mod objects;
 mod start;
 mod strided;
 mod transfer;
@@ -71,6 +72,8 @@ struct Armci {
     handles: completion::Handles,
     memory: memory::Memory,
     mutexes: mutex::Mutexes,
+    notices: messages::Notices,
+    objects: objects::Objects,
 }
 
 #[inline]

@@ -5,14 +5,15 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::ptr::with_exposed_provenance_mut;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use weft::{Op, QueueLock, Rank};
 
+use super::group::{Group, Handle};
 use super::messages::Channel;
 use super::{Armci, amount, armci, index};
-use crate::runtime::{self, fail, lock};
+use crate::runtime::{self, OrFail, fail, lock};
 
 /// A mutex: its owner, and the address of its word.
 type Word = (Rank, usize);
@@ -22,11 +23,18 @@ pub struct Mutexes(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Each rank's address and number of words. Empty while there are no mutexes.
-    tables: Vec<(usize, usize)>,
+    /// Those of `ARMCI_Create_mutexes`.
+    world: Option<Set>,
     /// The number of the claim that holds each mutex, and its thread.
     held: HashMap<Word, (u32, ThreadId)>,
     claims: u32,
+}
+
+/// The mutexes that the members of a group have made together.
+pub struct Set {
+    group: Arc<Group>,
+    /// Each member's address and number of words.
+    tables: HashMap<Rank, (usize, usize)>,
 }
 
 struct Claim<'a> {
@@ -75,46 +83,56 @@ impl QueueLock for Claim<'_> {
 }
 
 impl Armci {
-    fn create_mutexes(&self, call: &'static str, count: usize) -> Option<()> {
-        if !lock(&self.mutexes.0).tables.is_empty() {
-            fail(call, "the earlier mutexes have not been destroyed");
-        }
-        let world = self.groups.world();
-        let addresses = self.allocate(call, world, count * size_of::<u64>())?;
-        let own = with_exposed_provenance_mut::<u64>(addresses[world.team.index()]);
+    fn create_mutexes(&self, call: &'static str, group: Arc<Group>, count: c_int) -> Option<Set> {
+        let count = amount(call, "the count", count);
+        let addresses = self.allocate(call, &group, count * size_of::<u64>())?;
+        let own = with_exposed_provenance_mut::<u64>(addresses[group.team.index()]);
         // SAFETY: the block has that many words, and nobody uses them before the gather.
         unsafe { own.write_bytes(0, count) };
-        let tables = addresses.into_iter().zip(world.gather(call, count)).collect();
-        lock(&self.mutexes.0).tables = tables;
-        Some(())
+        let tables = addresses.into_iter().zip(group.gather(call, count));
+        Some(Set { tables: group.team.members().map(|it| it.rank).zip(tables).collect(), group })
     }
 
-    fn destroy_mutexes(&self, call: &'static str) {
-        let own = lock(&self.mutexes.0).tables.get(self.context.rank().index()).copied();
-        let (address, _) = own.unwrap_or_else(|| fail(call, "there are no mutexes"));
-        self.free(call, self.groups.world(), with_exposed_provenance_mut(address));
-        let mut state = lock(&self.mutexes.0);
-        state.tables.clear();
-        state.held.clear();
+    fn destroy_mutexes(&self, call: &'static str, set: Option<Set>) {
+        let Set { group, tables } = set.unwrap_or_else(|| fail(call, "there are no mutexes"));
+        self.free(call, &group, with_exposed_provenance_mut(tables[&self.context.rank()].0));
+        let is_gone = |(owner, word): &Word| {
+            tables
+                .get(owner)
+                .is_some_and(|&(start, count)| (start..start + 8 * count).contains(word))
+        };
+        lock(&self.mutexes.0).held.retain(|word, _| !is_gone(word));
     }
 
-    fn mutex(&self, call: &str, mutex: c_int, proc: c_int) -> Word {
+    fn mutex(&self, call: &str, set: Option<&Set>, mutex: c_int, proc: c_int) -> Word {
         let owner = self.rank(call, proc);
         let (address, count) =
-            lock(&self.mutexes.0).tables.get(owner.index()).copied().unwrap_or_default();
+            set.and_then(|set| set.tables.get(&owner)).copied().unwrap_or_default();
         (owner, address + index(call, "mutex", mutex, count) * size_of::<u64>())
     }
 
-    fn lock(&self, call: &str, word: Word) {
+    fn world_mutex(&self, call: &str, mutex: c_int, proc: c_int) -> Word {
+        self.mutex(call, lock(&self.mutexes.0).world.as_ref(), mutex, proc)
+    }
+
+    /// Returns whether it has the mutex, which it always does if it `waits`.
+    fn lock(&self, call: &str, word: Word, waits: bool) -> bool {
         let (mut state, thread) = (lock(&self.mutexes.0), thread::current().id());
-        if state.held.get(&word).is_some_and(|&(_, holder)| holder == thread) {
+        if waits && state.held.get(&word).is_some_and(|&(_, holder)| holder == thread) {
             fail(call, "this thread holds the mutex already");
         }
         state.claims = state.claims.wrapping_add(2);
-        let number = state.claims;
+        let claim = Claim { armci: self, call, word, number: state.claims };
         drop(state);
-        Claim { armci: self, call, word, number }.acquire();
-        lock(&self.mutexes.0).held.insert(word, (number, thread));
+        if waits {
+            claim.acquire();
+        } else if !claim.try_acquire() {
+            // Its holder may need a message from this rank before it can let go.
+            self.context.relax().or_fail(call);
+            return false;
+        }
+        lock(&self.mutexes.0).held.insert(word, (claim.number, thread));
+        true
     }
 
     fn unlock(&self, call: &str, word: Word) {
@@ -128,14 +146,41 @@ impl Armci {
 
 profiled! { "P";
     fn ARMCI_Create_mutexes(count: c_int) -> c_int {
-        armci(CALL).create_mutexes(CALL, amount(CALL, "the count", count)).is_none().into()
+        let armci = armci(CALL);
+        if lock(&armci.mutexes.0).world.is_some() {
+            fail(CALL, "the earlier mutexes have not been destroyed");
+        }
+        let set = armci.create_mutexes(CALL, armci.groups.or_world(CALL, None), count);
+        set.map(|set| lock(&armci.mutexes.0).world = Some(set)).is_none().into()
     }
     fn ARMCI_Destroy_mutexes() -> c_int {
         if !runtime::is_over() {
-            armci(CALL).destroy_mutexes(CALL);
+            let set = lock(&armci(CALL).mutexes.0).world.take();
+            armci(CALL).destroy_mutexes(CALL, set);
         }
         0
     }
-    fn ARMCI_Lock(mutex: c_int, proc: c_int) { armci(CALL).lock(CALL, armci(CALL).mutex(CALL, mutex, proc)) }
-    fn ARMCI_Unlock(mutex: c_int, proc: c_int) { armci(CALL).unlock(CALL, armci(CALL).mutex(CALL, mutex, proc)) }
+    fn ARMCI_Lock(mutex: c_int, proc: c_int) { armci(CALL).lock(CALL, armci(CALL).world_mutex(CALL, mutex, proc), true); }
+    fn ARMCI_Unlock(mutex: c_int, proc: c_int) { armci(CALL).unlock(CALL, armci(CALL).world_mutex(CALL, mutex, proc)) }
+}
+
+routines! {
+    fn ARMCIX_Create_mutexes_hdl(count: c_int, group: Handle) -> Option<Box<Set>> {
+        armci(CALL).create_mutexes(CALL, armci(CALL).groups.get(CALL, group), count).map(Box::new)
+    }
+    fn ARMCIX_Destroy_mutexes_hdl(set: Option<Box<Set>>) -> c_int {
+        if !runtime::is_over() {
+            armci(CALL).destroy_mutexes(CALL, set.map(|set| *set));
+        }
+        0
+    }
+    fn ARMCIX_Lock_hdl(set: Option<&Set>, mutex: c_int, proc: c_int) {
+        armci(CALL).lock(CALL, armci(CALL).mutex(CALL, set, mutex, proc), true);
+    }
+    fn ARMCIX_Trylock_hdl(set: Option<&Set>, mutex: c_int, proc: c_int) -> c_int {
+        (!armci(CALL).lock(CALL, armci(CALL).mutex(CALL, set, mutex, proc), false)).into()
+    }
+    fn ARMCIX_Unlock_hdl(set: Option<&Set>, mutex: c_int, proc: c_int) {
+        armci(CALL).unlock(CALL, armci(CALL).mutex(CALL, set, mutex, proc))
+    }
 }

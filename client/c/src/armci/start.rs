@@ -57,6 +57,8 @@ fn start(call: &'static str, shim: Option<(&'static Mpi, Comm)>) -> c_int {
             handles: Default::default(),
             memory: Default::default(),
             mutexes: Default::default(),
+            notices: Default::default(),
+            objects: Default::default(),
         }));
         // No message may come before its handler.
         armci.barrier(call, armci.groups.world());
@@ -152,6 +154,12 @@ routines! {
     fn ARMCI_Cleanup() {}
     fn ARMCI_Error(message: Text, code: c_int) {
         abort(CALL, message.get().unwrap_or(c"error").to_bytes().trim_ascii(), code)
+    }
+    fn armci_die(message: Text, code: c_int) {
+        abort(CALL, message.get().unwrap_or(c"error").to_bytes().trim_ascii(), code)
+    }
+    fn armci_die2(message: Text, code: c_int, other: c_int) {
+        abort(CALL, format!("{}, {other}", message.lossy().trim()).as_bytes(), code)
     }
     fn armci_msg_abort(code: c_int) { abort(CALL, b"the program has given up", code) }
 
