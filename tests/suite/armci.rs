@@ -40,6 +40,7 @@ pub fn cases(suite: &mut Suite) {
     suite.c("groups_of_three", "armci/groups.c").ranks(3).routes(&[Route::Verbs]);
     suite.c("thousands_of_arrays", "armci/memory.c").ranks(4).args(&["3000"]).routes(Route::HOST);
     suite.c("arrays", "armci/memory.c").args(&["40"]).routes(&[Route::Verbs]);
+    suite.c("extensions", "armci/extensions.c").ranks(3);
     suite.c("huge", "armci/huge.c").routes(ONE_AND_TWO_NODES).timeout(300);
 
     suite.c("error", "armci/misuse.c").args(&["error"]).routes(ONE_AND_TWO_NODES).status(42);
@@ -61,6 +62,7 @@ pub fn cases(suite: &mut Suite) {
         suite.test(&name, communicators).routes(&[Route::TcpUring]);
     }
     suite.test("static_library", links_statically).routes(ONE_AND_TWO_NODES);
+    suite.test("excludes_any_other", excludes_any_other);
     suite.test("defines_what_it_declares", defines_what_it_declares);
     suite.test("names_a_missing_mpicc", |bed| {
         let mut make = bed.weft();
@@ -77,11 +79,11 @@ fn defines_what_it_declares(bed: &Bed) -> Result<()> {
         shell.current_dir(bed.path("")).args(["-o", "pipefail", "-c", script, mpi.compiler]);
         let words = bed.run(&mut shell)?.succeeded()?.stdout;
         let is_armci =
-            |word: &&str| word.to_lowercase().trim_start_matches('p').starts_with("armci_");
+            |word: &&str| word.to_lowercase().trim_start_matches('p').starts_with("armci");
         Ok(words.split_whitespace().filter(is_armci).map(String::from).collect())
     };
     make_folder(bed, mpi)?;
-    let declared = names(r"$0 -E include/armci.h | grep -oP '\w+(?=\()|\bPARMCI_\w+'")?;
+    let declared = names(r"$0 -E include/armcix.h | grep -oP '\w+(?=\()|\bPARMCI_\w+'")?;
     let defined = names("nm -Dj --defined-only lib/*.so.1 && nm -gj --defined-only lib/*.a")?;
     let odd: Vec<_> = declared.symmetric_difference(&defined).collect();
     ensure!(odd.is_empty(), "declared or defined, but not both: {odd:?}");
@@ -104,19 +106,33 @@ fn links_statically(bed: &Bed) -> Result<()> {
     run(bed, mpi, &program).map(drop)
 }
 
+/// Debian's `ga-config` names its own ARMCI first. That name leads to Weft, or else the link fails.
+fn excludes_any_other(bed: &Bed) -> Result<()> {
+    let mpi = Mpi::ALL[0];
+    let program = build(bed, mpi, "communicators", &[&format!("-larmci-{}", mpi.name)])?;
+    run(bed, mpi, &program)?;
+    std::fs::write(
+        bed.path("other.c"),
+        "int PARMCI_Init(void) { return 0; }\nint main(void) { return PARMCI_Init(); }\n",
+    )?;
+    let mut link = bed.command(mpi.compiler);
+    link.current_dir(bed.path("")).args(["other.c", "-Llib", "-larmci"]);
+    bed.run(&mut link)?.failed()?.has("multiple definition of `PARMCI_Init'").map(drop)
+}
+
 /// Fills the scratch folder with `include/` and `lib/`.
 fn make_folder(bed: &Bed, mpi: Mpi) -> Result<()> {
     let mut make = bed.weft();
     bed.run(make.args(["armci", "--mpicc", mpi.compiler]).arg(bed.path("")))?.succeeded().map(drop)
 }
 
-/// Builds a program as a user of Global Arrays does, with `libraries` before `-larmci`.
+/// Builds a program as NWChem does: with no run path, and with `libraries` before `-larmci`.
 fn build(bed: &Bed, mpi: Mpi, name: &str, libraries: &[&str]) -> Result<PathBuf> {
     make_folder(bed, mpi)?;
     let mut compile = bed.command(mpi.compiler);
     compile.current_dir(bed.path("")).args(["-O1", "-Wall", "-Werror", "-Iinclude", "-Llib", "-I"]);
     compile.args([repository("tests/c"), repository(&format!("tests/c/armci/{name}.c"))]);
-    compile.args(libraries).args(["-larmci", "-lm", "-Wl,-rpath,$ORIGIN/lib", "-o", name]);
+    compile.args(libraries).args(["-larmci", "-lm", "-o", name]);
     bed.run(&mut compile)?.succeeded().and(Ok(bed.path(name)))
 }
 

@@ -49,6 +49,51 @@ gex_Event_t gasnet_coll_exchange_nb(gex_TM_t tm, void *to, const void *from, siz
 #define gasnet_coll_gather(...) gex_Event_Wait(gasnet_coll_gather_nb(__VA_ARGS__))
 #define gasnet_coll_gather_all(...) gex_Event_Wait(gasnet_coll_gather_all_nb(__VA_ARGS__))
 #define gasnet_coll_exchange(...) gex_Event_Wait(gasnet_coll_exchange_nb(__VA_ARGS__))
+
+/* GASNet-1's forms for several images, where each rank is one image. A list has the address of
+ * every image with GASNET_COLL_SINGLE, and else only the caller's. */
+typedef struct weft_gex_coll_function gasnet_coll_fn_entry_t;
+WEFT_GEX_INLINE void gasnet_coll_init(const gasnet_image_t images[], gasnet_image_t own,
+                                      gasnet_coll_fn_entry_t *functions, size_t count, int flags) {
+    gex_Rank_t rank;
+    GASNETT_UNUSED_ARGS4(own, functions, count, flags);
+    for (rank = 0; images && rank < gex_System_QueryJobSize(); rank++)
+        if (images[rank] != 1)
+            gasnett_fatalerror("gasnet_coll_init: rank %u has %u images, and Weft allows one", rank,
+                               images[rank]);
+}
+WEFT_GEX_INLINE void *weft_gex_coll_own(gex_TM_t tm, void *const list[], int flags) {
+    return list[flags & GASNET_COLL_SINGLE ? gex_TM_QueryRank(tm) : 0];
+}
+WEFT_GEX_INLINE gex_Event_t gasnet_coll_broadcastM_nb(gex_TM_t tm, void *const to[],
+                                                      gex_Rank_t root, const void *from, size_t len,
+                                                      int flags) {
+    return gasnet_coll_broadcast_nb(tm, weft_gex_coll_own(tm, to, flags), root, from, len, flags);
+}
+WEFT_GEX_INLINE gex_Event_t gasnet_coll_scatterM_nb(gex_TM_t tm, void *const to[], gex_Rank_t root,
+                                                    const void *from, size_t len, int flags) {
+    return gasnet_coll_scatter_nb(tm, weft_gex_coll_own(tm, to, flags), root, from, len, flags);
+}
+WEFT_GEX_INLINE gex_Event_t gasnet_coll_gatherM_nb(gex_TM_t tm, gex_Rank_t root, void *to,
+                                                   void *const from[], size_t len, int flags) {
+    return gasnet_coll_gather_nb(tm, root, to, weft_gex_coll_own(tm, from, flags), len, flags);
+}
+WEFT_GEX_INLINE gex_Event_t gasnet_coll_gather_allM_nb(gex_TM_t tm, void *const to[],
+                                                       void *const from[], size_t len, int flags) {
+    return gasnet_coll_gather_all_nb(tm, weft_gex_coll_own(tm, to, flags),
+                                     weft_gex_coll_own(tm, from, flags), len, flags);
+}
+WEFT_GEX_INLINE gex_Event_t gasnet_coll_exchangeM_nb(gex_TM_t tm, void *const to[],
+                                                     void *const from[], size_t len, int flags) {
+    return gasnet_coll_exchange_nb(tm, weft_gex_coll_own(tm, to, flags),
+                                   weft_gex_coll_own(tm, from, flags), len, flags);
+}
+#define gasnet_coll_broadcastM(...) gex_Event_Wait(gasnet_coll_broadcastM_nb(__VA_ARGS__))
+#define gasnet_coll_scatterM(...) gex_Event_Wait(gasnet_coll_scatterM_nb(__VA_ARGS__))
+#define gasnet_coll_gatherM(...) gex_Event_Wait(gasnet_coll_gatherM_nb(__VA_ARGS__))
+#define gasnet_coll_gather_allM(...) gex_Event_Wait(gasnet_coll_gather_allM_nb(__VA_ARGS__))
+#define gasnet_coll_exchangeM(...) gex_Event_Wait(gasnet_coll_exchangeM_nb(__VA_ARGS__))
+
 #define gasnet_coll_try_sync gex_Event_Test
 #define gasnet_coll_wait_sync gex_Event_Wait
 

@@ -10,6 +10,11 @@ typedef uint32_t gex_Rank_t;
 typedef uint16_t gex_EP_Index_t;
 #define GEX_EP_INDEX_INVALID ((gex_EP_Index_t)0xffff)
 
+typedef struct {
+    gex_Rank_t gex_rank;
+    gex_EP_Index_t gex_ep_index;
+} gex_EP_Location_t;
+
 typedef void *gex_Addr_t;
 
 typedef struct weft_gex_event *gex_Event_t;
@@ -37,8 +42,10 @@ typedef uint32_t gex_Flags_t;
 #define GEX_FLAG_PEER_SEG_OFFSET (1u << 10)
 #define GEX_FLAG_ENABLE_LEAF_LC (1u << 11)
 #define GEX_FLAG_RANK_IS_JOBRANK (1u << 12)
-#define GEX_FLAG_AM_PREPARE_LEAST_CLIENT (1u << 13)
-#define GEX_FLAG_AM_PREPARE_LEAST_ALLOC (1u << 14)
+
+/* Asking for a payload's limit. Realm insists on these bits. Only the header reads them. */
+#define GEX_FLAG_AM_PREPARE_LEAST_CLIENT (1u << 11)
+#define GEX_FLAG_AM_PREPARE_LEAST_ALLOC (1u << 12)
 
 /* Atomic domains. */
 #define GEX_FLAG_AD_MY_RANK (1u << 16)

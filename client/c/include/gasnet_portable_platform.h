@@ -52,6 +52,11 @@
 #endif
 
 #define PLATFORM_COMPILER_VERSION_STR __VERSION__
+#define WEFT_PLATFORM_QUOTE(text) #text
+#define WEFT_PLATFORM_NAME(name) WEFT_PLATFORM_QUOTE(name)
+#define PLATFORM_COMPILER_IDSTR                                                                    \
+    "|COMPILER_FAMILY:" WEFT_PLATFORM_NAME(                                                        \
+        PLATFORM_COMPILER_FAMILYNAME) "|COMPILER_VERSION:" __VERSION__ "|"
 #define PLATFORM_COMPILER_VERSION_GT(a, b, c)                                                      \
     (PLATFORM_COMPILER_VERSION > PLATFORM_COMPILER_VERSION_INT(a, b, c))
 #define PLATFORM_COMPILER_VERSION_EQ(a, b, c)                                                      \

@@ -58,6 +58,13 @@
 #define PRIxSZ "zx"
 #define PRIdPD "td"
 #endif
+/* As <sys/param.h> has them, so that either header may come first. */
+#ifndef MIN
+#define MIN(a, b) (((a) < (b)) ? (a) : (b))
+#endif
+#ifndef MAX
+#define MAX(a, b) (((a) > (b)) ? (a) : (b))
+#endif
 #ifndef SIZEOF_INT
 #define SIZEOF_INT __SIZEOF_INT__
 #endif
@@ -85,6 +92,9 @@ double gasnett_getenv_dbl_withdefault(const char *name, double otherwise);
 void gasnett_setenv(const char *name, const char *value);
 void gasnett_unsetenv(const char *name);
 int gasnett_verboseenv(void);
+/* These report a setting that the client has read itself, if GASNET_VERBOSEENV asks for that. */
+void gasnett_envstr_display(const char *name, const char *value, int is_default);
+void gasnett_envint_display(const char *name, int64_t value, int is_default, int is_size);
 int64_t gasnett_parse_int(const char *text, uint64_t unit);
 char *gasnett_format_number(int64_t value, char *text, size_t room, int is_size);
 
@@ -97,6 +107,9 @@ int gasnett_cpu_count(void);
 uint64_t gasnett_getPhysMemSz(int failure_is_fatal);
 int gasnett_set_affinity(int cpu);
 int gasnett_maximize_rlimits(void);
+int gasnett_maximize_rlimit(int resource, const char *name);
+/* Stops for a debugger if GASNET_FREEZE_ON_ERROR is set, until it gets SIGCONT. */
+void gasnett_freezeForDebuggerErr(void);
 gasnett_sighandlerfn_t gasnett_reghandler(int number, gasnett_sighandlerfn_t handler);
 #define gasnett_isLittleEndian() 1
 #define gasnett_sched_yield() ((void)sched_yield())
@@ -112,6 +125,9 @@ typedef struct {
 extern gasnett_backtrace_type_t gasnett_backtrace_user __attribute__((__weak__));
 int weft_gex_backtrace(int descriptor, const gasnett_backtrace_type_t *own);
 #define gasnett_print_backtrace(descriptor) weft_gex_backtrace(descriptor, &gasnett_backtrace_user)
+#define gasnett_print_backtrace_ifenabled(descriptor)                                              \
+    (gasnett_getenv_yesno_withdefault("GASNET_BACKTRACE", 0) ? gasnett_print_backtrace(descriptor) \
+                                                             : 1)
 #define gasnett_backtrace_init(program) ((void)(program))
 
 GASNETT_NORETURN GASNETT_FORMAT_PRINTF(
@@ -130,7 +146,19 @@ GASNETT_NORETURN GASNETT_FORMAT_PRINTF(
 #define gasnett_fatalerror(...) weft_gex_fatal(__FILE__, __LINE__, __VA_ARGS__)
 #define gasnett_fatalerror_nopos(...) weft_gex_fatal(NULL, 0, __VA_ARGS__)
 
-/* Bytes. */
+/* Bytes. A value of 1 to 8 bytes lies in the low end of a word. */
+#define GASNETT_FAST_ALIGNED_MEMCPY(to, from, len) ((void)memcpy(to, from, len))
+#define GASNETT_FAST_UNALIGNED_MEMCPY(to, from, len) ((void)memcpy(to, from, len))
+WEFT_GEX_INLINE void weft_gex_store_value(void *to, uint64_t value, size_t len) {
+    memcpy(to, &value, len);
+}
+WEFT_GEX_INLINE uint64_t weft_gex_load_value(const void *from, size_t len) {
+    uint64_t value = 0;
+    memcpy(&value, from, len);
+    return value;
+}
+#define GASNETT_VALUE_ASSIGN(to, value, len) weft_gex_store_value(to, value, len)
+#define GASNETT_VALUE_RETURN(from, len) return weft_gex_load_value(from, len)
 uint64_t gasnett_checksum(const void *bytes, int len);
 size_t gasnett_count0s(const void *bytes, size_t len);
 WEFT_GEX_INLINE size_t gasnett_count0s_copy(void *to, const void *from, size_t len) {
@@ -147,6 +175,7 @@ WEFT_GEX_INLINE int gasnett_count0s_uint64_t(uint64_t word) {
 GASNETT_END_EXTERNC
 
 /* Tracing and statistics are off, as in a default build of GASNet. */
+static __inline__ void _gasnett_trace_printf_noop(const char *format, ...) { (void)format; }
 #define GASNETT_TRACE_ENABLED 0
 #define GASNETT_TRACE_PRINTF(...) ((void)0)
 #define GASNETT_TRACE_PRINTF_FORCE(...) ((void)0)

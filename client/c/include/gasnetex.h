@@ -19,6 +19,7 @@
 #define WEFT_GEX_MODE "PAR"
 #endif
 
+#include "gasnet_config.h"
 #include "gasnet_fwd.h"
 #include "gasnet_tools.h"
 
@@ -30,14 +31,20 @@
 
 #define GASNET_CONDUIT_WEFT 1
 #define GASNET_WEFT_CONDUIT 1
-#define GASNET_CONDUIT_NAME WEFT
-#define GASNET_CONDUIT_NAME_STR "WEFT"
 #define GASNET_CORE_NAME WEFT
 #define GASNET_CORE_NAME_STR "WEFT"
 #define GASNET_CORE_VERSION 1.0
 #define GASNET_CONFIG_STRING                                                                       \
-    "RELEASE=" WEFT_GEX_RELEASE ",CONDUIT=WEFT,THREADMODEL=" WEFT_GEX_MODE                         \
+    "RELEASE=" WEFT_GEX_RELEASE ",CONDUIT=" GASNET_CONDUIT_NAME_STR ",THREADMODEL=" WEFT_GEX_MODE  \
     ",SEGMENT=FAST,PTR=64bit,pshm,nodebug"
+
+/* Clients' launchers search an executable for these. They are weak, so that it has each once. */
+#define WEFT_GEX_IDENT(key, value)                                                                 \
+    GASNETT_EXTERNC const char weft_gex_ident_##key[]                                              \
+        __attribute__((__weak__, __visibility__("default"))) = "$" #key ": " value " $"
+WEFT_GEX_IDENT(GASNetConduitName, GASNET_CONDUIT_NAME_STR);
+WEFT_GEX_IDENT(GASNetCoreLibraryName, GASNET_CORE_NAME_STR);
+WEFT_GEX_IDENT(GASNetConfig, "(libgasnet.a) " GASNET_CONFIG_STRING);
 
 #define GASNET_NDEBUG 1
 #define GASNET_PSHM 1

@@ -8,6 +8,9 @@
 _Static_assert(sizeof(MPI_Comm) == 4 || sizeof(MPI_Comm) == 8,
                "libweft keeps its own word 16 bytes into an ARMCI_Group");
 
+/* libarmci.so asks for this. So this file is always linked, and clashes with any other ARMCI. */
+const char weft_armci_excludes_any_other = 1;
+
 /* The standard ABI has no Fortran handles, but integers of its own. */
 #ifdef MPI_ABI_VERSION
 #define MPI_Comm_c2f MPI_Comm_toint
@@ -121,6 +124,8 @@ int PARMCI_Init_thread_comm(int level, MPI_Comm comm) {
     if (comm == MPI_COMM_NULL) ARMCI_Error("ARMCI cannot start on MPI_COMM_NULL", 1);
     return weft_armci_start_v1(&mpi, MPI_Comm_c2f(comm));
 }
+
+void armci_msg_init_comm(MPI_Comm comm) { PARMCI_Init_thread_comm(MPI_THREAD_MULTIPLE, comm); }
 
 int PARMCI_Init_mpi_comm(MPI_Comm comm) {
     PARMCI_Init_thread_comm(MPI_THREAD_MULTIPLE, comm);

@@ -51,6 +51,26 @@ static void older_collectives_move_blocks(void) {
         CHECK(all[rank] == (rank + 1) % ranks && swapped[rank] == next);
 }
 
+static void lists_of_addresses_name_the_callers(void) {
+    const int sync = GASNET_COLL_IN_MYSYNC | GASNET_COLL_OUT_MYSYNC;
+    const int single = sync | GASNET_COLL_SINGLE;
+    gex_Rank_t all[ranks], swapped[ranks], own = me;
+    void *alls[ranks], *swappeds[ranks], *owns[ranks], *local = &own;
+    for (gex_Rank_t rank = 0; rank < ranks; rank++) alls[rank] = swappeds[rank] = owns[rank] = NULL;
+    alls[me] = all, swappeds[me] = swapped, owns[me] = &own;
+    gasnet_coll_init(NULL, 0, NULL, 0, 0);
+    gasnet_coll_gatherM(GASNET_TEAM_ALL, 0, all, owns, sizeof me, single);
+    own = ranks;
+    gasnet_coll_scatterM(GASNET_TEAM_ALL, owns, 0, all, sizeof me, single);
+    CHECK(own == me);
+    gasnet_coll_gather_allM(GASNET_TEAM_ALL, alls, owns, sizeof me, single);
+    gasnet_coll_exchangeM(GASNET_TEAM_ALL, swappeds, alls, sizeof me, single);
+    for (gex_Rank_t rank = 0; rank < ranks; rank++) CHECK(all[rank] == rank && swapped[rank] == me);
+    gasnet_coll_broadcastM(GASNET_TEAM_ALL, &local, ranks - 1, &me, sizeof me,
+                           sync | GASNET_COLL_LOCAL);
+    CHECK(own == ranks - 1);
+}
+
 static void barriers_compare_ids(void) {
     int id, result, flags = me ? GASNET_BARRIERFLAG_ANONYMOUS : 0;
     gasnet_barrier_notify(-5 + me, flags);
@@ -68,5 +88,6 @@ static void barriers_compare_ids(void) {
 void test_collectives(void) {
     several_are_in_flight();
     older_collectives_move_blocks();
+    lists_of_addresses_name_the_callers();
     barriers_compare_ids();
 }

@@ -2,34 +2,45 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::compile::Installation;
+use crate::folder::{link, link_all, run};
 
 const SHIM: &str = include_str!("../../../../client/c/mpi/armci.c");
-/// A linker script, so that `-larmci` brings in the shim and then the library.
-const LIBRARY: &str = "INPUT(libweft-armci-mpi.a AS_NEEDED(libweft.so.1))\n";
+/// The shim's one call into Weft, for a library that only carries a path.
+const LOCATOR: &str = "void weft_armci_start_v1(void) {}\n";
+/// The name of Debian's ARMCI-MPI, which its `ga-config` asks for, by a macro of each MPI library.
+const DEBIAN_NAMES: [(&str, &str); 2] =
+    [("#define OPEN_MPI ", "libarmci-openmpi.so"), ("#define MPICH ", "libarmci-mpich.so")];
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The MPI library's C compiler
     #[arg(long, env = "MPICC", default_value = "mpicc")]
     mpicc: String,
+    /// Leave it to each program's run path to find Weft, so that the folder can be moved
+    #[arg(long)]
+    relocatable: bool,
     /// Gets include/ and lib/; pass it to Global Arrays' configure as --with-armci=DIR
     dir: PathBuf,
 }
 
-pub fn main(Options { mpicc, dir }: &Options) -> Result<ExitCode> {
+pub fn main(Options { mpicc, relocatable, dir }: &Options) -> Result<ExitCode> {
     let (weft, scratch) = (Installation::find()?, tempfile::tempdir()?);
     let [source, object, archive] =
         ["armci.c", "armci.o", "libweft-armci-mpi.a"].map(|name| scratch.path().join(name));
     fs::write(&source, SHIM)?;
-    let mut words = mpicc.split_whitespace();
-    let mut compiler = Command::new(words.next().context("--mpicc names no compiler")?);
-    compiler.args(words).args(["-O2", "-fPIC", "-c", "-I"]).arg(&weft.include);
-    run(compiler.arg(&source).arg("-o").arg(&object))?;
+    let (name, options) = mpicc.trim().split_once(' ').unwrap_or((mpicc.trim(), ""));
+    let compiler = || {
+        let mut compiler = Command::new(name);
+        compiler.args(options.split_whitespace()).args(["-O2", "-fPIC", "-I"]).arg(&weft.include);
+        compiler
+    };
+    run(compiler().arg("-c").arg(&source).arg("-o").arg(&object))?;
+    let macros = run(compiler().args(["-dM", "-E"]).arg(&source))?;
     run(Command::new("ar").arg("rcs").args([&archive, &object]))?;
 
     let (include, lib) = (dir.join("include"), dir.join("lib"));
@@ -37,20 +48,32 @@ pub fn main(Options { mpicc, dir }: &Options) -> Result<ExitCode> {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     }
     fs::copy(&archive, lib.join("libweft-armci-mpi.a"))?;
-    fs::write(lib.join("libarmci.so"), LIBRARY)?;
-    make_static_library(&object, &weft.lib.join("libweft.a"), &lib.join("libarmci.a"))?;
-    // Links, so that the folder follows Weft's upgrades; relative, so that a prefix can be moved.
-    let links = [
-        (&weft.include, "armci.h", &include),
-        (&weft.include, "message.h", &include),
-        (&weft.lib, "libweft.so.1", &lib),
-    ];
-    for (from, name, to) in links {
-        if fs::canonicalize(from)? != fs::canonicalize(to)? {
-            run(Command::new("ln").args(["-sfr", "--"]).arg(from.join(name)).arg(to.join(name)))?;
-        }
+    if !relocatable {
+        make_locator(&lib, scratch.path())?;
     }
+    // Asking for the shim makes the link fail if another ARMCI comes first.
+    let locator = if *relocatable { "" } else { "libweft-locator.so " };
+    let script = format!(
+        "EXTERN(weft_armci_excludes_any_other)\n\
+         INPUT(libweft-armci-mpi.a AS_NEEDED({locator}libweft.so.1))\n"
+    );
+    let aliases = DEBIAN_NAMES.iter().filter(|(sign, _)| macros.contains(sign)).map(|it| it.1);
+    aliases.chain(["libarmci.so"]).try_for_each(|name| fs::write(lib.join(name), &script))?;
+    make_static_library(&object, &weft.lib.join("libweft.a"), &lib.join("libarmci.a"))?;
+    // Links, so that the folder follows Weft's upgrades.
+    link_all(&weft.include, &include, |name| ["armci.h", "armcix.h", "message.h"].contains(&name))?;
+    link(&weft.lib.join("libweft.so.1"), &lib.join("libweft.so.1"))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Makes a library whose SONAME is the path of Weft's in `lib`. A program that is linked with it loads
+/// that path, although `ga-config` and NWChem's makefile drop the run path.
+fn make_locator(lib: &Path, scratch: &Path) -> Result<()> {
+    let (source, weft) = (scratch.join("locator.c"), lib.canonicalize()?.join("libweft.so.1"));
+    fs::write(&source, LOCATOR)?;
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-nostdlib", "-Xlinker", "-soname", "-Xlinker"]).arg(weft);
+    run(compiler.arg(source).arg("-o").arg(lib.join("libweft-locator.so"))).map(drop)
 }
 
 /// Copies `libweft.a` with the shim before its members, and lets the shim's routines replace theirs.
@@ -64,13 +87,4 @@ fn make_static_library(shim: &Path, libweft: &Path, library: &Path) -> Result<()
     let members = run(Command::new("ar").arg("t").arg(library))?;
     let first = members.lines().next().context("libweft.a is empty")?;
     run(Command::new("ar").args(["rsb", first]).args([library, shim])).map(drop)
-}
-
-/// Returns what the command prints.
-fn run(command: &mut Command) -> Result<String> {
-    let name = command.get_program().display().to_string();
-    let output =
-        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {name}"))?;
-    ensure!(output.status.success(), "{name} has failed");
-    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

@@ -4,6 +4,8 @@ mod admin;
 mod armci;
 mod bench;
 mod compile;
+mod folder;
+mod gasnet;
 mod keygen;
 mod manuals;
 mod run;
@@ -37,6 +39,11 @@ enum Command {
     Bench(bench::Options),
     /// Make ARMCI's headers and library for an MPI library, as Global Arrays needs them
     Armci(armci::Options),
+    /// Make a GASNet prefix and build folder, as UPC++, Caffeine, Realm, UPC and Chapel need them
+    Gasnet(gasnet::Options),
+    /// Start a job for the scripts of that folder
+    #[command(hide = true)]
+    Gasnetrun(gasnet::spawner::Options),
     /// Show the daemon, its devices and engines, and quotas
     Status(admin::Common),
     /// List jobs, or show what the ranks of one wait for
@@ -65,6 +72,8 @@ fn main() -> ExitCode {
         Command::Cxx(options) => compile::main(Language::Cxx, options),
         Command::Bench(options) => bench::main(&options),
         Command::Armci(options) => armci::main(&options),
+        Command::Gasnet(options) => gasnet::main(&options),
+        Command::Gasnetrun(options) => gasnet::spawner::main(&options),
         Command::Status(options) => admin::run(admin::status::main(options)),
         Command::Jobs(options) => admin::run(admin::jobs::main(options)),
         Command::Top(options) => admin::run(admin::top::main(options)),
@@ -92,7 +101,7 @@ fn arguments() -> Vec<OsString> {
     };
     let mut arguments: Vec<_> =
         ["weft"].into_iter().chain(implied).map(OsString::from).chain(given).collect();
-    if arguments.get(1).is_some_and(|command| command == "run") {
+    if arguments.get(1).is_some_and(|command| command == "run" || command == "gasnetrun") {
         run::respell(&mut arguments[2..]);
     }
     arguments

@@ -20,6 +20,10 @@
 #define _STRINGIFY(text) WEFT_GEX_QUOTE(text)
 #endif
 
+#ifndef _CONCAT
+#define _CONCAT(left, right) WEFT_GEX_JOIN(left, right)
+#endif
+
 #define GASNETT_INLINE(name) WEFT_GEX_INLINE
 #define GASNETT_NEVER_INLINE(name, declarator) __attribute__((__noinline__)) declarator
 #define GASNETT_FORMAT_PRINTF(name, format, first, declarator)                                     \
@@ -52,6 +56,7 @@
 #define if_pf(condition) if (GASNETT_PREDICT_FALSE(condition))
 #define gasnett_constant_p(expression) __builtin_constant_p(expression)
 #define gasnett_unreachable() __builtin_unreachable()
+#define gasneti_builtin_unreachable() __builtin_unreachable()
 #define gasnett_assume(condition) ((condition) ? (void)0 : __builtin_unreachable())
 
 #define GASNETT_UNUSED_ARGS1(a) ((void)(a))

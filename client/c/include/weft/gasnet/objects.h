@@ -13,11 +13,6 @@ typedef struct weft_gex_kind *gex_MK_t;
 #define GEX_MK_HOST ((gex_MK_t)1)
 
 typedef struct {
-    gex_Rank_t gex_rank;
-    gex_EP_Index_t gex_ep_index;
-} gex_EP_Location_t;
-
-typedef struct {
     void *gex_addr;
     size_t gex_len;
 } gex_Memvec_t;

@@ -46,7 +46,7 @@ int gex_System_QueryProgressThreads(gex_Client_t client, unsigned int *count,
 #if GASNET_SEQ
 #define gex_System_QueryMaxThreads() ((uint64_t)1)
 #else
-#define gex_System_QueryMaxThreads() ((uint64_t)0xffffffff)
+#define gex_System_QueryMaxThreads() ((uint64_t)INT32_MAX)
 #endif
 
 /* The library finds a thread's state by itself. */

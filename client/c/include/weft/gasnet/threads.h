@@ -51,7 +51,9 @@ typedef pthread_rwlock_t gasnett_rwlock_t;
 
 #define GASNETT_THREADKEY_DECLARE(key) extern __thread void *key
 #define GASNETT_THREADKEY_DEFINE(key) __thread void *key
-#define gasnett_threadkey_init(key) ((void)(key))
+/* A thread-local variable needs no setting up. Realm takes this function's address. */
+static __inline__ void _gasneti_threadkey_init(void **key) { (void)key; }
+#define gasnett_threadkey_init(key) _gasneti_threadkey_init(&(key))
 #define gasnett_threadkey_get(key) ((void *)(key))
 #define gasnett_threadkey_set(key, value) ((void)((key) = (value)))
 #define gasnett_threadkey_get_noinit gasnett_threadkey_get

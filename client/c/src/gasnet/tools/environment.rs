@@ -157,12 +157,32 @@ unsafe extern "C" fn gasnett_format_number(
     room: usize,
     is_size: c_int,
 ) -> *mut c_char {
+    // SAFETY: `to` is writable for `room` bytes.
+    unsafe { write_text(to, room, &format_number(value, is_size)) };
+    to
+}
+
+fn format_number(value: i64, is_size: c_int) -> String {
     let power = (value.trailing_zeros() as usize % 64 / 10).min(UNITS.len() - 1);
-    let text = match is_size {
+    match is_size {
         0 => value.to_string(),
         _ => format!("{} {}", value >> (10 * power), UNITS[power]),
-    };
-    // SAFETY: `to` is writable for `room` bytes.
-    unsafe { write_text(to, room, &text) };
-    to
+    }
+}
+
+fn display(name: Text, value: &str, is_default: c_int) {
+    report(
+        &name.lossy(),
+        format_args!("{value}{}", if is_default != 0 { " (default)" } else { "" }),
+    );
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_envstr_display(name: Text, value: Text, is_default: c_int) {
+    display(name, &value.lossy(), is_default);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_envint_display(name: Text, value: i64, is_default: c_int, is_size: c_int) {
+    display(name, &format_number(value, is_size), is_default);
 }

@@ -6,8 +6,12 @@ use std::sync::LazyLock;
 
 use nix::libc;
 use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::Resource;
+use nix::sys::signal::{Signal, raise};
 use nix::unistd::{Pid, SysconfVar, gethostname, sysconf};
+
+use crate::arguments::Text;
+use crate::runtime::say;
 
 /// The machine's memory in bytes.
 pub fn physical_memory() -> u64 {
@@ -51,15 +55,39 @@ extern "C" fn gasnett_set_affinity(cpu: c_int) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn gasnett_maximize_rlimits() -> c_int {
     use Resource::{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_RSS, RLIMIT_STACK};
-    let raise = |resource| {
-        let (_, hard) = getrlimit(resource)?;
-        match super::switch(&format!("GASNET_MAXIMIZE_{resource:?}"), true) {
-            true => setrlimit(resource, hard, hard),
-            false => Ok(()),
-        }
-    };
-    let results = [RLIMIT_CPU, RLIMIT_DATA, RLIMIT_RSS, RLIMIT_STACK, RLIMIT_AS].map(raise);
-    results.iter().all(Result::is_ok).into()
+    let all = [RLIMIT_CPU, RLIMIT_DATA, RLIMIT_RSS, RLIMIT_STACK, RLIMIT_AS];
+    (!all.map(|resource| maximize(resource as _, &format!("{resource:?}"))).contains(&false)).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_maximize_rlimit(resource: c_int, name: Text) -> c_int {
+    maximize(resource, &name.lossy()).into()
+}
+
+/// Raises a soft limit to the hard one, unless the variable for its `name` says no.
+fn maximize(resource: c_int, name: &str) -> bool {
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls use only `limits`.
+    unsafe {
+        !super::switch(&format!("GASNET_MAXIMIZE_{name}"), true)
+            || (libc::getrlimit(resource as _, &mut limits) == 0
+                && libc::setrlimit(
+                    resource as _,
+                    &libc::rlimit { rlim_cur: limits.rlim_max, ..limits },
+                ) == 0)
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_freezeForDebuggerErr() {
+    if super::switch("GASNET_FREEZE_ON_ERROR", false) {
+        let pid = std::process::id();
+        say(format_args!(
+            "process {pid} has stopped for a debugger; `kill -CONT {pid}` lets it go on"
+        ));
+        // A process may always signal itself.
+        let _ = raise(Signal::SIGSTOP);
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -1,0 +1,47 @@
+//! What `weft armci` and `weft gasnet` need in order to make a folder for another project's build.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The absolute form of `path`, if makefiles and compiler flags can hold it without quotes.
+pub fn plain_path(path: &Path) -> Result<String> {
+    let absolute: std::path::PathBuf = std::path::absolute(path)?.components().collect();
+    let is_plain = |letter: char| letter.is_alphanumeric() || "/._+-~".contains(letter);
+    let text = absolute.to_str().filter(|text| text.chars().all(is_plain)).map(String::from);
+    text.with_context(|| {
+        format!("{absolute:?} has a space or a sign that other projects' makefiles would misread")
+    })
+}
+
+/// Makes `to` a relative link to `from`, so that a prefix which holds both can be moved.
+pub fn link(from: &Path, to: &Path) -> Result<()> {
+    let folder = |path: &Path| fs::canonicalize(path.parent().unwrap_or(path));
+    if folder(from)? != folder(to)? {
+        // Without -T it would put the link inside an earlier link to a folder.
+        run(Command::new("ln").args(["-sfrT", "--"]).args([from, to]))?;
+    }
+    Ok(())
+}
+
+/// Links the entries of `from` whose names are `wanted` into `to`.
+pub fn link_all(from: &Path, to: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> {
+    for entry in fs::read_dir(from)? {
+        let name = entry?.file_name();
+        if name.to_str().is_some_and(&wanted) {
+            link(&from.join(&name), &to.join(&name))?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns what the command prints.
+pub fn run(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output =
+        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} has failed");
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
