@@ -24,7 +24,8 @@ pub fn one_order(job: &Job) -> Result<()> {
     let longest = if job.fabric() == Some("verbs") { 3000 } else { 140_000 };
     for (call, len) in (0..24).zip([1, 200, 300, longest].into_iter().cycle()) {
         let dice = TeamId(call).derive(team.index() as u64).0;
-        let blocks = [true, true, true, false, !dice.is_multiple_of(8), team.index() != 0][call as usize / 4];
+        let blocks = [true, true, true, false, !dice.is_multiple_of(8), team.index() != 0]
+            [call as usize / 4];
         let mut sums = vec![own; len];
         if blocks {
             team.all_reduce_in_place(&mut sums, Op::Sum)?;
