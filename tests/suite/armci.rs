@@ -64,6 +64,10 @@ pub fn cases(suite: &mut Suite) {
     suite.test("static_library", links_statically).routes(ONE_AND_TWO_NODES);
     suite.test("excludes_any_other", excludes_any_other);
     suite.test("defines_what_it_declares", defines_what_it_declares);
+    suite.test("names_an_empty_mpicc", |bed| {
+        let empty = bed.run(bed.weft().args(["armci", "--mpicc", " "]).arg(bed.path("armci")))?;
+        empty.failed()?.has("--mpicc names no compiler").map(drop)
+    });
     suite.test("names_a_missing_mpicc", |bed| {
         let mut make = bed.weft();
         make.args(["armci", "--mpicc", "/no/mpicc"]).arg(bed.path("armci"));

@@ -33,10 +33,11 @@ pub fn main(Options { mpicc, relocatable, dir }: &Options) -> Result<ExitCode> {
     let [source, object, archive] =
         ["armci.c", "armci.o", "libweft-armci-mpi.a"].map(|name| scratch.path().join(name));
     fs::write(&source, SHIM)?;
-    let (name, options) = mpicc.trim().split_once(' ').unwrap_or((mpicc.trim(), ""));
+    let mut options = mpicc.split_whitespace();
+    let name = options.next().context("--mpicc names no compiler")?;
     let compiler = || {
         let mut compiler = Command::new(name);
-        compiler.args(options.split_whitespace()).args(["-O2", "-fPIC", "-I"]).arg(&weft.include);
+        compiler.args(options.clone()).args(["-O2", "-fPIC", "-I"]).arg(&weft.include);
         compiler
     };
     run(compiler().arg("-c").arg(&source).arg("-o").arg(&object))?;
