@@ -219,6 +219,10 @@ impl Admin for Calls {
         Ok(Response::new(node))
     }
 
+    async fn reload(&self, _: Request<ReloadRequest>) -> Reply<ReloadResponse> {
+        Err(Status::unimplemented("this daemon cannot reload"))
+    }
+
     async fn list_quotas(&self, request: Request<ListQuotasRequest>) -> Reply<ListQuotasResponse> {
         let caller = caller(&request)?;
         self.ask(caller, |reply| Call::Quotas(caller, reply)).await.map(Response::new)

@@ -92,6 +92,7 @@ impl Lifecycle {
                         address: layout.addresses[node.index()].to_string(),
                         up: link == Link::Up,
                         counters: Some(traffic(node)),
+                        ..Default::default()
                     }),
                 }
             }

@@ -152,6 +152,7 @@ impl Server {
             jobs_failed: self.history.failed,
             counters: Some(self.traffic()),
             log_level: log::max_level().as_str().to_lowercase(),
+            ..Default::default()
         }
     }
 }

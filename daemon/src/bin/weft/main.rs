@@ -54,6 +54,8 @@ enum Command {
     Kill(admin::kill::Options),
     /// Let running jobs finish, and take no new ones
     Drain(admin::drain::Options),
+    /// Replace the daemon with its installed file and read the settings again, under running jobs
+    Reload(admin::Common),
     /// Check this node, and its way to another, and say how to mend what is wrong
     Doctor(admin::doctor::Options),
     /// Make a cluster key
@@ -79,6 +81,7 @@ fn main() -> ExitCode {
         Command::Top(options) => admin::run(admin::top::main(options)),
         Command::Kill(options) => admin::run(admin::kill::main(options)),
         Command::Drain(options) => admin::run(admin::drain::main(options)),
+        Command::Reload(options) => admin::run(admin::reload::main(options)),
         Command::Doctor(options) => admin::run(admin::doctor::main(options)),
         Command::Keygen(options) => keygen::main(options),
         Command::Manuals(options) => manuals::main(Command::command(), options),

@@ -8,7 +8,7 @@ use weft_proto::control::admin::node::State;
 use weft_proto::control::admin::{DrainRequest, GetNodeRequest, ResumeRequest};
 use weftd::settings::values;
 
-use super::{Common, connect, status};
+use super::{Common, connect, persist, status};
 
 const WAIT_STEP: Duration = Duration::from_millis(100);
 
@@ -31,12 +31,12 @@ pub async fn main(Options { timeout, wait, resume, common }: Options) -> Result<
     let mut client = connect().await?;
     let timeout_ms = timeout.map(|timeout| timeout.as_millis() as u64);
     let mut node = match resume {
-        true => client.resume(ResumeRequest {}).await?.into_inner(),
-        false => client.drain(DrainRequest { timeout_ms }).await?.into_inner(),
+        true => persist(async || client.resume(ResumeRequest {}).await).await?,
+        false => persist(async || client.drain(DrainRequest { timeout_ms }).await).await?,
     };
     while wait && node.jobs > 0 {
         tokio::time::sleep(WAIT_STEP).await;
-        node = client.get_node(GetNodeRequest {}).await?.into_inner();
+        node = persist(async || client.get_node(GetNodeRequest {}).await).await?;
         ensure!(node.state() != State::Serving, "the daemon has been resumed meanwhile");
     }
     common.print(&node, || {

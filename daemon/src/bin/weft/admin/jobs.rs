@@ -11,7 +11,7 @@ use weft_proto::control::admin::{
 use weftd::text;
 
 use super::format::{self, Users, bytes, count, section, table};
-use super::{Common, connect};
+use super::{Common, connect, persist};
 
 /// The most rows in a table of one job, so that its waits stay in sight. JSON has them all.
 const SHOWN: usize = 32;
@@ -27,12 +27,13 @@ pub struct Options {
 pub async fn main(Options { job, common }: Options) -> Result<ExitCode> {
     let mut client = connect().await?;
     if let Some(job) = job {
-        let detail = client.get_job(GetJobRequest { job }).await?.into_inner();
+        let request = GetJobRequest { job };
+        let detail = persist(async || client.get_job(request.clone()).await).await?;
         common.print(&detail, || {
             format!("{}\n{}{}", list(detail.job.as_slice()), waits(&detail), tables(&detail))
         })?;
     } else {
-        let jobs = client.list_jobs(ListJobsRequest {}).await?.into_inner();
+        let jobs = persist(async || client.list_jobs(ListJobsRequest {}).await).await?;
         common.print(&jobs, || list(&jobs.jobs))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -78,6 +79,10 @@ fn waits(detail: &JobDetail) -> String {
     if !detail.missing_ranks.is_empty() {
         lines += &format!("{}\n", absence(&detail.missing_ranks, "attached"));
     }
+    let links = detail.job.iter().flat_map(|job| &job.links);
+    for link in links.filter(|link| !link.outage.is_empty()).take(SHOWN) {
+        lines += &format!("the link to node {} is down: {}\n", link.node, link.outage);
+    }
     if !detail.silent_nodes.is_empty() {
         let nodes = text::numbers(detail.silent_nodes.iter().copied());
         lines += &format!("no answer from node {nodes}\n");
@@ -101,8 +106,13 @@ fn tables(detail: &JobDetail) -> String {
         format!("{}\t{}\t{}\t{}\t{waited}\t{}", it.rank, it.node, it.host, it.pid, activity(it))
     });
     let links = detail.job.iter().flat_map(|job| &job.links).map(|link| {
-        let (state, counters) =
-            (if link.up { "up" } else { "opening" }, link.counters.unwrap_or_default());
+        let state = match link {
+            admin::Link { outage, .. } if !outage.is_empty() => "down",
+            admin::Link { up: false, .. } => "opening",
+            admin::Link { off_rail: 1.., .. } => "off its rail",
+            _ => "up",
+        };
+        let counters = link.counters.unwrap_or_default();
         let (sent, received) = (bytes(counters.bytes_sent), bytes(counters.bytes_received));
         let operations = count(counters.operations);
         format!("{}\t{}\t{state}\t{operations}\t{sent}\t{received}", link.node, link.address)

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use weft_proto::control::admin::KillJobRequest;
 
-use super::{Common, connect, explain};
+use super::{Common, connect, explain, persist};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,10 +22,10 @@ pub struct Options {
 pub async fn main(Options { jobs, reason, common }: Options) -> Result<ExitCode> {
     let (mut client, mut status) = (connect().await?, ExitCode::SUCCESS);
     for job in jobs {
-        match client.kill_job(KillJobRequest { job, reason: reason.clone() }).await {
-            Ok(killed) => {
-                let job = killed.get_ref();
-                common.print(job, || format!("killed job {} ({})\n", job.id, job.program))?;
+        let request = KillJobRequest { job, reason: reason.clone() };
+        match persist(async || client.kill_job(request.clone()).await).await {
+            Ok(job) => {
+                common.print(&job, || format!("killed job {} ({})\n", job.id, job.program))?;
             }
             Err(refusal) => {
                 eprintln!("weft: {}", explain(&refusal));

@@ -5,12 +5,13 @@ pub mod drain;
 mod format;
 pub mod jobs;
 pub mod kill;
+pub mod reload;
 pub mod status;
 pub mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
@@ -21,6 +22,8 @@ use weft_proto::control::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE, socket_from_e
 
 /// How long the daemon has to answer a call.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How often a call is made before the daemon counts as gone.
+const TRIES: usize = 4;
 
 pub type Client = AdminClient<Channel>;
 
@@ -66,9 +69,29 @@ pub fn run(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> 
     })
 }
 
+/// Makes a call again if its connection is cut, as a reload does. The client reconnects by itself.
+async fn persist<T>(
+    mut call: impl AsyncFnMut() -> Result<tonic::Response<T>, tonic::Status>,
+) -> Result<T, tonic::Status> {
+    let (start, mut tries) = (Instant::now(), 1);
+    loop {
+        match call().await {
+            Err(status) if is_cut(&status) && tries < TRIES && start.elapsed() < PATIENCE => {
+                tries += 1;
+            }
+            outcome => return outcome.map(tonic::Response::into_inner),
+        }
+    }
+}
+
+/// Whether the status comes from the connection, and not from the daemon.
+fn is_cut(status: &tonic::Status) -> bool {
+    std::error::Error::source(status).is_some()
+}
+
 fn explain(status: &tonic::Status) -> String {
-    match std::error::Error::source(status) {
-        Some(_) => format!("the daemon did not answer: {}", status.message()),
-        None => status.message().into(),
+    match is_cut(status) {
+        true => format!("the daemon did not answer: {}", status.message()),
+        false => status.message().into(),
     }
 }

@@ -10,12 +10,12 @@ use weftd::settings::Resource;
 use weftd::text;
 
 use super::format::{self, Users, bytes, section, table};
-use super::{Common, connect};
+use super::{Common, connect, persist};
 
 pub async fn main(options: Common) -> Result<ExitCode> {
     let mut client = connect().await?;
-    let node = client.get_node(GetNodeRequest {}).await?.into_inner();
-    let quotas = client.list_quotas(ListQuotasRequest {}).await?.into_inner();
+    let node = persist(async || client.get_node(GetNodeRequest {}).await).await?;
+    let quotas = persist(async || client.list_quotas(ListQuotasRequest {}).await).await?;
     let both = serde_json::json!({ "node": node, "quotas": quotas });
     options.print(&both, || summary(&node) + &engines(&node) + &usage(&quotas))?;
     Ok(ExitCode::SUCCESS)
@@ -51,7 +51,25 @@ fn summary(node: &Node) -> String {
         ),
         format!("log level\t{}", node.log_level),
     ];
-    table(rows.into_iter().chain(awaited))
+    table(rows.into_iter().chain(links(node)).chain(reloads(node)).chain(awaited))
+}
+
+fn links(node: &Node) -> Option<String> {
+    let Node { links_down, links_off_rail, link_reconnections, link_moves, .. } = node;
+    let homes = node.home_reconnections;
+    (node.fabric == "verbs" || homes > 0).then(|| {
+        format!(
+            "links\t{links_down} down, {links_off_rail} off their rail; {link_reconnections} \
+             reconnected, {link_moves} moved; {homes} connections to homes moved"
+        )
+    })
+}
+
+fn reloads(Node { reloads, reload_failure, .. }: &Node) -> Option<String> {
+    match reload_failure.is_empty() {
+        true => (*reloads > 0).then(|| format!("reloads\t{reloads}")),
+        false => Some(format!("reloads\t{reloads}; the latest failed: {reload_failure}")),
+    }
 }
 
 fn engines(node: &Node) -> String {

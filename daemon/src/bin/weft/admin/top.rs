@@ -5,13 +5,13 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 use weft_proto::control::admin::{Counters, Sample, WatchCountersRequest};
 use weftd::settings::values;
 
 use super::format::{Users, bytes, count, table};
-use super::{Common, connect};
+use super::{Common, connect, persist};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -55,8 +55,17 @@ struct LinkRates {
 pub async fn main(Options { interval, count, common }: Options) -> Result<ExitCode> {
     let interval_ms = interval.as_millis().clamp(1, u32::MAX.into()) as u32;
     let request = WatchCountersRequest { interval_ms };
-    let mut samples = connect().await?.watch_counters(request).await?.into_inner();
-    let mut next = async || samples.message().await?.context("the daemon has stopped");
+    let (mut client, mut samples) = (connect().await?, None::<tonic::Streaming<Sample>>);
+    let mut next = async || loop {
+        if let Some(open) = &mut samples {
+            if let Ok(Some(sample)) = open.message().await {
+                return anyhow::Ok(sample);
+            }
+            // A reload ends the stream, and the next one begins with a sample at once.
+            tokio::time::sleep(interval).await;
+        }
+        samples = Some(persist(async || client.watch_counters(request).await).await?);
+    };
     let clear = if std::io::stdout().is_terminal() && count.is_none() { CLEAR_SCREEN } else { "" };
     let (mut before, mut users) = (next().await?, Users::default());
     for _ in 0..count.unwrap_or(u64::MAX) {
