@@ -17,6 +17,7 @@ pub fn cases(suite: &mut Suite) {
         let missing = bed.run(bed.weft().env("WEFT_CXX", "/no/compiler").args(["c++", "a.cpp"]))?;
         missing.failed()?.has("/no/compiler (WEFT_CXX").map(drop)
     });
+    suite.test("shows_flags_that_build", shows_flags_that_build);
     suite.test("says_when_the_library_is_missing", |bed| {
         bed.run(bed.command("cp").arg(built("weft")).arg(bed.path("")))?.succeeded()?;
         let alone = bed.run(bed.command(bed.path("weft")).args(["cc", "a.c"]))?;
@@ -44,6 +45,22 @@ fn static_linking(suite: &mut Suite) {
         let libraries = bed.run(bed.command("ldd").args(with_weft.words()?))?;
         libraries.succeeded()?.has("libc.so")?.lacks("libweft.so").map(drop)
     });
+}
+
+fn shows_flags_that_build(bed: &Bed) -> Result<()> {
+    fs::write(bed.path("a.c"), "#include <shmem.h>\nint main(void) { shmem_pcontrol(0); }\n")?;
+    for name in ["oshcc", "oshcxx", "oshCC"] {
+        std::os::unix::fs::symlink(built("weft"), bed.path(name))?;
+    }
+    let script = "cc -c $(./oshcc --showme:compile) a.c && cc a.o $(./oshcc -showme:link) && \
+                  ./a.out && rm a.out && $(./oshcc -show a.o) && ./a.out";
+    bed.run(bed.command("sh").current_dir(bed.path("")).args(["-c", script]))?.succeeded()?;
+    let ask = |name, flag| bed.run(bed.command(bed.path(name)).arg(flag));
+    ask("oshcxx", "-show")?.has("c++ -I")?.has("-lweft")?;
+    ask("oshCC", "--showme:command")?.has("c++\n")?;
+    ask("oshcc", "--showme:compile")?.lacks("-lweft")?;
+    ask("oshcc", "--showme:link")?.lacks("-I")?;
+    ask("oshcc", "--showme:other")?.failed()?.has("incdirs").map(drop)
 }
 
 fn compiles_and_links_apart(bed: &Bed) -> Result<()> {
