@@ -1,7 +1,9 @@
 //! `weft run`.
 
 mod attached;
+mod binding;
 mod ending;
+mod options;
 mod streams;
 
 use std::fs;
@@ -10,7 +12,9 @@ use weft_tests::{Bed, Finished, Result, Route, Suite, built, ensure};
 
 pub fn cases(suite: &mut Suite) {
     attached::cases(suite);
+    binding::cases(suite);
     ending::cases(suite);
+    options::cases(suite);
     streams::cases(suite);
     suite.test("places_ranks_in_blocks", places_ranks_in_blocks).routes(&[Route::TcpUring]);
     suite.test("uses_the_daemon_that_answers", uses_the_daemon_that_answers);
@@ -43,7 +47,8 @@ fn sorted_lines(job: &Finished) -> Vec<&str> {
 
 fn places_ranks_in_blocks(bed: &Bed) -> Result<()> {
     let script = "echo $WEFT_RANK $WEFT_SIZE $WEFT_SOCKET $(grep Cpus_allowed: /proc/self/status)";
-    let job = shell(bed, 5, script)?.succeeded()?;
+    let mut job = bed.weft_run(5, 2);
+    let job = bed.run(job.args(["--bind-to", "none", "sh", "-c", script]))?.succeeded()?;
     let rows: Vec<Vec<_>> =
         sorted_lines(&job).iter().map(|line| line.split(' ').collect()).collect();
     ensure!(rows.len() == 5, "{job}");

@@ -98,14 +98,19 @@ fn arguments() -> Vec<OsString> {
     let invoked = given.next().unwrap_or_default();
     let implied = match Path::new(&invoked).file_stem().and_then(|name| name.to_str()) {
         Some("oshcc") => Some("cc"),
-        Some("oshc++" | "oshcxx") => Some("c++"),
+        Some("oshc++" | "oshcxx" | "oshCC") => Some("c++"),
         Some("oshrun") => Some("run"),
         _ => None,
     };
     let mut arguments: Vec<_> =
         ["weft"].into_iter().chain(implied).map(OsString::from).chain(given).collect();
-    if arguments.get(1).is_some_and(|command| command == "run" || command == "gasnetrun") {
-        run::respell(&mut arguments[2..]);
-    }
+    let mut words = arguments.split_off(arguments.len().min(2));
+    let respelled = match arguments.get(1).and_then(|command| command.to_str()) {
+        Some("run") => run::prepare(&mut words),
+        Some("gasnetrun") => run::respell::<gasnet::spawner::Options>(&mut words).map(drop),
+        _ => Ok(()),
+    };
+    respelled.unwrap_or_else(|error| error.exit());
+    arguments.extend(words);
     arguments
 }

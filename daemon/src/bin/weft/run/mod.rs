@@ -6,29 +6,42 @@
 //! can read the terminal and be suspended from it.
 
 pub mod allocation;
+mod binding;
+mod hosts;
+mod ignored;
 mod nodes;
 mod outcome;
 mod output;
+mod plan;
 mod processes;
+mod programs;
 mod relay;
+mod spelling;
 mod supervisor;
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{ValueEnum, value_parser};
+
+use plan::Plan;
+pub use spelling::respell;
 
 /// More ranks than any one machine runs.
 const MAX_RANKS: i64 = 4096;
 
 #[derive(clap::Args)]
+#[command(version = concat!("(Weft) ", env!("CARGO_PKG_VERSION")), args_override_self = true)]
 pub struct Options {
-    /// The number of ranks (also -np)
-    #[arg(short = 'n', long, alias = "np", value_name = "N", default_value_t = 1)]
+    #[command(flatten)]
+    program: programs::Program,
+    /// The ranks on each node (also -ppn)
+    #[arg(short = 'N', long, aliases = ["ppn", "perhost"], value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_RANKS))]
-    ranks: u32,
+    npernode: Option<u32>,
+    #[arg(long, hide = true)]
+    pernode: bool,
     /// Start K private daemons as K nodes, each with a block of the ranks and a share of the cores
     #[arg(long, value_name = "K", value_parser = value_parser!(u32).range(1..=MAX_RANKS))]
     nodes: Option<u32>,
@@ -44,10 +57,39 @@ pub struct Options {
     /// PROGRAM is a launcher that starts the ranks; the default for mpiexec and mpirun
     #[arg(long)]
     launcher: bool,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
-    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    /// Set a variable for every program
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    genv: Vec<OsString>,
+    #[command(flatten)]
+    binding: binding::Options,
+    /// Start this rank under gdb, which gets the terminal
+    #[arg(long, value_name = "RANK")]
+    gdb: Option<u32>,
+    /// The rank that reads standard input, or `none` [default: 0]
+    #[arg(long, value_name = "RANK", value_parser = reader)]
+    stdin: Option<Reader>,
+    /// Start each line of output with `[1,RANK]<stdout>:` or `[1,RANK]<stderr>:`
+    #[arg(long)]
+    tag_output: bool,
+    /// Start each line of output with `[RANK] `
+    #[arg(short = 'l', long)]
+    prepend_rank: bool,
+    #[arg(long, hide = true)]
+    merge_stderr_to_stdout: bool,
+    /// Print no notices about options
+    #[arg(short, long)]
+    quiet: bool,
+    /// Stands for a `--` before the program, of which clap leaves no trace.
+    #[arg(long, hide = true)]
+    keeps_colons: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Reader(Option<u32>);
+
+fn reader(text: &str) -> Result<Reader, &'static str> {
+    let rank = (text != "none").then(|| text.parse()).transpose();
+    rank.map(Reader).map_err(|_| "use one rank's number, or `none`")
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -60,39 +102,24 @@ enum Fabric {
 impl Options {
     /// Whether the program starts the ranks itself, and so needs only the daemons.
     fn runs_launcher(&self) -> bool {
-        let name = Path::new(&self.command[0]).file_stem().unwrap_or_default();
-        self.launcher || name == "mpiexec" || name == "mpirun"
+        self.launcher || self.program.name() == "mpiexec" || self.program.name() == "mpirun"
+    }
+
+    fn per_node(&self) -> Option<u32> {
+        self.npernode.or(self.pernode.then_some(1)).or(self.binding.per_node())
     }
 }
 
-/// Turns `-np`, which clap would read as `-n p`, into a long option. The program's own are left.
-pub fn respell(arguments: &mut [OsString]) {
-    let mut arguments = arguments.iter_mut();
-    while let Some(argument) = arguments.next() {
-        if argument == "-np" {
-            *argument = "--np".into();
-        }
-        match argument.to_str() {
-            Some(
-                "-n" | "-N" | "-E" | "--np" | "--ranks" | "--nodes" | "--fabric" | "--engines"
-                | "--rails",
-            ) => drop(arguments.next()),
-            Some(option) if option.starts_with('-') && option != "--" => {}
-            _ => return,
-        }
+/// Turns the words after `weft run` into those that clap reads. The program's own are left.
+pub fn prepare(words: &mut Vec<OsString>) -> Result<(), clap::Error> {
+    let end = respell::<Options>(words)?;
+    if words.get(end).is_some_and(|word| word == "--") {
+        words.insert(end, "--keeps-colons".into());
     }
+    Ok(())
 }
 
 pub fn main(options: &Options) -> Result<ExitCode> {
-    let (ranks, nodes) = (options.ranks, options.nodes.unwrap_or(1));
-    if options.runs_launcher() {
-        let name = options.command[0].display();
-        ensure!(
-            ranks == 1,
-            "-n {ranks} would start {name} {ranks} times; give -n to {name} instead"
-        );
-    } else {
-        ensure!(nodes <= ranks, "--nodes {nodes} needs a rank for each node, but -n is {ranks}");
-    }
-    relay::fork(|user| supervisor::run(options, user)).map(ExitCode::from)
+    let plan = Plan::new(options)?;
+    relay::fork(|user| supervisor::run(&plan, user)).map(ExitCode::from)
 }

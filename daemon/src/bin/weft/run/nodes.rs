@@ -7,18 +7,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{Pid, getpgrp};
 use weft_proto::control::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
 use weftd::settings::ClusterKey;
 
+use super::plan::Plan;
 use super::processes::{self, Footprint};
 use super::{Fabric, Options};
 
-pub struct Node {
-    pub socket: PathBuf,
-    /// Its share of the cores, unless it has them all.
-    pub cores: Option<CpuSet>,
+struct Node {
+    socket: PathBuf,
     /// A private daemon, which lives while the pipe is open.
     daemon: Option<(Pid, PipeWriter)>,
 }
@@ -29,21 +27,23 @@ pub struct Nodes {
 
 impl Nodes {
     /// Finds or starts the daemons, and connects to the first.
-    pub fn open(options: &Options, footprint: &mut Footprint) -> Result<(Self, OwnedFd)> {
+    pub fn open(plan: &Plan, footprint: &mut Footprint) -> Result<(Self, OwnedFd)> {
+        let options = plan.options;
+        // The system's daemon would not wait for a rank that is held in a debugger.
         if options.nodes.is_none()
+            && options.gdb.is_none()
             && let Some(system) = Self::system()?
         {
             return Ok(system);
         }
         let count = options.nodes.unwrap_or(1) as usize;
-        let private = Self::private(count, options, footprint.make_folder()?)?;
+        let private = Self::private(count, plan, footprint.make_folder()?)?;
         let home = attach::connect(&private.nodes[0].socket).context("cannot reach weftd")?;
         Ok((private, home))
     }
 
-    /// Ranks lie in blocks that differ by at most one in length.
-    pub fn of_rank(&self, rank: u32, ranks: u32) -> &Node {
-        &self.nodes[rank as usize * self.nodes.len() / ranks as usize]
+    pub fn socket(&self, node: usize) -> &Path {
+        &self.nodes[node].socket
     }
 
     /// Every node's socket, one in each line.
@@ -62,7 +62,7 @@ impl Nodes {
         let socket = named.clone().unwrap_or_else(|| DEFAULT_SOCKET.into());
         match attach::connect(&socket) {
             Ok(home) => {
-                let nodes = vec![Node { socket, cores: None, daemon: None }];
+                let nodes = vec![Node { socket, daemon: None }];
                 Ok(Some((Self { nodes }, home)))
             }
             Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
@@ -83,8 +83,8 @@ impl Nodes {
         }
     }
 
-    fn private(count: usize, options: &Options, folder: &Path) -> Result<Self> {
-        let Options { fabric, engines, rails, .. } = *options;
+    fn private(count: usize, plan: &Plan, folder: &Path) -> Result<Self> {
+        let Options { fabric, engines, rails, .. } = *plan.options;
         let weftd = std::env::current_exe()?.with_file_name("weftd");
         let networked = count > 1 || fabric.is_some();
         let fabric = fabric.unwrap_or(Fabric::Auto);
@@ -100,7 +100,8 @@ impl Nodes {
         ensure!(rails <= found.max(1), "--rails {rails} needs as many RDMA devices, not {found}");
 
         let (mut nodes, mut announcements) = (Vec::new(), Vec::new());
-        for (index, cores) in share_cores(count)?.into_iter().enumerate() {
+        for (index, share) in plan.topology.shares(count).iter().enumerate() {
+            let cores = (count > 1).then(|| share.mask());
             let socket = folder.join(format!("{index}/weftd.sock"));
             std::fs::create_dir(folder.join(index.to_string()))?;
             let ((input, lifeline), (announcement, output)) = (io::pipe()?, io::pipe()?);
@@ -115,9 +116,10 @@ impl Nodes {
                 command.arg("--device").arg(&run[index % run.len()]);
             }
             command.args(engines.map(|count| format!("--engines={count}")));
+            command.args(plan.debugged.map(|_| "--attach-timeout=24h"));
             let pid = processes::spawn(&mut command, getpgrp(), cores)
                 .with_context(|| format!("cannot start {}", weftd.display()))?;
-            nodes.push(Node { socket, cores, daemon: Some((pid, lifeline)) });
+            nodes.push(Node { socket, daemon: Some((pid, lifeline)) });
             announcements.push(announcement);
         }
         for (index, announcement) in announcements.into_iter().enumerate() {
@@ -149,22 +151,4 @@ pub fn await_ready(announcement: PipeReader) -> Result<String> {
         ["ready", fabric, ..] => Ok(fabric.into()),
         _ => bail!("it exited before it was ready"),
     }
-}
-
-/// Cuts the cores that we may use into blocks. With fewer cores than nodes, neighbours share one.
-fn share_cores(nodes: usize) -> Result<Vec<Option<CpuSet>>> {
-    if nodes == 1 {
-        return Ok(vec![None]);
-    }
-    let allowed = sched_getaffinity(Pid::from_raw(0))?;
-    let cores: Vec<_> =
-        (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
-    let share = |node: usize| {
-        let first = node * cores.len() / nodes;
-        let end = ((node + 1) * cores.len() / nodes).max(first + 1);
-        let mut share = CpuSet::new();
-        cores[first..end].iter().try_for_each(|&core| share.set(core))?;
-        Ok(Some(share))
-    };
-    (0..nodes).map(share).collect()
 }

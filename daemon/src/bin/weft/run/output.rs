@@ -24,6 +24,10 @@ struct Stream {
     to: OwnedFd,
     terminal: bool,
     unfinished: Vec<u8>,
+    /// What starts each line.
+    tag: String,
+    /// Whether a part of the current line has been passed on.
+    is_in_line: bool,
 }
 
 #[derive(Default)]
@@ -32,12 +36,19 @@ pub struct Output {
 }
 
 impl Output {
-    /// Makes a stream for a rank, whose lines go `to` one of ours.
-    pub fn open(&mut self, to: BorrowedFd) -> io::Result<Stdio> {
+    /// Makes a stream for a rank, whose lines go `to` one of ours, each after `tag`.
+    pub fn open(&mut self, to: BorrowedFd, tag: String) -> io::Result<Stdio> {
         let terminal = to.is_terminal();
         let (from, input) = if terminal { pseudoterminal()? } else { pipe()? };
         let to = to.try_clone_to_owned()?;
-        self.streams.push(Stream { from, to, terminal, unfinished: Vec::new() });
+        self.streams.push(Stream {
+            from,
+            to,
+            terminal,
+            unfinished: Vec::new(),
+            tag,
+            is_in_line: false,
+        });
         Ok(input.into())
     }
 
@@ -82,7 +93,7 @@ impl Stream {
     fn pump(&mut self, buffer: &mut [u8]) -> io::Result<bool> {
         let fresh = match unistd::read(&self.from, buffer) {
             // A pseudoterminal ends with EIO.
-            Ok(0) | Err(Errno::EIO) => return self.flush().map(|()| false),
+            Ok(0) | Err(Errno::EIO) => return self.finish().map(|()| false),
             read => &buffer[..read?],
         };
         let lines = fresh.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
@@ -94,7 +105,27 @@ impl Stream {
         Ok(true)
     }
 
+    /// Ends a tagged stream's last line, so that the next tag starts one.
+    fn finish(&mut self) -> io::Result<()> {
+        if !self.tag.is_empty() && (self.is_in_line || !self.unfinished.is_empty()) {
+            self.unfinished.push(b'\n');
+        }
+        self.flush()
+    }
+
+    fn add_tags(&mut self) {
+        for line in std::mem::take(&mut self.unfinished).split_inclusive(|&byte| byte == b'\n') {
+            if !std::mem::replace(&mut self.is_in_line, !line.ends_with(b"\n")) {
+                self.unfinished.extend(self.tag.as_bytes());
+            }
+            self.unfinished.extend(line);
+        }
+    }
+
     fn flush(&mut self) -> io::Result<()> {
+        if !self.tag.is_empty() {
+            self.add_tags();
+        }
         let mut rest = &self.unfinished[..];
         while !rest.is_empty() {
             match unistd::write(&self.to, rest) {

@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgrp};
 use weft::process::wrap_up;
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
 
-use super::Options;
+use super::binding::{self, Claims};
 use super::nodes::Nodes;
 use super::outcome::{Exit, Outcome};
 use super::output::Output;
+use super::plan::Plan;
 use super::processes::{self, Footprint, readable, reap};
 use super::relay::{Relayed, User};
 
@@ -49,6 +50,8 @@ struct Supervisor<'a> {
     daemon: Option<OwnedFd>,
     /// The ranks that are alive.
     ranks: Vec<(u32, Pid)>,
+    /// The rank whose debugger has the terminal, and stays until the user leaves it.
+    debugged: Option<u32>,
     stage: Stage,
     next: Option<(Step, Instant)>,
     interrupted: bool,
@@ -58,32 +61,35 @@ struct Supervisor<'a> {
 }
 
 /// Runs the job and returns its exit status.
-pub fn run(options: &Options, mut user: User) -> Result<u8> {
+pub fn run(plan: &Plan, mut user: User) -> Result<u8> {
+    let options = plan.options;
     let mut footprint = Footprint::track();
-    // Each rank costs four descriptors here.
-    processes::allow_descriptors(4 * u64::from(options.ranks))?;
+    // Each rank costs four descriptors here, and each CPU that is claimed one.
+    processes::allow_descriptors((4 * plan.ranks.len() + plan.topology.0.len()) as u64)?;
+    let mut claims = Claims::default();
+    let masks = binding::bind(plan, &mut claims);
 
-    let (nodes, daemon) = Nodes::open(options, &mut footprint)?;
+    let (nodes, daemon) = Nodes::open(plan, &mut footprint)?;
     let ticket = new_ticket(&daemon)?;
     let mut output = Output::default();
     let mut ranks = Vec::new();
-    for rank in 0..options.ranks {
-        let node = nodes.of_rank(rank, options.ranks);
-        let mut command = rank_command(options, rank, &mut output)?;
-        command.env(attach::SOCKET_VARIABLE, &node.socket);
-        let cores = if options.runs_launcher() {
+    for (rank, cores) in (0..).zip(masks) {
+        let mut command = rank_command(plan, rank, &mut output)?;
+        command.env(attach::SOCKET_VARIABLE, nodes.socket(plan.ranks[rank as usize].node));
+        if options.runs_launcher() {
             command
                 .env(attach::SOCKETS_VARIABLE, nodes.sockets())
                 .env_remove(attach::TICKET_VARIABLE);
-            None
         } else {
             command.env(attach::TICKET_VARIABLE, &ticket).env_remove(attach::SOCKETS_VARIABLE);
-            node.cores
-        };
-        match processes::spawn(&mut command, user.group, cores) {
+        }
+        // A Ctrl-C at a debugger's prompt is not meant for the other ranks.
+        let has_terminal = plan.debugged.is_none_or(|debugged| debugged == rank);
+        let group = if has_terminal || plan.reader == Some(rank) { user.group } else { getpgrp() };
+        match processes::spawn(&mut command, group, cores) {
             Ok(pid) => ranks.push((rank, pid)),
             Err(error) => {
-                eprintln!("weft run: cannot start {}: {error}", options.command[0].display());
+                eprintln!("weft run: cannot start {}: {error}", command.get_program().display());
                 return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
             }
         }
@@ -95,6 +101,7 @@ pub fn run(options: &Options, mut user: User) -> Result<u8> {
         nodes: &nodes,
         daemon: Some(daemon),
         ranks,
+        debugged: plan.debugged,
         stage: Stage::Gathering,
         next: None,
         interrupted: false,
@@ -102,7 +109,7 @@ pub fn run(options: &Options, mut user: User) -> Result<u8> {
         outcome: Outcome::default(),
     };
     let (status, message) = supervisor.watch(&mut user)?.judge();
-    drop(footprint);
+    drop((footprint, claims));
 
     // Wait for a slow reader of the output, unless the user will not.
     let [done, _] = readable([Some(forwarded.as_fd()), Some(user.pipe.as_fd())], None)?;
@@ -111,7 +118,7 @@ pub fn run(options: &Options, mut user: User) -> Result<u8> {
     }
     forwarder.join().expect("forwarding does not panic").context("the job's output was lost")?;
     if !message.is_empty() {
-        let name = options.runs_launcher().then(|| options.command[0].to_string_lossy());
+        let name = options.runs_launcher().then(|| options.program.command[0].to_string_lossy());
         let message = message.replacen("rank 0", name.as_deref().unwrap_or("rank 0"), 1);
         eprintln!("weft run: {message}");
     }
@@ -134,20 +141,28 @@ fn ask(daemon: &OwnedFd, ask: Ask) -> io::Result<()> {
     attach::send(daemon, &Request { version: weft_proto::VERSION, ask: Some(ask) }, &[])
 }
 
-fn rank_command(options: &Options, rank: u32, output: &mut Output) -> Result<Command> {
-    let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]);
+fn rank_command(plan: &Plan, rank: u32, output: &mut Output) -> Result<Command> {
+    let (options, mut command) = (plan.options, plan.command(rank));
     command.env(attach::RANK_VARIABLE, rank.to_string());
-    command.env(attach::SIZE_VARIABLE, options.ranks.to_string());
+    command.env(attach::SIZE_VARIABLE, plan.size().to_string());
     command.env(attach::REPORTER_VARIABLE, "1");
-    if rank > 0 {
+    if plan.reader != Some(rank) {
         command.stdin(Stdio::null());
     }
-    // A lone rank's lines mix with nobody's.
-    if options.ranks > 1 {
-        let mut open = |to| output.open(to).with_context(|| format!("no output for rank {rank}"));
+    let tag = |stream| match (options.tag_output, options.prepend_rank) {
+        (true, _) => format!("[1,{rank}]<{stream}>:"),
+        (_, true) => format!("[{rank}] "),
+        _ => String::new(),
+    };
+    // A lone rank's lines mix with nobody's, and a debugger needs the terminal itself.
+    let is_plain = plan.size() == 1 && tag("").is_empty() && !options.merge_stderr_to_stdout;
+    if !is_plain && plan.debugged != Some(rank) {
+        let mut open = |to, stream| {
+            output.open(to, tag(stream)).with_context(|| format!("no output for rank {rank}"))
+        };
         let (stdout, stderr) = (io::stdout(), io::stderr());
-        command.stdout(open(stdout.as_fd())?).stderr(open(stderr.as_fd())?);
+        let errors = if options.merge_stderr_to_stdout { stdout.as_fd() } else { stderr.as_fd() };
+        command.stdout(open(stdout.as_fd(), "stdout")?).stderr(open(errors, "stderr")?);
     }
     Ok(command)
 }
@@ -182,7 +197,10 @@ impl Supervisor<'_> {
     fn pass_on(&mut self, Relayed { signal, from_terminal }: Relayed) {
         if !from_terminal {
             self.signal(signal);
-        } else if signal == Signal::SIGINT && std::mem::replace(&mut self.interrupted, true) {
+        } else if signal == Signal::SIGINT
+            && !self.is_debugging()
+            && std::mem::replace(&mut self.interrupted, true)
+        {
             self.schedule(Step::Kill);
         }
     }
@@ -260,6 +278,7 @@ impl Supervisor<'_> {
                 self.stage = Stage::Ended;
                 self.schedule(Step::Terminate);
             }
+            Step::Terminate if self.is_debugging() => self.schedule(Step::Terminate),
             Step::Terminate if self.spared < wrap_up::LIMIT && self.is_wrapping_up() => {
                 self.spared += GRACE;
                 self.schedule(Step::Terminate);
@@ -270,6 +289,10 @@ impl Supervisor<'_> {
             }
             Step::Kill => self.signal(Signal::SIGKILL),
         }
+    }
+
+    fn is_debugging(&self) -> bool {
+        self.ranks.iter().any(|&(rank, _)| Some(rank) == self.debugged)
     }
 
     fn is_wrapping_up(&self) -> bool {

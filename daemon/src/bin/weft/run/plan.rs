@@ -1,0 +1,158 @@
+//! What the command line asks for, resolved and checked: each rank's program and node.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
+
+use super::binding::Topology;
+use super::programs::{self, Program};
+use super::spelling::OTHER_MACHINES;
+use super::{MAX_RANKS, Options, hosts};
+
+const GDB: [&str; 4] = ["gdb", "-q", "-return-child-result", "--args"];
+/// A rank that is the only one to run one of these gets the terminal, as with `--gdb`.
+const DEBUGGERS: [&str; 4] = ["gdb", "lldb", "cuda-gdb", "rocgdb"];
+
+pub struct Plan<'a> {
+    pub options: &'a Options,
+    pub topology: Topology,
+    programs: Vec<Program>,
+    pub ranks: Vec<PlannedRank>,
+    /// The rank that runs under an interactive debugger.
+    pub debugged: Option<u32>,
+    /// The rank that reads standard input.
+    pub reader: Option<u32>,
+}
+
+pub struct PlannedRank {
+    program: usize,
+    pub node: usize,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(options: &'a Options) -> Result<Self> {
+        let programs = match options.runs_launcher() || options.keeps_colons {
+            true => vec![options.program.clone()],
+            false => options.program.clone().split()?,
+        };
+        programs.iter().try_for_each(Program::check)?;
+        let topology = Topology::of_this_process()?;
+        let counts = count_ranks(options, &programs, &topology)?;
+        let size = counts.iter().sum();
+        let owners = counts.iter().enumerate().flat_map(|(at, &count)| (0..count).map(move |_| at));
+        let nodes = place(options, size)?;
+        let ranks =
+            owners.zip(nodes).map(|(program, node)| PlannedRank { program, node }).collect();
+
+        let mut plan = Self { options, topology, programs, ranks, debugged: None, reader: None };
+        plan.debugged = options.gdb.or_else(|| plan.only_debugger());
+        plan.reader = options.stdin.map_or(plan.debugged.or(Some(0)), |reader| reader.0);
+        for (option, rank) in [("--gdb", options.gdb), ("--stdin", plan.reader)] {
+            if let Some(rank) = rank.filter(|&rank| rank >= size) {
+                bail!("{option} {rank}: the job's ranks are 0 to {}", size - 1);
+            }
+        }
+        if !options.quiet {
+            // A closed standard error is no reason not to run.
+            plan.notices().for_each(|text| _ = writeln!(std::io::stderr(), "weft run: {text}"));
+        }
+        Ok(plan)
+    }
+
+    pub fn size(&self) -> u32 {
+        self.ranks.len() as u32
+    }
+
+    /// The command of `rank`, with the variables that the user has set for it.
+    pub fn command(&self, rank: u32) -> Command {
+        let wrapper = if self.options.gdb == Some(rank) { &GDB[..] } else { &[] };
+        let mut command = self.program(rank).command(wrapper);
+        let own: Vec<_> = self.program(rank).variables().map(|(name, _)| name).collect();
+        command.envs(programs::pairs(&self.options.genv).filter(|(name, _)| !own.contains(name)));
+        if let Some(folder) = &self.programs[0].wdir
+            && self.program(rank).wdir.is_none()
+        {
+            command.current_dir(folder).env_remove("PWD");
+        }
+        command
+    }
+
+    /// The most threads that `OMP_NUM_THREADS` gives any rank.
+    pub fn threads(&self) -> usize {
+        const NAME: &str = "OMP_NUM_THREADS";
+        let inherited = std::env::var_os(NAME);
+        let of = |program: &Program| {
+            let all = programs::pairs(&self.options.genv).chain(program.variables());
+            let set = all.filter(|(name, _)| *name == NAME).last().map(|(_, value)| value);
+            // A list gives the threads of nested levels.
+            let levels = set.or(inherited.as_deref()).and_then(OsStr::to_str)?.split(',');
+            levels
+                .map(|level| level.trim().parse().ok())
+                .try_fold(1, |all: usize, level| all.checked_mul(level?))
+        };
+        self.programs.iter().filter_map(of).max().unwrap_or(1).max(1)
+    }
+
+    fn program(&self, rank: u32) -> &Program {
+        &self.programs[self.ranks[rank as usize].program]
+    }
+
+    fn only_debugger(&self) -> Option<u32> {
+        let is_debugger = |&rank: &u32| DEBUGGERS.iter().any(|it| self.program(rank).name() == *it);
+        let mut ranks = (0..self.size()).filter(is_debugger);
+        ranks.next().filter(|_| ranks.next().is_none())
+    }
+
+    fn notices(&self) -> impl Iterator<Item = String> {
+        let programs = self.programs.iter();
+        let missing = programs.clone().flat_map(Program::missing_variables);
+        let is_batch_script = std::env::var_os("SLURM_STEP_ID").is_none();
+        let nodes = std::env::var("SLURM_JOB_NUM_NODES").ok().and_then(|it| it.parse::<u32>().ok());
+        let is_misled = is_batch_script && self.size() > 1 && self.options.nodes.is_none();
+        let unused = nodes.filter(|&nodes| nodes > 1 && is_misled);
+        (programs.flat_map(|program| program.ignored.notices()))
+            .chain(missing.map(|name| format!("-x: the variable {name:?} is not set")))
+            .chain(unused.map(|nodes| format!("the Slurm job has {nodes} nodes: {OTHER_MACHINES}")))
+    }
+}
+
+/// The ranks of each program.
+fn count_ranks(options: &Options, programs: &[Program], topology: &Topology) -> Result<Vec<u32>> {
+    let slots = programs.iter().map(hosts::slots).collect::<Result<Vec<_>>>()?;
+    let nodes = u64::from(options.nodes.unwrap_or(1));
+    let room = (options.per_node().map(|ranks| u64::from(ranks) * nodes))
+        .or(options.binding.ranks_on(topology));
+    let implied = room.or(slots[0].map(u64::from)).filter(|_| programs.len() == 1);
+    let counts = programs.iter().map(|it| it.ranks.map(u64::from).or(implied).unwrap_or(1));
+    let size: u64 = counts.clone().sum();
+    ensure!(size <= MAX_RANKS as u64, "{size} ranks are more than {MAX_RANKS}");
+    if let Some(room) = room.filter(|&room| room < size) {
+        bail!("-N, -ppn or ppr leaves room for {room} of the {size} ranks: {OTHER_MACHINES}");
+    }
+    if options.runs_launcher() {
+        let name = programs[0].command[0].display();
+        ensure!(size == 1, "-n {size} would start {name} {size} times; give -n to {name} instead");
+        ensure!(!options.binding.binds(), "give --bind-to and --map-by to {name} instead");
+        ensure!(options.gdb.is_none(), "--gdb would debug {name}; have it start gdb instead");
+    }
+    options.binding.check_room(size as usize, topology)?;
+    Ok(counts.map(|count| count as u32).collect())
+}
+
+/// The node of each rank: in blocks that differ by at most one in length, unless told otherwise.
+fn place(options: &Options, size: u32) -> Result<Vec<usize>> {
+    let nodes = options.nodes.unwrap_or(1);
+    let node_of = |rank| match options.per_node() {
+        _ if options.binding.cycles_over_nodes() => rank % nodes,
+        Some(per_node) => rank / per_node,
+        None => rank * nodes / size,
+    };
+    let placed: Vec<_> = (0..size).map(|rank| node_of(rank) as usize).collect();
+    ensure!(
+        options.runs_launcher() || (0..nodes as usize).all(|node| placed.contains(&node)),
+        "--nodes {nodes} needs a rank for each node, but -n is {size}"
+    );
+    Ok(placed)
+}
