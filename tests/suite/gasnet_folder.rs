@@ -11,6 +11,7 @@ pub fn cases(suite: &mut Suite) {
     shown.env("GASNET_VERBOSEENV", "1").prints("CLIENT_HEAP = 128 MB");
     suite.test("serves_as_a_prefix", serves_as_a_prefix);
     suite.test("serves_as_a_build_folder", serves_as_a_build_folder);
+    suite.test("serves_as_a_source_tree", serves_as_a_source_tree);
     suite.test("fills_in_a_launchers_command", fills_in_a_launchers_command);
     suite.test("refuses_what_cannot_work", |bed| {
         sh(bed, "$WEFT gasnet --conduit smp a")?.failed()?.has("with no launcher")?;
@@ -57,6 +58,30 @@ fn serves_as_a_build_folder(bed: &Bed) -> Result<()> {
         make -C build install prefix="$PWD/prefix" && rm -r build
         make && prefix/bin/amudprun -np 2 ./a.out"#;
     sh(bed, script)?.succeeded()?.has("conduits=udp other=.")?.has("UDP: 2 ranks").map(drop)
+}
+
+/// Berkeley UPC configures it, reads its results, builds commands from `perlstart`, and installs it.
+fn serves_as_a_source_tree(bed: &Bed) -> Result<()> {
+    fs::write(
+        bed.path("tool.pl"),
+        r#"use POSIX qw(tmpnam); tmpnam() and print "tool got @ARGV";"#,
+    )?;
+    let script = r#"$WEFT gasnet --conduit ibv source && mkdir build
+        (cd source && ./configure) && (cd build && ../source/configure --prefix="$OLDPWD/prefix" CC=cc)
+        grep '^S\[' build/config.status
+        ls build/*.h build/*/*.h build/*/*/*.h >/dev/null
+        make -s -f build/Makefile echovar VARNAME=CFLAGS
+        cp build/other/perlstart tool && ln -s tool alias && sh alias -x
+        build/other/contrib/gasnet_trace -h2mversion=7
+        build/ibv-conduit/contrib/gasnetrun_ibv -t -n 2 -E A,B app
+        make -C build install && rm -r build source
+        cc -DGASNET_PAR -Iprefix/include "$SOURCE" -Lprefix/lib -lgasnet-ibv-par -Wl,-rpath,"$PWD/prefix/lib"
+        prefix/bin/gasnetrun_ibv -n 2 ./a.out"#;
+    let done =
+        sh(bed, script)?.succeeded()?.has("S[\"CONDUITS\"]=\"ibv\"\nS[\"PTHREADS\"]=\"no\"")?;
+    done.has("CFLAGS='-O3'")?.has("tool got -x")?.has("gasnet_trace 7")?.has("IBV: 2 ranks")?;
+    sh(bed, "prefix/configure --enable-debug")?.failed()?.has("no GASNet with --enable-debug")?;
+    sh(bed, "prefix/bin/gasnet_trace file")?.failed()?.has("no GASNet trace files").map(drop)
 }
 
 fn fills_in_a_launchers_command(bed: &Bed) -> Result<()> {

@@ -66,7 +66,7 @@
 #define MAX(a, b) (((a) > (b)) ? (a) : (b))
 #endif
 #ifndef SIZEOF_INT
-#define SIZEOF_INT __SIZEOF_INT__
+#define SIZEOF_INT 4 /* as a client's configure spells it, so that it may define it again */
 #endif
 
 GASNETT_BEGIN_EXTERNC

@@ -44,7 +44,10 @@
         __attribute__((__weak__, __visibility__("default"))) = "$" #key ": " value " $"
 WEFT_GEX_IDENT(GASNetConduitName, GASNET_CONDUIT_NAME_STR);
 WEFT_GEX_IDENT(GASNetCoreLibraryName, GASNET_CORE_NAME_STR);
+/* upcc counts these in each object that it compiles, so there its runtime library supplies it. */
+#ifndef __BERKELEY_UPC_RUNTIME__
 WEFT_GEX_IDENT(GASNetConfig, "(libgasnet.a) " GASNET_CONFIG_STRING);
+#endif
 
 #define GASNET_NDEBUG 1
 #define GASNET_PSHM 1

@@ -1,6 +1,7 @@
 //! What `weft armci` and `weft gasnet` need in order to make a folder for another project's build.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -14,6 +15,15 @@ pub fn plain_path(path: &Path) -> Result<String> {
     text.with_context(|| {
         format!("{absolute:?} has a space or a sign that other projects' makefiles would misread")
     })
+}
+
+/// Writes a file and its folders. A script is made executable.
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    let mode = if text.starts_with("#!") { 0o755 } else { 0o644 };
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| fs::write(path, text))
+        .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(mode)))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Makes `to` a relative link to `from`, so that a prefix which holds both can be moved.

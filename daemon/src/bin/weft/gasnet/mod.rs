@@ -1,18 +1,17 @@
 //! `weft gasnet`: a folder in the shape that GASNet's clients expect, under a conduit name that they know.
 //!
-//! It is both an installed prefix and a build folder, since UPC++ takes only the second.
+//! It is an installed prefix, a build folder for UPC++, and a source tree for Berkeley UPC, all at once.
 
 pub mod spawner;
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::compile::Installation;
-use crate::folder::{link, link_all, plain_path, run};
+use crate::folder::{link, link_all, plain_path, run, write};
 
 const MODES: [&str; 3] = ["seq", "parsync", "par"];
 
@@ -29,6 +28,13 @@ const FILES: &[(&str, &str)] = &[
     ("@conduit@-conduit/Makefile", include_str!("templates/Makefile.in")),
     ("Makefile", include_str!("templates/Makefile.in")),
     ("config.status", include_str!("templates/config.status.in")),
+    ("configure", include_str!("templates/configure.in")),
+    ("@conduit@-conduit/contrib/@spawner@", include_str!("templates/spawner.in")),
+    ("other/perlstart.in", include_str!("templates/perlstart.in")),
+    ("other/perlstart", include_str!("templates/perlstart.in")),
+    ("other/contrib/gasnet_trace.pl", include_str!("templates/gasnet_trace.in")),
+    ("other/contrib/gasnet_trace", include_str!("templates/gasnet_trace.in")),
+    ("bin/gasnet_trace", include_str!("templates/gasnet_trace.in")),
 ];
 
 #[derive(clap::Args)]
@@ -86,8 +92,7 @@ pub fn main(Options { conduit, cc, cxx, destdir, dir }: &Options) -> Result<Exit
             let text = text.replace("@mode@", mode).replace("@MODE@", &mode.to_ascii_uppercase());
             values.iter().fold(text, |text, (name, value)| text.replace(name, value))
         };
-        let path = root.join(fill(path));
-        write(&path, &fill(text)).with_context(|| format!("cannot write {}", path.display()))?;
+        write(&root.join(fill(path)), &fill(text))?;
     }
     // Links, so that the folder follows Weft's upgrades.
     let is_header = |name: &str| {
@@ -113,11 +118,4 @@ fn compiler(command: &str) -> Result<(String, &'static str)> {
     let macros =
         run(Command::new(&path).args(&words[1..]).args(["-dM", "-E", "-xc", "/dev/null"]))?;
     Ok((words.join(" "), if macros.contains("__clang__") { "Clang" } else { "GNU" }))
-}
-
-fn write(path: &Path, text: &str) -> std::io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    fs::write(path, text)?;
-    let mode = if text.starts_with("#!") { 0o755 } else { 0o644 };
-    fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }
