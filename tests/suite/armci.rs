@@ -63,6 +63,7 @@ pub fn cases(suite: &mut Suite) {
     }
     suite.test("static_library", links_statically).routes(ONE_AND_TWO_NODES);
     suite.test("excludes_any_other", excludes_any_other);
+    suite.test("fortran_cannot_miss_weft", fortran_cannot_miss_weft);
     suite.test("defines_what_it_declares", defines_what_it_declares);
     suite.test("names_an_empty_mpicc", |bed| {
         let empty = bed.run(bed.weft().args(["armci", "--mpicc", " "]).arg(bed.path("armci")))?;
@@ -122,6 +123,29 @@ fn excludes_any_other(bed: &Bed) -> Result<()> {
     let mut link = bed.command(mpi.compiler);
     link.current_dir(bed.path("")).args(["other.c", "-Llib", "-larmci"]);
     bed.run(&mut link)?.failed()?.has("multiple definition of `PARMCI_Init'").map(drop)
+}
+
+/// Links as NWChem's makefile does: `ga-config`'s folder comes before the ARMCI's.
+fn fortran_cannot_miss_weft(bed: &Bed) -> Result<()> {
+    let mpi = Mpi::ALL[0];
+    let sh = |script: &str| {
+        let mut shell = bed.command("sh");
+        shell.current_dir(bed.path("")).env("MPI", mpi.name);
+        bed.run(shell.args(["-ec", script]).arg(repository("tests/c/armci/start.f90")))
+    };
+    let link = |ga: &str| {
+        let flags = format!("$({ga}/bin/ga-config --ldflags) $({ga}/bin/ga-config --libs)");
+        sh(&format!("mpifort.$MPI $0 {flags} -Llib -larmci -o start"))
+    };
+    make_folder(bed, mpi)?;
+    link("/usr/lib/*/ga/$MPI")?.failed()?.has("an earlier -L holds ARMCI-MPI")?;
+    link(".")?.succeeded()?;
+    sh("ldd start")?.succeeded()?.has("libweft.so.1")?;
+    run(bed, mpi, &bed.path("start"))?.has("4 ranks")?;
+
+    sh("echo theirs | tee bin/ga-config >lib/libgfortran.so")?.succeeded()?;
+    make_folder(bed, mpi)?;
+    sh("cat bin/ga-config lib/libgfortran.so")?.has("theirs\ntheirs\n").map(drop)
 }
 
 /// Fills the scratch folder with `include/` and `lib/`.

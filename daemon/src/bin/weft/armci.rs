@@ -7,14 +7,18 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 
 use crate::compile::Installation;
-use crate::folder::{link, link_all, run};
+use crate::folder::{link, link_all, run, write};
 
 const SHIM: &str = include_str!("../../../../client/c/mpi/armci.c");
 /// The shim's one call into Weft, for a library that only carries a path.
 const LOCATOR: &str = "void weft_armci_start_v1(void) {}\n";
-/// The name of Debian's ARMCI-MPI, which its `ga-config` asks for, by a macro of each MPI library.
+/// A macro of each MPI library, and Debian's name for it.
 const DEBIAN_NAMES: [(&str, &str); 2] =
-    [("#define OPEN_MPI ", "libarmci-openmpi.so"), ("#define MPICH ", "libarmci-mpich.so")];
+    [("#define OPEN_MPI ", "openmpi"), ("#define MPICH ", "mpich")];
+/// The other ARMCIs that Global Arrays runs on, and a symbol that only each defines.
+const OTHERS: [(&str, &str); 2] = [("ARMCI-MPI", "ARMCII_GLOBAL_STATE"), ("ComEx", "comex_init")];
+/// Tells our files from another project's of the same name.
+const MARK: &str = "Made by `weft armci`";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,7 +28,7 @@ pub struct Options {
     /// Leave it to each program's run path to find Weft, so that the folder can be moved
     #[arg(long)]
     relocatable: bool,
-    /// Gets include/ and lib/; pass it to Global Arrays' configure as --with-armci=DIR
+    /// Gets bin/, include/ and lib/; pass it to Global Arrays' configure as --with-armci=DIR
     dir: PathBuf,
 }
 
@@ -58,13 +62,72 @@ pub fn main(Options { mpicc, relocatable, dir }: &Options) -> Result<ExitCode> {
         "EXTERN(weft_armci_excludes_any_other)\n\
          INPUT(libweft-armci-mpi.a AS_NEEDED({locator}libweft.so.1))\n"
     );
-    let aliases = DEBIAN_NAMES.iter().filter(|(sign, _)| macros.contains(sign)).map(|it| it.1);
-    aliases.chain(["libarmci.so"]).try_for_each(|name| fs::write(lib.join(name), &script))?;
+    fs::write(lib.join("libarmci.so"), &script)?;
+    if let Some((_, mpi)) = DEBIAN_NAMES.iter().find(|(sign, _)| macros.contains(sign)) {
+        // Debian's Global Arrays asks for its ARMCI-MPI by this name.
+        fs::write(lib.join(format!("libarmci-{mpi}.so")), &script)?;
+        make_ga_config(dir, mpi)?;
+    }
+    make_fortran_guard(&lib)?;
     make_static_library(&object, &weft.lib.join("libweft.a"), &lib.join("libarmci.a"))?;
     // Links, so that the folder follows Weft's upgrades.
     link_all(&weft.include, &include, |name| ["armci.h", "armcix.h", "message.h"].contains(&name))?;
     link(&weft.lib.join("libweft.so.1"), &lib.join("libweft.so.1"))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Wraps Debian's `ga-config`, whose `--ldflags` would put the system's ARMCI-MPI before ours.
+fn make_ga_config(dir: &Path, mpi: &str) -> Result<()> {
+    let debians = format!("/usr/lib/{}-linux-gnu/ga/{mpi}/bin/ga-config", std::env::consts::ARCH);
+    let script = format!(
+        r#"#!/bin/sh
+# {MARK}: Debian's Global Arrays on this folder's ARMCI.
+for option; do
+    case $option in
+    --ldflags | --network_ldflags) echo "-L$(dirname "$(dirname "$(readlink -f "$0")")")/lib" ;;
+    *) {debians} "$option" || exit ;;
+    esac
+done
+"#
+    );
+    write_unless_foreign(&dir.join("bin/ga-config"), &script)
+}
+
+/// Makes a Fortran link fail if it names `lib` and yet takes another ARMCI from an earlier folder.
+///
+/// Such a link opens none of our `libarmci` files. But gfortran ends it with `-lgfortran`, and searches
+/// its own folder last, so a linker script of that name sees what was linked.
+fn make_fortran_guard(lib: &Path) -> Result<()> {
+    let found = run(Command::new("gfortran").arg("-print-file-name=libgfortran.so"));
+    let Some(real) = found.ok().and_then(|path| fs::canonicalize(path.trim()).ok()) else {
+        return Ok(());
+    };
+    let name = real.file_name().unwrap_or_default().to_string_lossy();
+    let Some(version) = name.strip_prefix("libgfortran.so.").and_then(|it| it.split('.').next())
+    else {
+        return Ok(());
+    };
+    let mut script = format!(
+        "/* {MARK}: gfortran's library, and a check of the program's ARMCI. */\n\
+         INPUT(libgfortran.so.{version})\n"
+    );
+    for (other, symbol) in OTHERS {
+        script += &format!(
+            "ASSERT(!DEFINED({symbol}), \"an earlier -L holds {other}, so this program would not \
+             run on Weft. Put the -L of Weft's ARMCI folder first; for NWChem on Debian's Global \
+             Arrays, set EXTERNAL_GA_PATH to that folder\")\n"
+        );
+    }
+    write_unless_foreign(&lib.join("libgfortran.so"), &script)
+}
+
+/// The folder may also be the prefix of Global Arrays or of GCC, whose files must stay.
+fn write_unless_foreign(path: &Path, text: &str) -> Result<()> {
+    let is_ours = fs::read_to_string(path).is_ok_and(|old| old.contains(MARK));
+    if is_ours || !(path.exists() || path.is_symlink()) {
+        write(path, text)?;
+    }
+    Ok(())
 }
 
 /// Makes a library whose SONAME is the path of Weft's in `lib`. A program that is linked with it loads
