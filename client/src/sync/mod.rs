@@ -1,4 +1,5 @@
 //! Waits and locks that are built on the layers below.
 
 pub(crate) mod lock;
+mod noted;
 pub(crate) mod waiter;

@@ -5,6 +5,7 @@
 
 mod call;
 mod connections;
+mod holders;
 mod metrics;
 mod service;
 pub mod status;

@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use prost::Message;
-use weft_proto::control::admin::{self, JobDetail, rank};
+use weft_proto::control::admin::{self, JobDetail, LockQueue, rank};
 use weft_proto::control::peer::{StatusQuery, StatusReport};
 use weft_proto::shm::queue::Queue;
 use weft_proto::wire::team::Run;
 
+use super::holders::name_holders;
 use crate::memory::Memory;
 use crate::shard::TeamStatus;
+use crate::text::printable;
+
+/// The most bytes of a rank's note, once its control characters are escaped.
+const LONGEST_NOTE: usize = 256;
 
 /// Says what a rank that has not left is doing, as its queue shows it.
 pub fn add_activity(rank: &mut admin::Rank, queue: &Memory) {
@@ -18,10 +23,19 @@ pub fn add_activity(rank: &mut admin::Rank, queue: &Memory) {
         return;
     };
     let control = queue.control();
-    let (waits_for, team, time) = match (control.activity.0.read(), control.sleepers.0.longest()) {
-        (Some(wait), _) => (wait.name.to_string(), Some(wait.team.to_string()), wait.time),
-        (None, Some((cause, time))) => (cause.into(), None, time),
-        (None, None) => return rank.set_state(rank::State::Running),
+    let (waits_for, team, time) = if let Some((note, time)) = control.note.0.read() {
+        rank.lock_queue = (note.queued).map(|it| LockQueue {
+            lock: it.lock,
+            behind: it.predecessor.0,
+            holder: None,
+        });
+        (printable(&note.text, LONGEST_NOTE), None, time)
+    } else if let Some(wait) = control.activity.0.read() {
+        (wait.name.to_string(), Some(wait.team.to_string()), wait.time)
+    } else if let Some((cause, time)) = control.sleepers.0.longest() {
+        (cause.into(), None, time)
+    } else {
+        return rank.set_state(rank::State::Running);
     };
     rank.set_state(rank::State::Waiting);
     (rank.waits_for, rank.team, rank.waited_ms) = (waits_for, team, time.as_millis() as u64);
@@ -71,6 +85,7 @@ pub fn merge(detail: &mut JobDetail, asked: u32, answers: Vec<StatusReport>) {
         }
     }
     detail.ranks.sort_by_key(|rank| rank.rank);
+    name_holders(&mut detail.ranks);
     let node_of = |rank| {
         let found = detail.ranks.binary_search_by_key(&rank, |it| it.rank);
         found.ok().map(|at| detail.ranks[at].node)

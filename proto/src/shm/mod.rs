@@ -9,6 +9,7 @@ pub mod memfd;
 mod message_buffers;
 pub mod message_ring;
 pub mod node;
+pub mod note;
 pub mod order;
 pub mod pacer;
 pub mod presence;

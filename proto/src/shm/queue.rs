@@ -12,6 +12,7 @@ use crate::kernels::accumulate::Locks;
 use crate::shm::bell::{Bell, Doorbell};
 use crate::shm::mapping::Shared;
 use crate::shm::node::Version;
+use crate::shm::note::NoteSlot;
 use crate::shm::presence::Presence;
 use crate::shm::ring::{Consumer, Padded, Positions, Producer};
 use crate::shm::sleepers::Sleepers;
@@ -60,6 +61,8 @@ pub struct Control {
     pub presence: Presence,
     /// The newest layout of the node's shared memory that the rank can use.
     pub node_version: Padded<Version>,
+    /// The lock or the word that the rank has long waited for.
+    pub note: Padded<NoteSlot>,
 }
 
 /// The daemon's notice that a job is over.

@@ -10,7 +10,7 @@ use crate::wire::collective::coarse_millis;
 
 const CAUSES: [(Interest, &str); 3] = [
     (Interest::ROOM, "room in its queue"),
-    (Interest::MEMORY, "a change in memory"),
+    (Interest::MEMORY, Sleepers::ON_MEMORY),
     (Interest::ALL, "an operation or a message"),
 ];
 
@@ -22,6 +22,9 @@ pub struct Sleepers([AtomicU64; 8]);
 pub struct Asleep<'a>(Option<&'a AtomicU64>);
 
 impl Sleepers {
+    /// The cause of a wait on memory, which may be for a lock.
+    pub const ON_MEMORY: &str = "a change in memory";
+
     /// Publishes a wait for `interest`, unless too many threads have.
     #[cold]
     pub fn begin(&self, interest: Interest) -> Asleep<'_> {
