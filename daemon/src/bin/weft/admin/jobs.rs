@@ -5,13 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use weft_proto::control::admin::{
-    self, GetJobRequest, Job, JobDetail, ListJobsRequest, Rank, rank,
-};
+use weft_proto::control::admin::{self, GetJobRequest, Job, JobDetail, Rank, rank};
 use weftd::text;
 
 use super::format::{self, Users, bytes, count, section, table};
-use super::{Common, connect, persist};
+use super::private::Daemons;
+use super::{Common, persist};
 
 /// The most rows in a table of one job, so that its waits stay in sight. JSON has them all.
 const SHOWN: usize = 32;
@@ -25,15 +24,17 @@ pub struct Options {
 }
 
 pub async fn main(Options { job, common }: Options) -> Result<ExitCode> {
-    let mut client = connect().await?;
+    let daemons = Daemons::find().await?;
     if let Some(job) = job {
+        let mut client = daemons.serving(&job).await?;
         let request = GetJobRequest { job };
         let detail = persist(async || client.get_job(request.clone()).await).await?;
         common.print(&detail, || {
             format!("{}\n{}{}", list(detail.job.as_slice()), waits(&detail), tables(&detail))
         })?;
     } else {
-        let jobs = persist(async || client.list_jobs(ListJobsRequest {}).await).await?;
+        let jobs = daemons.jobs().await?.into_iter().map(|(_, job)| job).collect();
+        let jobs = admin::ListJobsResponse { jobs };
         common.print(&jobs, || list(&jobs.jobs))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use weft_proto::control::admin::KillJobRequest;
 
-use super::{Common, connect, explain, persist};
+use super::private::Daemons;
+use super::{Common, explain, persist};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,8 +21,17 @@ pub struct Options {
 }
 
 pub async fn main(Options { jobs, reason, common }: Options) -> Result<ExitCode> {
-    let (mut client, mut status) = (connect().await?, ExitCode::SUCCESS);
+    let (daemons, mut status) = (Daemons::find().await?, ExitCode::SUCCESS);
     for job in jobs {
+        let serving = match &daemons.main {
+            // The number of a job that has just ended there must not end a private one instead.
+            Some(main) if job.trim().parse::<u64>().is_ok() => Ok(main.clone()),
+            _ => daemons.serving(&job).await,
+        };
+        let Ok(mut client) = serving.inspect_err(|error| eprintln!("weft: {error}")) else {
+            status = ExitCode::FAILURE;
+            continue;
+        };
         let request = KillJobRequest { job, reason: reason.clone() };
         match persist(async || client.kill_job(request.clone()).await).await {
             Ok(job) => {

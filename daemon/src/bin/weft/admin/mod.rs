@@ -5,11 +5,13 @@ pub mod drain;
 mod format;
 pub mod jobs;
 pub mod kill;
+mod private;
 pub mod reload;
 pub mod status;
 pub mod top;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -45,8 +47,12 @@ impl Common {
 /// Connects to the daemon that `WEFT_SOCKET` names.
 pub async fn connect() -> Result<Client> {
     let socket = socket_beside(&socket_from_environment().unwrap_or(DEFAULT_SOCKET.into()));
+    connect_to(&socket, PATIENCE).await
+}
+
+async fn connect_to(socket: &Path, patience: Duration) -> Result<Client> {
     let path = socket.to_str().with_context(|| format!("{SOCKET_VARIABLE} is not UTF-8"))?;
-    match Endpoint::from_shared(format!("unix:{path}"))?.timeout(PATIENCE).connect().await {
+    match Endpoint::from_shared(format!("unix:{path}"))?.timeout(patience).connect().await {
         Ok(channel) => Ok(AdminClient::new(channel).max_decoding_message_size(usize::MAX)),
         Err(error) => bail!(
             "no daemon answers at {path} ({}): start one with `systemctl start weftd` or \

@@ -1,6 +1,7 @@
 //! `weft top`: live rates for each job, link, engine and rail.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,7 +12,8 @@ use weft_proto::control::admin::{Counters, Sample, WatchCountersRequest};
 use weftd::settings::values;
 
 use super::format::{Users, bytes, count, table};
-use super::{Common, connect, persist};
+use super::private::{self, Daemons};
+use super::{Client, Common, connect_to, persist};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -27,7 +29,7 @@ pub struct Options {
     common: Common,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report {
     interval_ms: u64,
     per_second: Counters,
@@ -39,6 +41,8 @@ struct Report {
 #[derive(Serialize)]
 struct JobRates {
     id: u64,
+    tag: String,
+    is_private: bool,
     uid: u32,
     program: String,
     per_second: Counters,
@@ -55,26 +59,74 @@ struct LinkRates {
 pub async fn main(Options { interval, count, common }: Options) -> Result<ExitCode> {
     let interval_ms = interval.as_millis().clamp(1, u32::MAX.into()) as u32;
     let request = WatchCountersRequest { interval_ms };
-    let (mut client, mut samples) = (connect().await?, None::<tonic::Streaming<Sample>>);
-    let mut next = async || loop {
-        if let Some(open) = &mut samples {
-            if let Ok(Some(sample)) = open.message().await {
-                return anyhow::Ok(sample);
-            }
-            // A reload ends the stream, and the next one begins with a sample at once.
-            tokio::time::sleep(interval).await;
-        }
-        samples = Some(persist(async || client.watch_counters(request).await).await?);
-    };
+    let mut main = Daemons::find().await?.main.map(|client| Watch::new(client, interval));
+    if let Some(main) = &mut main {
+        main.report(request).await?;
+    }
     let clear = if std::io::stdout().is_terminal() && count.is_none() { CLEAR_SCREEN } else { "" };
-    let (mut before, mut users) = (next().await?, Users::default());
+    let (mut private, mut users) = (BTreeMap::new(), Users::default());
     for _ in 0..count.unwrap_or(u64::MAX) {
-        let now = next().await?;
-        let report = Report::between(&before, &now);
+        // Private daemons come and go with their jobs.
+        let sockets = private::sockets();
+        private.retain(|socket, _| sockets.contains(socket));
+        for socket in sockets {
+            if let Entry::Vacant(entry) = private.entry(socket)
+                && let Ok(client) = connect_to(entry.key(), private::PATIENCE).await
+            {
+                entry.insert(Watch::new(client, interval)).private_report(request).await;
+            }
+        }
+        let mut report = match &mut main {
+            Some(main) => main.report(request).await?,
+            None => {
+                tokio::time::sleep(interval).await;
+                Report { interval_ms: interval_ms.into(), ..Report::default() }
+            }
+        };
+        for watch in private.values_mut() {
+            report.add_private(watch.private_report(request).await);
+        }
         common.print(&report, || format!("{clear}{}\n", report.table(&mut users)))?;
-        before = now;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The samples of one daemon.
+struct Watch {
+    client: Client,
+    interval: Duration,
+    samples: Option<tonic::Streaming<Sample>>,
+    last: Option<Sample>,
+}
+
+impl Watch {
+    fn new(client: Client, interval: Duration) -> Self {
+        Self { client, interval, samples: None, last: None }
+    }
+
+    /// The rates up to the next sample. The first report has none.
+    async fn report(&mut self, request: WatchCountersRequest) -> Result<Report> {
+        let now = loop {
+            if let Some(open) = &mut self.samples {
+                if let Ok(Some(sample)) = open.message().await {
+                    break sample;
+                }
+                // A reload ends the stream, and the next one begins with a sample at once.
+                tokio::time::sleep(self.interval).await;
+            }
+            self.samples = Some(persist(async || self.client.watch_counters(request).await).await?);
+        };
+        let report = Report::between(self.last.as_ref().unwrap_or(&now), &now);
+        self.last = Some(now);
+        Ok(report)
+    }
+
+    /// The same from one fresh sample, which a private daemon gives at once. It may have gone.
+    async fn private_report(&mut self, request: WatchCountersRequest) -> Report {
+        self.samples = None;
+        let report = tokio::time::timeout(private::PATIENCE, self.report(request)).await;
+        report.ok().and_then(Result::ok).unwrap_or_default()
+    }
 }
 
 impl Report {
@@ -105,7 +157,16 @@ impl Report {
             });
             let links: Vec<_> = links.collect();
             let per_second = links.iter().map(|link| link.per_second).sum();
-            JobRates { id: job.id, uid: job.uid, program: job.program.clone(), per_second, links }
+            let (tag, program) = (job.tag.clone(), job.program.clone());
+            JobRates {
+                id: job.id,
+                tag,
+                is_private: false,
+                uid: job.uid,
+                program,
+                per_second,
+                links,
+            }
         });
         let mut jobs: Vec<_> = jobs.collect();
         jobs.sort_by_key(|job| std::cmp::Reverse(job.per_second.bytes_sent));
@@ -116,6 +177,20 @@ impl Report {
         let (engines, rails) =
             (each(&before.engines, &now.engines), each(&before.devices, &now.devices));
         Self { interval_ms, per_second: rates(before.counters, now.counters), jobs, engines, rails }
+    }
+
+    /// Adds a private daemon's jobs. One that spans several such daemons stays one job.
+    fn add_private(&mut self, other: Self) {
+        self.per_second = [self.per_second, other.per_second].into_iter().sum();
+        for job in other.jobs {
+            match self.jobs.iter_mut().find(|known| known.tag == job.tag) {
+                Some(known) => {
+                    known.per_second = [known.per_second, job.per_second].into_iter().sum();
+                    known.links.extend(job.links);
+                }
+                None => self.jobs.push(JobRates { is_private: true, ..job }),
+            }
+        }
     }
 
     fn table(&self, users: &mut Users) -> String {
@@ -131,7 +206,9 @@ impl Report {
             let line = |(number, &rates)| format!("\t\t{}\t  {name} {number}", cells(rates));
             lines.extend(all.iter().enumerate().filter(|_| all.len() > 1).map(line));
         }
-        for JobRates { id, uid, program, per_second, links } in &self.jobs {
+        for JobRates { id, tag, is_private, uid, program, per_second, links } in &self.jobs {
+            // Each private daemon has a job 1.
+            let id = if *is_private { tag.clone() } else { id.to_string() };
             lines.push(format!("{id}\t{}\t{}\t{program}", users.name(*uid), cells(*per_second)));
             lines.extend(links.iter().map(|LinkRates { node, address, per_second }| {
                 format!("\t\t{}\t  node {node} ({address})", cells(*per_second))
