@@ -5,6 +5,7 @@ mod native;
 
 mod arguments;
 mod armci;
+mod checkers;
 mod gasnet;
 mod long_double;
 mod runtime;

@@ -7,12 +7,12 @@ use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, Once};
 
 use bytemuck::{Pod, Zeroable};
-use weft::Registration;
 use weft::heap::{self, Chunk as _, Heap, HeapGuard, ReturningHeap};
 
 use super::directory::Chunk;
 use super::group::{Group, Handle};
 use super::{Armci, amount, armci, array, state};
+use crate::checkers::{self, Guarded, Quarantine};
 use crate::runtime::{self, OrFail, fail, lock, say};
 
 #[derive(Default)]
@@ -20,11 +20,13 @@ pub struct Memory {
     arrays: ReturningHeap<ArrayChunk>,
     /// The chunks of arrays that have been returned, of which the other ranks have not been told.
     returned: Arc<Mutex<Vec<Chunk>>>,
-    buffers: ReturningHeap<Registration>,
+    buffers: ReturningHeap<Guarded>,
+    freed_arrays: Mutex<Quarantine>,
+    freed_buffers: Mutex<Quarantine>,
 }
 
 struct ArrayChunk {
-    registration: Registration,
+    registration: Guarded,
     returned: Arc<Mutex<Vec<Chunk>>>,
 }
 
@@ -65,7 +67,7 @@ impl Part {
 }
 
 fn layout(bytes: usize) -> Option<Layout> {
-    Layout::from_size_align(bytes, 64).ok().filter(|_| bytes > 0)
+    Layout::from_size_align(checkers::padded(bytes), 64).ok().filter(|_| bytes > 0)
 }
 
 /// Allocates from a heap that may `grow`, and says why the first time that fails.
@@ -109,7 +111,7 @@ impl Armci {
             if own.has_failed() {
                 let mut heap = self.memory.arrays.lock();
                 let grow = |layout| {
-                    let registration = self.context.register_common(layout)?;
+                    let registration = Guarded::new(self.context.register_common(layout)?);
                     Ok(ArrayChunk { registration, returned: self.memory.returned.clone() })
                 };
                 let block = allocate_or_grow(call, &mut heap, bytes, grow);
@@ -122,6 +124,9 @@ impl Armci {
             self.memory.arrays.lock().take_empty_chunks().into_iter().for_each(ArrayChunk::discard);
             self.forget_returned_chunks(call, group);
             return None;
+        }
+        if own.address != 0 {
+            checkers::expose(with_exposed_provenance_mut(own.address), bytes);
         }
         for (member, part) in group.team.members().zip(&parts).filter(|(_, part)| part.bytes > 0) {
             self.add_chunk(call, member.rank, part.chunk);
@@ -143,17 +148,32 @@ impl Armci {
     /// Frees this member's part of an array, once no member uses it.
     pub fn free(&self, call: &'static str, group: &Group, block: *mut u8) {
         self.barrier(call, group);
-        if !block.is_null() && !self.memory.arrays.lock().free(block) {
+        if !block.is_null() && !free_block(&self.memory.arrays, &self.memory.freed_arrays, block) {
             fail(call, format_args!("{block:p} is not this rank's address of an array"));
         }
     }
 
     fn allocate_buffer(&self, call: &str, bytes: usize) -> Option<*mut u8> {
         let mut heap = self.memory.buffers.lock();
-        layout(bytes).and_then(|layout| heap.allocate(layout)).or_else(|| {
-            allocate_or_grow(call, &mut heap, bytes, |layout| self.context.register_aligned(layout))
-        })
+        let grow = |layout| self.context.register_aligned(layout).map(Guarded::new);
+        let block = layout(bytes).and_then(|layout| heap.allocate(layout));
+        let block = block.or_else(|| allocate_or_grow(call, &mut heap, bytes, grow));
+        block.inspect(|&block| checkers::expose(block, bytes))
     }
+
+    fn free_buffer(&self, block: *mut u8) -> bool {
+        free_block(&self.memory.buffers, &self.memory.freed_buffers, block)
+    }
+}
+
+/// Returns false if `block` is not one of the heap's.
+fn free_block<C: heap::Chunk + Send + 'static>(
+    heap: &ReturningHeap<C>,
+    freed: &Mutex<Quarantine>,
+    block: *mut u8,
+) -> bool {
+    let mut heap = heap.lock();
+    if checkers::checks_memory() { lock(freed).free(&mut heap, block) } else { heap.free(block) }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -218,7 +238,7 @@ profiled! { "P";
         armci(CALL).allocate_buffer(CALL, bytes).unwrap_or(null_mut())
     }
     fn ARMCI_Free_local(block: *mut u8) -> c_int {
-        if !block.is_null() && state().is_some_and(|armci| !armci.memory.buffers.lock().free(block)) {
+        if !block.is_null() && state().is_some_and(|armci| !armci.free_buffer(block)) {
             fail(CALL, format_args!("{block:p} is not a buffer from ARMCI_Malloc_local"));
         }
         0

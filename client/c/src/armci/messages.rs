@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use weft::{Context, Endpoint, Error, Incoming, Message, Payload, Rank};
+use weft_proto::shm::note::Note;
 
 use super::{Armci, amount, armci, array};
 use crate::runtime::{OrFail, fail, lock};
@@ -121,12 +122,26 @@ impl Armci {
         tag: u32,
         from: Option<Rank>,
     ) -> (Rank, Vec<u8>) {
+        self.receive_with_note(call, channel, tag, from, || {
+            let sender = from.map_or("any rank".into(), |rank| format!("rank {rank}"));
+            Note { text: format!("a message from {sender} in {call}"), queued: None }
+        })
+    }
+
+    pub fn receive_with_note(
+        &self,
+        call: &str,
+        channel: Channel,
+        tag: u32,
+        from: Option<Rank>,
+        note: impl Fn() -> Note,
+    ) -> (Rank, Vec<u8>) {
         let mut message = None;
         let has_come = || {
             message = lock(&UNMATCHED).take((channel as u32, tag), from);
             message.is_some()
         };
-        self.context.wait_for(has_come).or_fail(call);
+        self.context.wait_with_note(has_come, note).or_fail(call);
         message.expect("the wait is over")
     }
 }

@@ -9,14 +9,29 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use weft::{Op, QueueLock, Rank};
+use weft_proto::shm::note::{Note, Queued};
 
 use super::group::{Group, Handle};
 use super::messages::Channel;
 use super::{Armci, amount, armci, index};
+use crate::checkers;
 use crate::runtime::{self, OrFail, fail, lock};
 
-/// A mutex: its owner, and the address of its word.
-type Word = (Rank, usize);
+/// A mutex.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Word {
+    owner: Rank,
+    address: usize,
+    /// Its number among its owner's.
+    mutex: c_int,
+}
+
+impl Word {
+    /// Names it in the same way on every rank.
+    fn name(self) -> u64 {
+        (self.address / size_of::<u64>()) as u64 ^ u64::from(self.owner.0) << 44
+    }
+}
 
 #[derive(Default)]
 pub struct Mutexes(Mutex<State>);
@@ -47,7 +62,7 @@ struct Claim<'a> {
 
 impl Claim<'_> {
     fn update_tail(&self, op: Op, operands: [u64; 2]) -> u64 {
-        let (owner, address) = self.word;
+        let Word { owner, address, .. } = self.word;
         self.armci.fetch(self.call, (owner, with_exposed_provenance_mut(address)), op, operands)
     }
 }
@@ -72,7 +87,11 @@ impl QueueLock for Claim<'_> {
         let Self { armci, call, number, .. } = *self;
         let (rank, tag) = (Rank((predecessor >> 32) as u32 - 1), predecessor as u32 + 1);
         armci.send(call, Channel::Mutexes, tag, rank, &number.to_ne_bytes());
-        armci.receive(call, Channel::Mutexes, number, Some(rank));
+        armci.receive_with_note(call, Channel::Mutexes, number, Some(rank), || {
+            let Word { owner, mutex, .. } = self.word;
+            let queued = Some(Queued { lock: self.word.name(), predecessor: rank });
+            Note { text: format!("mutex {mutex} of rank {owner} in {call}"), queued }
+        });
     }
 
     fn hand_over(&self) {
@@ -96,10 +115,10 @@ impl Armci {
     fn destroy_mutexes(&self, call: &'static str, set: Option<Set>) {
         let Set { group, tables } = set.unwrap_or_else(|| fail(call, "there are no mutexes"));
         self.free(call, &group, with_exposed_provenance_mut(tables[&self.context.rank()].0));
-        let is_gone = |(owner, word): &Word| {
+        let is_gone = |Word { owner, address, .. }: &Word| {
             tables
                 .get(owner)
-                .is_some_and(|&(start, count)| (start..start + 8 * count).contains(word))
+                .is_some_and(|&(start, count)| (start..start + 8 * count).contains(address))
         };
         lock(&self.mutexes.0).held.retain(|word, _| !is_gone(word));
     }
@@ -108,7 +127,8 @@ impl Armci {
         let owner = self.rank(call, proc);
         let (address, count) =
             set.and_then(|set| set.tables.get(&owner)).copied().unwrap_or_default();
-        (owner, address + index(call, "mutex", mutex, count) * size_of::<u64>())
+        let address = address + index(call, "mutex", mutex, count) * size_of::<u64>();
+        Word { owner, address, mutex }
     }
 
     fn world_mutex(&self, call: &str, mutex: c_int, proc: c_int) -> Word {
@@ -131,6 +151,7 @@ impl Armci {
             self.context.relax().or_fail(call);
             return false;
         }
+        checkers::thread::acquired(word.name());
         lock(&self.mutexes.0).held.insert(word, (claim.number, thread));
         true
     }
@@ -140,6 +161,7 @@ impl Armci {
         let (number, _) = held.unwrap_or_else(|| fail(call, "this rank does not hold the mutex"));
         // The next holder sees what this one has written.
         self.fence_all(call);
+        checkers::thread::releasing(word.name());
         Claim { armci: self, call, word, number }.release(false);
     }
 }

@@ -15,8 +15,9 @@ use nix::libc;
 use nix::unistd::{getpid, gettid};
 use weft::{Ending, Error, Job, process};
 
-use super::signals;
 use super::state::{IS_CHILD, attached};
+use super::{caller, debugger, signals};
+use crate::checkers;
 
 /// How long an ending process waits for a stream that another thread holds, as one in `fgets` does.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
@@ -25,6 +26,8 @@ const EXIT_LIMIT: Duration = Duration::from_secs(30);
 /// How long a rank that exits in a signal handler waits before it ends the job. A signal for a whole
 /// job reaches its ranks at slightly different times, and each should get to start its handler.
 const SIGNAL_SKEW: Duration = Duration::from_millis(200);
+/// How long a rank under a debugger has to reach the error for which another has ended the job.
+const DEBUGGER_SKEW: Duration = Duration::from_secs(1);
 
 /// 0, or the id of the thread that ends the process, and in the low half the status.
 static ENDER: AtomicU64 = AtomicU64::new(0);
@@ -54,15 +57,29 @@ pub fn not_initialized(call: &str) -> ! {
     }
 }
 
-/// Ends the job because of `cause`, unless it has ended already, and exits.
+/// Ends the job because of `cause`, unless it has ended already, and exits. It names the caller.
 #[cold]
 #[inline(never)]
 pub fn fail(call: &str, cause: impl Display) -> ! {
-    fail_with_status(1, call, &cause)
+    fail_with_caller(call, &cause)
+}
+
+fn fail_with_caller(call: &str, cause: &dyn Display) -> ! {
+    // Once the job has ended, every rank fails, and only a debugger's user hears of it.
+    let has_ended = || is_over() || attached().is_some_and(|job| job.check().is_err());
+    let is_heard = !signals::in_handler()
+        && (IS_CHILD.load(Ordering::Relaxed) || !has_ended() || debugger::is_waiting());
+    match is_heard.then(caller::describe).flatten() {
+        Some(caller) => fail_with_status(1, call, &format_args!("{cause} (called from {caller})")),
+        None => fail_with_status(1, call, cause),
+    }
 }
 
 /// As [`fail`], with an exit status.
 pub fn fail_with_status(status: i32, call: &str, cause: &dyn Display) -> ! {
+    if !signals::in_handler() && debugger::is_waiting() {
+        debugger::stop(|| say(format_args!("{call}: {cause}")));
+    }
     let Some(job) = attached() else {
         say(format_args!("{call}: {cause}"));
         flush_and_exit(status)
@@ -173,6 +190,10 @@ pub fn end(ending: &Ending) -> ! {
     {
         thread::sleep(Duration::from_millis(10));
     }
+    if ending.status != 0 && !signals::in_handler() && debugger::is_waiting() {
+        thread::sleep(DEBUGGER_SKEW);
+        debugger::stop(|| say(format_args!("the job has ended: {}", ending.reason)));
+    }
     become_ender(ending.status);
     report(&ending.reason);
     if let Some(hook) = BEFORE_END.get() {
@@ -201,9 +222,12 @@ pub fn flush() {
         unsafe { libc::fflush(std::ptr::null_mut()) };
         drop(done);
     });
-    if flusher.is_ok() {
-        // Either outcome means that we go on.
-        let _ = flushed.recv_timeout(FLUSH_LIMIT);
+    checkers::keep_thread_reachable();
+    if let Ok(flusher) = flusher
+        && flushed.recv_timeout(FLUSH_LIMIT) == Err(mpsc::RecvTimeoutError::Disconnected)
+    {
+        // A thread that is still there at the exit looks like a leak. It cannot have panicked.
+        let _ = flusher.join();
     }
 }
 

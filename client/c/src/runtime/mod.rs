@@ -3,11 +3,14 @@
 //! The process joins its job at the first [`init`] and leaves it when it exits, so an interface can
 //! be finalized and initialized again. Nothing unwinds into C: an error or a panic ends the job.
 
+mod caller;
+mod debugger;
 mod ending;
 mod exit;
 mod last_thread;
 mod signals;
 mod state;
+mod symbols;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,6 +25,7 @@ pub use exit::on_exit;
 pub use signals::in_handler as in_signal_handler;
 pub use state::attached;
 use state::{IS_CHILD, JOB, USERS};
+pub use symbols::name_of;
 
 /// Whether `init` has found the job already there.
 static IS_SHARED: AtomicBool = AtomicBool::new(false);

@@ -2,12 +2,13 @@
 //!
 //! The first half, on one PE, is the tail. The second is each PE's own link to its successor.
 
-use weft::QueueLock;
+use weft::{QueueLock, Rank};
+use weft_proto::shm::note::{Note, Queued};
 
 use super::context::{self, ContextHandle};
 use super::symmetric::Remote;
 use super::{Call, atomic, setup, wait};
-use crate::runtime::OrFail;
+use crate::runtime::{OrFail, name_of};
 
 const CTX: ContextHandle = ContextHandle::DEFAULT;
 /// In a link: its PE holds the lock. The bits above are its successor's claim.
@@ -35,8 +36,19 @@ impl Lock {
         unsafe { wait::load(self.link) }
     }
 
-    fn await_link(&self, bits: u32) {
-        setup::job(self.call).wait_for(|| self.read_link() & bits != 0).or_fail(self.call);
+    /// Waits for `bits` in the link: from the predecessor, or without one from the successor.
+    fn await_link(&self, bits: u32, predecessor: Option<Rank>) {
+        let note = || {
+            let (name, call) = (name_of(self.tail), self.call);
+            // A heap's addresses differ between PEs, and the place of the tail does not.
+            let tail = Remote::new(self.tail, self.home).place(call).ptr().address();
+            let lock = u64::from(tail.segment.0) << 40 ^ tail.offset;
+            let whom = if predecessor.is_some() { "" } else { "the next in line for " };
+            let queued = predecessor.map(|predecessor| Queued { lock, predecessor });
+            Note { text: format!("{whom}the lock {name} in {call}"), queued }
+        };
+        let is_set = || self.read_link() & bits != 0;
+        setup::job(self.call).wait_with_note(is_set, note).or_fail(self.call);
     }
 
     fn grant_to(&self, pe: i32) {
@@ -69,11 +81,11 @@ impl QueueLock for Lock {
             self.fail("the lock did not start as 0, or two threads of this PE set it");
         }
         atomic::or(self.link, self.claim() << 1, predecessor as i32 - 1, CTX, self.call);
-        self.await_link(HELD);
+        self.await_link(HELD, Some(Rank(predecessor - 1)));
     }
 
     fn hand_over(&self) {
-        self.await_link(!HELD);
+        self.await_link(!HELD, None);
         let successor = atomic::swap(self.link, 0, self.me, CTX, self.call) >> 1;
         self.grant_to(successor as i32 - 1);
     }

@@ -10,11 +10,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use weft::heap::{Chunk, HeapGuard, ReturningHeap};
-use weft::{Job, Registration, SegmentId};
+use weft::{Job, SegmentId};
 
 use super::symmetric::{Region, Remote, Target};
 use super::team::TeamHandle;
 use super::{Call, collective, settings, setup};
+use crate::checkers::{self, Guarded, Quarantine};
 use crate::runtime::{self, OrFail, fail, lock};
 
 /// Allowed beyond `SHMEM_SYMMETRIC_SIZE`, so that rounding up blocks does not count against it.
@@ -26,6 +27,8 @@ static STATE: Mutex<Option<(ReturningHeap<SymmetricChunk>, Counts)>> = Mutex::ne
 struct Counts {
     limit: usize,
     chunks_made: usize,
+    /// On in every PE if any runs under a memory checker.
+    freed: Quarantine,
 }
 
 /// The heap, during one call.
@@ -44,7 +47,7 @@ struct SymmetricChunk {
     /// The same on every PE.
     number: usize,
     _region: Region,
-    own: Registration,
+    own: Guarded,
 }
 
 impl Chunk for SymmetricChunk {
@@ -82,9 +85,9 @@ impl SymmetricChunk {
             collective::sync_all(call);
             return Err(cause);
         }
-        let own = own?;
+        let own = Guarded::new(own?);
         let start = own.start().addr();
-        let region = Region::new(start..start + len, segments.into_iter().map(Some));
+        let region = Region::of_heap(start..start + len, segments.into_iter().map(Some));
         Ok(Self { number, _region: region, own })
     }
 }
@@ -100,7 +103,8 @@ fn report_failure(job: &Job, size: usize, cause: Option<impl Display>, call: Cal
 
 impl State<'_> {
     fn allows(&self, job: &Job, more: usize, call: Call) -> bool {
-        let allowed = self.heap.used().saturating_add(more) <= self.counts.limit;
+        let allowed = self.heap.used().saturating_add(more)
+            <= self.counts.limit.saturating_add(self.counts.freed.overhead());
         if !allowed {
             settings::debug(format_args!("{call}: {more} more bytes pass SHMEM_SYMMETRIC_SIZE"));
             let cause = format!(
@@ -191,8 +195,8 @@ impl State<'_> {
         size: usize,
         call: Call,
     ) -> (usize, usize) {
-        let Some((len, (chunk, offset))) = self.heap.block_len(block).zip(self.heap.locate(block))
-        else {
+        let len = self.heap.block_len(block).filter(|_| !self.counts.freed.holds(block));
+        let Some((len, (chunk, offset))) = len.zip(self.heap.locate(block)) else {
             fail(call, format_args!("{block:p} is not an allocated block of the symmetric heap"));
         };
         let number = chunk.number;
@@ -219,9 +223,14 @@ fn barrier_with_max<const N: usize>(job: &Job, values: [usize; N], call: Call) -
 }
 
 /// Starts an empty heap, whose blocks may take `size` bytes.
-pub fn init(job: &Job, size: usize) {
-    let counts = Counts { limit: size.saturating_add(SLACK), chunks_made: 0 };
-    *lock(&STATE) = Some((ReturningHeap::new(job.new_symmetric_heap()), counts));
+pub fn init(job: &Job, size: usize, call: Call) {
+    let heap = job.new_symmetric_heap();
+    // Release 0.1 would take no part in this, and holds no block back.
+    let is_checked = heap.is_frugal()
+        && collective::greatest(job.world(), [checkers::checks_memory().into()], call) != [0];
+    let freed = Quarantine::new(is_checked);
+    let counts = Counts { limit: size.saturating_add(SLACK), chunks_made: 0, freed };
+    *lock(&STATE) = Some((ReturningHeap::new(heap), counts));
 }
 
 pub fn release_all() {
@@ -243,8 +252,12 @@ pub fn align(alignment: usize, size: usize, call: Call) -> *mut u8 {
             return None;
         }
         // PEs that ask for different sizes all get the greatest, which keeps the heap symmetric.
-        let [size, alignment] = state.agree_on_layout(job, size, alignment, call)?;
-        state.allows(job, size, call).then(|| state.allocate(job, size, alignment, call))?
+        // So all get the red zone that one of them wants.
+        let [size, alignment] =
+            state.agree_on_layout(job, checkers::padded(size), alignment, call)?;
+        let block =
+            state.allows(job, size, call).then(|| state.allocate(job, size, alignment, call));
+        block?.inspect(|&block| checkers::expose(block, checkers::unpadded(size)))
     })
     .unwrap_or_default()
 }
@@ -268,19 +281,21 @@ pub fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
         return null_mut();
     }
     with_state(call, |job, mut state| {
-        let (old_len, size) = state.agree_on_block(job, block, size, call);
+        let (old_len, size) = state.agree_on_block(job, block, checkers::padded(size), call);
         if size > old_len && !state.allows(job, size - old_len, call) {
             return null_mut();
         }
+        let exposed = |block| (checkers::expose(block, checkers::unpadded(size)), block).1;
         if state.heap.resize(block, size) {
-            return block;
+            return exposed(block);
         }
         let Some(moved) = state.allocate(job, size, 1, call) else {
-            return if size <= old_len { block } else { null_mut() };
+            return if size <= old_len { exposed(block) } else { null_mut() };
         };
+        let kept = checkers::exposed_len(block).unwrap_or(old_len).min(checkers::unpadded(size));
         // SAFETY: both blocks are that long, and no PE uses either before the barrier.
-        unsafe { moved.copy_from_nonoverlapping(block, old_len.min(size)) };
-        state.heap.free(block);
+        unsafe { exposed(moved).copy_from_nonoverlapping(block, kept) };
+        state.counts.freed.free(&mut state.heap, block);
         collective::sync_all(call);
         moved
     })
@@ -290,7 +305,7 @@ pub fn free(block: *mut u8, call: Call) {
     if !block.is_null() && !runtime::is_over() {
         with_state(call, |job, mut state| {
             state.agree_on_block(job, block, 0, call);
-            state.heap.free(block);
+            state.counts.freed.free(&mut state.heap, block);
         })
     }
 }

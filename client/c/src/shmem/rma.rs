@@ -31,7 +31,7 @@ unsafe fn write<T>(
 ) {
     if count > 0 {
         let (context, to) = ctx.resolve(dest, pe, call);
-        let place = to.place(call);
+        let place = to.place_of(bytes::<T>(count), call);
         require(source, "source", call);
         // SAFETY: the source holds that many elements until the put is complete.
         to.check(
@@ -58,7 +58,7 @@ unsafe fn read<T>(
     unsafe {
         let place = match from.known() {
             Some(place) => place,
-            None => match from.target(call) {
+            None => match from.checked_target(len, false, call) {
                 Target::Segment(place) => place,
                 Target::Constant(room) => {
                     let shape = Shape::contiguous(len);

@@ -41,7 +41,7 @@ pub fn init(call: Call) {
         active_set::init(job, call);
         globals::publish(job, call);
         let [size] = collective::greatest(job.world(), [size], call);
-        memory::init(job, size);
+        memory::init(job, size, call);
     }
     DEPTH.fetch_add(1, Ordering::Release);
 }

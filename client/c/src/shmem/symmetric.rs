@@ -12,10 +12,13 @@ use weft::{Place, Rank, SegmentId};
 use weft_proto::shm::mapping::Shared;
 
 use super::{Call, globals, setup};
+use crate::checkers;
 use crate::runtime::{OrFail, fail};
 
 /// For each region, an entry for each PE. The hints are enough for 128 GiB of heap.
 static REGIONS: Directory<Box<[Peer]>, { 1 << 16 }> = Directory::empty();
+/// The heap's regions under a memory checker. The fast paths miss them, so every use is checked.
+static CHECKED_REGIONS: Directory<Box<[Peer]>> = Directory::empty();
 
 struct Peer {
     window: LazyWindow,
@@ -28,16 +31,31 @@ pub struct Region(Range<usize>);
 impl Region {
     /// Makes `range` stand for the segment of each PE, where that has one.
     pub fn new(range: Range<usize>, segments: impl Iterator<Item = Option<SegmentId>>) -> Self {
-        let peer = |segment| Peer { segment, window: LazyWindow::default() };
-        REGIONS.insert(range.clone(), segments.map(peer).collect());
+        REGIONS.insert(range.clone(), peers(segments));
         Self(range)
     }
+
+    /// The same for a chunk of the heap.
+    pub fn of_heap(range: Range<usize>, segments: impl Iterator<Item = Option<SegmentId>>) -> Self {
+        if !checkers::checks_memory() {
+            return Self::new(range, segments);
+        }
+        CHECKED_REGIONS.insert(range.clone(), peers(segments));
+        Self(range)
+    }
+}
+
+fn peers(segments: impl Iterator<Item = Option<SegmentId>>) -> Box<[Peer]> {
+    segments.map(|segment| Peer { segment, window: LazyWindow::default() }).collect()
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
         // SAFETY: no program may use memory while it frees it.
-        unsafe { REGIONS.remove(self.0.clone()) }
+        unsafe {
+            REGIONS.remove(self.0.clone());
+            CHECKED_REGIONS.remove(self.0.clone());
+        }
     }
 }
 
@@ -85,12 +103,18 @@ impl Remote {
     /// The place, for an operation that may write.
     #[inline(always)]
     pub fn place(self, call: Call) -> Place<'static> {
-        self.known().unwrap_or_else(|| self.find_writable(call))
+        self.place_of(1, call)
+    }
+
+    /// The same, for one that writes `len` bytes.
+    #[inline(always)]
+    pub fn place_of(self, len: usize, call: Call) -> Place<'static> {
+        self.known().unwrap_or_else(|| self.find_writable(len, call))
     }
 
     #[cold]
-    fn find_writable(self, call: Call) -> Place<'static> {
-        match self.target(call) {
+    fn find_writable(self, len: usize, call: Call) -> Place<'static> {
+        match self.checked_target(len, true, call) {
             Target::Segment(place) => place,
             Target::Constant(_) => self.fail("it is a constant", call),
         }
@@ -98,6 +122,16 @@ impl Remote {
 
     #[cold]
     pub fn target(self, call: Call) -> Target {
+        self.checked_target(1, false, call)
+    }
+
+    /// The target of an access to `len` bytes. Blocks are symmetric, so a memory checker can judge
+    /// it by this PE's own.
+    #[cold]
+    pub fn checked_target(self, len: usize, is_write: bool, call: Call) -> Target {
+        if CHECKED_REGIONS.find(self.address.addr()).is_some() {
+            checkers::check_access(self.address, len, is_write);
+        }
         self.find(call).unwrap_or_else(|cause| self.fail(cause, call))
     }
 
@@ -111,7 +145,8 @@ impl Remote {
             return Err(format!("the job's PEs are 0 to {}", job.size() - 1));
         }
         let address = self.address.addr();
-        let Some((peers, offset)) = REGIONS.find(address) else {
+        let Some((peers, offset)) = REGIONS.find(address).or_else(|| CHECKED_REGIONS.find(address))
+        else {
             let Range { start, end } =
                 globals::constants_around(address).ok_or_else(not_symmetric)?;
             return Ok(Target::Constant(-((address - start) as isize)..(end - address) as isize));

@@ -2,13 +2,17 @@
 
 use std::cell::Cell;
 use std::cmp::Ordering::{Equal, Greater, Less};
+use std::fmt::Display;
 
+use weft_proto::shm::note::Note;
 use weft_proto::shm::order::read_completely;
 
 use super::{Call, require, setup};
-use crate::runtime::{OrFail, fail};
+use crate::runtime::{OrFail, fail, name_of};
 
 const CMP_NE: i32 = 2;
+/// The `SHMEM_CMP_` operators, from 1 on.
+const OPERATORS: [&str; 6] = ["==", "!=", ">", ">=", "<", "<="];
 /// What the `any` routines return if there is no such variable.
 const NONE: usize = usize::MAX;
 
@@ -78,6 +82,7 @@ impl<T: Copy> Values<T> for *const T {
 
 /// The variables that a routine watches, with the types erased.
 struct Set<'a> {
+    first: *const u8,
     count: usize,
     /// Nonzero for the variables that are left out; empty if none is.
     status: &'a [i32],
@@ -97,10 +102,15 @@ impl Set<'_> {
         let job = setup::job(self.call);
         match self.members(0).next() {
             None => {}
-            Some(_) if blocks => job.wait_for(check).or_fail(self.call),
+            Some(_) if blocks => job.wait_with_note(check, || self.note()).or_fail(self.call),
             Some(_) if check() => {}
             Some(_) => job.relax().or_fail(self.call),
         }
+    }
+
+    fn note(&self) -> Note {
+        let (count, name, call) = (self.count, name_of(self.first), self.call);
+        Note { text: format!("the array {name} of length {count} in {call}"), queued: None }
     }
 
     fn all(&self, blocks: bool) -> bool {
@@ -169,7 +179,7 @@ macro_rules! multiple {
                 let is_met = &|index| comparison.holds(load(variables.add(index)), values.at(index));
                 let status =
                     if status.is_null() { &[] } else { std::slice::from_raw_parts(status, count) };
-                let $set = Set { count, status, is_met, call };
+                let $set = Set { first: variables.cast(), count, status, is_met, call };
                 $body
             }
         }
@@ -186,7 +196,12 @@ multiple! {
 
 /// Waits, and returns the value that satisfied the comparison.
 #[inline(never)]
-unsafe fn await_value<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) -> T {
+unsafe fn await_value<T: Copy + PartialOrd + Display>(
+    variable: *mut T,
+    cmp: i32,
+    value: T,
+    call: Call,
+) -> T {
     let (comparison, mut seen) = (Comparison::new(cmp, call), value);
     require(variable, "ivar", call);
     let check = || {
@@ -194,16 +209,25 @@ unsafe fn await_value<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T
         seen = unsafe { load(variable) };
         comparison.holds(seen, value)
     };
-    setup::job(call).wait_for(check).or_fail(call);
+    let note = move || {
+        let (name, operator) = (name_of(variable), OPERATORS[cmp as usize - 1]);
+        Note { text: format!("{name} {operator} {value} in {call}"), queued: None }
+    };
+    setup::job(call).wait_with_note(check, note).or_fail(call);
     seen
 }
 
-pub unsafe fn wait_until<T: Copy + PartialOrd>(variable: *mut T, cmp: i32, value: T, call: Call) {
+pub unsafe fn wait_until<T: Copy + PartialOrd + Display>(
+    variable: *mut T,
+    cmp: i32,
+    value: T,
+    call: Call,
+) {
     // SAFETY: the program passed an aligned variable, which stays valid during the wait.
     unsafe { await_value(variable, cmp, value, call) };
 }
 
-pub unsafe fn wait<T: Copy + PartialOrd>(variable: *mut T, value: T, call: Call) {
+pub unsafe fn wait<T: Copy + PartialOrd + Display>(variable: *mut T, value: T, call: Call) {
     // SAFETY: the program passed an aligned variable, which stays valid during the wait.
     unsafe { await_value(variable, CMP_NE, value, call) };
 }

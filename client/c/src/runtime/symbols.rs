@@ -1,0 +1,55 @@
+//! The names of the executable's variables.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use nix::libc;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use weft_proto::descriptors::StdioGuard;
+
+use super::lock;
+
+/// A longer name would crowd out the rest of a message.
+const LONGEST_NAME: usize = 120;
+
+/// The variable that holds `address`, as `name` or `name+8`, or else the address.
+pub fn name_of<T>(address: *const T) -> String {
+    static FOUND: Mutex<Vec<(Range<usize>, Option<String>)>> = Mutex::new(Vec::new());
+    let (mut found, at) = (lock(&FOUND), address.addr());
+    if !found.iter().any(|(range, _)| range.contains(&at)) {
+        found.extend(look_up(at));
+    }
+    match found.iter().find(|(range, _)| range.contains(&at)) {
+        Some((range, Some(name))) if range.start == at => name.clone(),
+        Some((range, Some(name))) => format!("{name}+{}", at - range.start),
+        _ => format!("{address:p}"),
+    }
+}
+
+/// The addresses around `at` that have one name, or that lie outside the executable.
+fn look_up(at: usize) -> Option<(Range<usize>, Option<String>)> {
+    let file = {
+        let _stdio = StdioGuard::hold();
+        ReadCache::new(File::open("/proc/self/exe").ok()?)
+    };
+    let executable = ElfFile64::<Endianness, _>::parse(&file).ok()?;
+    // SAFETY: the call has no preconditions.
+    let shift = unsafe { libc::getauxval(libc::AT_ENTRY) }.wrapping_sub(executable.entry());
+    let loaded = |start: u64, len: u64| {
+        let start = start.wrapping_add(shift) as usize;
+        start..start.saturating_add(len as usize)
+    };
+    let parts = || executable.segments().map(|part| loaded(part.address(), part.size()));
+    let (start, end) = (parts().map(|it| it.start).min()?, parts().map(|it| it.end).max()?);
+    if let Some(outside) = [0..start, end..usize::MAX].into_iter().find(|it| it.contains(&at)) {
+        return Some((outside, None));
+    }
+    let symbols = executable.symbols().chain(executable.dynamic_symbols());
+    let mut variables = symbols.filter(|symbol| symbol.kind() == SymbolKind::Data);
+    let variable = variables.find(|it| loaded(it.address(), it.size()).contains(&at))?;
+    let name = backtrace::SymbolName::new(variable.name_bytes().ok()?).to_string();
+    let name = name.chars().take(LONGEST_NAME).collect();
+    Some((loaded(variable.address(), variable.size()), Some(name)))
+}
