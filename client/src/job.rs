@@ -19,6 +19,7 @@ use crate::coll::{PredefinedTeams, Tasks, Team};
 use crate::launch;
 use crate::mem::registration::OwnSegments;
 use crate::mutex::lock;
+use crate::profile::{Membership, Session, measured};
 use crate::{Context, Ending, Error, Result};
 
 /// This process's membership of a job. It dereferences to its default [`Context`].
@@ -38,6 +39,7 @@ struct Watch {
     leaving: AtomicBool,
     hook: Mutex<Option<Hook>>,
     thread: Mutex<Option<JoinHandle<()>>>,
+    profile: Option<&'static Session>,
 }
 
 impl Job {
@@ -69,9 +71,12 @@ impl Job {
     }
 
     fn start(attachment: Attachment) -> Result<Self> {
+        let Attachment { rank, job_tag, .. } = attachment;
+        let profile = Session::open(Membership { rank, size: attachment.roster.size(), job_tag })
+            .map_err(|cause| attachment.fail(&cause))?;
+        let watch = Arc::new(Watch { profile, ..Watch::default() });
         let context = Arc::new(Context::new(Arc::new(attachment), Kind::Shared));
-        let job =
-            Self { teams: PredefinedTeams::new(context.clone())?, context, watch: Arc::default() };
+        let job = Self { teams: PredefinedTeams::new(context.clone())?, context, watch };
         if job.attachment.connection.is_some() {
             job.start_watcher().map_err(Error::system("start a thread"))?;
         }
@@ -105,6 +110,7 @@ impl Job {
 
     /// Completes the default context's operations, and waits for every rank to do the same.
     #[inline]
+    #[track_caller]
     pub fn barrier(&self) -> Result<()> {
         self.world().barrier()
     }
@@ -124,19 +130,24 @@ impl Job {
     ///
     /// It completes this rank's operations and collectives. No other thread may enter a collective
     /// meanwhile: a rank that waits for this one in any collective ends the job, instead of hanging.
+    #[track_caller]
     pub fn conclude(&self, name: &'static str) -> Result<()> {
-        self.attachment.quiet_all_contexts()?;
-        self.teams.conclude(name)
+        measured!(name, {
+            self.attachment.quiet_all_contexts()?;
+            self.teams.conclude(name)
+        })
     }
 
     /// Completes this rank's operations on every context, waits for all ranks to do the same, and
     /// leaves the job. Segments stay readable.
+    #[track_caller]
     pub fn finish(&self) -> Result<()> {
         self.conclude("finish")?;
         self.watch.leaving.store(true, Ordering::Release);
         self.attachment.ask(Ask::Leave(Leave {}), &[])?;
         self.attachment.end(Ending { status: 0, reason: "this rank has finished".into() });
         self.disconnect();
+        self.watch.close_profile(None);
         launch::job_finished();
         // The program may unload this code next. Only a hook could have made the thread panic.
         let watcher = lock(&self.watch.thread).take();
@@ -154,8 +165,15 @@ impl Job {
     /// As [`Context::abort`]. The process may then end without running its exit handlers.
     pub fn abort(&self, status: i32, reason: &str) -> Error {
         let ended = self.context.abort(status, reason);
+        self.close_profile_for(&ended);
         launch::job_ended();
         ended
+    }
+
+    fn close_profile_for(&self, ended: &Error) {
+        if let Error::Ended(ending) = ended {
+            self.watch.close_profile(Some(ending));
+        }
     }
 
     fn disconnect(&self) {
@@ -164,7 +182,12 @@ impl Job {
 }
 
 impl Watch {
+    fn close_profile(&self, ending: Option<&Ending>) {
+        self.profile.iter().for_each(|profile| profile.close(ending));
+    }
+
     fn report(&self, ending: &Ending) {
+        self.close_profile(Some(ending));
         let hook = lock(&self.hook).take();
         if let Some(hook) = hook {
             launch::job_ended();
@@ -213,11 +236,12 @@ impl Drop for Job {
         if self.attachment.is_inherited() {
             return;
         }
-        self.attachment.fail(match std::thread::panicking() {
+        let ended = self.attachment.fail(match std::thread::panicking() {
             true => &"the program panicked",
             false => &"the program dropped its Job without calling finish",
         });
         self.attachment.tasks.abandon();
         self.disconnect();
+        self.close_profile_for(&ended);
     }
 }

@@ -39,6 +39,10 @@ mod threads;
 // Seeing that a process is in a signal handler.
 mod wrap_up;
 
+// Counting calls, bytes and time for a profile.
+#[doc(hidden)]
+pub mod profile;
+
 // A rank's state in its job: the daemon's socket, the command queue and the wait loop.
 mod attachment;
 

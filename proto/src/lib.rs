@@ -11,6 +11,7 @@ pub mod deque;
 pub mod descriptors;
 pub mod flow;
 pub mod kernels;
+pub mod profile;
 pub mod shm;
 pub mod signals;
 pub mod wire;

@@ -1,6 +1,8 @@
 //! `libweft.so`: the C interfaces, each a thin module over the crate `weft`.
 
 #[macro_use]
+mod measured;
+#[macro_use]
 mod native;
 
 mod arguments;

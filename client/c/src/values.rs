@@ -36,7 +36,8 @@ impl Value {
         let datatype = datatype.named(name);
         let call = Call { name: self.call, routine, datatype, source, dest, count: 1 };
         // SAFETY: the buffers hold the routine's blocks.
-        unsafe { runtime::job(self.call).world().run_raw(call) }.or_fail(self.call);
+        unsafe { measured!(self.call, runtime::job(self.call).world().run_raw(call)) }
+            .or_fail(self.call);
     }
 
     unsafe fn move_data(&self, routine: Routine, source: *const u8, dest: *mut u8) {

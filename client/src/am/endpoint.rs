@@ -93,6 +93,7 @@ impl<'a> Endpoint<'a> {
 
     /// Sends a request, and waits if its target is behind. The payload is free again on return.
     #[inline(always)]
+    #[track_caller]
     pub fn request(self, to: impl Into<Peer>, message: Message) -> Result<()> {
         send(self.context, self.index, to.into(), message, Kind::Request).map(drop)
     }
@@ -100,6 +101,7 @@ impl<'a> Endpoint<'a> {
     /// As [`Self::request`], but returns false instead of waiting for the target. The payload of a
     /// long message may have been written even so.
     #[inline]
+    #[track_caller]
     pub fn try_request(self, to: impl Into<Peer>, message: Message) -> Result<bool> {
         send(self.context, self.index, to.into(), message, Kind::RequestIfRoom)
             .map(|sent| sent != Sent::Refused)
@@ -129,6 +131,7 @@ impl Draft<'_> {
     }
 
     /// Sends the first `len` bytes of the payload to `handler`.
+    #[track_caller]
     pub fn commit(self, handler: u16, arguments: &[u32], len: usize) -> Result<()> {
         Error::check_limit("the committed length", len, self.payload.len())?;
         self.endpoint

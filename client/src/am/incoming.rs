@@ -9,6 +9,7 @@ use weft_proto::wire::record::{self, Malformed, Record};
 
 use super::handlers::{InHandler, in_handler};
 use super::outgoing::{self, Kind, LongPayload, Message, Peer, Sent};
+use crate::profile;
 use crate::{Context, Error, GlobalPtr, Result};
 
 /// The most messages taken from one ring in a poll, so that a flood does not hold up the poller.
@@ -86,6 +87,7 @@ impl<'a> Incoming<'a> {
 
     /// Sends the one reply that a request may have.
     #[inline(always)]
+    #[track_caller]
     pub fn reply(&mut self, message: Message) -> Result<()> {
         if !self.is_request() || self.replied {
             return Err(self.excess_reply());
@@ -131,6 +133,7 @@ impl<'a> Incoming<'a> {
 
 /// Sends a message. One to this rank itself runs its handler at once.
 #[inline(always)]
+#[track_caller]
 pub(super) fn send(
     context: &Context,
     from: u16,
@@ -138,9 +141,34 @@ pub(super) fn send(
     message: Message,
     kind: Kind,
 ) -> Result<Sent> {
-    outgoing::send(context, from, to, message, kind, |context, record| {
-        deliver(context, record).map(|_| announce_deliveries(context))
+    if profile::is_on() {
+        return send_profiled(context, from, to, message, kind);
+    }
+    outgoing::send(context, from, to, message, kind, loop_back)
+}
+
+#[cold]
+#[inline(never)]
+#[track_caller]
+fn send_profiled(
+    context: &Context,
+    from: u16,
+    to: Peer,
+    message: Message,
+    kind: Kind,
+) -> Result<Sent> {
+    let routine = if kind.is_request() { ("request", false) } else { ("reply", true) };
+    profile::rust_call(routine, std::panic::Location::caller(), || {
+        let sent = outgoing::send(context, from, to, message, kind, loop_back)?;
+        if let Some(len) = message.carried_len().filter(|_| sent != Sent::Refused) {
+            profile::transfer(to.rank, len);
+        }
+        Ok(sent)
     })
+}
+
+fn loop_back(context: &Context, record: Record) -> Result<()> {
+    deliver(context, record).map(|_| announce_deliveries(context))
 }
 
 /// Runs the handlers of messages that have come, and returns whether there were any.

@@ -98,6 +98,15 @@ impl<'a> Message<'a> {
     pub fn long_after_payload(self, at: GlobalPtr<u8>, len: usize) -> Self {
         Self { data: Data::Sent(LongPayload { address: at.address(), len: len as u64 }), ..self }
     }
+
+    /// The bytes of the arguments and the payload; none for a long message, which counts as its put.
+    pub(super) fn carried_len(&self) -> Option<usize> {
+        match self.data {
+            Data::None => Some(size_of_val(self.arguments)),
+            Data::Medium(payload) => Some(size_of_val(self.arguments) + payload.len()),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,7 +120,7 @@ pub(super) enum Kind {
 
 impl Kind {
     #[inline(always)]
-    fn is_request(self) -> bool {
+    pub fn is_request(self) -> bool {
         matches!(self, Self::Request | Self::RequestIfRoom)
     }
 }

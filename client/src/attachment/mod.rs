@@ -14,10 +14,12 @@ pub(crate) mod tracker;
 pub(crate) mod wait;
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock, RwLock};
 
+use rustc_hash::FxBuildHasher;
 use weft_proto::control::attach::{Answer, Ask, Attach, OpenSegment, Opened, Welcome};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::flow::Credits;
@@ -76,6 +78,8 @@ pub(crate) struct Attachment {
     pub sync_slots: Arc<SyncSlots>,
     /// Absent in a job of one rank on a machine with no daemon.
     pub connection: Option<Connection>,
+    /// Tells the job's profile from those of other jobs.
+    pub job_tag: u32,
     /// The queue segments of this node's ranks, by position, opened on first use.
     neighbours: Box<[OnceLock<Arc<QueueSegment>>]>,
     ending: OnceLock<Ending>,
@@ -144,7 +148,10 @@ impl Attachment {
                 shards.doorbells.push(descriptor()?);
             }
         }
+        // Too few bits of a hash to give the key away.
+        let job_tag = FxBuildHasher.hash_one(ticket.key) as u32;
         Self::assemble(rank, roster, welcome, (queue, shards), node_memory, Some(connection))
+            .map(|attachment| Self { job_tag, ..attachment })
     }
 
     /// A job of one rank, which needs no daemon.
@@ -182,6 +189,7 @@ impl Attachment {
             idle_hook: OnceLock::new(),
             ending: OnceLock::new(),
             process_id: std::process::id(),
+            job_tag: std::process::id(),
             rank,
             node,
             roster,

@@ -6,7 +6,7 @@ use weft_proto::shm::bell::Interest;
 use weft_proto::shm::pacer::Pacer;
 
 use super::{Attachment, UpperLayers};
-use crate::{Result, Tracker};
+use crate::{Result, Tracker, profile};
 
 /// The timeout of a sleep whose wake-up cannot be missed.
 const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
@@ -67,7 +67,7 @@ impl Attachment {
         mut outcome: impl FnMut() -> Option<T>,
         progress: impl Fn() -> Result<bool>,
     ) -> Result<T> {
-        let (mut pacer, mut asleep) = (self.pacer(), None);
+        let (mut pacer, mut asleep, mut profiled) = (self.pacer(), None, None);
         let mut step = || match outcome() {
             Some(value) => Step::Over(Ok(value)),
             None => match self.check().and_then(|()| progress()) {
@@ -78,6 +78,9 @@ impl Attachment {
         };
         loop {
             let mut last = step();
+            if profile::is_on() && profiled.is_none() && !matches!(last, Step::Over(_)) {
+                profiled = profile::Wait::begin();
+            }
             if matches!(last, Step::Idle) && !self.keep_polling(&mut pacer) {
                 asleep.get_or_insert_with(|| self.queue.control().sleepers.0.begin(interest));
                 self.sleep(&mut pacer, interest, || {

@@ -413,6 +413,13 @@ impl Request {
         self.call.name
     }
 
+    /// The bytes that member `index` of `size` contributes, or else receives.
+    pub fn own_len(&self, index: usize, size: usize) -> usize {
+        let (reads, writes) = self.call.routine.blocks(index, size);
+        let block = self.call.count.saturating_mul(self.call.datatype.size);
+        block.saturating_mul(if reads > 0 { reads } else { writes })
+    }
+
     /// Checks the request of member `index` of `size`.
     #[inline(always)]
     pub fn check(&mut self, index: usize, size: usize) -> CheckedCall<'_> {

@@ -119,6 +119,7 @@ impl Team {
 
     /// The team of the members that pass the same `colour`, ordered by `key` and then by their index
     /// here. Every member calls this.
+    #[track_caller]
     pub fn split(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
         let choice = [colour.is_some().into(), colour.unwrap_or(0), key as u64];
         let choices = self.all_gather_one("split", RoutineKind::Split, choice)?;

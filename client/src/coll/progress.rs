@@ -4,6 +4,7 @@
 //! as the daemon has the last round of this one, so several can be under way between nodes.
 
 use std::collections::VecDeque;
+use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -20,6 +21,7 @@ use super::membership::Membership;
 use super::round::{Round, until};
 use super::routines::{self, Execution};
 use crate::mutex::lock;
+use crate::profile::{self, measured};
 use crate::{Error, Result};
 
 /// The non-blocking collectives of a rank that are not over.
@@ -122,9 +124,31 @@ impl TeamQueue {
 }
 
 /// Runs a collective, and waits for it.
+#[track_caller]
 pub(super) fn run(member: &Membership, request: &mut Request) -> Result<()> {
     member.resources.context.check()?;
     let sequence = member.calls.fetch_add(1, Ordering::SeqCst);
+    if profile::is_on() {
+        return profile::rust_call((request.name(), false), Location::caller(), move || {
+            let _profiled = profiled(member, sequence, request, true);
+            run_numbered(member, sequence, request)
+        });
+    }
+    run_numbered(member, sequence, request)
+}
+
+fn profiled(
+    member: &Membership,
+    sequence: u64,
+    request: &Request,
+    blocks: bool,
+) -> Option<profile::Collective> {
+    let bytes = request.own_len(member.index, member.size());
+    profile::Collective::begin((member.id.0, sequence), bytes, blocks)
+}
+
+#[inline(always)]
+fn run_numbered(member: &Membership, sequence: u64, request: &mut Request) -> Result<()> {
     let call = request.check(member.index, member.size());
     if let Some(slots) = &member.slots
         && member.current_call.load(Ordering::Acquire) == sequence
@@ -141,7 +165,17 @@ pub(super) fn run(member: &Membership, request: &mut Request) -> Result<()> {
 }
 
 /// Starts a collective as a task, which keeps `buffers` until it is over.
+#[track_caller]
 pub(super) fn start<B: Send + Sync + 'static>(
+    member: &Arc<Membership>,
+    request: Request,
+    buffers: Arc<B>,
+) -> Pending<B> {
+    let name = request.name();
+    measured!(name, start_task(member, request, buffers))
+}
+
+fn start_task<B: Send + Sync + 'static>(
     member: &Arc<Membership>,
     mut request: Request,
     buffers: Arc<B>,
@@ -150,8 +184,9 @@ pub(super) fn start<B: Send + Sync + 'static>(
     let (tasks, status) = (&member.resources.context.attachment.tasks, Arc::<Status>::default());
     let mut queues = lock(&tasks.queues);
     let sequence = member.calls.fetch_add(1, Ordering::SeqCst);
+    let profiled = profile::is_on().then(|| profiled(member, sequence, &request, false));
     let future = Box::pin(async move {
-        let (member, _buffers) = kept;
+        let ((member, _buffers), _profiled) = (kept, profiled);
         execute(&member, sequence, request.check(member.index, member.size()), false).await
     });
     let at = queues.iter().rposition(|queue| Arc::ptr_eq(&queue.member, member));
@@ -268,25 +303,33 @@ impl<B> Pending<B> {
     }
 
     /// Makes some progress, and returns whether [`Self::wait`] would return at once.
+    #[track_caller]
     pub fn test(&self) -> bool {
-        let context = &self.member.resources.default_context;
-        if !self.is_over() && context.check().and_then(|()| context.progress()).is_err() {
-            context.attachment.tasks.abandon();
-            return true;
-        }
-        self.is_over()
+        measured!("test", {
+            let context = &self.member.resources.default_context;
+            if !self.is_over() && context.check().and_then(|()| context.progress()).is_err() {
+                context.attachment.tasks.abandon();
+                return true;
+            }
+            self.is_over()
+        })
     }
 
     /// Waits until the collective is over, and gives the buffers back.
+    #[track_caller]
     pub fn wait(self) -> Result<B> {
-        let member = &self.member;
-        if !self.is_over() {
-            let waited = wait(member, self.name, || self.is_over().then_some(()));
-            waited.inspect_err(|_| member.resources.context.attachment.tasks.abandon())?;
-        }
-        match lock(&self.status.error).take() {
-            Some(error) => Err(error),
-            None => Ok(Arc::into_inner(self.buffers).expect("a task that is over holds nothing")),
-        }
+        measured!("wait", {
+            let member = &self.member;
+            if !self.is_over() {
+                let waited = wait(member, self.name, || self.is_over().then_some(()));
+                waited.inspect_err(|_| member.resources.context.attachment.tasks.abandon())?;
+            }
+            match lock(&self.status.error).take() {
+                Some(error) => Err(error),
+                None => {
+                    Ok(Arc::into_inner(self.buffers).expect("a task that is over holds nothing"))
+                }
+            }
+        })
     }
 }

@@ -34,6 +34,7 @@ pub struct Symmetric<T> {
 
 impl Team {
     /// Makes an array of `len` zeros on every member. It fails on all or on none.
+    #[track_caller]
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Symmetric<T>> {
         // This checks the length and the type, before anybody spends memory.
         let datatype = Datatype::of::<T>();
@@ -66,6 +67,7 @@ impl<T: Pod> Symmetric<T> {
     }
 
     /// Frees the array after a [barrier](Team::barrier). Merely dropping it waits for nobody.
+    #[track_caller]
     pub fn free(self) -> Result<()> {
         self.team.barrier()
     }

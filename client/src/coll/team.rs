@@ -10,6 +10,7 @@ use super::call::{Call, Request};
 use super::membership::Membership;
 use super::progress::{self, Pending};
 use crate::Result;
+use crate::profile::measured;
 
 /// One member's handle on an ordered set of members, which are known by their indices.
 ///
@@ -64,26 +65,32 @@ impl Team {
 
     /// Waits for every member. It does not complete earlier operations, as [`Self::barrier`] does.
     #[inline]
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.sync_as("sync")
     }
 
     /// As [`Self::sync`], for a library whose function `name` is to appear in errors.
     #[inline]
+    #[track_caller]
     pub fn sync_as(&self, name: &'static str) -> Result<()> {
         progress::run(&self.0, &mut Request::barrier(name))
     }
 
     /// Starts a [`sync`](Self::sync): the first half of a split-phase barrier.
+    #[track_caller]
     pub fn start_sync(&self) -> Pending {
         progress::start(&self.0, Request::barrier("start_sync"), Arc::new(()))
     }
 
     /// Completes the operations of the job's default context, and waits for every member to do so.
     #[inline]
+    #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        self.0.resources.default_context.quiet()?;
-        self.sync_as("barrier")
+        measured!("barrier", {
+            self.0.resources.default_context.quiet()?;
+            self.sync_as("barrier")
+        })
     }
 
     /// Runs a collective on raw memory.
@@ -91,6 +98,7 @@ impl Team {
     /// # Safety
     /// The source and the destination must hold the blocks that the routine gives this member.
     #[inline]
+    #[track_caller]
     pub unsafe fn run_raw(&self, call: Call) -> Result<()> {
         // SAFETY: the buffers hold the routine's blocks, and the request ends before this returns.
         progress::run(&self.0, &mut unsafe { Request::new(call) })
@@ -100,6 +108,7 @@ impl Team {
     ///
     /// # Safety
     /// As for [`Self::run_raw`], and both must stay valid and unused until the collective is over.
+    #[track_caller]
     pub unsafe fn start_raw(&self, call: Call) -> Pending {
         // SAFETY: both buffers hold the routine's blocks, and nothing else uses them, until the
         // collective is over.
@@ -111,6 +120,7 @@ impl Team {
     ///
     /// # Safety
     /// As for [`Self::start_raw`]. Moving `buffers` must not move the memory that `call` names.
+    #[track_caller]
     pub unsafe fn start_raw_holding<B: Send + Sync + 'static>(
         &self,
         call: Call,

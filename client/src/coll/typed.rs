@@ -54,6 +54,7 @@ impl<T: Pod> sealed::Elements<T> for Segment<T> {
 macro_rules! on_buffers {
     ($($(#[$doc:meta])* $name:ident($($member:ident)? $(; $op:ident)?) => $routine:expr,)*) => {$(
         $(#[$doc])*
+        #[track_caller]
         pub fn $name<T: Pod>(
             &self,
             $($member: usize,)?
@@ -89,6 +90,7 @@ impl Team {
     }
 
     /// Copies the data of `root` over every other member's.
+    #[track_caller]
     pub fn broadcast<T: Pod>(
         &self,
         root: usize,
@@ -98,6 +100,7 @@ impl Team {
     }
 
     /// As [`Self::all_reduce`], with one buffer.
+    #[track_caller]
     pub fn all_reduce_in_place<T: Pod>(
         &self,
         data: &mut (impl Buffer<T> + ?Sized),
@@ -107,6 +110,7 @@ impl Team {
     }
 
     /// The members' sources, which may differ in length, side by side.
+    #[track_caller]
     pub fn all_gather_uneven<T: Pod>(&self, source: &(impl Buffer<T> + ?Sized)) -> Result<Vec<T>> {
         const NAME: &str = "all_gather_uneven";
         let counts =
@@ -117,6 +121,7 @@ impl Team {
 
     /// Runs any routine. A buffer holds exactly the blocks that the routine gives this member, and
     /// one that it does not use may be empty.
+    #[track_caller]
     pub fn run<T: Pod>(
         &self,
         routine: Routine,
@@ -127,6 +132,7 @@ impl Team {
     }
 
     /// Starts what [`Self::run`] does. The buffers come back when it is over.
+    #[track_caller]
     pub fn start<T: Pod, S, D>(&self, routine: Routine, source: S, dest: D) -> Pending<(S, D)>
     where
         S: Buffer<T> + Send + Sync + 'static,
@@ -140,6 +146,7 @@ impl Team {
         progress::start(&self.0, request, buffers)
     }
 
+    #[track_caller]
     fn run_named<T: Pod>(
         &self,
         name: &'static str,
@@ -153,6 +160,7 @@ impl Team {
         progress::run(&self.0, &mut request)
     }
 
+    #[track_caller]
     fn run_in_place<T: Pod>(
         &self,
         name: &'static str,
@@ -166,6 +174,7 @@ impl Team {
     }
 
     /// Every member's `value`, as a step of the function `name`.
+    #[track_caller]
     pub(super) fn all_gather_one<T: Pod>(
         &self,
         name: &'static str,
@@ -189,16 +198,19 @@ impl Team {
 /// The value collectives: one value in, and one out.
 impl Team {
     /// The value of `root`.
+    #[track_caller]
     pub fn broadcast_value<T: Pod>(&self, root: usize, value: T) -> Result<T> {
         self.on_value("broadcast_value", Routine::Broadcast { root }, &[value])
     }
 
     /// Every member's value.
+    #[track_caller]
     pub fn all_gather_value<T: Pod>(&self, value: T) -> Result<Vec<T>> {
         self.all_gather_one("all_gather_value", RoutineKind::AllGather, value)
     }
 
     /// Every member's value, on `root`.
+    #[track_caller]
     pub fn gather_value<T: Pod>(&self, root: usize, value: T) -> Result<Option<Vec<T>>> {
         let mut all = zeroed_vec(if self.index() == root { self.size() } else { 0 });
         self.run_named("gather_value", Routine::Gather { root }, &[value], &mut all)?;
@@ -206,31 +218,37 @@ impl Team {
     }
 
     /// This member's element of the `values` of `root`. The other members' are not read.
+    #[track_caller]
     pub fn scatter_value<T: Pod>(&self, root: usize, values: &[T]) -> Result<T> {
         self.on_value("scatter_value", Routine::Scatter { root }, values)
     }
 
     /// Sends `value` to member `to`, which no other member names, and gives the one sent here.
+    #[track_caller]
     pub fn permute_value<T: Pod>(&self, to: usize, value: T) -> Result<T> {
         self.on_value("permute_value", Routine::Permute { to }, &[value])
     }
 
     /// The combination of all values, on `root`.
+    #[track_caller]
     pub fn reduce_value<T: Pod>(&self, root: usize, value: T, op: Op) -> Result<Option<T>> {
         let result = self.on_value("reduce_value", Routine::Reduce { root, op }, &[value])?;
         Ok((self.index() == root).then_some(result))
     }
 
     /// The combination of all values.
+    #[track_caller]
     pub fn all_reduce_value<T: Pod>(&self, value: T, op: Op) -> Result<T> {
         self.on_value("all_reduce_value", Routine::AllReduce { op }, &[value])
     }
 
     /// The combination of the values up to this member's own.
+    #[track_caller]
     pub fn scan_value<T: Pod>(&self, value: T, op: Op) -> Result<T> {
         self.on_value("scan_value", Routine::Scan { op }, &[value])
     }
 
+    #[track_caller]
     fn on_value<T: Pod>(&self, name: &'static str, routine: Routine, source: &[T]) -> Result<T> {
         let mut result = [T::zeroed()];
         self.run_named(name, routine, source, &mut result).map(|()| result[0])

@@ -10,6 +10,7 @@ use weft_proto::{Node, Rank, Roster};
 
 use crate::attachment::Attachment;
 use crate::attachment::stream::{Kind, Stream};
+use crate::profile::measured;
 use crate::{Error, Result, Tracker};
 
 /// A stream of operations, which is fenced and quieted apart from all others.
@@ -88,9 +89,12 @@ impl Context {
     /// operation on the same target does. On this node, only a [`quiet`](Self::quiet) also holds
     /// back a later get or load of other bytes.
     #[inline]
+    #[track_caller]
     pub fn fence(&self) -> Result<()> {
-        fence(Ordering::Release);
-        if self.stream.is_busy() { self.fence_links() } else { self.check() }
+        measured!("fence", {
+            fence(Ordering::Release);
+            if self.stream.is_busy() { self.fence_links() } else { self.check() }
+        })
     }
 
     fn fence_links(&self) -> Result<()> {
@@ -99,9 +103,12 @@ impl Context {
 
     /// Waits until every operation so far has taken effect, and every get has arrived.
     #[inline]
+    #[track_caller]
     pub fn quiet(&self) -> Result<()> {
-        fence(Ordering::SeqCst);
-        if self.stream.is_busy() { self.quiet_links() } else { self.check() }
+        measured!("quiet", {
+            fence(Ordering::SeqCst);
+            if self.stream.is_busy() { self.quiet_links() } else { self.check() }
+        })
     }
 
     fn quiet_links(&self) -> Result<()> {

@@ -25,12 +25,14 @@ impl<'a> Pending<'a> {
     }
 
     /// Whether the operation has taken effect.
+    #[track_caller]
     pub fn test(&mut self) -> Result<bool> {
         let context = self.context;
         context.test(self.flush()?)
     }
 
     /// Waits until the operation has taken effect.
+    #[track_caller]
     pub fn wait(mut self) -> Result<()> {
         let context = self.context;
         context.wait(self.flush()?)
@@ -70,11 +72,13 @@ impl<'a, T: Pod + Send> Fetching<'a, T> {
     }
 
     /// Whether the data has arrived.
+    #[track_caller]
     pub fn test(&self) -> Result<bool> {
         self.context.test(&self.tracker)
     }
 
     /// Waits for the data.
+    #[track_caller]
     pub fn wait(self) -> Result<Vec<T>> {
         self.context.wait(&self.tracker)?;
         Ok(std::mem::take(&mut lock(&self.buffer)))

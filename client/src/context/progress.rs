@@ -5,6 +5,7 @@ use weft_proto::shm::order::read_completely;
 use weft_proto::shm::pacer::Pacer;
 
 use crate::attachment::{Attachment, UpperLayers};
+use crate::profile::measured;
 use crate::{Context, Result, Tracker};
 
 /// When the caller's buffer is free again: the source of a put may be reused, or the destination of
@@ -24,28 +25,37 @@ impl Context {
     /// Completes the operations whose answers have come, and runs the handlers of the active
     /// messages that have. Returns whether there were any.
     #[inline]
+    #[track_caller]
     pub fn poll(&self) -> Result<bool> {
-        self.check()?;
-        Ok(self.stream.take_answers()
-            | self.attachment.advance_collectives()
-            | Attachment::run_handlers(self)?)
+        measured!("poll", {
+            self.check()?;
+            Ok(self.stream.take_answers()
+                | self.attachment.advance_collectives()
+                | Attachment::run_handlers(self)?)
+        })
     }
 
     /// As [`Self::poll`], for a program that polls in a loop of its own: if there was nothing to do
     /// and cores are scarce, it lets another process run.
     #[inline]
+    #[track_caller]
     pub fn relax(&self) -> Result<()> {
-        if !self.poll()? && !self.attachment.welcome.spare_cores {
-            Pacer::relax();
-        }
-        Ok(())
+        measured!("relax", {
+            if !self.poll()? && !self.attachment.welcome.spare_cores {
+                Pacer::relax();
+            }
+            Ok(())
+        })
     }
 
     /// Waits until `done` holds, which may depend on handlers, other threads or any memory.
     /// Handlers run meanwhile, as in every call that waits for another rank.
     #[inline]
+    #[track_caller]
     pub fn wait_for(&self, mut done: impl FnMut() -> bool) -> Result<()> {
-        self.wait_on(Interest::MEMORY, || read_completely(&mut done).then_some(()))
+        measured!("wait_for", {
+            self.wait_on(Interest::MEMORY, || read_completely(&mut done).then_some(()))
+        })
     }
 
     /// Has every long wait of this rank call `idle_hook` about once a millisecond, which keeps another
@@ -82,17 +92,21 @@ impl Context {
 
     /// Waits until all of `tracker`'s operations have finished.
     #[inline]
+    #[track_caller]
     pub fn wait(&self, tracker: &Tracker) -> Result<()> {
-        self.wait_on(Interest::EVENT, || tracker.is_done().then_some(()))
+        measured!("wait", self.wait_on(Interest::EVENT, || tracker.is_done().then_some(())))
     }
 
     /// Makes some progress, and returns whether all of `tracker`'s operations have finished.
+    #[track_caller]
     pub fn test(&self, tracker: &Tracker) -> Result<bool> {
-        if !tracker.is_done() {
-            self.check()?;
-            self.progress()?;
-        }
-        Ok(tracker.is_done())
+        measured!("test", {
+            if !tracker.is_done() {
+                self.check()?;
+                self.progress()?;
+            }
+            Ok(tracker.is_done())
+        })
     }
 
     /// Has `start` begin operations under the tracker that `completion` calls for.

@@ -19,18 +19,25 @@ use super::registration::{Commit, Registration};
 use super::segment::Segment;
 use super::window::{Mapped, Window};
 use crate::mutex::lock;
+use crate::profile::measured;
 use crate::{Context, Error, Result};
 
 impl Context {
     /// Makes a segment of `count` elements. Other ranks take no part.
+    #[track_caller]
     pub fn segment<T: Pod>(&self, count: usize) -> Result<Segment<T>> {
-        let registration = self.register_new(count.saturating_mul(size_of::<T>()))?;
-        Ok(Segment { registration, count, element: PhantomData })
+        measured!("segment", {
+            let registration = self.register_new(count.saturating_mul(size_of::<T>()))?;
+            Ok(Segment { registration, count, element: PhantomData })
+        })
     }
 
     /// Makes a global pointer usable. It costs a round trip, so keep the result.
+    #[track_caller]
     pub fn open<T>(&self, start: GlobalPtr<T>) -> Result<Remote<T>> {
-        Ok(Remote { window: self.window(start.rank(), start.address().segment)?, start })
+        measured!("open", {
+            Ok(Remote { window: self.window(start.rank(), start.address().segment)?, start })
+        })
     }
 
     /// Makes a segment of `len` zero bytes, aligned to a page.

@@ -120,8 +120,9 @@ impl Shortcut {
     /// The window must outlive the shortcut's use, and be the only one that it is opened on.
     #[inline]
     pub unsafe fn open_part(&self, window: &Window, part: Range<usize>) {
-        if let (Some(Mapped { start, owner, .. }), 0) =
-            (&window.mapped, self.len.load(Ordering::Relaxed))
+        // Only the general path counts for a profile.
+        if let (Some(Mapped { start, owner, .. }), 0, false) =
+            (&window.mapped, self.len.load(Ordering::Relaxed), crate::profile::is_on())
         {
             self.owner_address.store(window.owner_address() + part.start, Ordering::Relaxed);
             self.start.store(start.wrapping_add(part.start), Ordering::Relaxed);

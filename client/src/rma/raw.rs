@@ -13,6 +13,7 @@ use super::path::{self, Direction};
 use super::remote;
 use super::shapes::{Pairing, Storage};
 use crate::attachment::request::Reservation;
+use crate::profile::{self, measured};
 use crate::{Completion, Context, Error, Place, Result};
 
 impl Context {
@@ -21,6 +22,7 @@ impl Context {
     /// # Safety
     /// The source must stay readable until `completion`. With `len` 0 it may be anything.
     #[inline]
+    #[track_caller]
     pub unsafe fn put_raw(
         &self,
         to: Place,
@@ -28,24 +30,26 @@ impl Context {
         len: usize,
         completion: Completion,
     ) -> Result<()> {
-        // SAFETY: `bytes` checks the target, and the caller keeps the source readable.
-        unsafe {
-            match to.bytes("put", len)?.zip(to.window.mapped.as_ref()) {
-                Some((target, mapped)) => {
-                    write_in_order(self.stream.is_ordered, || {
-                        copy_whole(from, target.as_ptr(), len)
-                    });
-                    mapped.written();
-                    self.check()
-                }
-                None if !path::is_long(&self.stream, Direction::Put, len, blocks(completion)) => {
-                    remote::put_inline(&self.stream, to, from, len)
-                }
-                None => {
-                    self.transfer_completing(Direction::Put, to, from.cast_mut(), len, completion)
+        measured!("put" => (to.rank(), len), {
+            // SAFETY: `bytes` checks the target, and the caller keeps the source readable.
+            unsafe {
+                match to.bytes("put", len)?.zip(to.window.mapped.as_ref()) {
+                    Some((target, mapped)) => {
+                        write_in_order(self.stream.is_ordered, || {
+                            copy_whole(from, target.as_ptr(), len)
+                        });
+                        mapped.written();
+                        self.check()
+                    }
+                    None if !path::is_long(&self.stream, Direction::Put, len, blocks(completion)) => {
+                        remote::put_inline(&self.stream, to, from, len)
+                    }
+                    None => {
+                        self.transfer_completing(Direction::Put, to, from.cast_mut(), len, completion)
+                    }
                 }
             }
-        }
+        })
     }
 
     /// As [`Self::put_raw`], for the payload of a [long message](crate::Message::long_after_payload).
@@ -67,6 +71,7 @@ impl Context {
             if len == 0 || to.bytes("put", len)?.is_some() {
                 return self.put_raw(to, from, len, completion);
             }
+            profile::transfer(to.rank(), len);
             let blocks = blocks(completion);
             let put = |tracker: Option<&_>| {
                 remote::put_payload(&self.stream, to, (from, len), (tracker, blocks))
@@ -89,6 +94,7 @@ impl Context {
     /// The destination must stay writable and unused until `completion`, or until a call has
     /// returned [`Error::Ended`](crate::Error::Ended). With `len` 0 it may be anything.
     #[inline]
+    #[track_caller]
     pub unsafe fn get_raw(
         &self,
         from: Place,
@@ -96,16 +102,18 @@ impl Context {
         len: usize,
         completion: Completion,
     ) -> Result<()> {
-        // SAFETY: `bytes` checks the source, and the caller keeps the destination writable.
-        unsafe {
-            match from.bytes("get", len)? {
-                Some(source) => {
-                    read_completely(|| copy_whole(source.as_ptr(), into, len));
-                    self.check()
+        measured!("get" => (from.rank(), len), {
+            // SAFETY: `bytes` checks the source, and the caller keeps the destination writable.
+            unsafe {
+                match from.bytes("get", len)? {
+                    Some(source) => {
+                        read_completely(|| copy_whole(source.as_ptr(), into, len));
+                        self.check()
+                    }
+                    None => self.transfer_completing(Direction::Get, from, into, len, completion),
                 }
-                None => self.transfer_completing(Direction::Get, from, into, len, completion),
             }
-        }
+        })
     }
 
     /// Starts a transfer with another node, apart so that the path on this node stays short.
@@ -138,6 +146,7 @@ impl Context {
     ///
     /// # Safety
     /// As for [`Self::put_raw`], for every byte of `from_shape`. The shapes are free on return.
+    #[track_caller]
     pub unsafe fn put_shaped_raw(
         &self,
         to: Place,
@@ -146,29 +155,40 @@ impl Context {
         from_shape: Shape,
         completion: Completion,
     ) -> Result<()> {
-        let mut storage = Storage::default();
-        let pairing = Pairing::new("put", (to, to_shape), from_shape, &mut storage)?;
-        let Some(mapped) = &to.window.mapped else {
-            let (from, blocks) = (from.cast_mut(), blocks(completion));
-            // SAFETY: the caller keeps the local shape valid until `completion`.
-            return self.completing(completion, |tracker| unsafe {
-                remote::shaped(&self.stream, Direction::Put, to, from, pairing, (tracker, blocks))
+        measured!("put_shaped", {
+            let mut storage = Storage::default();
+            let pairing = Pairing::new("put", (to, to_shape), from_shape, &mut storage)?;
+            profile::transfer(to.rank(), pairing.len);
+            let Some(mapped) = &to.window.mapped else {
+                let (from, blocks) = (from.cast_mut(), blocks(completion));
+                // SAFETY: the caller keeps the local shape valid until `completion`.
+                return self.completing(completion, |tracker| unsafe {
+                    remote::shaped(
+                        &self.stream,
+                        Direction::Put,
+                        to,
+                        from,
+                        pairing,
+                        (tracker, blocks),
+                    )
+                });
+            };
+            let (Pairing { remote, local, len }, base) =
+                (pairing, mapped.start.wrapping_add(to.offset));
+            // SAFETY: the pairing has checked the remote shape, and the caller keeps the local one valid.
+            write_in_order(self.stream.is_ordered, || unsafe {
+                shape::copy(from, &mut local.walk(0), base, &mut remote.walk(0), len)
             });
-        };
-        let (Pairing { remote, local, len }, base) =
-            (pairing, mapped.start.wrapping_add(to.offset));
-        // SAFETY: the pairing has checked the remote shape, and the caller keeps the local one valid.
-        write_in_order(self.stream.is_ordered, || unsafe {
-            shape::copy(from, &mut local.walk(0), base, &mut remote.walk(0), len)
-        });
-        mapped.written();
-        self.check()
+            mapped.written();
+            self.check()
+        })
     }
 
     /// Copies the bytes of `from_shape` around `from` over those of `into_shape` around `into`.
     ///
     /// # Safety
     /// As for [`Self::get_raw`], for every byte of `into_shape`. The shapes are free on return.
+    #[track_caller]
     pub unsafe fn get_shaped_raw(
         &self,
         from: Place,
@@ -177,30 +197,43 @@ impl Context {
         into_shape: Shape,
         completion: Completion,
     ) -> Result<()> {
-        let mut storage = Storage::default();
-        let pairing = Pairing::new("get", (from, from_shape), into_shape, &mut storage)?;
-        let Some(start) = from.window.as_ptr() else {
-            let blocks = blocks(completion);
-            // SAFETY: the caller keeps the local shape valid until `completion`.
-            return self.completing(completion, |tracker| unsafe {
-                remote::shaped(&self.stream, Direction::Get, from, into, pairing, (tracker, blocks))
+        measured!("get_shaped", {
+            let mut storage = Storage::default();
+            let pairing = Pairing::new("get", (from, from_shape), into_shape, &mut storage)?;
+            profile::transfer(from.rank(), pairing.len);
+            let Some(start) = from.window.as_ptr() else {
+                let blocks = blocks(completion);
+                // SAFETY: the caller keeps the local shape valid until `completion`.
+                return self.completing(completion, |tracker| unsafe {
+                    remote::shaped(
+                        &self.stream,
+                        Direction::Get,
+                        from,
+                        into,
+                        pairing,
+                        (tracker, blocks),
+                    )
+                });
+            };
+            let (Pairing { remote, local, len }, base) = (pairing, start.wrapping_add(from.offset));
+            // SAFETY: the pairing has checked the remote shape, and the caller keeps the local one valid.
+            read_completely(|| unsafe {
+                shape::copy(base, &mut remote.walk(0), into, &mut local.walk(0), len)
             });
-        };
-        let (Pairing { remote, local, len }, base) = (pairing, start.wrapping_add(from.offset));
-        // SAFETY: the pairing has checked the remote shape, and the caller keeps the local one valid.
-        read_completely(|| unsafe {
-            shape::copy(base, &mut remote.walk(0), into, &mut local.walk(0), len)
-        });
-        self.check()
+            self.check()
+        })
     }
 
     /// Runs `operation` on the word at `at`. The bits of `operand` are in its low bytes.
     #[inline(always)]
+    #[track_caller]
     pub fn atomic_raw(&self, at: Place, operation: Operation, operand: u64) -> Result<()> {
-        match run_if_mapped(at, operation, operand, 0)? {
-            Some(_) => self.check(),
-            None => remote::atomic(&self.stream, at, operation, operand),
-        }
+        measured!("atomic" => (at.rank(), operation.word.size()), {
+            match run_if_mapped(at, operation, operand, 0)? {
+                Some(_) => self.check(),
+                None => remote::atomic(&self.stream, at, operation, operand),
+            }
+        })
     }
 
     /// As [`Self::atomic_raw`], and stores the word's earlier value at `into`. Only a
@@ -209,6 +242,7 @@ impl Context {
     /// # Safety
     /// As for [`Self::get_raw`], for the size of the word.
     #[inline(always)]
+    #[track_caller]
     pub unsafe fn fetch_raw(
         &self,
         at: Place,
@@ -217,12 +251,14 @@ impl Context {
         into: *mut u8,
         completion: Completion,
     ) -> Result<()> {
-        let Some(earlier) = run_if_mapped(at, operation, operand, expected)? else {
-            return self.send_fetch(at, operation, [operand, expected], into, completion);
-        };
-        // SAFETY: the value is in the low bytes, and `into` has room for the word.
-        unsafe { copy_whole((&raw const earlier).cast(), into, operation.word.size()) };
-        self.check()
+        measured!("fetch" => (at.rank(), operation.word.size()), {
+            let Some(earlier) = run_if_mapped(at, operation, operand, expected)? else {
+                return self.send_fetch(at, operation, [operand, expected], into, completion);
+            };
+            // SAFETY: the value is in the low bytes, and `into` has room for the word.
+            unsafe { copy_whole((&raw const earlier).cast(), into, operation.word.size()) };
+            self.check()
+        })
     }
 
     fn send_fetch(
@@ -243,6 +279,7 @@ impl Context {
     ///
     /// # Safety
     /// The source must be readable. It may be reused on return.
+    #[track_caller]
     pub unsafe fn accumulate_raw(
         &self,
         to: Place,
@@ -251,33 +288,37 @@ impl Context {
         from: *const u8,
         from_shape: Shape,
     ) -> Result<()> {
-        let mut storage = Storage::default();
-        let pairing @ Pairing { remote, local, len } =
-            Pairing::new("accumulate", (to, to_shape), from_shape, &mut storage)?;
-        if !scale.element.fills(remote) || !scale.element.fills(local) {
-            let size = scale.element.size();
-            let text =
-                format!("a block of an accumulate does not hold whole elements of {size} bytes");
-            return Err(Error::Invalid(text));
-        }
-        self.check()?;
-        let Some(mapped) = &to.window.mapped else {
-            // SAFETY: the caller keeps the source readable during this call.
-            return unsafe { remote::accumulate(&self.stream, to, scale, from, pairing) };
-        };
-        let (mut source, mut walk, mut left) = (local.walk(0), remote.walk(0), len);
-        let (locks, segment) = (&mapped.owner.control().locks, mapped.start);
-        // Unlocking wakes nobody, so this waits as for memory.
-        self.attachment.wait_without_handlers(Interest::MEMORY, || {
-            let target = Target { locks, segment, offset: to.offset, walk: &mut walk };
-            // SAFETY: both walks have `left` valid bytes, in whole elements.
-            let add = || unsafe { try_accumulate(scale, from, &mut source, target, left) };
-            // Taking a lock orders only what comes after it.
-            left -= write_in_order(self.stream.is_ordered, add);
-            (left == 0).then_some(())
-        })?;
-        mapped.written();
-        Ok(())
+        measured!("accumulate", {
+            let mut storage = Storage::default();
+            let pairing @ Pairing { remote, local, len } =
+                Pairing::new("accumulate", (to, to_shape), from_shape, &mut storage)?;
+            if !scale.element.fills(remote) || !scale.element.fills(local) {
+                let size = scale.element.size();
+                let text = format!(
+                    "a block of an accumulate does not hold whole elements of {size} bytes"
+                );
+                return Err(Error::Invalid(text));
+            }
+            self.check()?;
+            profile::transfer(to.rank(), len);
+            let Some(mapped) = &to.window.mapped else {
+                // SAFETY: the caller keeps the source readable during this call.
+                return unsafe { remote::accumulate(&self.stream, to, scale, from, pairing) };
+            };
+            let (mut source, mut walk, mut left) = (local.walk(0), remote.walk(0), len);
+            let (locks, segment) = (&mapped.owner.control().locks, mapped.start);
+            // Unlocking wakes nobody, so this waits as for memory.
+            self.attachment.wait_without_handlers(Interest::MEMORY, || {
+                let target = Target { locks, segment, offset: to.offset, walk: &mut walk };
+                // SAFETY: both walks have `left` valid bytes, in whole elements.
+                let add = || unsafe { try_accumulate(scale, from, &mut source, target, left) };
+                // Taking a lock orders only what comes after it.
+                left -= write_in_order(self.stream.is_ordered, add);
+                (left == 0).then_some(())
+            })?;
+            mapped.written();
+            Ok(())
+        })
     }
 
     /// Whether `place` is on this node, so that operations on it are over when they return.

@@ -9,6 +9,7 @@ use weft_proto::shm::bell::Interest;
 use weft_proto::shm::order::read_completely;
 
 use super::shapes::measure;
+use crate::profile::measured;
 use crate::{Completion, Context, Error, Fetching, Pending, Place, Result, Tracker};
 
 impl Context {
@@ -27,6 +28,7 @@ impl Context {
     /// # Ok::<(), weft::Error>(())
     /// ```
     #[inline]
+    #[track_caller]
     pub fn put<T: Pod>(&self, to: Place<T>, data: &[T]) -> Result<Pending<'_>> {
         // SAFETY: the slice outlives the call.
         unsafe {
@@ -37,6 +39,7 @@ impl Context {
 
     /// Fills `into` from `from`.
     #[inline]
+    #[track_caller]
     pub fn get<T: Pod>(&self, from: Place<T>, into: &mut [T]) -> Result<()> {
         // SAFETY: the slice is ours until the call returns, and any bytes are a `T`.
         unsafe {
@@ -46,27 +49,32 @@ impl Context {
 
     /// The element at `from`.
     #[inline]
+    #[track_caller]
     pub fn load<T: Pod>(&self, from: Place<T>) -> Result<T> {
         let mut value = [T::zeroed()];
         self.get(from, &mut value).map(|()| value[0])
     }
 
     /// Starts to get `count` elements from `from`.
+    #[track_caller]
     pub fn start_get<T: Pod + Send>(
         &self,
         from: Place<T>,
         count: usize,
     ) -> Result<Fetching<'_, T>> {
-        let len = count.saturating_mul(size_of::<T>());
-        from.bytes("get", len)?;
-        // SAFETY: the tracker keeps the buffer alive, and any bytes are a `T`.
-        Fetching::start(self, count, |into, completion| unsafe {
-            self.get_raw(from.cast(), into, len, completion)
+        measured!("start_get", {
+            let len = count.saturating_mul(size_of::<T>());
+            from.bytes("get", len)?;
+            // SAFETY: the tracker keeps the buffer alive, and any bytes are a `T`.
+            Fetching::start(self, count, |into, completion| unsafe {
+                self.get_raw(from.cast(), into, len, completion)
+            })
         })
     }
 
     /// Starts to copy `count` elements between segments, of which at least one is on this node.
     /// Large data moves with no copy in between if that one is this rank's.
+    #[track_caller]
     pub fn copy<T: Pod>(&self, from: Place<T>, to: Place<T>, count: usize) -> Result<Pending<'_>> {
         let len = count.saturating_mul(size_of::<T>());
         if let Some(source) = from.bytes("copy", len)? {
@@ -95,6 +103,7 @@ impl Context {
     /// # job.finish()?;
     /// # Ok::<(), weft::Error>(())
     /// ```
+    #[track_caller]
     pub fn put_with_signal<T: Pod, W: Word>(
         &self,
         to: Place<T>,
@@ -103,25 +112,30 @@ impl Context {
         op: Op,
         value: W,
     ) -> Result<Pending<'_>> {
-        if signal.rank() != to.rank() {
-            let (data, signal) = (to.rank(), signal.rank());
-            return Err(Error::Invalid(format!(
-                "a put to rank {data} has its signal on rank {signal}"
-            )));
-        }
-        signal.cast().check_word(size_of::<W>())?;
-        self.put(to, data)?;
-        self.precede_signal(to.cast(), true)?;
-        self.atomic(signal, op, value)
+        measured!("put_with_signal", {
+            if signal.rank() != to.rank() {
+                let (data, signal) = (to.rank(), signal.rank());
+                return Err(Error::Invalid(format!(
+                    "a put to rank {data} has its signal on rank {signal}"
+                )));
+            }
+            signal.cast().check_word(size_of::<W>())?;
+            self.put(to, data)?;
+            self.precede_signal(to.cast(), true)?;
+            self.atomic(signal, op, value)
+        })
     }
 
     /// Waits until the element at `at`, on this node, satisfies `wanted`, and returns it.
+    #[track_caller]
     pub fn wait_until<T: Pod>(&self, at: Place<T>, mut wanted: impl FnMut(T) -> bool) -> Result<T> {
-        let bytes = at.mapped_bytes("a wait", size_of::<T>())?;
-        self.wait_on(Interest::MEMORY, || {
-            let mut value = T::zeroed();
-            read_completely(|| bytes.read(0, bytes_of_mut(&mut value)));
-            wanted(value).then_some(value)
+        measured!("wait_until", {
+            let bytes = at.mapped_bytes("a wait", size_of::<T>())?;
+            self.wait_on(Interest::MEMORY, || {
+                let mut value = T::zeroed();
+                read_completely(|| bytes.read(0, bytes_of_mut(&mut value)));
+                wanted(value).then_some(value)
+            })
         })
     }
 
@@ -137,6 +151,7 @@ impl Context {
     /// # job.finish()?;
     /// # Ok::<(), weft::Error>(())
     /// ```
+    #[track_caller]
     pub fn put_shaped<T: Pod>(
         &self,
         to: Place<T>,
@@ -152,6 +167,7 @@ impl Context {
     }
 
     /// Fills the bytes of `into` that `into_shape` lists from those of `from_shape` around `from`.
+    #[track_caller]
     pub fn get_shaped<T: Pod>(
         &self,
         from: Place<T>,
@@ -167,12 +183,14 @@ impl Context {
 
     /// Adds `scale` times `data` to the elements at `to`, atomically for each element against every
     /// other accumulate.
+    #[track_caller]
     pub fn accumulate<T: Addend>(&self, to: Place<T>, scale: T, data: &[T]) -> Result<Pending<'_>> {
         let shape = Shape::contiguous(size_of_val(data));
         self.accumulate_shaped(to, shape, scale, data, shape)
     }
 
     /// As [`Self::accumulate`], with the shapes of [`Self::put_shaped`].
+    #[track_caller]
     pub fn accumulate_shaped<T: Addend>(
         &self,
         to: Place<T>,
@@ -190,6 +208,7 @@ impl Context {
 
     /// Runs `op` with `operand` on the word at `at`.
     #[inline]
+    #[track_caller]
     pub fn atomic<W: Word>(&self, at: Place<W>, op: Op, operand: W) -> Result<Pending<'_>> {
         self.atomic_raw(at.cast(), operation::<W>(op)?, operand.to_word())?;
         Ok(Pending::new(self, at.rank()))
@@ -197,32 +216,38 @@ impl Context {
 
     /// Runs `op` with `operand` on the word at `at`, and returns its earlier value.
     #[inline]
+    #[track_caller]
     pub fn fetch<W: Word>(&self, at: Place<W>, op: Op, operand: W) -> Result<W> {
         self.fetch_now(at, operation::<W>(op)?, [operand.to_word(), 0])
     }
 
     /// As [`Self::fetch`], without waiting for the one value.
+    #[track_caller]
     pub fn start_fetch<W: Word + Send>(
         &self,
         at: Place<W>,
         op: Op,
         operand: W,
     ) -> Result<Fetching<'_, W>> {
-        let operation = operation::<W>(op)?;
-        // SAFETY: the tracker keeps the buffer alive.
-        Fetching::start(self, 1, |into, completion| unsafe {
-            self.fetch_raw(at.cast(), operation, [operand.to_word(), 0], into, completion)
+        measured!("start_fetch", {
+            let operation = operation::<W>(op)?;
+            // SAFETY: the tracker keeps the buffer alive.
+            Fetching::start(self, 1, |into, completion| unsafe {
+                self.fetch_raw(at.cast(), operation, [operand.to_word(), 0], into, completion)
+            })
         })
     }
 
     /// Stores `new` if the word at `at` has the bits of `expected`, and returns its earlier value.
     #[inline]
+    #[track_caller]
     pub fn compare_swap<W: Word>(&self, at: Place<W>, expected: W, new: W) -> Result<W> {
         let operation = Operation { op: Op::CompareSwap, word: W::TYPE };
         self.fetch_now(at, operation, [new.to_word(), expected.to_word()])
     }
 
     #[inline(always)]
+    #[track_caller]
     fn fetch_now<W: Word>(
         &self,
         at: Place<W>,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::pacer::Pacer;
 
+use crate::profile::{self, measured};
 use crate::{Context, Result};
 
 /// The state of one such wait, between the calls of [`Context::pause`].
@@ -23,17 +24,21 @@ impl Context {
 
     /// One turn of [`Self::wait_for`]: polls, and pauses if there was nothing to do.
     #[inline]
+    #[track_caller]
     pub fn pause(&self, waiter: &mut Waiter) -> Result<()> {
-        let deliveries = || Some(self.attachment.messages.deliveries.load(Acquire));
-        if self.poll()? {
-            *waiter = self.waiter();
-        } else if !self.attachment.keep_polling(&mut waiter.pacer) {
-            let seen = waiter.deliveries;
-            // Another thread may have run the handler that the caller waits for.
-            let is_ready = || deliveries() != seen || self.poll().unwrap_or(true);
-            self.attachment.sleep(&mut waiter.pacer, Interest::MEMORY, is_ready);
-        }
-        waiter.deliveries = deliveries();
-        Ok(())
+        measured!("pause", {
+            let _wait = profile::Wait::begin();
+            let deliveries = || Some(self.attachment.messages.deliveries.load(Acquire));
+            if self.poll()? {
+                *waiter = self.waiter();
+            } else if !self.attachment.keep_polling(&mut waiter.pacer) {
+                let seen = waiter.deliveries;
+                // Another thread may have run the handler that the caller waits for.
+                let is_ready = || deliveries() != seen || self.poll().unwrap_or(true);
+                self.attachment.sleep(&mut waiter.pacer, Interest::MEMORY, is_ready);
+            }
+            waiter.deliveries = deliveries();
+            Ok(())
+        })
     }
 }

@@ -94,6 +94,19 @@ impl Family {
             || self.runs.starts_with("wait::") && self.parameters.len() > 1
     }
 
+    /// Whether the entry points count for a profile. Queries are left out of it, and a routine with
+    /// a shortcut counts on its general path, so that the shortcut pays nothing.
+    fn is_measured_on_entry(&self) -> bool {
+        match self.runs.split_once("::") {
+            Some(("rma", name)) => !["p", "g", "put", "get", "put_nbi", "get_nbi"].contains(&name),
+            Some(("atomic", name)) => name.ends_with("_nbi"),
+            Some(("setup", name)) => name == "finalize",
+            Some(("team", name)) => name.starts_with("split") || name == "destroy",
+            Some(("memory", name)) => !name.starts_with("cache") && !name.ends_with("ptr"),
+            _ => true,
+        }
+    }
+
     /// The stem with no place for a size.
     pub fn plain_stem(&self) -> String {
         self.stem.replace('*', "")
@@ -237,10 +250,13 @@ impl Routine<'_> {
             _ => arguments.push("ContextHandle::DEFAULT".into()),
         }
         arguments.push(format!("&{name:?}"));
+        let mut body = format!("{runs}({})", arguments.join(", "));
+        if self.family.is_measured_on_entry() {
+            body = format!("measured!({name:?}, {body})");
+        }
         format!(
             "#[unsafe(no_mangle)] unsafe extern \"C\" fn {symbol}({parameters}){returns} \
-             {{ unsafe {{ {runs}({}) }} }}\n",
-            arguments.join(", ")
+             {{ unsafe {{ {body} }} }}\n"
         )
     }
 }

@@ -56,7 +56,7 @@ fn domains(call: &str, kind: c_int) -> &'static Domains {
     &armci(call).domains
 }
 
-routines! {
+local_routines! {
     fn armci_domain_count(kind: c_int) -> c_int { domains(CALL, kind).count() as c_int }
     fn armci_domain_my_id(kind: c_int) -> c_int { domains(CALL, kind).own as c_int }
     fn armci_domain_id(kind: c_int, proc: c_int) -> c_int {

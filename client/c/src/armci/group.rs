@@ -189,6 +189,9 @@ routines! {
             groups(CALL).describe(CALL, group, None);
         }
     }
+}
+
+local_routines! {
     fn ARMCI_Group_rank(group: Handle, rank: Pointer<c_int>) -> c_int {
         let own = groups(CALL).find(CALL, group).map(|group| group.team.index() as c_int);
         rank.write(CALL, "the result", own.unwrap_or(-1));

@@ -6,6 +6,13 @@
 /// Exports routines. In a body, `CALL` is the routine's name.
 macro_rules! routines {
     ($(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        export_routine!("", $name($($argument: $type),*) $(-> $result)? { measured!(CALL, $body) });
+    )*};
+}
+
+/// As [`routines`], for those that a profile leaves out because they do not communicate.
+macro_rules! local_routines {
+    ($(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
         export_routine!("", $name($($argument: $type),*) $(-> $result)? $body);
     )*};
 }
@@ -13,8 +20,8 @@ macro_rules! routines {
 /// As [`routines`], and under a second name with `$prefix`, by which a profiler reaches them.
 macro_rules! profiled {
     ($prefix:literal; $(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
-        export_routine!("", $name($($argument: $type),*) $(-> $result)? $body);
-        export_routine!($prefix, $name($($argument: $type),*) $(-> $result)? $body);
+        routines! { fn $name($($argument: $type),*) $(-> $result)? $body }
+        export_routine!($prefix, $name($($argument: $type),*) $(-> $result)? { measured!(CALL, $body) });
     )*};
 }
 

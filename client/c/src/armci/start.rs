@@ -141,12 +141,12 @@ profiled! { "P";
     fn ARMCI_Finalize() -> c_int { finish(CALL) }
 }
 
-routines! {
+local_routines! {
     fn weft_armci_start_v1(mpi: &'static Mpi, comm: Comm) -> c_int {
         start("ARMCI_Init", Some((mpi, comm)))
     }
     fn armci_msg_init(_: *mut c_int, _: *mut c_void) { start(CALL, None); }
-    fn armci_msg_finalize() { finish(CALL); }
+    fn armci_msg_finalize() { measured!(CALL, finish(CALL)); }
     fn armci_msg_me() -> c_int { armci(CALL).context.rank().0.cast_signed() }
     fn armci_msg_nproc() -> c_int { armci(CALL).context.size() as c_int }
 

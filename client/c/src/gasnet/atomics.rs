@@ -134,9 +134,11 @@ macro_rules! operations {
             first: $type, second: $type, flags: Flags,
         ) -> $result {
             let (name, form, operands) = (stringify!($name), Form::$form, [first, second]);
-            let call = Call { name, form, result, rank, address, op, operands, flags };
-            // SAFETY: `result` of a fetching operation stays writable until that is complete.
-            $finish(unsafe { valid(name, domain).run(call, 1 as $type) })
+            measured!(name, {
+                let call = Call { name, form, result, rank, address, op, operands, flags };
+                // SAFETY: `result` of a fetching operation stays writable until that is complete.
+                $finish(unsafe { valid(name, domain).run(call, 1 as $type) })
+            })
         }
     };
 }

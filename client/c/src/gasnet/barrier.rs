@@ -37,19 +37,28 @@ fn vote(id: c_int, flags: c_int) -> Vote {
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_coll_barrier_notify(member: Option<&Member>, id: c_int, flags: c_int) {
     let name = "gasnet_barrier_notify";
-    let member = valid(name, member);
-    if lock(&member.barrier).notified.is_some() {
-        fail(name, "the last barrier has not been waited for");
-    }
-    let mut votes = vec![vote(id, flags)];
-    let (routine, dest) = (Routine::AllReduce { op: Op::Max }, votes.as_mut_ptr().cast::<u8>());
-    let call = match flags & UNNAMED {
-        0 => Call { name, routine, datatype: Datatype::of::<i64>(), source: dest, dest, count: 2 },
-        _ => Call::barrier(name),
-    };
-    // SAFETY: the collective owns the vote, so it outlasts even a member that is destroyed early.
-    let pending = unsafe { member.team(name).start_raw_holding(call, votes) };
-    lock(&member.barrier).notified = Some(pending);
+    measured!(name, {
+        let member = valid(name, member);
+        if lock(&member.barrier).notified.is_some() {
+            fail(name, "the last barrier has not been waited for");
+        }
+        let mut votes = vec![vote(id, flags)];
+        let (routine, dest) = (Routine::AllReduce { op: Op::Max }, votes.as_mut_ptr().cast::<u8>());
+        let call = match flags & UNNAMED {
+            0 => Call {
+                name,
+                routine,
+                datatype: Datatype::of::<i64>(),
+                source: dest,
+                dest,
+                count: 2,
+            },
+            _ => Call::barrier(name),
+        };
+        // SAFETY: the collective owns the vote, so it outlasts even a member that is destroyed early.
+        let pending = unsafe { member.team(name).start_raw_holding(call, votes) };
+        lock(&member.barrier).notified = Some(pending);
+    })
 }
 
 fn take_notified(call: &str, member: &Member) -> Pending<Vec<Vote>> {
@@ -60,27 +69,31 @@ fn take_notified(call: &str, member: &Member) -> Pending<Vec<Vote>> {
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_coll_barrier_wait(member: Option<&Member>, id: c_int, flags: c_int) -> c_int {
     const CALL: &str = "gasnet_barrier_wait";
-    let member = valid(CALL, member);
-    let votes = take_notified(CALL, member).wait().or_fail(CALL)[0];
-    let ([greatest, negated_least], own) = (votes, vote(id, flags));
-    let agreed = c_int::try_from(greatest).ok().filter(|_| greatest == -negated_least);
-    lock(&member.barrier).result = agreed;
-    let matches = match votes {
-        NO_ID => own != VETO,
-        votes => agreed.is_some() && (own == NO_ID || own == votes),
-    };
-    if matches { OK } else { BARRIER_MISMATCH }
+    measured!(CALL, {
+        let member = valid(CALL, member);
+        let votes = take_notified(CALL, member).wait().or_fail(CALL)[0];
+        let ([greatest, negated_least], own) = (votes, vote(id, flags));
+        let agreed = c_int::try_from(greatest).ok().filter(|_| greatest == -negated_least);
+        lock(&member.barrier).result = agreed;
+        let matches = match votes {
+            NO_ID => own != VETO,
+            votes => agreed.is_some() && (own == NO_ID || own == votes),
+        };
+        if matches { OK } else { BARRIER_MISMATCH }
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_coll_barrier_try(member: Option<&Member>, id: c_int, flags: c_int) -> c_int {
     const CALL: &str = "gasnet_barrier_try";
-    let barrier = &valid(CALL, member).barrier;
-    job(CALL).poll().or_fail(CALL);
-    match event::test(CALL, || lock(barrier).notified.as_ref().is_none_or(Pending::test)) {
-        OK => gasnet_coll_barrier_wait(member, id, flags),
-        not_ready => not_ready,
-    }
+    measured!(CALL, {
+        let barrier = &valid(CALL, member).barrier;
+        job(CALL).poll().or_fail(CALL);
+        match event::test(CALL, || lock(barrier).notified.as_ref().is_none_or(Pending::test)) {
+            OK => gasnet_coll_barrier_wait(member, id, flags),
+            not_ready => not_ready,
+        }
+    })
 }
 
 #[unsafe(no_mangle)]

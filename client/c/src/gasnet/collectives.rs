@@ -39,8 +39,10 @@ unsafe fn start(member: Option<&Member>, call: Call, sync: c_int) -> Handle {
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_Coll_BarrierNB(member: Option<&Member>, _: Flags) -> Handle {
-    // SAFETY: a barrier has no buffers.
-    unsafe { start(member, Call::barrier("gex_Coll_BarrierNB"), 0) }
+    measured!("gex_Coll_BarrierNB", {
+        // SAFETY: a barrier has no buffers.
+        unsafe { start(member, Call::barrier("gex_Coll_BarrierNB"), 0) }
+    })
 }
 
 /// Defines collectives that move blocks of bytes.
@@ -51,7 +53,7 @@ macro_rules! moves {
             let (name, routine, datatype) = (stringify!($name), $routine, Datatype::BYTE);
             let call = Call { name, routine, datatype, source: $source, dest: $dest, count };
             // SAFETY: both buffers hold the routine's blocks until the event is complete.
-            unsafe { start(member, call, sync) }
+            unsafe { measured!(name, start(member, call, sync)) }
         }
     )*};
 }
@@ -129,7 +131,8 @@ macro_rules! reductions {
             // them until the event is complete.
             unsafe {
                 let $op = operator(name, op, size, function, data);
-                start(member, Call { name, routine: $routine, datatype, source, dest, count }, 0)
+                let call = Call { name, routine: $routine, datatype, source, dest, count };
+                measured!(name, start(member, call, 0))
             }
         }
     )*};

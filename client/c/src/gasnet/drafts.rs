@@ -105,35 +105,37 @@ prepares! {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_gex_commit(handle: *mut Draft, rest: &Outgoing) -> c_int {
     const CALL: &str = "gex_AM_Commit";
-    // SAFETY: `handle` is null, or the box of a draft that is neither committed nor cancelled.
-    let &Draft { addressee, kind, payload, len, release, count, .. } =
-        valid(CALL, unsafe { handle.as_ref() });
-    if rest.len > len {
-        fail(
-            CALL,
-            format_args!("the payload's length is {}, but {len} bytes were prepared", rest.len),
-        );
-    }
-    if (kind, count) != (rest.kind.into(), rest.count.into()) {
-        fail(
-            CALL,
-            format_args!("the message was prepared as another kind, or with {count} arguments"),
-        );
-    }
-    let mut message = *rest;
-    (message.payload, message.release) = (payload, release);
-    // SAFETY: the payload is the draft's, which is released at once, or the caller keeps it. A draft
-    // is a box, which the caller gives up unless the message is refused.
-    unsafe {
-        let refusal = match addressee {
-            Addressee::Request { from, to } => messages::request(CALL, from, to, &message),
-            Addressee::Reply(token) => messages::weft_gex_reply(token.as_mut(), &message),
-        };
-        if refusal == 0 {
-            drop(Box::from_raw(handle));
+    measured!(CALL, {
+        // SAFETY: `handle` is null, or the box of a draft that is neither committed nor cancelled.
+        let &Draft { addressee, kind, payload, len, release, count, .. } =
+            valid(CALL, unsafe { handle.as_ref() });
+        if rest.len > len {
+            fail(
+                CALL,
+                format_args!("the payload's length is {}, but {len} bytes were prepared", rest.len),
+            );
         }
-        refusal
-    }
+        if (kind, count) != (rest.kind.into(), rest.count.into()) {
+            fail(
+                CALL,
+                format_args!("the message was prepared as another kind, or with {count} arguments"),
+            );
+        }
+        let mut message = *rest;
+        (message.payload, message.release) = (payload, release);
+        // SAFETY: the payload is the draft's, which is released at once, or the caller keeps it. A draft
+        // is a box, which the caller gives up unless the message is refused.
+        unsafe {
+            let refusal = match addressee {
+                Addressee::Request { from, to } => messages::request(CALL, from, to, &message),
+                Addressee::Reply(token) => messages::weft_gex_reply(token.as_mut(), &message),
+            };
+            if refusal == 0 {
+                drop(Box::from_raw(handle));
+            }
+            refusal
+        }
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -135,9 +135,11 @@ unsafe extern "C" fn gex_EP_PublishBoundSegment(
     _flags: Flags,
 ) -> c_int {
     const CALL: &str = "gex_EP_PublishBoundSegment";
-    // SAFETY: `endpoints` has `count` handles, each null or a live endpoint.
-    publish(CALL, valid(CALL, member), unsafe { items(endpoints, count) });
-    OK
+    measured!(CALL, {
+        // SAFETY: `endpoints` has `count` handles, each null or a live endpoint.
+        publish(CALL, valid(CALL, member), unsafe { items(endpoints, count) });
+        OK
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -165,40 +165,49 @@ pub fn test(call: &str, mut is_complete: impl FnMut() -> bool) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_TestSome(handles: *mut Handle, count: usize, _: Flags) -> c_int {
     const CALL: &str = "gex_Event_TestSome";
-    // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
-    test(CALL, || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) })
+    measured!(CALL, {
+        // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
+        test(CALL, || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) })
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_TestAll(handles: *mut Handle, count: usize, _: Flags) -> c_int {
     const CALL: &str = "gex_Event_Test";
-    // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
-    test(CALL, || unsafe { !retire_complete(CALL, items_mut(handles, count)).1 })
+    measured!(CALL, {
+        // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
+        test(CALL, || unsafe { !retire_complete(CALL, items_mut(handles, count)).1 })
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_WaitSome(handles: *mut Handle, count: usize, _: Flags) {
     const CALL: &str = "gex_Event_WaitSome";
-    // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
-    let is_over = || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) };
-    job(CALL).wait_for(is_over).or_fail(CALL);
+    measured!(CALL, {
+        // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
+        let is_over =
+            || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) };
+        job(CALL).wait_for(is_over).or_fail(CALL);
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_WaitAll(handles: *mut Handle, count: usize, _: Flags) {
     const CALL: &str = "gex_Event_Wait";
-    // SAFETY: `handles` has `count` entries whose roots are live, and leaves go before their roots.
-    unsafe {
-        let handles = items_mut(handles, count);
-        for is_leaf in [true, false] {
-            for handle in handles.iter_mut().filter(|handle| **handle != Handle::DONE) {
-                if (handle.tag() != 0) == is_leaf {
-                    handle.wait(CALL);
-                    handle.retire(CALL);
+    measured!(CALL, {
+        // SAFETY: `handles` has `count` entries whose roots are live, and leaves go before their roots.
+        unsafe {
+            let handles = items_mut(handles, count);
+            for is_leaf in [true, false] {
+                for handle in handles.iter_mut().filter(|handle| **handle != Handle::DONE) {
+                    if (handle.tag() != 0) == is_leaf {
+                        handle.wait(CALL);
+                        handle.retire(CALL);
+                    }
                 }
             }
         }
-    }
+    })
 }
 
 #[unsafe(no_mangle)]

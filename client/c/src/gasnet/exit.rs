@@ -69,9 +69,12 @@ fn leave(status: c_int) {
         }
     }
     runtime::flush();
-    let (barrier, start) = (team.start_sync(), Instant::now());
-    job.wait_for(|| barrier.test() || start.elapsed() > *timeout).or_fail(CALL);
-    if status != 0 || !barrier.test() {
+    let have_met = measured!(CALL, {
+        let (barrier, start) = (team.start_sync(), Instant::now());
+        job.wait_for(|| barrier.test() || start.elapsed() > *timeout).or_fail(CALL);
+        barrier.test()
+    });
+    if status != 0 || !have_met {
         runtime::exit_job(status);
     }
 }

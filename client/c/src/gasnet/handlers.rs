@@ -207,7 +207,8 @@ unsafe extern "C" fn gasnet_attach(
     for (legacy, entry) in table.iter_mut().zip(entries).filter(|(legacy, _)| legacy.index == 0) {
         legacy.index = entry.index;
     }
-    registered.and(segment::attach(CALL, world, (len > 0).then_some(len))).err().unwrap_or(OK)
+    let attached = measured!(CALL, segment::attach(CALL, world, (len > 0).then_some(len)));
+    registered.and(attached).err().unwrap_or(OK)
 }
 
 /// `gex_Token_Info_t`.
@@ -240,22 +241,28 @@ extern "C" fn gex_Token_Info(
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_AMPoll() -> c_int {
-    job("gasnet_AMPoll").relax().or_fail("gasnet_AMPoll");
-    OK
+    measured!("gasnet_AMPoll", {
+        job("gasnet_AMPoll").relax().or_fail("gasnet_AMPoll");
+        OK
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn weft_gex_pause(wait_is_new: c_int) {
     const CALL: &str = "GASNET_BLOCKUNTIL";
-    thread_local! {
-        static WAITER: RefCell<Option<Waiter>> = const { RefCell::new(None) };
-    }
-    let job = job(CALL);
-    WAITER.with(|waiter| {
-        let Ok(mut waiter) = waiter.try_borrow_mut() else { fail(CALL, "a handler must not wait") };
-        if wait_is_new != 0 {
-            *waiter = None;
+    measured!(CALL, {
+        thread_local! {
+            static WAITER: RefCell<Option<Waiter>> = const { RefCell::new(None) };
         }
-        job.pause(waiter.get_or_insert_with(|| job.waiter())).or_fail(CALL);
-    });
+        let job = job(CALL);
+        WAITER.with(|waiter| {
+            let Ok(mut waiter) = waiter.try_borrow_mut() else {
+                fail(CALL, "a handler must not wait")
+            };
+            if wait_is_new != 0 {
+                *waiter = None;
+            }
+            job.pause(waiter.get_or_insert_with(|| job.waiter())).or_fail(CALL);
+        });
+    })
 }

@@ -91,7 +91,7 @@ fn take(call: &str, categories: u32) -> [Option<Tracker>; 3] {
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_NBI_Test(categories: u32, _: Flags) -> c_int {
-    if IS_USED.load(Relaxed) { test(categories) } else { OK }
+    if IS_USED.load(Relaxed) { measured!("gex_NBI_Test", test(categories)) } else { OK }
 }
 
 #[inline(never)]
@@ -115,7 +115,7 @@ fn test(categories: u32) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn gex_NBI_Wait(categories: u32, _: Flags) {
     if IS_USED.load(Relaxed) {
-        wait(categories);
+        measured!("gex_NBI_Wait", wait(categories));
     }
 }
 
@@ -137,15 +137,17 @@ extern "C" fn gex_NBI_BeginAccessRegion(_: Flags) {
 #[unsafe(no_mangle)]
 extern "C" fn gex_NBI_EndAccessRegion(_: Flags) -> Handle {
     const CALL: &str = "gex_NBI_EndAccessRegion";
-    let Some(Batch { trackers: [reads, sources, _], needs_flush }) =
-        with_thread(|thread| thread.region.take())
-    else {
-        fail(CALL, "this thread is in no access region");
-    };
-    if reads.is_none() && sources.is_none() && !needs_flush {
-        return Handle::DONE;
-    }
-    let all = Tracker::new();
-    job(CALL).flush(&all).or_fail(CALL);
-    Handle::of_transfer(all, Some(sources.unwrap_or_default()))
+    measured!(CALL, {
+        let Some(Batch { trackers: [reads, sources, _], needs_flush }) =
+            with_thread(|thread| thread.region.take())
+        else {
+            fail(CALL, "this thread is in no access region");
+        };
+        if reads.is_none() && sources.is_none() && !needs_flush {
+            return Handle::DONE;
+        }
+        let all = Tracker::new();
+        job(CALL).flush(&all).or_fail(CALL);
+        Handle::of_transfer(all, Some(sources.unwrap_or_default()))
+    })
 }

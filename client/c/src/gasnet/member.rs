@@ -156,16 +156,18 @@ extern "C" fn gex_TM_Split(
     flags: Flags,
 ) -> usize {
     const CALL: &str = "gex_TM_Split";
-    let parent = valid(CALL, parent);
-    if flags & TM_SCRATCH_SIZE_QUERY != 0 {
-        return if made.is_some() { NOMINAL_SCRATCH } else { 0 };
-    }
-    let colour = made.is_some().then_some(colour as u64);
-    if let Some(team) = parent.team(CALL).split(colour, key.into()).or_fail(CALL) {
-        let scratch = (flags & TM_NO_SCRATCH == 0).then_some([scratch, scratch_len]);
-        give(made, Box::new(Member::of_team(parent.endpoint, team, flags, scratch)));
-    }
-    0
+    measured!(CALL, {
+        let parent = valid(CALL, parent);
+        if flags & TM_SCRATCH_SIZE_QUERY != 0 {
+            return if made.is_some() { NOMINAL_SCRATCH } else { 0 };
+        }
+        let colour = made.is_some().then_some(colour as u64);
+        if let Some(team) = parent.team(CALL).split(colour, key.into()).or_fail(CALL) {
+            let scratch = (flags & TM_NO_SCRATCH == 0).then_some([scratch, scratch_len]);
+            give(made, Box::new(Member::of_team(parent.endpoint, team, flags, scratch)));
+        }
+        0
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -180,51 +182,56 @@ unsafe extern "C" fn gex_TM_Create(
     flags: Flags,
 ) -> usize {
     const CALL: &str = "gex_TM_Create";
-    let parent = valid(CALL, parent);
-    if count == 0 || flags & TM_SCRATCH_SIZE_QUERY != 0 {
-        return if count > 0 { NOMINAL_SCRATCH } else { 0 };
-    }
-    let locate = |&Location { rank, endpoint }: &Location| {
-        if usize::from(endpoint) >= weft::Endpoint::MAX {
-            fail(CALL, format_args!("endpoint index {endpoint} is not below GASNET_MAXEPS"));
+    measured!(CALL, {
+        let parent = valid(CALL, parent);
+        if count == 0 || flags & TM_SCRATCH_SIZE_QUERY != 0 {
+            return if count > 0 { NOMINAL_SCRATCH } else { 0 };
         }
-        let rank =
-            if flags & RANK_IS_JOBRANK != 0 { Rank(rank) } else { parent.peer(CALL, rank).rank };
-        team::Member { rank, endpoint }
-    };
-    // SAFETY: `made` has room for `made_count` handles, and `locations` has `count` entries.
-    let (made, locations) = unsafe { (items_mut(made, made_count), items(locations, count)) };
-    let members: Vec<_> = locations.iter().map(locate).collect();
-    let teams = parent.team(CALL).with_members(&members).or_fail(CALL);
-    if teams.len() != made_count {
-        fail(
-            CALL,
-            format_args!(
-                "{} members are this rank's, but num_new_tms is {made_count}",
-                teams.len()
-            ),
-        );
-    }
-    if flags & TM_LOCAL_SCRATCH != 0 {
-        let barriers: Vec<_> = teams.iter().map(Team::start_sync).collect();
-        barriers.into_iter().for_each(|barrier| barrier.wait().or_fail(CALL));
-    }
-    for (position, (slot, team)) in made.iter_mut().zip(teams).enumerate() {
-        let index = members[team.index()].endpoint;
-        let endpoint = Endpoint::get(index)
-            .unwrap_or_else(|| fail(CALL, format_args!("this rank has no endpoint {index}")));
-        let at = match flags & (TM_GLOBAL_SCRATCH | TM_LOCAL_SCRATCH) {
-            TM_GLOBAL_SCRATCH => team.index(),
-            TM_LOCAL_SCRATCH => position,
-            _ => 0,
+        let locate = |&Location { rank, endpoint }: &Location| {
+            if usize::from(endpoint) >= weft::Endpoint::MAX {
+                fail(CALL, format_args!("endpoint index {endpoint} is not below GASNET_MAXEPS"));
+            }
+            let rank = if flags & RANK_IS_JOBRANK != 0 {
+                Rank(rank)
+            } else {
+                parent.peer(CALL, rank).rank
+            };
+            team::Member { rank, endpoint }
         };
-        // SAFETY: `scratches` has an address for each member with `TM_GLOBAL_SCRATCH`, for each new
-        // handle with `TM_LOCAL_SCRATCH`, and otherwise one.
-        let scratch =
-            (flags & TM_NO_SCRATCH == 0).then(|| [unsafe { *scratches.add(at) }, scratch_len]);
-        slot.write(Box::new(Member::of_team(endpoint, team, flags, scratch)));
-    }
-    0
+        // SAFETY: `made` has room for `made_count` handles, and `locations` has `count` entries.
+        let (made, locations) = unsafe { (items_mut(made, made_count), items(locations, count)) };
+        let members: Vec<_> = locations.iter().map(locate).collect();
+        let teams = parent.team(CALL).with_members(&members).or_fail(CALL);
+        if teams.len() != made_count {
+            fail(
+                CALL,
+                format_args!(
+                    "{} members are this rank's, but num_new_tms is {made_count}",
+                    teams.len()
+                ),
+            );
+        }
+        if flags & TM_LOCAL_SCRATCH != 0 {
+            let barriers: Vec<_> = teams.iter().map(Team::start_sync).collect();
+            barriers.into_iter().for_each(|barrier| barrier.wait().or_fail(CALL));
+        }
+        for (position, (slot, team)) in made.iter_mut().zip(teams).enumerate() {
+            let index = members[team.index()].endpoint;
+            let endpoint = Endpoint::get(index)
+                .unwrap_or_else(|| fail(CALL, format_args!("this rank has no endpoint {index}")));
+            let at = match flags & (TM_GLOBAL_SCRATCH | TM_LOCAL_SCRATCH) {
+                TM_GLOBAL_SCRATCH => team.index(),
+                TM_LOCAL_SCRATCH => position,
+                _ => 0,
+            };
+            // SAFETY: `scratches` has an address for each member with `TM_GLOBAL_SCRATCH`, for each new
+            // handle with `TM_LOCAL_SCRATCH`, and otherwise one.
+            let scratch =
+                (flags & TM_NO_SCRATCH == 0).then(|| [unsafe { *scratches.add(at) }, scratch_len]);
+            slot.write(Box::new(Member::of_team(endpoint, team, flags, scratch)));
+        }
+        0
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -234,14 +241,16 @@ unsafe extern "C" fn gex_TM_Destroy(
     _flags: Flags,
 ) -> c_int {
     const CALL: &str = "gex_TM_Destroy";
-    // SAFETY: `member` is null, or a member that has not been destroyed.
-    valid(CALL, unsafe { member.as_ref() }).team(CALL);
-    if std::ptr::eq(member, &client(CALL).world) {
-        fail(CALL, "the team of gex_Client_Init cannot be destroyed");
-    }
-    // SAFETY: every other team's member is a box, which the caller gives up.
-    let original = unsafe { Box::from_raw(member) }.scratch;
-    scratch.zip(original).map(|(scratch, original)| scratch.write(original)).is_some().into()
+    measured!(CALL, {
+        // SAFETY: `member` is null, or a member that has not been destroyed.
+        valid(CALL, unsafe { member.as_ref() }).team(CALL);
+        if std::ptr::eq(member, &client(CALL).world) {
+            fail(CALL, "the team of gex_Client_Init cannot be destroyed");
+        }
+        // SAFETY: every other team's member is a box, which the caller gives up.
+        let original = unsafe { Box::from_raw(member) }.scratch;
+        scratch.zip(original).map(|(scratch, original)| scratch.write(original)).is_some().into()
+    })
 }
 
 #[unsafe(no_mangle)]

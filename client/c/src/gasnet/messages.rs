@@ -168,25 +168,29 @@ unsafe extern "C" fn weft_gex_request(
     message: &Outgoing,
 ) -> c_int {
     let call = message.call(["gex_AM_RequestShort", "gex_AM_RequestMedium", "gex_AM_RequestLong"]);
-    let member = valid(call, member);
-    // SAFETY: the message's arguments are readable, and its payload until it is released.
-    unsafe { request(call, member.endpoint.index, member.peer(call, rank), message) }
+    measured!(call, {
+        let member = valid(call, member);
+        // SAFETY: the message's arguments are readable, and its payload until it is released.
+        unsafe { request(call, member.endpoint.index, member.peer(call, rank), message) }
+    })
 }
 
 /// A reply never waits for another rank, so `GEX_FLAG_IMMEDIATE` does not make it fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_gex_reply(token: Option<&mut Token>, message: &Outgoing) -> c_int {
     let call = message.call(["gex_AM_ReplyShort", "gex_AM_ReplyMedium", "gex_AM_ReplyLong"]);
-    let incoming = &mut *valid(call, token).incoming;
-    // SAFETY: the message's arguments are readable, and its payload until it is released.
-    unsafe {
-        message.send(
-            call,
-            job(call),
-            incoming.source(),
-            #[inline(always)]
-            |message| incoming.reply(message),
-        )
-    };
-    0
+    measured!(call, {
+        let incoming = &mut *valid(call, token).incoming;
+        // SAFETY: the message's arguments are readable, and its payload until it is released.
+        unsafe {
+            message.send(
+                call,
+                job(call),
+                incoming.source(),
+                #[inline(always)]
+                |message| incoming.reply(message),
+            )
+        };
+        0
+    })
 }

@@ -119,10 +119,12 @@ extern "C" fn gex_Segment_Attach(
     len: usize,
 ) -> c_int {
     const CALL: &str = "gex_Segment_Attach";
-    attach(CALL, valid(CALL, member), Some(len))
-        .map(|segment| give(made, segment))
-        .err()
-        .unwrap_or(OK)
+    measured!(CALL, {
+        attach(CALL, valid(CALL, member), Some(len))
+            .map(|segment| give(made, segment))
+            .err()
+            .unwrap_or(OK)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -135,11 +137,16 @@ unsafe extern "C" fn gex_Segment_Create(
     flags: Flags,
 ) -> c_int {
     const CALL: &str = "gex_Segment_Create";
-    valid(CALL, client);
-    if kind != MK_HOST {
-        return refuse(BAD_ARG, CALL, "the only kind of memory is GEX_MK_HOST");
-    }
-    Segment::new(CALL, address, len, flags).map(|segment| give(made, segment)).err().unwrap_or(OK)
+    measured!(CALL, {
+        valid(CALL, client);
+        if kind != MK_HOST {
+            return refuse(BAD_ARG, CALL, "the only kind of memory is GEX_MK_HOST");
+        }
+        Segment::new(CALL, address, len, flags)
+            .map(|segment| give(made, segment))
+            .err()
+            .unwrap_or(OK)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -176,7 +176,7 @@ macro_rules! forms {
             let call = Call { name: stringify!($name), form: Form::$form, member, rank: $rank, flags };
             // SAFETY: each list has the entries that its count says, and the local memory that they
             // describe is valid until the transfer is complete.
-            $finish(unsafe { call.$($start)* })
+            $finish(unsafe { measured!(stringify!($name), call.$($start)*) })
         }
     };
 }

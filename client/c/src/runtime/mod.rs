@@ -44,6 +44,7 @@ pub fn init_with(call: &str, join: impl FnOnce() -> weft::Result<Job>) -> &'stat
     if attached().is_none() && !IS_CHILD.load(Ordering::Relaxed) {
         std::panic::set_hook(Box::new(|panic| fail("internal error", panic)));
         ending::prepare();
+        weft::profile::serve_c();
         let job = Box::leak(Box::new(join().unwrap_or_else(|cause| {
             say(format_args!("{call}: {cause}"));
             flush();

@@ -64,7 +64,7 @@ macro_rules! updating {
         pub fn $name<T: Word>(dest: *mut T, $($value: T,)? pe: i32, ctx: ContextHandle, call: Call) {
             #[inline(never)]
             fn general<T: Word>(dest: *mut T, operand: T, pe: i32, ctx: ContextHandle, call: Call) {
-                update(Op::$op, dest, operand, pe, ctx, call)
+                measured!(*call, update(Op::$op, dest, operand, pe, ctx, call))
             }
             let fetch = Fetch { op: Op::$op, word: dest, operand: $operand, expected: T::zeroed() };
             if run_directly(&fetch, pe, ctx).is_none() {
@@ -100,11 +100,13 @@ macro_rules! fetching {
                 ctx: ContextHandle,
                 call: Call,
             ) -> T {
-                let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
-                let mut earlier = T::zeroed();
-                // SAFETY: `earlier` outlives a blocking operation.
-                unsafe { fetch.run(&mut earlier, Completion::Now, pe, ctx, call) };
-                earlier
+                measured!(*call, {
+                    let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
+                    let mut earlier = T::zeroed();
+                    // SAFETY: `earlier` outlives a blocking operation.
+                    unsafe { fetch.run(&mut earlier, Completion::Now, pe, ctx, call) };
+                    earlier
+                })
             }
             let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
             run_directly(&fetch, pe, ctx).unwrap_or_else(|| general(word, $($value,)* pe, ctx, call))

@@ -142,7 +142,11 @@ macro_rules! contiguous {
                 call: Call,
             ) {
                 // SAFETY: the local side has `count` elements until the transfer completes.
-                unsafe { $transfer((dest, source, count), pe, ctx, Completion::$completion, call) }
+                unsafe {
+                    measured!(*call, {
+                        $transfer((dest, source, count), pe, ctx, Completion::$completion, call)
+                    })
+                }
             }
             // SAFETY: the local side has `count` elements until the transfer completes.
             unsafe {
@@ -174,7 +178,7 @@ pub unsafe fn p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Ca
 #[inline(never)]
 unsafe fn general_p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
     // SAFETY: the value outlives a blocking put.
-    unsafe { write((dest, &value, 1), pe, ctx, Completion::Now, call) }
+    unsafe { measured!(*call, write((dest, &value, 1), pe, ctx, Completion::Now, call)) }
 }
 
 #[inline(always)]
@@ -190,12 +194,14 @@ pub unsafe fn g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) ->
 
 #[inline(never)]
 unsafe fn general_g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) -> T {
-    let mut value = MaybeUninit::uninit();
-    // SAFETY: a blocking get fills the value, or does not return.
-    unsafe {
-        read((value.as_mut_ptr(), source, 1), pe, ctx, Completion::Now, call);
-        value.assume_init()
-    }
+    measured!(*call, {
+        let mut value = MaybeUninit::uninit();
+        // SAFETY: a blocking get fills the value, or does not return.
+        unsafe {
+            read((value.as_mut_ptr(), source, 1), pe, ctx, Completion::Now, call);
+            value.assume_init()
+        }
+    })
 }
 
 macro_rules! signalling {
