@@ -8,6 +8,7 @@ mod folder;
 mod gasnet;
 mod keygen;
 mod manuals;
+mod profile;
 mod run;
 
 use std::ffi::OsString;
@@ -37,6 +38,8 @@ enum Command {
     Cxx(compile::Options),
     /// Measure and verify each kind of operation; run it as a job
     Bench(bench::Options),
+    /// Write the profile of a job that was killed before it could
+    Profile(profile::Options),
     /// Make ARMCI's headers and library for an MPI library, as Global Arrays needs them
     Armci(armci::Options),
     /// Make a GASNet prefix and build folder, as UPC++, Caffeine, Realm, UPC and Chapel need them
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Command::Cc(options) => compile::main(Language::C, options),
         Command::Cxx(options) => compile::main(Language::Cxx, options),
         Command::Bench(options) => bench::main(&options),
+        Command::Profile(options) => profile::main(&options),
         Command::Armci(options) => armci::main(&options),
         Command::Gasnet(options) => gasnet::main(&options),
         Command::Gasnetrun(options) => gasnet::spawner::main(&options),

@@ -2,7 +2,7 @@
 
 pub mod doctor;
 pub mod drain;
-mod format;
+pub mod format;
 pub mod jobs;
 pub mod kill;
 mod private;

@@ -1,0 +1,210 @@
+//! The profile as data, which the JSON holds and the page shows. It is gathered one rank at a time,
+//! so that the memory needed grows only with the ranks.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use weft_proto::profile::Header;
+
+use super::files::{self, Thread, field, shown};
+use super::findings::{self, HotTarget, LateRank};
+use super::lateness::Lateness;
+use super::routines::{Cost, Routine, Routines};
+use super::timeline::Timeline;
+use super::traffic::{Amount, Matrix, SizeClass, Tally};
+use super::units::seconds;
+
+#[derive(Serialize)]
+pub struct Report {
+    /// Of the JSON, which is otherwise only added to.
+    pub version: u32,
+    pub program: String,
+    pub size: u32,
+    pub seconds: f64,
+    pub failure: Option<Failure>,
+    pub late_rank: Option<LateRank>,
+    pub hot_target: Option<HotTarget>,
+    /// The collectives that [`Rank::kept_waiting_seconds`] leaves out, summed over their members.
+    pub untracked_collectives: u64,
+    pub routines: Vec<Routine>,
+    /// Those that have left data.
+    pub ranks: Vec<Rank>,
+    pub traffic: Matrix,
+    pub sizes: Vec<SizeClass>,
+}
+
+#[derive(Serialize)]
+pub struct Failure {
+    pub status: Option<i32>,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Rank {
+    pub rank: u32,
+    pub host: String,
+    pub ending: Ending,
+    /// The routine in which it was waiting when it ended.
+    pub waiting_in: Option<String>,
+    pub seconds: f64,
+    pub computing_seconds: f64,
+    pub communicating_seconds: f64,
+    pub waiting_seconds: f64,
+    /// How long the other ranks waited for it in collectives, all together.
+    pub kept_waiting_seconds: f64,
+    /// Its operations on other ranks.
+    pub as_origin: Amount,
+    /// Other ranks' operations on it.
+    pub as_target: Amount,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Finished,
+    /// It saw the job end.
+    Stopped,
+    /// It was killed, or exited in mid-job.
+    Lost,
+}
+
+impl Report {
+    /// The profile of the job in `folder`, and its timeline if it has one.
+    pub fn read(folder: &Path, over: Option<SystemTime>) -> Result<(Self, Option<Vec<u8>>)> {
+        let (paths, mut headers) = (files::list(folder)?, files::headers(folder)?);
+        let first = *headers.first().with_context(|| format!("{folder:?} holds no rank's data"))?;
+        headers.retain(|header| header.size == first.size);
+        let threads_of = |header: &Header| {
+            let paths = paths.get(&header.rank).into_iter().flatten();
+            paths.filter_map(|path| Thread::read(path, first.size)).collect::<Vec<_>>()
+        };
+        let start = headers.iter().map(|header| header.started).min().unwrap_or(0);
+        let lost_at = lost_at(&headers, over, threads_of);
+        let (mut routines, mut lateness) = (Routines::default(), Lateness::default());
+        let (mut tally, mut timeline) = (Tally::new(first.size), Timeline::new(start));
+        let mut ranks = Vec::new();
+        for header in &headers {
+            let mut threads = threads_of(header);
+            if threads.is_empty() {
+                continue;
+            }
+            let last_seen = threads.iter().map(|thread| thread.counters.last_seen).max();
+            let ended = match header.ended {
+                0 => lost_at.saturating_sub(header.started).max(last_seen.unwrap_or(0)),
+                ended => ended,
+            };
+            let (mut waiting_in, mut busiest) = (None, Cost::default());
+            for (index, thread) in threads.iter_mut().enumerate() {
+                let site = thread.end_wait(ended);
+                waiting_in = waiting_in.or(site.map(|site| shown(thread.name(site.routine))));
+                let cost = routines.add(thread);
+                busiest = if cost.seconds > busiest.seconds { cost } else { busiest };
+                if header.events > 0 {
+                    timeline.add(header, index, thread);
+                }
+            }
+            lateness.add(header.rank, &threads);
+            let as_origin = tally.add(header.rank, &threads);
+            ranks.push(Rank {
+                waiting_in,
+                as_origin,
+                ..Rank::new(header, seconds(ended), busiest)
+            });
+        }
+        let kept_waiting = lateness.by_rank(first.size);
+        for rank in &mut ranks {
+            rank.kept_waiting_seconds = kept_waiting[rank.rank as usize];
+            rank.as_target = tally.as_target(rank.rank);
+        }
+        let seconds = ranks.iter().map(|rank| rank.seconds).fold(0.0, f64::max);
+        let (traffic, sizes) = tally.finish();
+        let report = Self {
+            version: 1,
+            program: field(&first.program),
+            size: first.size,
+            seconds,
+            failure: failure(&headers),
+            late_rank: findings::late_rank(&ranks, seconds),
+            hot_target: findings::hot_target(&ranks, traffic.targets_per_count),
+            untracked_collectives: lateness.untracked,
+            routines: routines.finish(),
+            ranks,
+            traffic,
+            sizes,
+        };
+        Ok((report, (first.events > 0).then(|| timeline.finish()).transpose()?))
+    }
+
+    /// The time of all ranks together.
+    pub fn rank_seconds(&self) -> f64 {
+        self.ranks.iter().map(|rank| rank.seconds).sum()
+    }
+
+    /// The shares of computing, communicating and waiting in that.
+    pub fn split(&self) -> [f64; 3] {
+        let total = self.rank_seconds().max(f64::MIN_POSITIVE);
+        [0, 1, 2].map(|part| self.ranks.iter().map(|rank| rank.split()[part]).sum::<f64>() / total)
+    }
+}
+
+impl Rank {
+    /// A rank whose busiest thread has had the cost `in_weft`.
+    fn new(header: &Header, seconds: f64, in_weft: Cost) -> Self {
+        // An estimate from samples may exceed the whole.
+        let waiting_seconds = in_weft.waiting_seconds.min(seconds);
+        let in_weft = in_weft.seconds.min(seconds);
+        Self {
+            rank: header.rank,
+            host: field(&header.host),
+            ending: match (header.ended, header.is_cut_short) {
+                (0, _) => Ending::Lost,
+                (_, 0) => Ending::Finished,
+                _ => Ending::Stopped,
+            },
+            waiting_in: None,
+            seconds,
+            computing_seconds: seconds - in_weft,
+            communicating_seconds: in_weft - waiting_seconds,
+            waiting_seconds,
+            kept_waiting_seconds: 0.0,
+            as_origin: Amount::default(),
+            as_target: Amount::default(),
+        }
+    }
+
+    pub fn split(&self) -> [f64; 3] {
+        [self.computing_seconds, self.communicating_seconds, self.waiting_seconds]
+    }
+}
+
+/// When the ranks went that could not note it, since 1970: when the first of the others noticed.
+fn lost_at(
+    headers: &[Header],
+    over: Option<SystemTime>,
+    threads_of: impl Fn(&Header) -> Vec<Thread>,
+) -> u64 {
+    let ends =
+        headers.iter().filter(|it| it.ended > 0).map(|it| it.started.saturating_add(it.ended));
+    let watched = || Some(over?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos() as u64);
+    let last_seen = |header: &Header| {
+        let latest = threads_of(header).iter().map(|thread| thread.counters.last_seen).max();
+        header.started.saturating_add(latest.unwrap_or(0))
+    };
+    ends.min().or_else(watched).or_else(|| headers.iter().map(last_seen).max()).unwrap_or(0)
+}
+
+/// A job that a rank has ended with status 0, as `shmem_global_exit` can, has not failed.
+fn failure(headers: &[Header]) -> Option<Failure> {
+    let Some(stopped) = headers.iter().find(|header| header.is_cut_short != 0) else {
+        let lost = headers.iter().find(|header| header.ended == 0)?;
+        let reason = format!("rank {} was killed, or exited in mid-job", lost.rank);
+        return Some(Failure { status: None, reason });
+    };
+    let reason = match field(&stopped.reason) {
+        reason if reason.is_empty() => format!("a rank ended it with status {}", stopped.status),
+        reason => reason,
+    };
+    (stopped.status != 0).then_some(Failure { status: Some(stopped.status), reason })
+}
