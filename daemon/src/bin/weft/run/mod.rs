@@ -62,6 +62,8 @@ pub struct Options {
     genv: Vec<OsString>,
     #[command(flatten)]
     binding: binding::Options,
+    #[command(flatten)]
+    profile: crate::profile::Request,
     /// Start this rank under gdb, which gets the terminal
     #[arg(long, value_name = "RANK")]
     gdb: Option<u32>,
@@ -121,5 +123,7 @@ pub fn prepare(words: &mut Vec<OsString>) -> Result<(), clap::Error> {
 
 pub fn main(options: &Options) -> Result<ExitCode> {
     let plan = Plan::new(options)?;
-    relay::fork(|user| supervisor::run(&plan, user)).map(ExitCode::from)
+    // SAFETY: the child of `fork` has one thread.
+    relay::fork(|user| unsafe { options.profile.around(|| supervisor::run(&plan, user)) })
+        .map(ExitCode::from)
 }
