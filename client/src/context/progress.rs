@@ -27,12 +27,15 @@ impl Context {
     #[inline]
     #[track_caller]
     pub fn poll(&self) -> Result<bool> {
-        measured!("poll", {
-            self.check()?;
-            Ok(self.stream.take_answers()
-                | self.attachment.advance_collectives()
-                | Attachment::run_handlers(self)?)
-        })
+        measured!("poll", self.poll_once())
+    }
+
+    #[inline]
+    fn poll_once(&self) -> Result<bool> {
+        self.check()?;
+        Ok(self.stream.take_answers()
+            | self.attachment.advance_collectives()
+            | Attachment::run_handlers(self)?)
     }
 
     /// As [`Self::poll`], for a program that polls in a loop of its own: if there was nothing to do
@@ -41,7 +44,7 @@ impl Context {
     #[track_caller]
     pub fn relax(&self) -> Result<()> {
         measured!("relax", {
-            if !self.poll()? && !self.attachment.welcome.spare_cores {
+            if !self.poll_once()? && !self.attachment.welcome.spare_cores {
                 Pacer::relax();
             }
             Ok(())

@@ -52,7 +52,11 @@ pub(super) fn unwind(local: &usize) -> Vec<Return> {
         // SAFETY: the words lie between two frames of this thread's stack.
         let holds_it = |&distance: &usize| unsafe { read(local, distance) } == address;
         returns.push(Return { address, distance: (0..=reach).rev().step_by(WORD).find(holds_it) });
-        if is_in_shared_libweft(address) { GO_ON } else { STOP }
+        // In a static link nothing tells Weft's frames from the program's, except their number.
+        let is_shared = is_in_shared_libweft(unwind as *const () as usize);
+        let is_own =
+            if is_shared { is_in_shared_libweft(address) } else { returns.len() <= **local };
+        if is_own { GO_ON } else { STOP }
     }
     let mut search: Search = (local, Vec::new());
     // SAFETY: the search outlives the call.

@@ -4,19 +4,21 @@
 //! thread's innermost span. With profiling off each of these is one test of [`is_on`], and the
 //! fastest paths have not even that: profiling leaves their shortcuts closed.
 
+mod cache;
 mod caller;
+mod own;
 mod recorder;
 mod session;
 mod writer;
 
-use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use weft_proto::Rank;
 
 use caller::Frame;
-use recorder::{Opened, with_recorder};
+use own::Own;
+use recorder::{Recorder, SiteIndex};
 pub(crate) use session::{Membership, Session};
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
@@ -60,11 +62,12 @@ pub(crate) fn rust_call<T>(
     caller: &'static Location,
     body: impl FnOnce() -> T,
 ) -> T {
-    let _span = Span::of_rust(routine, nests, caller);
+    let _span = if SERVES_C.load(Relaxed) { None } else { Span::of_rust(routine, nests, caller) };
     body()
 }
 
-/// Runs `body` as a call of the C function `routine`, in whose stack frame `local` lies.
+/// Runs `body` as a call of the C function `routine`, in whose stack frame `local` lies. That
+/// holds the number of Weft's functions between this one and the program.
 #[cold]
 #[inline(never)]
 pub fn c_call<T, F: FnOnce() -> T>(routine: &'static str, local: &usize, body: F) -> T {
@@ -73,29 +76,33 @@ pub fn c_call<T, F: FnOnce() -> T>(routine: &'static str, local: &usize, body: F
     body()
 }
 
-/// A call that is under way on this thread.
-struct Span(Option<Opened>, PhantomData<*const ()>);
+/// A call that is under way on this thread, and the site of the call around it.
+struct Span(Own, SiteIndex);
 
 impl Span {
     #[inline(never)]
-    fn of_rust(routine: &'static str, nests: bool, caller: &'static Location) -> Self {
-        let open = || with_recorder(|recorder| recorder.open_rust(routine, nests, caller));
-        Self(if SERVES_C.load(Relaxed) { None } else { open().flatten() }, PhantomData)
+    fn of_rust(routine: &'static str, nests: bool, caller: &'static Location) -> Option<Self> {
+        let own = Own::get()?;
+        Some(Self(own, own.with(|recorder| recorder.open_rust(routine, nests, caller))??))
     }
 
     #[inline(never)]
-    fn of_c(routine: &'static str, frame: Frame) -> Self {
-        Self(with_recorder(|recorder| recorder.open_c(routine, frame)).flatten(), PhantomData)
+    fn of_c(routine: &'static str, frame: Frame) -> Option<Self> {
+        let own = Own::get()?;
+        Some(Self(own, own.with(|recorder| recorder.open_c(routine, frame))??))
     }
 }
 
 impl Drop for Span {
     #[inline(never)]
     fn drop(&mut self) {
-        if let Some(opened) = &self.0 {
-            with_recorder(|recorder| recorder.close(opened));
-        }
+        self.0.with(|recorder| recorder.close(self.1));
     }
+}
+
+#[inline(always)]
+fn with_recorder<T>(work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+    Own::get()?.with(work)
 }
 
 /// Counts an operation that moves `len` bytes to or from `target`.
@@ -113,7 +120,7 @@ pub(crate) fn transfer(target: Rank, len: usize) {
 
 /// This thread waits until this is dropped. Waits are never sampled, since a single one may be most
 /// of a run.
-pub(crate) struct Wait(PhantomData<*const ()>);
+pub(crate) struct Wait(Own);
 
 impl Wait {
     /// None if profiling is off, or the thread is in no call, or waits already.
@@ -121,17 +128,18 @@ impl Wait {
     pub fn begin() -> Option<Self> {
         #[cold]
         #[inline(never)]
-        fn begin() -> bool {
-            with_recorder(|recorder| recorder.begin_wait()) == Some(true)
+        fn begin() -> Option<Wait> {
+            let own = Own::get()?;
+            own.with(Recorder::begin_wait)?.then(|| Wait(own))
         }
-        (is_on() && begin()).then(|| Self(PhantomData))
+        is_on().then(begin)?
     }
 }
 
 impl Drop for Wait {
     #[inline(never)]
     fn drop(&mut self) {
-        with_recorder(|recorder| recorder.end_wait());
+        self.0.with(Recorder::end_wait);
     }
 }
 

@@ -1,17 +1,15 @@
 //! One thread's counting. No other thread touches its file, so it needs no lock or atomic operation.
 
-use std::cell::Cell;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::Location;
-use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 use weft_proto::Rank;
 use weft_proto::profile::{Event, Name, SITES, TEAMS, Traffic, size_class};
 
+use super::cache::CachedMap;
 use super::caller::{self, Frame, Return};
 use super::session::{Session, ThreadFile};
-use crate::mutex::lock;
 
 /// Timing a call costs about 50 ns, so calls are sampled if they take less than this many.
 const SHORT: u64 = 4000;
@@ -21,70 +19,31 @@ const FIRST_CALLS: u64 = 32;
 const MOST_SKIPPED: u32 = 63;
 /// Beyond this many sites, each routine gets just one more, with no place.
 const PLACED_SITES: usize = SITES * 3 / 4;
-/// Stands for no call. Its site takes the routines that find no room.
-const OUTSIDE: Current = Current { site: 0, is_in_call: false, target: u32::MAX };
+/// The site that stands for no call, and takes the routines that find no room.
+const NO_SITE: SiteIndex = 0;
+const NO_TARGET: u32 = u32::MAX;
+/// Stands for the distance of an address that is not in Weft's code.
+const IN_PROGRAM: usize = usize::MAX;
 
-thread_local! {
-    /// Taken out while it is in use, so that a signal handler finds none. It has no destructor, since
-    /// exit handlers still call Weft after those have run.
-    static OWN: Cell<Slot> = const { Cell::new(Slot::Unclaimed) };
-    static RETURN_AT_EXIT: ReturnAtExit = const { ReturnAtExit };
-}
-
-/// The recorders of threads that have ended, so that files grow only with the threads alive at once.
-static SPARE: Mutex<Vec<&'static mut Recorder>> = Mutex::new(Vec::new());
-
-enum Slot {
-    Unclaimed,
-    /// It is in use, or no file could be made.
-    Unavailable,
-    Ready(&'static mut Recorder),
-}
-
-struct ReturnAtExit;
-
-impl Drop for ReturnAtExit {
-    fn drop(&mut self) {
-        if let Slot::Ready(recorder) = OWN.replace(Slot::Unclaimed) {
-            lock(&SPARE).push(recorder);
-        }
-    }
-}
-
-/// Gives `work` this thread's recorder, if it can have one.
-#[inline(always)]
-pub(super) fn with_recorder<T>(work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    OWN.with(|own| {
-        let recorder = match own.replace(Slot::Unavailable) {
-            Slot::Ready(recorder) if recorder.session.is_latest() => recorder,
-            Slot::Unavailable => return None,
-            _ => claim()?,
-        };
-        let result = work(recorder);
-        own.set(Slot::Ready(recorder));
-        Some(result)
-    })
-}
-
-#[cold]
-fn claim() -> Option<&'static mut Recorder> {
-    let session = Session::latest()?;
-    // It is gone only if this thread is exiting already.
-    let _ = RETURN_AT_EXIT.try_with(|_| ());
-    let spare = lock(&SPARE).pop().filter(|recorder| recorder.session.is_latest());
-    spare.or_else(|| Some(Box::leak(Box::new(Recorder::new(session, session.thread_file()?)))))
-}
+pub(super) type SiteIndex = usize;
 
 pub(super) struct Recorder {
     session: &'static Session,
     file: ThreadFile,
-    current: Current,
+    /// The calls that are under way, of which all but the first are a handler's.
+    depth: usize,
+    /// The site of the innermost one.
+    site: SiteIndex,
+    /// The rank that the thread last acted on.
+    target: u32,
+    /// Of the outermost call, if that is timed.
+    timing: Option<Timing>,
     /// All waits that have ended.
     waited: u64,
     /// By the address of the routine's name, and the return address or that of the `Location`.
-    sites: FxHashMap<(usize, usize), u32>,
+    sites: CachedMap,
     /// By the address of a C routine's name and one in Weft's code: where that returns to is kept.
-    distances: FxHashMap<(usize, usize), usize>,
+    distances: CachedMap,
     names: FxHashMap<Vec<u8>, Name>,
     text_len: usize,
     samples: Vec<Sample>,
@@ -92,16 +51,7 @@ pub(super) struct Recorder {
     random: u32,
 }
 
-/// The innermost call.
-#[derive(Clone, Copy)]
-struct Current {
-    site: u32,
-    is_in_call: bool,
-    target: u32,
-}
-
 /// Which of a site's calls is timed next.
-#[derive(Clone, Copy)]
 struct Sample {
     routine: &'static str,
     /// The number of the last call that was timed.
@@ -109,13 +59,7 @@ struct Sample {
     next: u64,
 }
 
-/// What closing a call needs to know.
-pub(super) struct Opened {
-    outer: Current,
-    timing: Option<Timing>,
-}
-
-#[derive(Clone, Copy)]
+/// The readings at the start of a call.
 struct Timing {
     start: u64,
     waited: u64,
@@ -129,14 +73,17 @@ enum Place<'a> {
 }
 
 impl Recorder {
-    fn new(session: &'static Session, file: ThreadFile) -> Self {
+    pub fn new(session: &'static Session, file: ThreadFile) -> Self {
         let mut recorder = Self {
             session,
             file,
-            current: OUTSIDE,
+            depth: 0,
+            site: NO_SITE,
+            target: NO_TARGET,
+            timing: None,
             waited: 0,
-            sites: FxHashMap::default(),
-            distances: FxHashMap::default(),
+            sites: CachedMap::new(),
+            distances: CachedMap::new(),
             names: FxHashMap::default(),
             text_len: 0,
             samples: Vec::new(),
@@ -147,23 +94,29 @@ impl Recorder {
         recorder
     }
 
+    #[inline(always)]
+    pub fn is_in_call(&self) -> bool {
+        self.depth > 0
+    }
+
+    /// Returns what [`Self::close`] needs, as [`Self::open_c`] does.
     #[inline]
     pub fn open_rust(
         &mut self,
         routine: &'static str,
         nests: bool,
         caller: &'static Location,
-    ) -> Option<Opened> {
-        (nests || !self.current.is_in_call).then(|| {
+    ) -> Option<SiteIndex> {
+        (nests || !self.is_in_call()).then(|| {
             let site = self.site(routine, std::ptr::from_ref(caller).addr(), Place::Source(caller));
             self.open(site)
         })
     }
 
     /// None if the call is a step of its own routine, as a lock's atomic operation is.
-    #[inline]
-    pub fn open_c(&mut self, routine: &'static str, frame: Frame) -> Option<Opened> {
-        if self.current.is_in_call && self.samples[self.current.site as usize].routine == routine {
+    #[inline(always)]
+    pub fn open_c(&mut self, routine: &'static str, frame: Frame) -> Option<SiteIndex> {
+        if self.is_in_call() && self.samples[self.site].routine == routine {
             return None;
         }
         let site = self.known_c_site(routine, frame);
@@ -172,32 +125,35 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn known_c_site(&self, routine: &'static str, Frame { function, local }: Frame) -> Option<u32> {
-        let (name, mut code, mut reached) = (routine.as_ptr().addr(), function, 0);
+    fn known_c_site(&mut self, routine: &'static str, frame: Frame) -> Option<SiteIndex> {
+        let (name, mut code, mut reached) = (routine.as_ptr().addr(), frame.function, 0);
         loop {
-            reached = *self.distances.get(&(name, code)).filter(|&&it| it > reached)?;
-            // SAFETY: the function at `code` is under way, and its frame reached that far before.
-            code = unsafe { caller::read(local, reached) };
-            if let Some(&site) = self.sites.get(&(name, code)) {
-                return Some(site);
+            let distance = self.distances.get((name, code))?;
+            if distance == IN_PROGRAM {
+                return self.sites.get((name, code));
             }
+            reached = Some(distance).filter(|&distance| distance > reached)?;
+            // SAFETY: the function at `code` is under way, and its frame reached that far before.
+            code = unsafe { caller::read(frame.local, reached) };
         }
     }
 
     #[cold]
-    fn find_c_site(&mut self, routine: &'static str, Frame { function, local }: Frame) -> u32 {
+    fn find_c_site(&mut self, routine: &'static str, frame: Frame) -> SiteIndex {
         let (name, mut code) = (routine.as_ptr().addr(), None);
-        for Return { address, distance } in caller::unwind(local) {
-            let from = code.replace(address).unwrap_or(function);
-            self.distances.extend(distance.map(|distance| ((name, from), distance)));
+        for Return { address, distance } in caller::unwind(frame.local) {
+            let from = code.replace(address).unwrap_or(frame.function);
+            distance.into_iter().for_each(|it| self.distances.insert((name, from), it));
         }
-        self.site(routine, code.unwrap_or(0), code.map_or(Place::Unknown, Place::Code))
+        let address = code.unwrap_or(frame.function);
+        self.distances.insert((name, address), IN_PROGRAM);
+        self.site(routine, address, code.map_or(Place::Unknown, Place::Code))
     }
 
     #[inline]
-    fn site(&mut self, routine: &'static str, key: usize, place: Place) -> u32 {
+    fn site(&mut self, routine: &'static str, key: usize, place: Place) -> SiteIndex {
         let key = (routine.as_ptr().addr(), key);
-        self.sites.get(&key).copied().unwrap_or_else(|| {
+        self.sites.get(key).unwrap_or_else(|| {
             let site = self.add_site(routine, place);
             self.sites.insert(key, site);
             site
@@ -205,13 +161,13 @@ impl Recorder {
     }
 
     #[cold]
-    fn add_site(&mut self, routine: &'static str, place: Place) -> u32 {
+    fn add_site(&mut self, routine: &'static str, place: Place) -> SiteIndex {
         let index = self.samples.len();
         if index >= PLACED_SITES && !matches!(place, Place::Unknown) {
             return self.site(routine, 0, Place::Unknown);
         }
         let Some(name) = self.name(routine.as_bytes()).filter(|_| index < SITES) else {
-            return OUTSIDE.site;
+            return NO_SITE;
         };
         let (file, line, address) = match place {
             Place::Source(at) => (self.name(at.file().as_bytes()), at.line().into(), 0),
@@ -224,7 +180,7 @@ impl Recorder {
         (site.line, site.address) = (line, address as u64);
         self.samples.push(Sample { routine, last: 0, next: 0 });
         self.file.counters.site_count += 1;
-        index as u32
+        index
     }
 
     fn name(&mut self, text: &[u8]) -> Option<Name> {
@@ -240,27 +196,37 @@ impl Recorder {
 
     /// A call from a handler is counted, but its time stays with the call that runs the handler.
     #[inline(always)]
-    fn open(&mut self, index: u32) -> Opened {
-        let current = Current { site: index, is_in_call: true, ..OUTSIDE };
-        let outer = std::mem::replace(&mut self.current, current);
-        let site = &mut self.file.counters.sites[index as usize];
+    fn open(&mut self, index: SiteIndex) -> SiteIndex {
+        let site = &mut self.file.counters.sites[index % SITES];
         site.calls += 1;
-        let is_timed = site.calls >= self.samples[index as usize].next && !outer.is_in_call;
-        let (waited, bytes) = (self.waited, site.bytes);
-        Opened { outer, timing: is_timed.then(|| Timing { waited, bytes, start: self.now() }) }
-    }
-
-    #[inline(always)]
-    pub fn close(&mut self, opened: &Opened) {
-        if let Some(timing) = opened.timing {
-            self.close_timed(timing);
+        self.depth += 1;
+        if site.calls >= self.samples[index].next && self.depth == 1 {
+            self.start_timing(index);
         }
-        self.current = opened.outer;
+        std::mem::replace(&mut self.site, index)
     }
 
     #[inline(never)]
-    fn close_timed(&mut self, Timing { start, waited, bytes }: Timing) {
-        let (duration, index) = (self.now().saturating_sub(start), self.current.site as usize);
+    fn start_timing(&mut self, index: SiteIndex) {
+        let (waited, bytes) = (self.waited, self.file.counters.sites[index].bytes);
+        self.target = NO_TARGET;
+        self.timing = Some(Timing { waited, bytes, start: self.now() });
+    }
+
+    /// Ends the innermost call, and goes back to the site `outer`.
+    #[inline(always)]
+    pub fn close(&mut self, outer: SiteIndex) {
+        self.depth -= 1;
+        if self.timing.is_some() && self.depth == 0 {
+            self.stop_timing();
+        }
+        self.site = outer;
+    }
+
+    #[inline(never)]
+    fn stop_timing(&mut self) {
+        let Some(Timing { start, waited, bytes }) = self.timing.take() else { return };
+        let (duration, index) = (self.now().saturating_sub(start), self.site);
         let not_busy = self.waited.saturating_sub(waited) + self.session.clock_cost;
         let busy = duration.saturating_sub(not_busy);
         let (site, sample) = (&mut self.file.counters.sites[index], &mut self.samples[index]);
@@ -268,9 +234,8 @@ impl Recorder {
         site.busy += busy * site.calls.saturating_sub(sample.last);
         sample.last = site.calls;
         if !self.file.events.is_empty() {
-            let (bytes, Current { site, target, .. }) =
-                (site.bytes.wrapping_sub(bytes), self.current);
-            self.add_event(Event { start, duration, bytes, site, target });
+            let (bytes, target) = (site.bytes.wrapping_sub(bytes), self.target);
+            self.add_event(Event { start, duration, bytes, site: index as u32, target });
         } else if site.calls > FIRST_CALLS && site.busy < SHORT * site.calls {
             // The generator of Numerical Recipes, whose high bits are the good ones.
             self.random = self.random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
@@ -302,28 +267,28 @@ impl Recorder {
     #[inline(always)]
     pub fn transfer(&mut self, target: Rank, bytes: u64) {
         let group = target.index() >> self.session.target_shift;
-        if let (true, Some(total)) = (self.current.is_in_call, self.file.targets.get_mut(group)) {
+        if let (true, Some(total)) = (self.is_in_call(), self.file.targets.get_mut(group)) {
             let traffic = Traffic { operations: 1, bytes };
             total.add(traffic);
             self.file.counters.sizes[size_class(bytes)].add(traffic);
-            self.current.target = target.0;
+            self.target = target.0;
             self.add_bytes(bytes);
         }
     }
 
     #[inline(always)]
     pub fn add_bytes(&mut self, bytes: u64) {
-        if self.current.is_in_call {
-            let site = &mut self.file.counters.sites[self.current.site as usize];
+        if self.is_in_call() {
+            let site = &mut self.file.counters.sites[self.site % SITES];
             site.bytes = site.bytes.wrapping_add(bytes);
         }
     }
 
     #[inline]
     pub fn begin_wait(&mut self) -> bool {
-        let begins = self.current.is_in_call && self.file.counters.waiting_since == 0;
+        let begins = self.is_in_call() && self.file.counters.waiting_since == 0;
         if begins {
-            self.file.counters.waiting_site = self.current.site;
+            self.file.counters.waiting_site = self.site as u32;
             self.file.counters.waiting_since = self.now();
         }
         begins

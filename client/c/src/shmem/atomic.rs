@@ -64,7 +64,7 @@ macro_rules! updating {
         pub fn $name<T: Word>(dest: *mut T, $($value: T,)? pe: i32, ctx: ContextHandle, call: Call) {
             #[inline(never)]
             fn general<T: Word>(dest: *mut T, operand: T, pe: i32, ctx: ContextHandle, call: Call) {
-                measured!(*call, update(Op::$op, dest, operand, pe, ctx, call))
+                measured!(below_entry *call, update(Op::$op, dest, operand, pe, ctx, call))
             }
             let fetch = Fetch { op: Op::$op, word: dest, operand: $operand, expected: T::zeroed() };
             if run_directly(&fetch, pe, ctx).is_none() {
@@ -100,7 +100,7 @@ macro_rules! fetching {
                 ctx: ContextHandle,
                 call: Call,
             ) -> T {
-                measured!(*call, {
+                measured!(below_entry *call, {
                     let fetch = Fetch { op: Op::$op, word, operand: $operand, expected: $expected };
                     let mut earlier = T::zeroed();
                     // SAFETY: `earlier` outlives a blocking operation.

@@ -143,7 +143,7 @@ macro_rules! contiguous {
             ) {
                 // SAFETY: the local side has `count` elements until the transfer completes.
                 unsafe {
-                    measured!(*call, {
+                    measured!(below_entry *call, {
                         $transfer((dest, source, count), pe, ctx, Completion::$completion, call)
                     })
                 }
@@ -178,7 +178,9 @@ pub unsafe fn p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Ca
 #[inline(never)]
 unsafe fn general_p<T>(dest: *mut T, value: T, pe: i32, ctx: ContextHandle, call: Call) {
     // SAFETY: the value outlives a blocking put.
-    unsafe { measured!(*call, write((dest, &value, 1), pe, ctx, Completion::Now, call)) }
+    unsafe {
+        measured!(below_entry * call, write((dest, &value, 1), pe, ctx, Completion::Now, call))
+    }
 }
 
 #[inline(always)]
@@ -194,7 +196,7 @@ pub unsafe fn g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) ->
 
 #[inline(never)]
 unsafe fn general_g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call) -> T {
-    measured!(*call, {
+    measured!(below_entry * call, {
         let mut value = MaybeUninit::uninit();
         // SAFETY: a blocking get fills the value, or does not return.
         unsafe {
