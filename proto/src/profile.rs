@@ -103,6 +103,8 @@ pub struct Site {
     /// The return address, as the ELF file counts.
     pub address: u64,
     pub calls: u64,
+    /// The number of the next call to be timed.
+    pub next_timed: u64,
     pub bytes: u64,
     /// The time in the calls apart from their waits, which is estimated if the calls are short.
     pub busy: u64,

@@ -2,20 +2,25 @@
 
 use rustc_hash::FxHashMap;
 
-const SLOTS: usize = 256;
+const SLOTS: usize = 128;
 
 /// Two addresses, of which the first is never 0.
 type Key = (usize, usize);
 
 /// Keeps each key that it was last asked for in a slot that needs no search.
-pub(super) struct CachedMap {
-    slots: [(Key, usize); SLOTS],
-    all: FxHashMap<Key, usize>,
+pub(super) struct CachedMap<V> {
+    slots: Box<[Slot<V>; SLOTS]>,
+    all: FxHashMap<Key, V>,
 }
 
-impl CachedMap {
+/// One cache line, since the program's computing evicts it between calls.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Slot<V>(Key, V);
+
+impl<V: Copy + Default> CachedMap<V> {
     pub fn new() -> Self {
-        Self { slots: [((0, 0), 0); SLOTS], all: FxHashMap::default() }
+        Self { slots: Box::new([Slot::default(); SLOTS]), all: FxHashMap::default() }
     }
 
     #[inline(always)]
@@ -25,20 +30,21 @@ impl CachedMap {
     }
 
     #[inline(always)]
-    pub fn get(&mut self, key: Key) -> Option<usize> {
-        match self.slots[Self::slot(key)] {
-            (cached, value) if cached == key => Some(value),
-            _ => self.search(key),
+    pub fn get(&mut self, key: Key) -> Option<&V> {
+        let slot = &mut self.slots[Self::slot(key)];
+        if slot.0 != key {
+            *slot = Self::search(&self.all, key)?;
         }
+        Some(&slot.1)
     }
 
     #[cold]
-    fn search(&mut self, key: Key) -> Option<usize> {
-        self.all.get(&key).copied().inspect(|&value| self.slots[Self::slot(key)] = (key, value))
+    fn search(all: &FxHashMap<Key, V>, key: Key) -> Option<Slot<V>> {
+        Some(Slot(key, *all.get(&key)?))
     }
 
-    pub fn insert(&mut self, key: Key, value: usize) {
+    pub fn insert(&mut self, key: Key, value: V) {
         self.all.insert(key, value);
-        self.slots[Self::slot(key)] = (key, value);
+        self.slots[Self::slot(key)] = Slot(key, value);
     }
 }

@@ -12,6 +12,9 @@ use nix::libc;
 const GO_ON: c_int = 0;
 const STOP: c_int = 4;
 const WORD: usize = size_of::<usize>();
+const MOST_OWN_RETURNS: usize = 3;
+
+type Return = (usize, Option<usize>);
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(
@@ -31,16 +34,53 @@ pub(super) struct Frame<'a> {
     pub local: &'a usize,
 }
 
-/// Where one function returns to.
-pub(super) struct Return {
-    pub address: usize,
-    /// How far above the routine's local that address is kept.
-    pub distance: Option<usize>,
+/// Where a routine keeps the returns that lead out of Weft, as distances above its local.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Chain {
+    /// The returns to Weft's own functions, and 0 after the last.
+    own: [usize; MOST_OWN_RETURNS],
+    /// Those of the own returns, and then that of the program's.
+    distances: [u16; MOST_OWN_RETURNS + 1],
 }
 
-/// The returns that lead from the function of `local` out of Weft. The last is to the program.
+impl Chain {
+    /// The return to the program, unless the routine was reached another way this time.
+    ///
+    /// # Safety
+    /// The chain must have been found from the function of `local`.
+    #[inline(always)]
+    pub unsafe fn follow(&self, local: &usize) -> Option<usize> {
+        for (step, &distance) in self.distances.iter().enumerate() {
+            // SAFETY: the returns so far are as they were, and so is the size of their frames.
+            let address = unsafe { read(local, distance.into()) };
+            match self.own.get(step) {
+                None | Some(0) => return Some(address),
+                Some(&own) if own != address => break,
+                Some(_) => {}
+            }
+        }
+        None
+    }
+}
+
+/// The return to the program from the function of `local`, and where to find it again.
 #[cold]
-pub(super) fn unwind(local: &usize) -> Vec<Return> {
+pub(super) fn unwind(local: &usize) -> Option<(usize, Option<Chain>)> {
+    let returns = returns(local);
+    let (&(address, _), own) = returns.split_last()?;
+    let chain = || {
+        let mut chain = Chain::default();
+        for (step, &(_, distance)) in returns.iter().enumerate() {
+            *chain.distances.get_mut(step)? = distance?.try_into().ok()?;
+        }
+        chain.own.iter_mut().zip(own).for_each(|(slot, (address, _))| *slot = *address);
+        Some(chain)
+    };
+    Some((address, chain()))
+}
+
+/// Each return's address and distance, up to the first that leads to the program.
+fn returns(local: &usize) -> Vec<Return> {
     type Search<'a> = (&'a usize, Vec<Return>);
     extern "C" fn visit(frame: *mut c_void, search: *mut c_void) -> c_int {
         // SAFETY: the unwinder passes a live frame, and the search that it was given.
@@ -51,7 +91,7 @@ pub(super) fn unwind(local: &usize) -> Vec<Return> {
         };
         // SAFETY: the words lie between two frames of this thread's stack.
         let holds_it = |&distance: &usize| unsafe { read(local, distance) } == address;
-        returns.push(Return { address, distance: (0..=reach).rev().step_by(WORD).find(holds_it) });
+        returns.push((address, (0..=reach).rev().step_by(WORD).find(holds_it)));
         // In a static link nothing tells Weft's frames from the program's, except their number.
         let is_shared = is_in_shared_libweft(unwind as *const () as usize);
         let is_own =
@@ -69,7 +109,7 @@ pub(super) fn unwind(local: &usize) -> Vec<Return> {
 /// # Safety
 /// It must lie in this thread's stack.
 #[inline(always)]
-pub(super) unsafe fn read(local: &usize, distance: usize) -> usize {
+unsafe fn read(local: &usize, distance: usize) -> usize {
     let address = std::ptr::from_ref(local).expose_provenance() + distance;
     // SAFETY: the stack is mapped. The read is volatile, since the word belongs to no Rust object.
     unsafe { std::ptr::with_exposed_provenance::<usize>(address).read_volatile() }

@@ -8,7 +8,7 @@ use weft_proto::Rank;
 use weft_proto::profile::{Event, Name, SITES, TEAMS, Traffic, size_class};
 
 use super::cache::CachedMap;
-use super::caller::{self, Frame, Return};
+use super::caller::{self, Chain, Frame};
 use super::session::{Session, ThreadFile};
 
 /// Timing a call costs about 50 ns, so calls are sampled if they take less than this many.
@@ -22,8 +22,6 @@ const PLACED_SITES: usize = SITES * 3 / 4;
 /// The site that stands for no call, and takes the routines that find no room.
 const NO_SITE: SiteIndex = 0;
 const NO_TARGET: u32 = u32::MAX;
-/// Stands for the distance of an address that is not in Weft's code.
-const IN_PROGRAM: usize = usize::MAX;
 
 pub(super) type SiteIndex = usize;
 
@@ -41,9 +39,9 @@ pub(super) struct Recorder {
     /// All waits that have ended.
     waited: u64,
     /// By the address of the routine's name, and the return address or that of the `Location`.
-    sites: CachedMap,
-    /// By the address of a C routine's name and one in Weft's code: where that returns to is kept.
-    distances: CachedMap,
+    sites: CachedMap<SiteIndex>,
+    /// By the address of a C routine's name, and its function.
+    chains: CachedMap<Chain>,
     names: FxHashMap<Vec<u8>, Name>,
     text_len: usize,
     samples: Vec<Sample>,
@@ -51,12 +49,11 @@ pub(super) struct Recorder {
     random: u32,
 }
 
-/// Which of a site's calls is timed next.
+/// What only the thread needs to know of a site.
 struct Sample {
     routine: &'static str,
     /// The number of the last call that was timed.
     last: u64,
-    next: u64,
 }
 
 /// The readings at the start of a call.
@@ -83,7 +80,7 @@ impl Recorder {
             timing: None,
             waited: 0,
             sites: CachedMap::new(),
-            distances: CachedMap::new(),
+            chains: CachedMap::new(),
             names: FxHashMap::default(),
             text_len: 0,
             samples: Vec::new(),
@@ -126,34 +123,27 @@ impl Recorder {
 
     #[inline(always)]
     fn known_c_site(&mut self, routine: &'static str, frame: Frame) -> Option<SiteIndex> {
-        let (name, mut code, mut reached) = (routine.as_ptr().addr(), frame.function, 0);
-        loop {
-            let distance = self.distances.get((name, code))?;
-            if distance == IN_PROGRAM {
-                return self.sites.get((name, code));
-            }
-            reached = Some(distance).filter(|&distance| distance > reached)?;
-            // SAFETY: the function at `code` is under way, and its frame reached that far before.
-            code = unsafe { caller::read(frame.local, reached) };
-        }
+        let name = routine.as_ptr().addr();
+        // SAFETY: the chain is listed under the function from which it was found.
+        let address = unsafe { self.chains.get((name, frame.function))?.follow(frame.local) }?;
+        self.sites.get((name, address)).copied()
     }
 
     #[cold]
     fn find_c_site(&mut self, routine: &'static str, frame: Frame) -> SiteIndex {
-        let (name, mut code) = (routine.as_ptr().addr(), None);
-        for Return { address, distance } in caller::unwind(frame.local) {
-            let from = code.replace(address).unwrap_or(frame.function);
-            distance.into_iter().for_each(|it| self.distances.insert((name, from), it));
+        let Some((address, chain)) = caller::unwind(frame.local) else {
+            return self.site(routine, 0, Place::Unknown);
+        };
+        if let Some(chain) = chain {
+            self.chains.insert((routine.as_ptr().addr(), frame.function), chain);
         }
-        let address = code.unwrap_or(frame.function);
-        self.distances.insert((name, address), IN_PROGRAM);
-        self.site(routine, address, code.map_or(Place::Unknown, Place::Code))
+        self.site(routine, address, Place::Code(address))
     }
 
     #[inline]
     fn site(&mut self, routine: &'static str, key: usize, place: Place) -> SiteIndex {
         let key = (routine.as_ptr().addr(), key);
-        self.sites.get(key).unwrap_or_else(|| {
+        self.sites.get(key).copied().unwrap_or_else(|| {
             let site = self.add_site(routine, place);
             self.sites.insert(key, site);
             site
@@ -178,7 +168,7 @@ impl Recorder {
         let site = &mut self.file.counters.sites[index];
         (site.routine, site.file) = (name, file.unwrap_or_default());
         (site.line, site.address) = (line, address as u64);
-        self.samples.push(Sample { routine, last: 0, next: 0 });
+        self.samples.push(Sample { routine, last: 0 });
         self.file.counters.site_count += 1;
         index
     }
@@ -200,7 +190,7 @@ impl Recorder {
         let site = &mut self.file.counters.sites[index % SITES];
         site.calls += 1;
         self.depth += 1;
-        if site.calls >= self.samples[index].next && self.depth == 1 {
+        if site.calls >= site.next_timed && self.depth == 1 {
             self.start_timing(index);
         }
         std::mem::replace(&mut self.site, index)
@@ -239,7 +229,7 @@ impl Recorder {
         } else if site.calls > FIRST_CALLS && site.busy < SHORT * site.calls {
             // The generator of Numerical Recipes, whose high bits are the good ones.
             self.random = self.random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-            sample.next = site.calls + 1 + u64::from(self.random >> 24 & MOST_SKIPPED);
+            site.next_timed = site.calls + 1 + u64::from(self.random >> 24 & MOST_SKIPPED);
         }
     }
 

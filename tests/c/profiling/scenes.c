@@ -2,8 +2,10 @@
 #include <pthread.h>
 #include <shmem.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static long word;
 static int next;
@@ -41,6 +43,7 @@ int main(int argc, char **argv) {
         if (!strcmp(argv[1], "kill")) raise(SIGKILL);
         if (!strcmp(argv[1], "crash")) raise(SIGSEGV);
         if (!strcmp(argv[1], "exit")) shmem_global_exit(3);
+        if (!strcmp(argv[1], "hang")) fputs("hanging\n", stderr), pause();
         if (!strcmp(argv[1], "threads")) threads();
         if (!strcmp(argv[1], "many-calls")) puts_words(200000);
         if (!strcmp(argv[1], "many-sites")) {

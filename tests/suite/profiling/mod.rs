@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
+use nix::sys::signal::Signal;
 use serde_json::Value;
 use weft_tests::{Bed, Finished, Program, Result, Route, Suite, ensure};
 
@@ -19,9 +20,21 @@ pub fn cases(suite: &mut Suite) {
     synthetic::cases(suite);
     let scenes = suite.c_program("profiling/scenes.c", &[]);
     launchers::cases(suite, &scenes);
+    let linked_in = suite.c_program("profiling/scenes.c", &["-static-libweft"]);
+    suite.test("a_static_link", move |bed| {
+        let profile = play(bed, 2, &path(&linked_in)?, "none")?.1;
+        for (routine, caller) in
+            [("shmem_long_p", "<script>alert&puts"), ("shmem_finalize", "main")]
+        {
+            let sites = &profile.routine(routine)?["sites"];
+            ensure!(sites[0]["function"] == caller, "{routine} has the sites {sites}");
+        }
+        Ok(())
+    });
     let scripts: [(&str, Script, &[Route]); _] = [
         ("a_killed_rank", with_a_killed_rank, &[Route::Node, Route::TcpUring, Route::Verbs]),
         ("other_failures", with_other_failures, &[Route::Node]),
+        ("a_hang", with_a_hang, &[Route::Node]),
         ("names_stay_text", with_hostile_names, &[Route::Node]),
         ("threads_and_many_sites", with_threads_and_many_sites, &[Route::Node]),
         ("timeline", with_a_timeline, &[Route::Node]),
@@ -112,6 +125,24 @@ fn with_other_failures(bed: &Bed, scenes: &Path) -> Result<()> {
     job.exited(3)?;
     ensure!(profile.data["failure"]["status"] == 3, "{}", profile.data["failure"]);
     profile.has_puts_of(2)
+}
+
+/// The page of a job that still runs, and then that of a `weft run` which is killed.
+fn with_a_hang(bed: &Bed, scenes: &Path) -> Result<()> {
+    let job = bed.spawn(profiled(bed, 2).arg(scenes).args(["hang", "1"]))?;
+    job.await_output("hanging")?;
+    let jobs = leftovers(bed)?.pop().context("the job has no folder")?;
+    let folder = fs::read_dir(jobs)?.next().context("the job has no folder")??.path();
+    bed.until("rank 0 waits in its last barrier", || {
+        bed.run(bed.weft().arg("profile").arg(&folder).arg(bed.path("now.html")))?.succeeded()?;
+        let profile = Profile::read(bed, "now")?;
+        let has_entered = profile.routine("shmem_barrier_all")?["calls"] == 5;
+        Ok(has_entered && profile.data["ranks"][0]["waiting_in"] == "shmem_barrier_all")
+    })?;
+    job.signal(Signal::SIGKILL)?;
+    bed.until("the page is written", || Ok(leftovers(bed)?.is_empty()))?;
+    let profile = Profile::read(bed, "job")?;
+    profile.has_puts_of(2).and(profile.has_lost(1))
 }
 
 fn with_hostile_names(bed: &Bed, scenes: &Path) -> Result<()> {

@@ -92,5 +92,5 @@ fn last_waits(report: &Report) -> String {
         return String::new();
     };
     let count = cut_short().filter(|rank| rank.waiting_in.as_ref() == Some(routine)).count();
-    format!(" {} ended while waiting in {routine}.", units::ranks(count))
+    format!(" Last seen waiting in {routine}: {}.", units::ranks(count))
 }

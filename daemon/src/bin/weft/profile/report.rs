@@ -199,7 +199,10 @@ fn lost_at(
 fn failure(headers: &[Header]) -> Option<Failure> {
     let Some(stopped) = headers.iter().find(|header| header.is_cut_short != 0) else {
         let lost = headers.iter().find(|header| header.ended == 0)?;
-        let reason = format!("rank {} was killed, or exited in mid-job", lost.rank);
+        let reason = format!(
+            "rank {} has not finished: it was killed or exited early, or still runs",
+            lost.rank
+        );
         return Some(Failure { status: None, reason });
     };
     let reason = match field(&stopped.reason) {
