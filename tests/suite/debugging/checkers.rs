@@ -23,6 +23,9 @@ pub fn cases(suite: &mut Suite) {
         case.routes(if mistake == "put_past_block" { ROUTES } else { &[Route::Node] });
         case.fails_with("AddressSanitizer: use-after-poison").prints(&format!("in {mistake} "));
     }
+    let linked_in = suite.c_program(SOURCE, &["-fsanitize=address", "-static-libasan"]);
+    let case = suite.job("asan_is_found_in_the_program", &linked_in).args(&["past_block"]);
+    case.routes(&[Route::Node]).fails_with("AddressSanitizer: use-after-poison");
     let case = suite.job("a_block_in_quarantine_is_not_freed_twice", &address);
     case.args(&["freed_twice"]).routes(&[Route::Node]).fails_with("is not an allocated block");
     suite.job("asan_passes_a_correct_program", &address).args(&["correct"]).routes(ROUTES);

@@ -15,6 +15,9 @@ use super::{Armci, amount, armci, array, state};
 use crate::checkers::{self, Guarded, Quarantine};
 use crate::runtime::{self, OrFail, fail, lock, say};
 
+/// For ThreadSanitizer, a lock between a block's freeing and its next use by another thread.
+const REUSE: u64 = u64::MAX;
+
 #[derive(Default)]
 pub struct Memory {
     arrays: ReturningHeap<ArrayChunk>,
@@ -125,6 +128,7 @@ impl Armci {
             self.forget_returned_chunks(call, group);
             return None;
         }
+        checkers::thread::acquired(REUSE);
         if own.address != 0 {
             checkers::expose(with_exposed_provenance_mut(own.address), bytes);
         }
@@ -158,6 +162,7 @@ impl Armci {
         let grow = |layout| self.context.register_aligned(layout).map(Guarded::new);
         let block = layout(bytes).and_then(|layout| heap.allocate(layout));
         let block = block.or_else(|| allocate_or_grow(call, &mut heap, bytes, grow));
+        checkers::thread::acquired(REUSE);
         block.inspect(|&block| checkers::expose(block, bytes))
     }
 
@@ -172,6 +177,7 @@ fn free_block<C: heap::Chunk + Send + 'static>(
     freed: &Mutex<Quarantine>,
     block: *mut u8,
 ) -> bool {
+    checkers::thread::releasing(REUSE);
     let mut heap = heap.lock();
     if checkers::checks_memory() { lock(freed).free(&mut heap, block) } else { heap.free(block) }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::LazyLock;
 
-use super::find;
-
 /// A function of an address and a length. None of them touches the memory itself.
 type OnBytes = extern "C" fn(usize, usize);
 
@@ -20,17 +18,19 @@ pub struct Sanitizer {
 
 pub fn sanitizer() -> Option<&'static Sanitizer> {
     static FOUND: LazyLock<Option<Sanitizer>> = LazyLock::new(|| {
-        // SAFETY: the runtime declares each with an address and a length.
-        unsafe {
-            Some(Sanitizer {
-                poison: find(c"__asan_poison_memory_region")?,
-                unpoison: find(c"__asan_unpoison_memory_region")?,
-                check_load: find(c"__asan_loadN")?,
-                check_store: find(c"__asan_storeN")?,
-                add_roots: find(c"__lsan_register_root_region")?,
-                remove_roots: find(c"__lsan_unregister_root_region")?,
-            })
+        unsafe extern "C" {
+            safe static weft_address_sanitizer: [Option<OnBytes>; 6];
         }
+        let [poison, unpoison, check_load, check_store, add_roots, remove_roots] =
+            weft_address_sanitizer;
+        Some(Sanitizer {
+            poison: poison?,
+            unpoison: unpoison?,
+            check_load: check_load?,
+            check_store: check_store?,
+            add_roots: add_roots?,
+            remove_roots: remove_roots?,
+        })
     });
     FOUND.as_ref()
 }

@@ -5,14 +5,12 @@
 //! own table of imports are led through wrappers, during which accesses are ignored. The program's
 //! calls are checked as before, also in handlers.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use nix::libc;
 use weft::pages::page_size;
-
-use super::find;
 
 /// Stands for any function with up to six integers or pointers, and one as its result.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
@@ -111,18 +109,22 @@ extern "C" fn wrap_at_load() {
 }
 
 fn find_sanitizer() -> Option<Sanitizer> {
-    // SAFETY: these are the runtime's declarations, and `Function` fits all that are wrapped.
-    unsafe {
-        Some(Sanitizer {
-            acquire: find(c"__tsan_acquire")?,
-            release: find(c"__tsan_release")?,
-            begin_ignoring: find(c"AnnotateIgnoreWritesBegin")?,
-            end_ignoring: find(c"AnnotateIgnoreWritesEnd")?,
-            originals: std::array::from_fn(|index| {
-                find(CStr::from_bytes_until_nul(WRAPPED[index].0.as_bytes()).ok()?)
-            }),
-        })
+    unsafe extern "C" {
+        safe static weft_ignore_accesses: [Option<Annotation>; 2];
+        safe static weft_order_threads: [Option<extern "C" fn(usize)>; 2];
     }
+    // SAFETY: each name ends with a zero, and `Function` fits all that are wrapped.
+    let original = |index: usize| unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, WRAPPED[index].0.as_ptr().cast());
+        std::mem::transmute::<*mut c_void, Option<Function>>(address)
+    };
+    Some(Sanitizer {
+        acquire: weft_order_threads[0]?,
+        release: weft_order_threads[1]?,
+        begin_ignoring: weft_ignore_accesses[0]?,
+        end_ignoring: weft_ignore_accesses[1]?,
+        originals: std::array::from_fn(original),
+    })
 }
 
 /// What the loader has relocated in this library. In a static link the program's imports lie there too.
