@@ -118,6 +118,12 @@ static void correct(void) {
     CHECK(guarded == 15 && counter == 15);
 }
 
+/* Weft's threads are still there at the exit. */
+static void ends_early(void) {
+    shmem_barrier_all();
+    shmem_global_exit(0);
+}
+
 static int run(const char *name) {
     MODE(past_block);
     MODE(after_free);
@@ -129,6 +135,7 @@ static int run(const char *name) {
     MODE(freed_twice);
     MODE(race);
     MODE(correct);
+    MODE(ends_early);
     return 2;
 }
 

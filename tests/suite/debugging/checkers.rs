@@ -33,7 +33,10 @@ pub fn cases(suite: &mut Suite) {
     let case = suite.job("tsan_sees_a_race", &thread).args(&["race"]).routes(&[Route::Node]);
     case.fails_with("ThreadSanitizer: data race").prints("in fill");
 
-    let second = plain.clone();
+    let (second, third) = (plain.clone(), plain.clone());
+    suite.test("valgrind_finds_no_leak_at_a_global_exit", move |bed| {
+        under_valgrind(bed, &third, &["ends_early"])?.succeeded()?.lacks("==").map(drop)
+    });
     suite.test("valgrind_sees_each_mistake", move |bed| {
         let job = under_valgrind(bed, &plain, &MISTAKES)?.exited(9)?;
         let job = job.has("0 bytes after a block of size 64 alloc'd")?.has("size 64 free'd")?;
