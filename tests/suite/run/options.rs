@@ -102,7 +102,7 @@ fn gives_each_program_its_options(bed: &Bed) -> Result<()> {
     fs::create_dir(bed.path("sub"))?;
     let show = "sh -c 'echo $WEFT_RANK/$WEFT_SIZE $0 $A $B $(ls -d sub)'";
     let line = format!(
-        "-genv A all -x B=x=1 -np 1 {show} first : -n 2 -env A -own -wdir sub {show} second : \
+        "-genv A=all -x B=x=1 -np 1 {show} first : -n 2 -env A -own -wdir sub {show} second : \
          /bin/{show} third"
     );
     let job = oshrun(bed, &line)?.succeeded()?;

@@ -74,11 +74,7 @@ impl Program {
 
     /// The variables that its options set.
     pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        let assigned = self.exports.iter().filter_map(|word| {
-            let bytes = word.as_bytes();
-            let (name, value) = bytes.split_at(bytes.iter().position(|&byte| byte == b'=')?);
-            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
-        });
+        let assigned = self.exports.iter().filter_map(|word| spelling::split_assignment(word));
         pairs(&self.env).chain(assigned)
     }
 

@@ -1,6 +1,7 @@
 //! The spellings of Open MPI's and Hydra's launchers, turned into those that clap reads.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 use clap::error::ErrorKind;
 use clap::{Arg, Args, Command};
@@ -38,7 +39,7 @@ const REFUSED: [(&[&str], &str); 11] = [
 /// Respells the options of `T` at the start of `words`, and returns how many words they take.
 ///
 /// Other launchers take `-np` for `--np`, which clap would read as `-n p`.
-pub fn respell<T: Args>(words: &mut [OsString]) -> Result<usize, clap::Error> {
+pub fn respell<T: Args>(words: &mut Vec<OsString>) -> Result<usize, clap::Error> {
     let mut command = T::augment_args(Command::new("weft"));
     command.build();
     let mut at = 0;
@@ -63,10 +64,24 @@ pub fn respell<T: Args>(words: &mut [OsString]) -> Result<usize, clap::Error> {
         if !word.starts_with("--") && !is_short {
             words[at] = format!("-{word}").into();
         }
+        // Hydra also takes a variable in one word, as in `-genv NAME=VALUE`.
+        if matches!(text, "env" | "genv")
+            && let Some((name, value)) = words.get(at + 1).and_then(|word| split_assignment(word))
+        {
+            let pair = [name, value].map(OsString::from);
+            words.splice(at + 1..=at + 1, pair);
+        }
         let values = option.filter(|_| name == text).and_then(Arg::get_num_args);
         at += 1 + values.map_or(0, |range| range.min_values());
     }
     Ok(at.min(words.len()))
+}
+
+/// The two sides of `NAME=VALUE`.
+pub fn split_assignment(word: &OsStr) -> Option<(&OsStr, &OsStr)> {
+    let bytes = word.as_bytes();
+    let (name, value) = bytes.split_at(bytes.iter().position(|&byte| byte == b'=')?);
+    Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
 }
 
 fn is_named(option: &Arg, name: &str) -> bool {
