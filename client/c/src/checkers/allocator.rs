@@ -74,12 +74,11 @@ unsafe fn free_listed(block: *mut u8, layout: Layout) {
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
         if memcheck::is_running() {
-            allocate_listed(layout)
-        } else {
-            unsafe { System.alloc(layout) }
+            return allocate_listed(layout);
         }
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
     }
 
     #[inline]
