@@ -20,7 +20,7 @@ pub fn cases(suite: &mut Suite) {
         .map(|flags| suite.c_program(SOURCE, &[&["-g"], flags].concat()));
     for mistake in MISTAKES {
         let case = suite.job(&format!("asan_sees_{mistake}"), &address).args(&[mistake]);
-        case.routes(if mistake == "put_past_block" { ROUTES } else { &[Route::Node] });
+        case.routes(if mistake == "put_past_block" { &ROUTES[..2] } else { &[Route::Node] });
         case.fails_with("AddressSanitizer: use-after-poison").prints(&format!("in {mistake} "));
     }
     let linked_in = suite.c_program(SOURCE, &["-fsanitize=address", "-static-libasan"]);

@@ -24,7 +24,7 @@ use compile::Language;
 #[command(name = "weft", version)]
 enum Command {
     /// Run a job on this machine
-    Run(run::Options),
+    Run(Box<run::Options>),
     /// Start your own daemons on the nodes of a batch job, run a command, and stop them
     WithDaemons(run::allocation::Options),
     /// Keep this node's daemon for `weft with-daemons`
