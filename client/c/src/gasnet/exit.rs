@@ -69,7 +69,7 @@ fn leave(status: c_int) {
         }
     }
     runtime::flush();
-    let have_met = measured!(CALL, {
+    let have_met = measured!(below_entry CALL, {
         let (barrier, start) = (team.start_sync(), Instant::now());
         job.wait_for(|| barrier.test() || start.elapsed() > *timeout).or_fail(CALL);
         barrier.test()

@@ -124,7 +124,7 @@ fn split(report: &Report) -> Result<Markup> {
             h2 { "Each rank's time" }
             p.note {
                 @for (name, RGBColor(red, green, blue)) in PARTS {
-                    span.key style={ "background: rgb(" (red) "," (green) "," (blue) ")" } {} (name) " "
+                    span.key style={ "background: rgb(" (red) "," (green) "," (blue) ")" } {} (name) "\u{2003}"
                 }
                 (group_note(report, "the busiest"))
             }
@@ -146,8 +146,8 @@ fn heat(
         section {
             h2 { "Who sends to whom: " (measure) }
             p.note {
-                "The bars add up what other ranks did to each target."
-                @if step > 1 { " A cell shows its busiest pair of " (step) " × " (step) "." }
+                "The bars add up each target's traffic."
+                @if step > 1 { " A cell shows the busiest of " (step * step) " pairs." }
             }
             (PreEscaped(plots::heat_map(&rank_axis(report, "target"), cells, step, unit)?))
             (by_rank(report, "target", hot, |rank| value(rank.as_target) as f64, unit, 130)?)
