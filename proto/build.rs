@@ -8,6 +8,7 @@ fn main() {
 #[cfg(feature = "admin")]
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     const SOURCE: &str = "weft/admin/v1/admin.proto";
+    const SAVED: &str = "#[derive(serde::Deserialize)] #[serde(default)]";
     println!("cargo::rerun-if-changed={SOURCE}");
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_source_info(true).open_file(SOURCE)?;
@@ -16,7 +17,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut generator = tonic_prost_build::configure()
         .build_transport(false)
-        .message_attribute(".", "#[derive(serde::Serialize)]");
+        .message_attribute(".", "#[derive(serde::Serialize)]")
+        .message_attribute(".weft.admin.v1.Amounts", SAVED)
+        .message_attribute(".weft.admin.v1.Counters", SAVED);
     for (field, name) in [
         ("Node.state", "node::State"),
         ("Job.state", "job::State"),

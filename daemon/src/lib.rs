@@ -16,4 +16,5 @@ pub mod reactor;
 pub mod server;
 pub mod settings;
 pub mod shard;
+pub mod state;
 pub mod text;

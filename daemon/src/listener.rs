@@ -15,7 +15,7 @@ use nix::sys::socket::{SockaddrStorage, sockopt};
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A socket's name, which is removed when this is dropped.
-pub struct SocketFile(PathBuf);
+pub struct SocketFile(pub PathBuf);
 
 impl Drop for SocketFile {
     fn drop(&mut self) {

@@ -18,6 +18,8 @@ pub mod wire;
 
 mod ids;
 mod roster;
+#[cfg(feature = "saved")]
+mod saved;
 
 pub use ids::{Address, Node, Rank, SegmentId, ShardId};
 pub use roster::{Roster, RosterError};

@@ -43,6 +43,8 @@ pub enum Call {
     },
     Drain(Option<Duration>, Reply<Node>),
     Resume(Reply<Node>),
+    /// Answered once the new file has accepted the state, or with the reason why it has not.
+    Reload(Reply<Result<(), String>>),
     Quotas(Caller, Reply<ListQuotasResponse>),
     /// For one user or for all. The limits have been checked.
     SetQuota(Option<u32>, Amounts, Reply<ListQuotasResponse>),

@@ -61,6 +61,17 @@ fn render(node: &Node, quotas: &ListQuotasResponse) -> String {
         ("sent_frames_total", "Frames sent to other nodes.", traffic.frames_sent),
         ("sent_bytes_total", "Bytes sent to other nodes.", traffic.bytes_sent),
         ("received_bytes_total", "Bytes received from other nodes.", traffic.bytes_received),
+        ("reloads_total", "Times that the daemon was replaced under its jobs.", node.reloads),
+        (
+            "reload_failed",
+            "1 if the latest reload failed.",
+            (!node.reload_failure.is_empty()).into(),
+        ),
+        ("links_down", "Links that wait for a path.", node.links_down.into()),
+        ("links_off_rail", "Links on another rail than their own.", node.links_off_rail.into()),
+        ("link_reconnections_total", "Links that were connected again.", node.link_reconnections),
+        ("link_moves_total", "Links that changed their rail.", node.link_moves),
+        ("home_reconnections_total", "Connections to homes that moved.", node.home_reconnections),
     ] {
         text += &format!("{}weft_{name} {value}\n", heading(name, help));
     }

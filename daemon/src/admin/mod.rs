@@ -12,11 +12,11 @@ pub mod status;
 
 use std::convert::Infallible;
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::task::{Context, Poll};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tonic::Status;
 use tonic::body::Body;
@@ -25,9 +25,8 @@ use tonic::transport::Server;
 use weft_proto::control::admin::DESCRIPTORS;
 use weft_proto::control::admin::admin_server::{AdminServer, SERVICE_NAME};
 
-pub use call::{Call, Caller, Reports};
+pub use call::{Call, Caller, Reply, Reports};
 
-use crate::listener::listen_on;
 use crate::settings::Settings;
 use service::Calls;
 
@@ -42,8 +41,31 @@ pub struct Listeners {
     group: Option<u32>,
 }
 
+/// The admin thread, once it runs.
+pub struct Admin(tokio::runtime::Handle);
+
+impl Admin {
+    /// Gives the answers and events that it has been handed a moment to reach their sockets.
+    pub fn flush(&self) {
+        /// A yield lets every other ready task run, and an event passes through three.
+        const YIELDS: usize = 4;
+        let (done, awaited) = std::sync::mpsc::channel::<()>();
+        self.0.spawn(async move {
+            for _ in 0..YIELDS {
+                tokio::task::yield_now().await;
+            }
+            drop(done);
+        });
+        let _ = awaited.recv_timeout(Duration::from_secs(1));
+    }
+}
+
 impl Listeners {
-    pub fn open(unix: OwnedFd, settings: &Settings) -> io::Result<Self> {
+    pub fn open(
+        unix: OwnedFd,
+        settings: &Settings,
+        mut listen_on: impl FnMut(SocketAddr, &str) -> io::Result<TcpListener>,
+    ) -> io::Result<Self> {
         let tls = settings.admin_tls.clone().map(|(address, server)| {
             listen_on(address, "the admin interface").map(|listener| (listener, server))
         });
@@ -57,14 +79,15 @@ impl Listeners {
         self.tls.is_some() || self.metrics.is_some()
     }
 
-    pub fn serve(self, post: impl Fn(Call) + Send + Sync + 'static) -> io::Result<()> {
+    pub fn serve(self, post: impl Fn(Call) + Send + Sync + 'static) -> io::Result<Admin> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let admin = Admin(runtime.handle().clone());
         let serve = move || {
             if let Err(error) = runtime.block_on(self.run(Calls::new(post))) {
                 log::error!("the admin interface has failed: {error:#}");
             }
         };
-        std::thread::Builder::new().name("admin".into()).spawn(serve).map(drop)
+        std::thread::Builder::new().name("admin".into()).spawn(serve).map(|_| admin)
     }
 
     async fn run(self, calls: Calls) -> anyhow::Result<()> {
@@ -102,12 +125,12 @@ fn bounded(server: Server) -> Server {
     server.max_concurrent_streams(MAX_STREAMS)
 }
 
-type Reply = BoxFuture<http::Response<Body>, Infallible>;
-type Route = (&'static str, Box<dyn Fn(http::Request<Body>) -> Reply + Send + Sync>);
+type Responding = BoxFuture<http::Response<Body>, Infallible>;
+type Route = (&'static str, Box<dyn Fn(http::Request<Body>) -> Responding + Send + Sync>);
 
 fn route<S>(name: &'static str, service: S) -> Route
 where
-    S: Service<http::Request<Body>, Future = Reply> + Clone + Send + Sync + 'static,
+    S: Service<http::Request<Body>, Future = Responding> + Clone + Send + Sync + 'static,
 {
     (name, Box::new(move |request| service.clone().call(request)))
 }
@@ -119,13 +142,13 @@ struct Router(std::sync::Arc<[Route]>);
 impl Service<http::Request<Body>> for Router {
     type Response = http::Response<Body>;
     type Error = Infallible;
-    type Future = Reply;
+    type Future = Responding;
 
     fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Reply {
+    fn call(&mut self, request: http::Request<Body>) -> Responding {
         let wanted = request.uri().path().split('/').nth(1);
         match self.0.iter().find(|(name, _)| Some(*name) == wanted) {
             Some((_, service)) => service(request),

@@ -219,8 +219,9 @@ impl Admin for Calls {
         Ok(Response::new(node))
     }
 
-    async fn reload(&self, _: Request<ReloadRequest>) -> Reply<ReloadResponse> {
-        Err(Status::unimplemented("this daemon cannot reload"))
+    async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
+        let outcome = self.ask(administrator(&request)?, Call::Reload).await?;
+        outcome.map(|()| Response::new(ReloadResponse {})).map_err(Status::failed_precondition)
     }
 
     async fn list_quotas(&self, request: Request<ListQuotasRequest>) -> Reply<ListQuotasResponse> {

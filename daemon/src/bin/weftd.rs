@@ -18,8 +18,7 @@ fn main() -> ExitCode {
 fn run(flags: &clap::ArgMatches) -> io::Result<()> {
     let settings = Settings::resolve(flags)?;
     if flags.get_flag("check") {
-        let summary = weftd::server::check(&settings)?;
-        return writeln!(io::stdout(), "The settings are good: {summary}");
+        return io::stdout().write_all(weftd::server::check(settings)?.as_bytes());
     }
     weftd::server::serve(settings)
 }

@@ -18,7 +18,7 @@ use weft_proto::wire::record::{
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
 use crate::engine::{Assignment, Driver, Engine, Pacing, Report, ShardKey};
-use crate::fabric::{Domain, Fabric, NewLink};
+use crate::fabric::{Connector, Domain, Fabric, NewLink};
 use crate::memory::Memory;
 use crate::shard::{Fault, Segment, Shard};
 
@@ -35,7 +35,7 @@ pub struct ProbeNode {
     pub timeout: Duration,
     engine: Engine,
     reports: Receiver<Report>,
-    domain: Arc<dyn Domain>,
+    connector: Arc<dyn Connector>,
     rank: Rank,
     queue: Arc<Memory>,
     doorbell: EventFd,
@@ -51,11 +51,12 @@ impl ProbeNode {
         (node, nodes): (Node, u32),
         len: usize,
     ) -> io::Result<Self> {
-        let (domain, transport) = fabric.open(nodes as usize)?;
+        let domain = fabric.open(nodes as usize)?;
+        let (connector, transport) = domain.clone().open_shard(0, false)?;
         let (queue, data) = (new_memory(&*domain, queue::LEN)?, new_memory(&*domain, len)?);
         let (rank, extent) = (Rank(node.0), Extent { owner_address: 0, len: len as u64 });
         let roster = Arc::new(Roster::new((0..nodes).map(Node)).map_err(io::Error::other)?);
-        let mut job = Shard::new(roster, node, vec![queue.clone()], fabric.capabilities())
+        let mut job = Shard::new(roster, node, vec![queue.clone()], domain.capabilities())
             .map_err(io::Error::other)?;
         job.add_segment(rank, DATA, Segment { memory: data.clone(), extent })
             .map_err(io::Error::other)?;
@@ -78,7 +79,7 @@ impl ProbeNode {
             timeout: Duration::from_secs(5),
             engine,
             reports,
-            domain,
+            connector,
             rank,
             queue,
             doorbell,
@@ -94,13 +95,13 @@ impl ProbeNode {
 
     /// Begins the link to the other node.
     pub fn link(&self) -> io::Result<Box<dyn NewLink>> {
-        self.domain.link(Node(self.peer().0))
+        self.connector.link(Node(self.peer().0), 0)
     }
 
     /// Starts a link whose ends have connected.
     pub fn start(&self, link: Box<dyn NewLink>, socket: TcpStream) -> io::Result<()> {
         socket.set_nonblocking(true)?;
-        link.start(socket);
+        link.start(socket, None);
         self.apply(|_| Ok(()));
         Ok(())
     }

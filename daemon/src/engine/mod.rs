@@ -38,10 +38,10 @@ impl ShardKey {
 
 /// A shard, with all that an engine needs to run it.
 pub struct Assignment {
+    /// Its links; none if it has one node. They stop before the shard lets go of their memory.
+    pub transport: Option<Box<dyn Transport>>,
     /// Its state.
     pub shard: Shard,
-    /// Its links; none if it has one node.
-    pub transport: Option<Box<dyn Transport>>,
     /// The eventfd that its ranks write. It is never read, since a client could make that block.
     pub doorbell: OwnedFd,
     /// How the engine waits for its next work.
@@ -69,12 +69,13 @@ pub enum Report {
     Stopped(Box<Assignment>),
 }
 
-type Action = Box<dyn FnOnce(&mut Shard) -> Result<(), Fault> + Send>;
+type Action = Box<dyn FnOnce(&mut Assignment) -> Result<(), Fault> + Send>;
 
 enum Order {
     Start(ShardKey, Box<Assignment>),
     Apply(ShardKey, Action),
     Stop(ShardKey),
+    SetPaused(bool),
     Exit,
 }
 
@@ -113,7 +114,21 @@ impl Engine {
         id: ShardKey,
         action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
     ) {
+        self.visit(id, |assignment| action(&mut assignment.shard));
+    }
+
+    /// As [`Self::apply`], with the shard's links too.
+    pub fn visit(
+        &self,
+        id: ShardKey,
+        action: impl FnOnce(&mut Assignment) -> Result<(), Fault> + Send + 'static,
+    ) {
         self.order(Order::Apply(id, Box::new(action)));
+    }
+
+    /// Pauses all shards and their transports, or lets them go on. Orders are carried out meanwhile.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.order(Order::SetPaused(is_paused));
     }
 
     /// Stops a shard. [`Report::Stopped`] follows.

@@ -61,6 +61,7 @@ struct Loop {
     polled: Vec<usize>,
     rounds: u32,
     last_busy_job: Option<u64>,
+    is_paused: bool,
 }
 
 pub(super) fn spawn(
@@ -73,8 +74,17 @@ pub(super) fn spawn(
         .map_err(|error| io::Error::new(error.kind(), format!("cannot use {driver}: {error}")))?;
     reactor.handle(ORDERS).watch(bell.as_fd())?;
     let (shards, keys, polled) = Default::default();
-    let mut engine =
-        Loop { reactor, orders, report, shards, keys, polled, rounds: 0, last_busy_job: None };
+    let mut engine = Loop {
+        reactor,
+        orders,
+        report,
+        shards,
+        keys,
+        polled,
+        rounds: 0,
+        last_busy_job: None,
+        is_paused: false,
+    };
     std::thread::Builder::new().name("engine".into()).spawn(move || {
         if let Err(error) = engine.run() {
             log::error!("the engine cannot wait for events: {error}");
@@ -197,7 +207,9 @@ impl Loop {
     }
 
     fn wake(&mut self, key: usize) {
-        if let Some(running) = self.shards.get_mut(key).filter(|it| !it.polled && !it.failed) {
+        if let Some(running) =
+            self.shards.get_mut(key).filter(|it| !it.polled && !it.failed && !self.is_paused)
+        {
             (running.polled, running.idle_turns) = (true, 0);
             running.assignment.shard.disarm();
             self.polled.push(key);
@@ -229,15 +241,30 @@ impl Loop {
                 }
                 Order::Apply(id, action) => {
                     if let Some(&key) = self.keys.get(&id) {
-                        let result = contain(|| action(&mut self.shards[key].assignment.shard));
+                        let result = contain(|| action(&mut self.shards[key].assignment));
                         self.settle(key, result);
                     }
                 }
                 Order::Stop(id) => self.stop(id),
+                Order::SetPaused(is_paused) => self.set_paused(is_paused),
                 Order::Exit => return false,
             }
         }
         true
+    }
+
+    fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.polled.clear();
+        for key in self.keys.values().copied().collect::<Vec<_>>() {
+            let (running, handle) = (&mut self.shards[key], &mut self.reactor.handle(key));
+            let Assignment { shard, transport, .. } = &mut *running.assignment;
+            let transport = transport.as_mut().filter(|_| is_paused && !running.failed);
+            let result = contain(|| transport.map_or(Ok(()), |it| it.pause(shard, handle)));
+            shard.wake_ranks();
+            running.polled = false;
+            self.settle(key, result);
+        }
     }
 
     fn settle(&mut self, key: usize, result: Result<(), Fault>) {

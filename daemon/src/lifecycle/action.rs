@@ -5,8 +5,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::{Abort, Answer, Opened};
-use weft_proto::control::peer::{PeerMessage, StatusQuery, StatusReport};
+use weft_proto::control::peer::{PeerMessage, Resume, StatusQuery, StatusReport};
 use weft_proto::shm::shards::Sharding;
 use weft_proto::{Node, Rank, Roster, SegmentId, ShardId};
 
@@ -26,6 +27,9 @@ pub enum Action {
     Dial(PeerId, SocketAddr, PeerRole),
     /// Keep a connection that another daemon has made.
     Accept(PeerId, PeerRole),
+    /// Call [`handle_peer_stalled`](super::Registry::handle_peer_stalled) every few seconds for as long
+    /// as the other machine does not acknowledge anything on this connection.
+    WatchForStall(PeerId),
     /// Send a message.
     Send(PeerId, PeerMessage),
     /// Close a connection after this last message, and pass on nothing more from it.
@@ -35,7 +39,7 @@ pub enum Action {
 }
 
 /// What a connection between two daemons is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PeerRole {
     /// It joins a job's home to another of its daemons, for as long as the job lasts.
     Home,
@@ -59,11 +63,15 @@ pub enum Task {
     Withdraw(Rank, SegmentId),
     /// Close a memfd, which is slow if that frees its pages.
     Release(Arc<OwnedFd>),
-    /// Make this end of a link, if that is not done yet, and connect it to the end that sent the
-    /// greeting, if there is one. Then call [`handle_link_end`](super::Registry::handle_link_end).
-    PrepareLink(PeerId, LinkId, Option<Vec<u8>>),
-    /// Hand the connection and its end of the link to the shard's fabric.
-    StartLink(PeerId, LinkId),
+    /// Make or connect this end of a link, and call [`handle_link_end`](super::Registry::handle_link_end).
+    PrepareLink(PeerId, EndRequest),
+    /// Hand the connection and its end of the link to the shard's fabric, with the other end's resume
+    /// point if the job's links reconnect.
+    StartLink(PeerId, LinkId, Option<Resume>),
+    /// As [`Task::SetTimer`], for [`Event::LinkTimeout`].
+    SetLinkTimer(LinkId, Option<Duration>),
+    /// Count a change in the job's connections, and tell administrators in these words.
+    Notify(Notice, String),
     /// Ask the first shard what the ranks wait for, and report [`Event::Status`].
     QueryShard(StatusQuery),
     /// Give a node's answer to the administrator who asked.
@@ -73,6 +81,53 @@ pub enum Task {
     StopShards(Option<Abort>),
     /// The job is over on this node: free what it held.
     Retire(Box<Lifecycle>),
+}
+
+/// What to do with this node's end of a link. It is made first, if that is not done yet.
+pub struct EndRequest {
+    /// The link.
+    pub link: LinkId,
+    /// How many rails past the shard's own it takes.
+    pub detour: u32,
+    /// That of the other end, to which this one is to connect.
+    pub greeting: Option<Vec<u8>>,
+    /// Whether to stop the link's last connection then, and take the shard's resume point.
+    pub resumes: bool,
+}
+
+/// This node's end of a link.
+pub struct LinkEnd {
+    /// What the other end's fabric needs to know.
+    pub greeting: Vec<u8>,
+    /// The shard's resume point, if that was asked for.
+    pub resume: Option<Resume>,
+}
+
+/// Why this node cannot make its end of a link.
+pub struct NoEnd {
+    /// For people.
+    pub cause: String,
+    /// Whether that may pass, or another rail may do.
+    pub lacks_path: bool,
+}
+
+/// How a connection to another daemon was lost.
+pub struct Loss {
+    /// For people.
+    pub cause: String,
+    /// Whether the other side had proved the cluster key.
+    pub was_proved: bool,
+    /// Whether the network is at fault, and not the other machine.
+    pub is_unreachable: bool,
+}
+
+/// A change in a job's connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Notice {
+    LinkDown,
+    LinkUp { has_moved: bool },
+    HomeMoved,
 }
 
 /// What a job's shards are made from.
@@ -89,6 +144,8 @@ pub struct Plan {
     pub rails: u32,
     /// The shards to make; none if the job has a part of release 0.1, and so runs on one.
     pub sharding: Option<Sharding>,
+    /// Whether the job's daemons make a broken link again.
+    pub reconnects: bool,
     /// The most teams that a rank may be in.
     pub team_quota: usize,
     /// The process id and the queue of each local rank.
@@ -107,6 +164,12 @@ pub enum Event {
     LinkWanted(LinkId),
     /// One of its links to this node has failed.
     LinkFailed(Node, String),
+    /// The link's connection of this generation has carried something.
+    LinkWorks(LinkId, u64),
+    /// It has been stopped: for lack of a path if there is a cause, and else by one of the daemons.
+    LinkStopped(LinkId, u64, Option<String>),
+    /// The link's timer has run out.
+    LinkTimeout(LinkId),
     /// It cannot go on, for a cause on this node.
     Failed(Abort),
     /// An administrator asks, under this id, what its ranks wait for.

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 use weft_proto::Rank;
 use weft_proto::control::attach::Answer;
 use weft_proto::control::peer::PeerMessage;
@@ -14,15 +15,22 @@ use super::{Action, ClientId, JobId, PeerId, PeerRole, Task, Usage};
 use crate::settings::Quotas;
 
 /// What lifecycles know of their daemon.
+#[derive(Clone)]
 pub struct Config {
     /// Its name in messages.
     pub host: String,
     /// What other daemons dial; `None` if it serves its own machine alone.
     pub address: Option<SocketAddr>,
+    /// Its other addresses, which they may try when that one does not answer.
+    pub alternates: Vec<SocketAddr>,
     /// The networks that it may dial.
     pub allow: Vec<IpNet>,
     /// The name of its fabric.
     pub fabric: String,
+    /// Whether that fabric's links can be made again.
+    pub reconnects: bool,
+    /// How long a link may be down.
+    pub link_timeout: Duration,
     /// The number of its engines.
     pub engines: usize,
     /// The number of its rails.
@@ -32,23 +40,36 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether it may dial `address`.
+    pub fn allows(&self, address: SocketAddr) -> bool {
+        self.allow.iter().any(|network| network.contains(&address.ip().to_canonical()))
+    }
+
+    pub(super) fn alternates(&self) -> Vec<String> {
+        self.alternates.iter().map(ToString::to_string).collect()
+    }
+
     /// How many shards for records a job can have here.
     pub(super) fn max_shards(&self) -> u32 {
         self.engines.min(Sharding::MAX_WIDTH) as u32
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum ClientRole {
     Launcher,
     Rank(Rank),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Context {
+    #[serde(skip, default = "crate::state::provided")]
     pub config: Config,
     /// Why the node lacks its address, for as long as it does.
+    #[serde(skip)]
     pub missing_address: Option<String>,
     pub usage: Usage,
+    #[serde(skip)]
     pub actions: VecDeque<Action>,
     /// The connections that belong to a job.
     pub clients: HashMap<ClientId, (JobId, ClientRole)>,
@@ -94,14 +115,14 @@ impl Context {
     }
 
     pub fn dial(&mut self, to: SocketAddr, job: JobId, role: PeerRole) -> Result<PeerId, String> {
-        let Config { host, address, allow, .. } = &self.config;
-        if let Some(cause) = &self.missing_address {
+        let Config { host, address, .. } = &self.config;
+        if let Some(cause) = self.missing_address.as_ref().filter(|_| role == PeerRole::Home) {
             return Err(format!("the daemon on {host} waits for its address: {cause}"));
         }
         if address.is_none() {
             return Err(format!("the daemon on {host} serves its own machine alone (`listen`)"));
         }
-        if !allow.iter().any(|network| network.contains(&to.ip().to_canonical())) {
+        if !self.config.allows(to) {
             let refusal = "has it outside its allowed networks (`allow`)";
             return Err(format!("the daemon on {host} {refusal}"));
         }

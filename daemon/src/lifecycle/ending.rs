@@ -10,9 +10,8 @@ use weft_proto::control::attach::{Abort, Answer};
 use weft_proto::control::peer::{Failure, PeerMessage};
 
 use super::context::Context;
-use super::home::Daemon;
 use super::job::{Phase, Role};
-use super::{Lifecycle, PeerId, Task, failure};
+use super::{Lifecycle, Loss, PeerId, Task, failure};
 use crate::text::{self, printable};
 
 /// How long the home waits for the cause of a broken link.
@@ -62,21 +61,19 @@ impl Lifecycle {
         self.end(Some(verdict), cx);
     }
 
-    /// Takes the loss of a connection of the job's star, on which the key was or was not `proved`.
-    pub(super) fn lose_daemon(
-        &mut self,
-        peer: PeerId,
-        proved: bool,
-        cause: &str,
-        cx: &mut Context,
-    ) {
+    /// Takes the loss of a connection of the job's star.
+    pub(super) fn lose_daemon(&mut self, peer: PeerId, loss: &Loss, cx: &mut Context) {
+        let cause = &loss.cause;
         let verdict = match &self.role {
             Role::Home(home, _) => {
-                let daemon = home.describe(Daemon::Remote(peer));
+                let daemon = home.describe(home.daemon_at(peer));
                 failure(format!("lost the daemon at {daemon}: {cause}"))
             }
+            Role::Member(home, _) if *home != peer => {
+                return self.rejoins.open.retain(|_, open| *open != peer);
+            }
             Role::Member(_, address) => {
-                let verb = if proved { "lost" } else { "cannot reach" };
+                let verb = if loss.was_proved { "lost" } else { "cannot reach" };
                 let lost = failure(format!("{verb} the job's home daemon at {address}: {cause}"));
                 self.suspicion.take().filter(|it| it.lost_rank.is_some()).unwrap_or(lost)
             }
@@ -102,10 +99,14 @@ impl Lifecycle {
                 verdict.map(|verdict| PeerMessage::Failed(Failure { verdict, consequent: false }))
             }
         };
-        self.peers().into_iter().for_each(|peer| cx.close(peer, last.clone()));
+        let rejoins = mem::take(&mut self.rejoins.open).into_values();
+        self.peers().into_iter().chain(rejoins).for_each(|peer| cx.close(peer, last.clone()));
         self.phase = match mem::take(&mut self.phase) {
             Phase::Ready(layout, links) | Phase::Running(layout, links) => {
-                links.values().filter_map(|link| link.peer()).for_each(|peer| cx.close(peer, None));
+                for (id, mut link) in links {
+                    link.abandon(cx);
+                    cx.task(self.id, Task::SetLinkTimer(id, None));
+                }
                 cx.task(self.id, Task::StopShards(verdict.clone()));
                 Phase::Stopping(layout, verdict)
             }

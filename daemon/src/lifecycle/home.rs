@@ -3,23 +3,25 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use serde::{Deserialize, Serialize};
 use weft_proto::Rank;
 use weft_proto::control::attach::{Answer, Welcome};
-use weft_proto::control::peer::{Arrive, PeerMessage, Placement};
+use weft_proto::control::peer::{Alternates, Arrive, PeerMessage, Placement};
 
 use super::context::Context;
 use super::job::Role;
-use super::{Lifecycle, PeerId, Task, failure};
+use super::{Config, Lifecycle, PeerId, Task, failure};
 use crate::text;
 
 /// One of a job's daemons, as its home sees it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Daemon {
     Local,
+    /// Named by its first connection.
     Remote(PeerId),
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Home {
     arrivals: BTreeMap<Rank, Daemon>,
     /// The daemons that have ranks.
@@ -27,16 +29,21 @@ pub struct Home {
     /// The most shards for records that every rank so far can have.
     shards: Option<u32>,
     awaited: Awaited,
+    /// For each daemon that has left its first connection, its latest attempt and that one's connection.
+    moved: BTreeMap<PeerId, (u32, PeerId)>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Introduction {
     address: String,
     fabric: String,
     rails: u32,
+    reconnects: bool,
+    alternates: Vec<String>,
 }
 
 /// What the home waits for, and from whom.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 enum Awaited {
     #[default]
     Ranks,
@@ -70,17 +77,36 @@ impl Lifecycle {
                     self.end(None, cx);
                 }
             }
+            // A daemon that moves its connection says these again.
+            (PeerMessage::Prepared(()) | PeerMessage::Left(()), _) if !home.moved.is_empty() => {}
             (PeerMessage::Failed(failed), _) => self.propose(failed, cx),
             _ => self.fail(failure("a peer daemon spoke out of turn"), cx),
         }
     }
 
     fn arrive(&mut self, from: Daemon, arrive: Arrive, cx: &mut Context) -> Result<(), String> {
-        let Arrive { rank, size, program, address, fabric, shards, rails, .. } = arrive;
+        let Arrive {
+            rank,
+            size,
+            program,
+            address,
+            fabric,
+            shards,
+            rails,
+            reconnects,
+            alternates,
+            ..
+        } = arrive;
         let agreed = self.admit(Rank(rank), size, &program, cx);
         let Role::Home(home, _) = &mut self.role else { return Ok(()) };
         // Even a daemon that is refused is entered, so that it hears the verdict.
-        home.daemons.entry(from).or_insert(Introduction { address, fabric, rails });
+        home.daemons.entry(from).or_insert(Introduction {
+            address,
+            fabric,
+            rails,
+            reconnects,
+            alternates,
+        });
         agreed?;
         home.shards = Some(home.shards.map_or(shards, |least| least.min(shards)));
         if let Some(first) = home.arrivals.insert(Rank(rank), from) {
@@ -88,7 +114,7 @@ impl Lifecycle {
             return Err(format!("rank {rank} attached twice, at {first} and at {second}"));
         }
         if home.arrivals.len() == size as usize {
-            let placement = home.place(self.id.0 as u32)?;
+            let placement = home.place(self.id.0 as u32, &cx.config)?;
             if self.suspicion.is_none() {
                 cx.task(self.id, Task::SetTimer(None));
             }
@@ -105,7 +131,7 @@ impl Lifecycle {
 
 impl Home {
     /// Numbers the daemons in the order of their lowest ranks.
-    fn place(&mut self, rail: u32) -> Result<Placement, String> {
+    fn place(&mut self, rail: u32, own: &Config) -> Result<Placement, String> {
         let (mut numbers, mut daemons) = (HashMap::new(), Vec::new());
         let number = |daemon| {
             *numbers.entry(daemon).or_insert_with(|| {
@@ -125,7 +151,15 @@ impl Home {
         let addresses = addresses.filter(|address| !address.is_empty()).collect();
         self.awaited = Awaited::Prepared(self.daemons.keys().copied().collect());
         let rails = self.daemons.values().map(|daemon| daemon.rails).min().unwrap_or(0);
-        Ok(Placement { nodes, addresses, rail, shards: self.shards.unwrap_or(0), rails })
+        let reconnects = self.daemons.values().all(|daemon| daemon.reconnects);
+        let remote = self.daemons.iter().filter(|(daemon, _)| **daemon != Daemon::Local);
+        let alternates = remote
+            .map(|(_, it)| (it.address.clone(), it.alternates.clone()))
+            .chain(own.address.map(|address| (address.to_string(), own.alternates())))
+            .filter(|(_, others)| !others.is_empty())
+            .map(|(address, others)| Alternates { address, others });
+        let (shards, alternates) = (self.shards.unwrap_or(0), alternates.collect());
+        Ok(Placement { nodes, addresses, rail, shards, rails, reconnects, alternates })
     }
 
     /// The fabric between the job's nodes; empty if it has one node.
@@ -138,12 +172,31 @@ impl Home {
     }
 
     pub fn peers(&self) -> impl Iterator<Item = PeerId> {
-        self.daemons.keys().filter_map(|daemon| daemon.peer())
+        self.daemons.keys().filter_map(|&daemon| self.connection_to(daemon))
     }
 
     /// The connection to the daemon of `rank`, unless that is this one.
     pub fn peer_of(&self, rank: Rank) -> Option<PeerId> {
-        self.arrivals.get(&rank)?.peer()
+        self.connection_to(*self.arrivals.get(&rank)?)
+    }
+
+    fn connection_to(&self, daemon: Daemon) -> Option<PeerId> {
+        let Daemon::Remote(first) = daemon else { return None };
+        Some(self.moved.get(&first).map_or(first, |&(_, now)| now))
+    }
+
+    /// The daemon at the other end of a connection.
+    pub fn daemon_at(&self, peer: PeerId) -> Daemon {
+        let moved = self.moved.iter().find(|(_, (_, now))| *now == peer);
+        Daemon::Remote(moved.map_or(peer, |(&first, _)| first))
+    }
+
+    /// Takes `peer` as the connection to the daemon of `rank`, and returns the one before it, unless that
+    /// came from a later `attempt`.
+    pub fn move_connection(&mut self, rank: Rank, attempt: u32, peer: PeerId) -> Option<PeerId> {
+        let Daemon::Remote(first) = *self.arrivals.get(&rank)? else { return None };
+        let known = self.moved.entry(first).or_insert((0, first));
+        (attempt > known.0).then(|| std::mem::replace(known, (attempt, peer)).1)
     }
 
     /// The ranks of a job of `size` that have not attached.
@@ -156,14 +209,5 @@ impl Home {
         let ranks = self.arrivals.iter().filter(|(_, at)| **at == daemon).map(|(rank, _)| rank.0);
         let address = self.daemons.get(&daemon).map_or("", |daemon| &daemon.address);
         format!("{address} ({})", text::ranks(ranks))
-    }
-}
-
-impl Daemon {
-    fn peer(self) -> Option<PeerId> {
-        match self {
-            Self::Local => None,
-            Self::Remote(peer) => Some(peer),
-        }
     }
 }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::Abort;
 use weft_proto::control::peer::{JobName, PeerMessage, Placement};
 use weft_proto::shm::shards::Sharding;
@@ -15,11 +16,13 @@ use super::context::Context;
 use super::home::{Daemon, Home};
 use super::links::Links;
 use super::ranks::LocalRank;
+use super::rejoin::Rejoins;
 use super::{Charge, ClientId, Event, JobId, PeerId, Plan, Task, failure};
 use crate::settings::Resource;
 use crate::text;
 
 /// The life of one job on this node.
+#[derive(Serialize, Deserialize)]
 pub struct Lifecycle {
     /// Its number on this node.
     pub id: JobId,
@@ -38,12 +41,14 @@ pub struct Lifecycle {
     pub(super) staying: usize,
     /// The verdict to give unless a better one comes before the timer runs out.
     pub(super) suspicion: Option<Abort>,
+    pub(super) rejoins: Rejoins,
+    #[serde(rename = "charge")]
     pub(super) _charge: Charge,
 }
 
 /// A job passes through these in order, but can end at any point. It has no verdict if every rank
 /// left in good order.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub enum Phase {
     /// Ranks are attaching.
     #[default]
@@ -61,6 +66,7 @@ pub enum Phase {
 }
 
 /// This daemon's place in the star that a job's daemons form.
+#[derive(Serialize, Deserialize)]
 pub enum Role {
     /// It issued the ticket, and has the launcher's connection if there is one.
     Home(Home, Option<ClientId>),
@@ -69,6 +75,7 @@ pub enum Role {
 }
 
 /// Where a job's ranks are.
+#[derive(Serialize, Deserialize)]
 pub struct Layout {
     pub roster: Arc<Roster>,
     /// Of each node; empty on a daemon that serves its own machine alone.
@@ -76,6 +83,23 @@ pub struct Layout {
     pub node: Node,
     /// None if the job has a part of release 0.1.
     pub sharding: Option<Sharding>,
+    /// As in the job's [`Placement`].
+    pub rail: u32,
+    pub rails: u32,
+    pub reconnects: bool,
+    /// The other addresses of each daemon that has any, by its usual one.
+    pub alternates: BTreeMap<SocketAddr, Vec<SocketAddr>>,
+    /// Which address to dial next, for each node whose usual one has not answered.
+    pub address_choices: BTreeMap<Node, usize>,
+}
+
+impl Layout {
+    /// One of a daemon's addresses, counted round from its `usual` one, with its place among them.
+    pub fn address(&self, usual: SocketAddr, choice: usize) -> (usize, SocketAddr) {
+        let others = self.alternates.get(&usual).map_or(&[][..], Vec::as_slice);
+        let choice = choice % (others.len() + 1);
+        (choice, choice.checked_sub(1).map_or(usual, |at| others[at]))
+    }
 }
 
 impl Lifecycle {
@@ -92,6 +116,11 @@ impl Lifecycle {
             Event::Registered(rank, outcome) => self.registered(rank, outcome, cx),
             Event::LinkWanted(link) => self.open_link(link, cx),
             Event::LinkFailed(node, cause) => self.link_failed(node, &cause, cx),
+            Event::LinkWorks(link, generation) => self.link_works(link, generation, cx),
+            Event::LinkStopped(link, generation, cause) => {
+                self.link_stopped(link, generation, cause, cx)
+            }
+            Event::LinkTimeout(link) => self.link_timed_out(link, cx),
             Event::Failed(verdict) => self.fail(verdict, cx),
             Event::StatusWanted(id) => self.begin_query(id, cx),
             Event::Status(report) => self.route_report(report, cx),
@@ -103,7 +132,11 @@ impl Lifecycle {
         match (message, &self.role) {
             (PeerMessage::StatusQuery(query), _) => self.route_query(query, cx),
             (PeerMessage::StatusReport(report), _) => self.route_report(report, cx),
-            (message, Role::Home(..)) => self.receive_at_home(Daemon::Remote(peer), message, cx),
+            (message, Role::Home(home, _)) => {
+                self.receive_at_home(home.daemon_at(peer), message, cx)
+            }
+            (PeerMessage::Rejoined(attempt), _) => self.rejoined(attempt, cx),
+            (message, Role::Member(home, _)) if *home != peer => self.refused_rejoin(message, cx),
             (message, Role::Member(..)) => self.receive_from_home(message, cx),
         }
     }
@@ -124,6 +157,8 @@ impl Lifecycle {
                 }
             }
             (PeerMessage::Start(()), Phase::Ready(..) | Phase::Rankless(_)) => self.start(cx),
+            // A home says that again on a connection that has moved.
+            (PeerMessage::Start(()), Phase::Running(..)) => {}
             (PeerMessage::Finish(()), Phase::Running(..)) if self.staying == 0 => {
                 self.end(None, cx);
             }
@@ -139,7 +174,7 @@ impl Lifecycle {
         let node = self.ranks.keys().next().and_then(|&rank| roster.node_of(rank));
         if roster.size() != self.size as usize
             || !self.ranks.keys().eq(node.map_or(&[][..], |node| roster.ranks_on(node)))
-            || (node.is_some() && placement.shards > cx.config.max_shards())
+            || placement.shards as usize > Sharding::MAX_WIDTH
             || (roster.nodes() > 1 && addresses.len() != roster.nodes())
         {
             let host = &cx.config.host;
@@ -151,14 +186,36 @@ impl Lifecycle {
         };
         let width = Some(placement.shards as usize).filter(|&width| width > 0);
         let sharding = width.map(|width| Sharding::new(width, roster.nodes()));
-        self.phase = Phase::Preparing(Layout { roster: roster.clone(), addresses, node, sharding });
-        let team_quota = cx.usage.quotas.limit(self.name.uid, Resource::Teams) as usize;
-        let ranks = self.ranks.values().map(|rank| (rank.pid, rank.queue().clone())).collect();
-        let fabric = self.fabric.clone().unwrap_or_default();
-        let Placement { rail, rails, .. } = placement;
-        let plan = Plan { roster, node, fabric, rail, rails, sharding, team_quota, ranks };
-        cx.task(self.id, Task::Prepare(plan));
+        let Placement { rail, rails, reconnects, alternates, .. } = placement;
+        let alternates = alternates.iter().filter_map(|it| {
+            let others = it.others.iter().flat_map(|text| text.parse());
+            let others: Vec<_> = others.filter(|&other| cx.config.allows(other)).collect();
+            Some((it.address.parse().ok()?, others)).filter(|(_, others)| !others.is_empty())
+        });
+        let (alternates, address_choices) = (alternates.collect(), BTreeMap::new());
+        let layout = Layout {
+            roster,
+            addresses,
+            node,
+            sharding,
+            rail,
+            rails,
+            reconnects,
+            alternates,
+            address_choices,
+        };
+        let team_quota = cx.usage.limit(self.name.uid, Resource::Teams) as usize;
+        cx.task(self.id, Task::Prepare(self.plan(&layout, team_quota)));
+        self.phase = Phase::Preparing(layout);
+        self.watch_home(cx);
         Ok(())
+    }
+
+    pub(super) fn plan(&self, layout: &Layout, team_quota: usize) -> Plan {
+        let &Layout { node, sharding, rail, rails, reconnects, .. } = layout;
+        let ranks = self.ranks.values().map(|rank| (rank.pid, rank.queue().clone())).collect();
+        let (roster, fabric) = (layout.roster.clone(), self.fabric.clone().unwrap_or_default());
+        Plan { roster, node, fabric, rail, rails, sharding, reconnects, team_quota, ranks }
     }
 
     fn prepared(&mut self, cx: &mut Context) {

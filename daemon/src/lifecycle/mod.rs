@@ -10,15 +10,19 @@ mod ending;
 mod home;
 mod job;
 mod links;
+mod outage;
 mod quota;
 mod ranks;
 mod registry;
+mod rejoin;
+mod saved;
 mod status;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::Abort;
 use weft_proto::{Node, ShardId};
 
-pub use action::{Action, Event, PeerRole, Plan, Task};
+pub use action::{Action, EndRequest, Event, LinkEnd, Loss, NoEnd, Notice, PeerRole, Plan, Task};
 pub use context::Config;
 pub use job::Lifecycle;
 pub use quota::{Charge, Usage};
@@ -26,19 +30,19 @@ pub use ranks::{Memfd, SegmentEntry};
 pub use registry::{Client, Received, Registry};
 
 /// A job's number on this node, counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u64);
 
 /// A connection from an application or a launcher.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClientId(pub u64);
 
 /// A connection to another daemon. Later ones have greater ids.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PeerId(pub u64);
 
 /// One of a job's links, as this node names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LinkId {
     /// The node at its other end.
     pub node: Node,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::{AddQueue, AddSegment, Answer, Ask, Attach, Opened};
 use weft_proto::control::peer::{Arrive, PeerMessage};
 use weft_proto::shm::queue::Rings;
@@ -25,9 +26,10 @@ const MAX_PROGRAM: usize = 128;
 pub type Handled = Result<(), String>;
 
 /// A memfd that cannot shrink. A lifecycle only passes it on.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Memfd {
     /// Its descriptor.
+    #[serde(with = "crate::state::shared_fd")]
     pub fd: Arc<OwnedFd>,
     /// Its length when it was received, for which its user is charged.
     pub len: usize,
@@ -36,7 +38,7 @@ pub struct Memfd {
 }
 
 /// A rank's segment. Its user's quota is charged for as long as a copy of this exists.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SegmentEntry {
     /// The name that its owner chose.
     pub id: SegmentId,
@@ -44,9 +46,11 @@ pub struct SegmentEntry {
     pub memfd: Memfd,
     /// What other ranks learn of it.
     pub extent: Extent,
+    #[serde(rename = "charges")]
     _charges: Arc<[Charge; 3]>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct LocalRank {
     pub pid: i32,
     state: State,
@@ -56,7 +60,7 @@ pub struct LocalRank {
     queues: HashMap<(ShardId, usize), [Charge; 2]>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum State {
     /// It waits for the job to start.
     Attaching(ClientId),
@@ -66,7 +70,7 @@ enum State {
     Left,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Addition {
     Segment(SegmentId),
     Queue((ShardId, usize)),
@@ -152,7 +156,21 @@ impl Lifecycle {
         let address = cx.config.address.map(|address| address.to_string()).unwrap_or_default();
         let fabric = self.fabric.get_or_insert_with(|| cx.config.fabric.clone()).clone();
         let (shards, rails) = (ask.shards.min(cx.config.max_shards()), cx.config.rails as u32);
-        let arrive = Arrive { job, rank: rank.0, size, program, address, fabric, shards, rails };
+        // That is still TCP if this node gained verbs since the job's first rank.
+        let reconnects = cx.config.reconnects && fabric == cx.config.fabric;
+        let (rank, alternates) = (rank.0, cx.config.alternates());
+        let arrive = Arrive {
+            job,
+            rank,
+            size,
+            program,
+            address,
+            fabric,
+            shards,
+            rails,
+            reconnects,
+            alternates,
+        };
         self.tell_home(PeerMessage::Arrive(arrive), cx);
         Ok(())
     }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::{Abort, Answer, Ask, Attach, Request};
-use weft_proto::control::peer::{Arrive, JobName, PeerMessage};
+use weft_proto::control::peer::{Arrive, JobName, PeerMessage, Rejoin};
 use weft_proto::control::ticket::{JobKey, Ticket};
 use weft_proto::shm::queue;
 use weft_proto::wire::record::Extent;
@@ -14,10 +15,11 @@ use super::context::{ClientRole, Context};
 use super::ending::sanitized;
 use super::home::Home;
 use super::job::{Phase, Role};
+use super::outage::Setback;
 use super::ranks::{Handled, LocalRank, attached_twice, check_rank};
 use super::{
-    Action, ClientId, Config, Event, JobId, Lifecycle, Memfd, PeerId, PeerRole, SegmentEntry, Task,
-    Usage, failure,
+    Action, ClientId, Config, Event, JobId, Lifecycle, LinkEnd, LinkId, Loss, Memfd, NoEnd, PeerId,
+    PeerRole, SegmentEntry, Task, Usage, failure,
 };
 use crate::settings::{Quotas, Resource};
 
@@ -25,7 +27,7 @@ use crate::settings::{Quotas, Resource};
 const REMEMBERED: usize = 256;
 
 /// A connection, and who the kernel says has made it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Client {
     /// The connection.
     pub id: ClientId,
@@ -48,10 +50,12 @@ pub struct Received {
 }
 
 /// The jobs of one node.
+#[derive(Serialize, Deserialize)]
 pub struct Registry {
     cx: Context,
     jobs: BTreeMap<JobId, Lifecycle>,
-    by_name: HashMap<JobName, JobId>,
+    #[serde(skip)]
+    pub(super) by_name: HashMap<JobName, JobId>,
     latest_job: u64,
     /// The latest failures of jobs whose home this was.
     verdicts: VecDeque<(JobName, Abort)>,
@@ -140,7 +144,7 @@ impl Registry {
             (Some(&(job, role)), message) => {
                 self.update(job, |job, cx| match role {
                     PeerRole::Home => job.handle_message(peer, message, cx),
-                    PeerRole::Link(link) => job.advance_link(peer, link, message, cx),
+                    PeerRole::Link(link) => job.advance_link(link, message, cx),
                 });
             }
             (None, PeerMessage::Arrive(arrive)) => self.accept_member(peer, arrive),
@@ -152,24 +156,45 @@ impl Registry {
                     self.cx.close(peer, Some(PeerMessage::End(failure(reason))));
                 }
             }
+            (None, PeerMessage::Rejoin(rejoin)) => self.accept_rejoin(peer, &rejoin),
             (None, _) => self.cx.close(peer, None),
         }
     }
 
-    /// Takes the loss of a connection, on which the cluster key was or was not `proved`.
-    pub fn handle_peer_lost(&mut self, peer: PeerId, proved: bool, cause: &str) {
+    /// Takes the loss of a connection.
+    pub fn handle_peer_lost(&mut self, peer: PeerId, loss: Loss) {
         let Some((job, role)) = self.cx.peers.remove(&peer) else { return };
+        let setback = match loss {
+            Loss { is_unreachable: true, .. } => Setback::Unreachable,
+            Loss { was_proved: true, .. } => Setback::Closed,
+            Loss { was_proved: false, .. } => Setback::Refused,
+        };
         self.update(job, |job, cx| match role {
-            PeerRole::Home => job.lose_daemon(peer, proved, cause, cx),
-            PeerRole::Link(link) => job.link_failed(link.node, cause, cx),
+            PeerRole::Home => job.lose_daemon(peer, &loss, cx),
+            PeerRole::Link(link) => job.attempt_failed(link, setback, loss.cause, cx),
         });
     }
 
-    /// Takes the outcome of [`Task::PrepareLink`]: the greeting of this node's end.
-    pub fn handle_link_end(&mut self, peer: PeerId, greeting: Result<Vec<u8>, String>) {
-        if let Some(&(job, PeerRole::Link(link))) = self.cx.peers.get(&peer) {
-            self.update(job, |job, cx| job.link_end_prepared(peer, link, greeting, cx));
+    /// Takes the news that [`Action::WatchForStall`] asks for.
+    pub fn handle_peer_stalled(&mut self, peer: PeerId) {
+        if let Some(&(job, PeerRole::Home)) = self.cx.peers.get(&peer) {
+            self.update(job, Lifecycle::home_stalled);
         }
+    }
+
+    /// Takes the outcome of [`Task::PrepareLink`].
+    pub fn handle_link_end(&mut self, peer: PeerId, end: Result<LinkEnd, NoEnd>) {
+        if let Some(&(job, PeerRole::Link(link))) = self.cx.peers.get(&peer) {
+            self.update(job, |job, cx| job.link_end_prepared(link, end, cx));
+        }
+    }
+
+    /// The connections on which links are being made.
+    pub fn link_attempts(&self) -> impl Iterator<Item = (PeerId, JobId, LinkId)> {
+        self.cx.peers.iter().filter_map(|(&peer, &(job, role))| match role {
+            PeerRole::Link(link) => Some((peer, job, link)),
+            PeerRole::Home => None,
+        })
     }
 
     /// Refuses new jobs, or takes them again. A ticket that nobody has used is no running job.
@@ -272,6 +297,23 @@ impl Registry {
         self.cx.close(peer, Some(PeerMessage::End(verdict)));
     }
 
+    /// A job that has ended without a verdict has finished.
+    fn accept_rejoin(&mut self, peer: PeerId, rejoin: &Rejoin) {
+        let is_home = self.cx.config.address.is_some_and(|own| own.to_string() == rejoin.home);
+        let job = self.by_name.get(&rejoin.job).and_then(|job| self.jobs.get_mut(job));
+        let last = match job.filter(|job| !job.is_ending()) {
+            _ if !is_home => None,
+            Some(job) => match job.accept_rejoin(peer, rejoin, &mut self.cx) {
+                Some(()) => return,
+                None => None,
+            },
+            None => {
+                Some(self.verdict_on(&rejoin.job).map_or(PeerMessage::Finish(()), PeerMessage::End))
+            }
+        };
+        self.cx.close(peer, last);
+    }
+
     fn unknown_ticket(&self, uid: u32) -> String {
         format!(
             "the daemon on {} has no job of user {uid} with this ticket: it has expired, belongs \
@@ -313,6 +355,7 @@ impl Registry {
             ranks: BTreeMap::new(),
             staying: 0,
             suspicion: None,
+            rejoins: Default::default(),
         };
         self.latest_job = id.0;
         self.jobs.insert(id, job);
@@ -321,7 +364,7 @@ impl Registry {
     }
 
     /// Makes one step of a lifecycle, and retires it if that was its last.
-    fn update<T>(
+    pub(super) fn update<T>(
         &mut self,
         id: JobId,
         step: impl FnOnce(&mut Lifecycle, &mut Context) -> T,

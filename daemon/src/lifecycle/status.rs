@@ -12,11 +12,13 @@ use weft_proto::{Node, Rank};
 
 use super::context::Context;
 use super::job::{Phase, Role};
-use super::links::Link;
 use super::{Lifecycle, LinkId, PeerId, Task};
+use crate::text::printable;
 
 /// The most ranks that are listed as not attached.
 const MAX_MISSING: usize = 4096;
+/// The bytes that are shown of the cause of an outage.
+const MAX_CAUSE: usize = 960;
 
 impl Lifecycle {
     pub(super) fn begin_query(&mut self, id: u64, cx: &mut Context) {
@@ -84,17 +86,22 @@ impl Lifecycle {
         };
         let mut links: Vec<admin::Link> = Vec::new();
         if let Phase::Ready(layout, all) | Phase::Running(layout, all) = &self.phase {
-            for (&LinkId { node, .. }, &link) in all {
-                match links.last_mut().filter(|last| last.node == node.0) {
-                    Some(last) => last.up &= link == Link::Up,
-                    None => links.push(admin::Link {
+            for (&LinkId { node, .. }, link) in all {
+                if links.last().is_none_or(|last| last.node != node.0) {
+                    let (address, counters) =
+                        (layout.addresses[node.index()].to_string(), Some(traffic(node)));
+                    links.push(admin::Link {
                         node: node.0,
-                        address: layout.addresses[node.index()].to_string(),
-                        up: link == Link::Up,
-                        counters: Some(traffic(node)),
+                        address,
+                        up: true,
+                        counters,
                         ..Default::default()
-                    }),
+                    });
                 }
+                let view = links.last_mut().expect("one was just added");
+                view.up &= link.connection.is_some() && link.health.cause().is_none();
+                view.off_rail += u32::from(link.is_off_rail());
+                link.health.cause().inspect(|cause| view.outage = printable(cause, MAX_CAUSE));
             }
         }
         let created = self.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -114,6 +121,15 @@ impl Lifecycle {
             links,
             shards: Vec::new(),
         }
+    }
+
+    /// How many of its links are down, and how many are off their own rail.
+    pub fn troubled_links(&self) -> (u32, u32) {
+        let (Phase::Ready(_, links) | Phase::Running(_, links)) = &self.phase else {
+            return (0, 0);
+        };
+        let down = links.values().filter(|link| link.health.cause().is_some()).count();
+        (down as u32, links.values().filter(|link| link.is_off_rail()).count() as u32)
     }
 
     /// The segments of its ranks on this node.

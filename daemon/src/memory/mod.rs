@@ -1,10 +1,16 @@
 //! Segments as the daemon holds them: mapped, and registered with the job's fabric.
 
 mod holes;
+pub(crate) mod saved;
 
+use std::io;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use weft_proto::shm::huge;
 use weft_proto::shm::mapping::{Mapping, Shared};
+
+pub use saved::{Mapper, Origin};
 
 /// The keys under which a NIC knows a segment. A fabric without RDMA leaves them 0.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,28 +27,51 @@ pub struct Keys {
 
 /// A mapped segment. Dropping it is slow, so an engine hands it back to the control thread.
 pub struct Memory {
-    /// The segment's keys.
-    pub keys: Keys,
+    /// By the job's rail; empty if no NIC knows it.
+    keys: Box<[Keys]>,
     // Declared before the mapping, so that they are dropped first.
     _guard: Option<holes::Guard>,
     _registration: Option<Box<dyn Send + Sync>>,
     mapping: Mapping,
+    origin: Option<Origin>,
 }
 
 impl Memory {
     /// A segment that no NIC knows.
     pub fn unregistered(mapping: Mapping) -> Self {
-        Self { keys: Keys::default(), _guard: None, _registration: None, mapping }
+        Self { keys: Box::default(), _guard: None, _registration: None, mapping, origin: None }
     }
 
-    /// A segment that a NIC knows under `keys` until `registration` is dropped.
-    pub fn registered(mapping: Mapping, keys: Keys, registration: Box<dyn Send + Sync>) -> Self {
-        Self { keys, _guard: None, _registration: Some(registration), mapping }
+    /// A segment that the NICs know under `keys` until `registration` is dropped.
+    pub fn registered(
+        mapping: Mapping,
+        keys: Box<[Keys]>,
+        registration: Box<dyn Send + Sync>,
+    ) -> Self {
+        Self { keys, _registration: Some(registration), ..Self::unregistered(mapping) }
     }
 
-    /// The same for a segment of hugetlb pages, in which its owner could make a hole that stays.
-    pub fn guarded(self) -> Self {
-        Self { _guard: Some(holes::Guard::new(self.bytes())), ..self }
+    /// A rank's segment, which can be saved. `register` is called if a NIC has to reach it.
+    pub fn map(
+        origin: Origin,
+        register: impl FnOnce(Mapping) -> io::Result<Self>,
+    ) -> io::Result<Arc<Self>> {
+        let memfd = &*origin.memfd;
+        let mapping = match Mapping::new(memfd)? {
+            whole if whole.bytes().len() == origin.len => whole,
+            _ => Mapping::part(memfd, 0..origin.len)?,
+        };
+        let memory =
+            if origin.is_registered { register(mapping)? } else { Self::unregistered(mapping) };
+        // In hugetlb pages, the owner could make a hole that stays.
+        let _guard = huge::is_reserved(memfd).then(|| holes::Guard::new(memory.bytes()));
+        Ok(Arc::new(Self { _guard, origin: Some(origin), ..memory }))
+    }
+
+    /// Its keys on one of the job's rails.
+    #[inline]
+    pub fn keys(&self, rail: usize) -> Keys {
+        self.keys.get(rail).copied().unwrap_or_default()
     }
 
     /// All of the segment.
@@ -53,8 +82,9 @@ impl Memory {
 }
 
 /// A checked range of a segment, which keeps the segment mapped and registered.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Region {
+    #[serde(with = "saved")]
     memory: Arc<Memory>,
     offset: usize,
     len: usize,
@@ -72,9 +102,10 @@ impl Region {
         self.memory.bytes().part(self.offset, self.len)
     }
 
-    /// The keys of the segment.
-    pub fn keys(&self) -> Keys {
-        self.memory.keys
+    /// The keys of the segment on one of the job's rails.
+    #[inline]
+    pub fn keys(&self, rail: usize) -> Keys {
+        self.memory.keys(rail)
     }
 }
 

@@ -6,6 +6,7 @@
 use std::io;
 
 use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use weft_proto::control::peer::{Hello, PeerMessage, VERSION};
 
@@ -17,8 +18,10 @@ const ACCEPTOR: &str = "weft acceptor";
 const WRONG_KEY: &str = "it holds a different cluster key";
 
 /// One side of a connection's opening.
+#[derive(Serialize, Deserialize)]
 pub struct Handshake(State);
 
+#[derive(Serialize, Deserialize)]
 enum State {
     Dialled(Hello),
     Accepted,

@@ -4,20 +4,26 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use mio::net::TcpStream;
+use nix::libc;
 use nix::sys::socket::{setsockopt, sockopt};
 use prost::Message;
+use serde::{Deserialize, Serialize};
 use weft_proto::control::peer::{Envelope, PeerMessage};
 
 const PREFIX: usize = size_of::<u32>();
 
+#[derive(Serialize, Deserialize)]
 pub struct MessageStream {
+    #[serde(with = "crate::state::fd")]
     pub socket: TcpStream,
     input: Vec<u8>,
     output: VecDeque<u8>,
     /// A failed write, which is reported only after all that the peer said has been read.
+    #[serde(skip)]
     broken: Option<io::Error>,
 }
 
@@ -54,6 +60,16 @@ impl MessageStream {
             self.output.shrink_to_fit();
         }
         self.output.is_empty()
+    }
+
+    /// Whether data or a keepalive probe has gone unacknowledged, and been sent again.
+    pub fn is_stalled(&self) -> bool {
+        // The start of `tcp_info`: two states, and the counts of retransmissions and of probes.
+        let (mut info, mut len) = ([0u8; 4], 4);
+        let (socket, into) = (self.socket.as_raw_fd(), info.as_mut_ptr().cast());
+        // SAFETY: the kernel writes at most `len` bytes, which is the length of `info`.
+        unsafe { libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, into, &mut len) };
+        info[2] > 1 || info[3] > 1
     }
 
     /// The bytes that the socket has not taken yet.

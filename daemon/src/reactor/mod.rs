@@ -250,9 +250,11 @@ impl Reactor {
         }
     }
 
-    fn remove(&mut self, index: usize) {
+    fn remove(&mut self, index: usize) -> Source {
         self.backend.remove(&mut self.sources, index);
-        self.watched.remove(&self.sources.all.remove(index).fd);
+        let source = self.sources.all.remove(index);
+        self.watched.remove(&source.fd);
+        source
     }
 }
 
@@ -287,6 +289,12 @@ impl Handle<'_> {
         let completions = &mut self.reactor.sources.completions;
         completions.resize_with(completions.len().max(self.key + 1), VecDeque::new);
         self.add(socket.as_raw_fd(), Some((peer, socket))).map(Socket)
+    }
+
+    /// Gives a socket back. What its operations have moved before they were cancelled is among the
+    /// completions, with an error for those that moved nothing.
+    pub(crate) fn release(&mut self, socket: Socket) -> TcpStream {
+        self.reactor.remove(socket.0).socket.expect("the source is a socket").1
     }
 
     /// Starts to send or receive the buffers that `fill` names. The completion of the

@@ -8,7 +8,6 @@ use super::engines::Traffic;
 use super::shards::JobShards;
 use crate::admin::{Call, Caller, Reports, status, unix_millis};
 use crate::lifecycle::{Event, JobId, Lifecycle, failure};
-use crate::settings::Resource;
 use crate::shard::TeamStatus;
 use crate::text::printable;
 
@@ -21,7 +20,7 @@ impl Server {
         match call {
             Call::Node(reply) => drop(reply.send(self.view_node())),
             Call::Sample(caller, reply) => {
-                let uptime_ms = self.history.began.0.elapsed().as_millis() as u64;
+                let uptime_ms = self.history.began.0.0.elapsed().as_millis() as u64;
                 let visible = self.jobs.iter().filter(|job| caller.sees(job.name.uid));
                 let jobs = visible.map(|job| self.view_job(job)).collect();
                 let Traffic { engines, rails: devices } = self.engine_traffic();
@@ -42,6 +41,7 @@ impl Server {
                 self.resume();
                 drop(reply.send(self.view_node()));
             }
+            Call::Reload(reply) => self.begin_reload(Some(reply)),
             Call::Quotas(caller, reply) => {
                 drop(reply.send(self.jobs.usage().list(|uid| caller.sees(uid))));
             }
@@ -55,11 +55,7 @@ impl Server {
     }
 
     fn set_quota(&mut self, uid: Option<u32>, limits: Amounts) {
-        let quotas = &mut self.jobs.usage().quotas;
-        let own = uid.map_or(&mut quotas.defaults, |uid| quotas.users.entry(uid).or_default());
-        for resource in Resource::ALL {
-            *resource.field(own) = resource.of(limits).or(resource.of(*own));
-        }
+        let own = self.jobs.usage().set(uid, limits);
         let whose = uid.map_or("every user".into(), |uid| format!("user {uid}"));
         log::info!("the quotas of {whose} are now {own:?}");
     }
@@ -152,7 +148,13 @@ impl Server {
             jobs_failed: self.history.failed,
             counters: Some(self.traffic()),
             log_level: log::max_level().as_str().to_lowercase(),
-            ..Default::default()
+            reloads: self.history.reloads,
+            reload_failure: self.reloads.failure.clone(),
+            links_down: self.jobs.iter().map(|job| job.troubled_links().0).sum(),
+            links_off_rail: self.jobs.iter().map(|job| job.troubled_links().1).sum(),
+            link_reconnections: self.history.links.reconnections,
+            link_moves: self.history.links.moves,
+            home_reconnections: self.history.links.home_reconnections,
         }
     }
 }

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use nix::libc;
 use nix::sys::resource;
 use nix::sys::socket::{self, Shutdown, SockFlag, getsockopt, setsockopt, sockopt};
+use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::{self, Answer, Request, Response};
 use weft_proto::control::ticket::JobKey;
 use weft_proto::shm::memfd::{allocated_len, sealed_len};
@@ -20,6 +21,7 @@ use super::history::History;
 use super::workers::{Queue, Workers};
 use crate::lifecycle::{Charge, Client, ClientId, Memfd, Received, Registry, Usage};
 use crate::settings::Resource;
+use crate::state::{self, Descriptor, Encoded};
 
 /// Room for a few answers, which bounds the descriptors that a client can leave in flight.
 const SEND_BUFFER: usize = 4096;
@@ -33,10 +35,13 @@ pub struct Clients {
     workers: Workers,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Connection {
     client: Client,
+    #[serde(with = "state::fd")]
     socket: OwnedFd,
-    pidfd: Option<OwnedFd>,
+    pidfd: Option<Descriptor>,
+    #[serde(rename = "charge")]
     _charge: Charge,
 }
 
@@ -44,6 +49,18 @@ impl Clients {
     pub fn new(listener: OwnedFd, workers: Workers) -> io::Result<Self> {
         let spare = Some(listener.try_clone()?);
         Ok(Self { listener, spare, connections: HashMap::new(), latest: 0, workers })
+    }
+
+    pub fn save(&self) -> io::Result<Encoded> {
+        Encoded::new(&(&self.connections, self.latest))
+    }
+
+    pub fn restore(&mut self, saved: &Encoded, events: &Events) -> io::Result<()> {
+        (self.connections, self.latest) = saved.decode()?;
+        self.connections.iter().try_for_each(|(&id, Connection { socket, pidfd, .. })| {
+            events.watch(socket, Source::Client(id))?;
+            pidfd.iter().try_for_each(|pidfd| events.watch(&pidfd.0, Source::Process(id)))
+        })
     }
 
     pub fn get(&self, id: ClientId) -> Option<Client> {
@@ -96,7 +113,8 @@ impl Clients {
         if pidfd >= 0 {
             // SAFETY: the kernel has just made this descriptor for us.
             let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd as i32) };
-            connection.pidfd = events.watch(&pidfd, Source::Process(id)).ok().map(|()| pidfd);
+            connection.pidfd =
+                events.watch(&pidfd, Source::Process(id)).ok().map(|()| Descriptor(pidfd));
         } else if nix::Error::last() == nix::Error::ESRCH {
             events.resume(Source::Process(id));
         }

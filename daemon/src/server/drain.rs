@@ -16,20 +16,18 @@ const REMINDER: Duration = Duration::from_secs(3600);
 
 /// The signals that stop the daemon.
 const STOPS: [Signal; 2] = [Signal::SIGTERM, Signal::SIGINT];
-/// These would kill it and its jobs. Terminals, log rotation and batch systems send them by habit,
-/// and the last comes with a log that outgrows `ulimit -f`.
-const IGNORED: [Signal; 4] = [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGXFSZ];
+/// These would kill it and its jobs. Batch systems send them by habit, and the last comes with a log
+/// that outgrows `ulimit -f`.
+const IGNORED: [Signal; 3] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGXFSZ];
 
 /// The signals that every thread blocks, and the control thread reads.
 pub fn signals() -> SigSet {
-    STOPS.into_iter().chain(IGNORED).collect()
+    STOPS.into_iter().chain(IGNORED).chain([Signal::SIGHUP]).collect()
 }
 
 pub struct Service {
     pub state: State,
     pub drain_deadline: Option<(Instant, SystemTime)>,
-    /// Whether a socket unit holds the clients' socket, which then outlives this process.
-    pub is_activated: bool,
 }
 
 impl Server {
@@ -40,7 +38,7 @@ impl Server {
     /// Whether new connections stay in the socket's backlog, so that their jobs wait through a
     /// restart. That cannot be while one of them may be a late rank of a job that is here.
     pub(super) fn leaves_clients_to_successor(&self) -> bool {
-        self.service.is_activated
+        self.sockets.is_activated
             && self.is_stopping()
             && !self.jobs.iter().any(Lifecycle::is_in_rendezvous)
     }
@@ -84,7 +82,9 @@ impl Server {
     pub(super) fn take_signal(&mut self) -> bool {
         let Ok(Some(info)) = self.signals.read_signal() else { return false };
         if let Some(signal) = IGNORED.iter().find(|&&signal| signal as u32 == info.ssi_signo) {
-            log::warn!("ignoring {signal}: the settings are read only at the start");
+            log::warn!("ignoring {signal}");
+        } else if info.ssi_signo == Signal::SIGHUP as u32 {
+            self.begin_reload(None);
         } else if self.is_stopping() {
             self.stop_now("was stopped");
         } else {

@@ -1,8 +1,10 @@
 //! The node's engines and rails, and which of them a job's shards get.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::ShardId;
 use weft_proto::control::admin::{self, Counters, Device};
 
@@ -15,7 +17,7 @@ use crate::engine::{Assignment, Driver, Engine, ShardKey};
 use crate::fabric::{Fabric, verbs};
 use crate::lifecycle::Plan;
 use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
-use crate::shard::{Fault, Shard};
+use crate::shard::Fault;
 
 /// An engine, and what the control thread knows of it.
 struct Slot {
@@ -32,7 +34,7 @@ pub struct Engines {
     /// Whether the settings pin each to a core.
     are_pinned: bool,
     /// Of the shards that have ended.
-    past: Traffic,
+    pub past: Traffic,
     /// Held by each engine that has not yet seen the latest roll call.
     roll_call: Arc<()>,
 }
@@ -44,11 +46,10 @@ pub struct Site {
     /// Whether the engine is pinned to a core that no other engine has.
     pub is_alone_on_core: bool,
     pub rail: usize,
-    pub fabric: Option<Arc<dyn Fabric>>,
 }
 
 /// What each engine and each rail has carried.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Traffic {
     pub engines: Vec<Counters>,
     pub rails: Vec<Counters>,
@@ -56,10 +57,15 @@ pub struct Traffic {
 
 impl Traffic {
     fn add(&mut self, shard: &ShardHandle) {
-        for sum in [&mut self.engines[shard.engine], &mut self.rails[shard.rail]] {
-            *sum = [*sum, shard.traffic()].into_iter().sum();
-        }
+        add_at(&mut self.engines, shard.engine, shard.traffic());
+        add_at(&mut self.rails, shard.rail, shard.traffic());
     }
+}
+
+/// A reload may leave fewer engines and rails than there were.
+fn add_at(sums: &mut [Counters], at: usize, more: Counters) {
+    let sum = &mut sums[at % sums.len()];
+    *sum = [*sum, more].into_iter().sum();
 }
 
 impl Engines {
@@ -118,6 +124,15 @@ impl Engines {
         self.past.add(shard);
     }
 
+    /// Keeps the traffic that a predecessor has counted.
+    pub fn add_past(&mut self, past: &Traffic) {
+        past.engines
+            .iter()
+            .enumerate()
+            .for_each(|(at, &it)| add_at(&mut self.past.engines, at, it));
+        past.rails.iter().enumerate().for_each(|(at, &it)| add_at(&mut self.past.rails, at, it));
+    }
+
     pub fn devices(&self, traffic: &Traffic) -> Vec<Device> {
         let view = |(rail, fabric): (usize, Arc<dyn Fabric>)| {
             let name = self.network.device(rail);
@@ -150,6 +165,23 @@ impl Engines {
         answered
     }
 
+    /// Waits until every engine has taken its orders, and returns false if the `deadline` came first.
+    pub fn await_orders(&self, deadline: Instant) -> bool {
+        let (held, released) = mpsc::channel::<()>();
+        for (slot, held) in self.all.iter().zip(std::iter::repeat_n(held, self.all.len())) {
+            slot.engine.apply(ShardKey::first_of(0), move |_| {
+                drop(held);
+                Ok(())
+            });
+        }
+        released.recv_timeout(deadline.duration_since(Instant::now()))
+            == Err(mpsc::RecvTimeoutError::Disconnected)
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.all.iter().for_each(|slot| slot.engine.set_paused(is_paused));
+    }
+
     pub fn doctor(&self, cluster: Option<Cluster>) -> Doctor {
         let missing = self.network.missing().cloned().collect();
         Doctor { cluster, fabrics: self.network.fabrics(), missing, driver: self.driver }
@@ -165,21 +197,26 @@ impl Engines {
         let mut sites: Vec<Site> = Vec::new();
         for turn in (plan.rail as usize..).take(width) {
             let rail = if width > 1 { turn % width } else { turn } % rails;
-            let unused =
-                (0..self.all.len()).filter(|&it| sites.iter().all(|site| site.engine != it));
-            let cost = |&engine: &usize| (engine % all_rails.max(1) != rail, self.all[engine].jobs);
-            let engine = unused.min_by_key(cost).expect("a job is no wider than the node");
-            let cores = self.all[engine].cores.clone();
-            let sharers = self.all.iter().filter(|slot| slot.cores == cores).count();
-            // That is still TCP if this node gained verbs during the job's rendezvous.
-            let fabric = match plan.fabric == self.network.tcp.name() {
-                true => Some(self.network.tcp.clone()),
-                false => self.network.fabric(rail),
+            // A job is wider than the node only if a reload has taken engines away.
+            let uses = |engine: usize| sites.iter().filter(|site| site.engine == engine).count();
+            let cost = |&engine: &usize| {
+                (uses(engine), engine % all_rails.max(1) != rail, self.all[engine].jobs)
             };
-            let is_alone_on_core = self.are_pinned && sharers == 1;
-            sites.push(Site { engine, cores, is_alone_on_core, rail, fabric });
+            let engine = (0..self.all.len()).min_by_key(cost).expect("a node has an engine");
+            sites.push(self.site(engine, rail));
         }
         sites
+    }
+
+    /// The sites of shards that a predecessor ran on these engines and rails.
+    pub fn sites_again(&self, places: impl Iterator<Item = (usize, usize)>) -> Vec<Site> {
+        places.map(|(engine, rail)| self.site(engine % self.all.len(), rail)).collect()
+    }
+
+    fn site(&self, engine: usize, rail: usize) -> Site {
+        let cores = self.all[engine].cores.clone();
+        let sharers = self.all.iter().filter(|slot| slot.cores == cores).count();
+        Site { engine, cores, is_alone_on_core: self.are_pinned && sharers == 1, rail }
     }
 
     /// Starts shard `key` of a job that has `width` shards for records.
@@ -188,13 +225,13 @@ impl Engines {
         self.all[engine].engine.start(key, assignment);
     }
 
-    pub fn apply(
+    pub fn visit(
         &self,
         engine: usize,
         key: ShardKey,
-        action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
+        action: impl FnOnce(&mut Assignment) -> Result<(), Fault> + Send + 'static,
     ) {
-        self.all[engine].engine.apply(key, action);
+        self.all[engine].engine.visit(key, action);
     }
 
     pub fn stop(&mut self, engine: usize, key: ShardKey, width: usize) {

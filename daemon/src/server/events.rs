@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token, Waker};
+use serde::{Deserialize, Serialize};
 
 use super::Message;
-use crate::lifecycle::{ClientId, JobId, PeerId};
+use crate::lifecycle::{ClientId, JobId, LinkId, PeerId};
 
 /// A descriptor that has news.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Source {
     Mailbox,
     Signals,
@@ -65,12 +66,15 @@ impl Source {
 }
 
 /// The owner of a deadline. Each has at most one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Timer {
     /// Comes back to a source that was left with work undone.
     Resume(Source),
     Job(JobId),
+    Link(JobId, LinkId),
     Peer(PeerId),
+    /// Looks whether a connection has stalled.
+    Stall(PeerId),
     Drain,
     Watchdog,
 }
@@ -125,10 +129,17 @@ impl Events {
     }
 
     pub fn set(&mut self, timer: Timer, after: Duration) {
+        self.set_at(timer, Instant::now() + after);
+    }
+
+    pub fn set_at(&mut self, timer: Timer, at: Instant) {
         self.cancel(timer);
-        let at = Instant::now() + after;
         self.deadlines.insert(timer, at);
         self.by_time.insert((at, timer));
+    }
+
+    pub fn timers(&self) -> impl Iterator<Item = (Timer, Instant)> {
+        self.by_time.iter().map(|&(at, timer)| (timer, at))
     }
 
     pub fn cancel(&mut self, timer: Timer) {

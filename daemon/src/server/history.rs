@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, mpsc};
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::admin::{Counters, Event};
@@ -11,29 +12,56 @@ use weft_proto::control::peer::StatusReport;
 use crate::admin::unix_millis;
 use crate::lifecycle::{Client, JobId, Lifecycle};
 use crate::logger::Throttle;
+use crate::state::Moment;
 
 /// How many events wait for a slow reader before it misses some.
 const EVENT_BACKLOG: usize = 1024;
 
+#[derive(Serialize, Deserialize)]
 pub struct History {
-    pub began: (Instant, SystemTime),
+    pub began: (Moment, SystemTime),
     pub finished: u64,
     pub failed: u64,
     /// Of the jobs that have ended.
     pub traffic: Counters,
+    pub reloads: u64,
+    pub links: LinkCounts,
+    #[serde(skip)]
     refusals: Throttle,
     /// Made for the first reader.
+    #[serde(skip)]
     events: Option<broadcast::Sender<Event>>,
     /// Who waits for the answers to each status query.
+    #[serde(skip)]
     queries: HashMap<u64, mpsc::UnboundedSender<StatusReport>>,
     latest_query: u64,
 }
 
+/// The changes in all jobs' connections.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LinkCounts {
+    pub reconnections: u64,
+    pub moves: u64,
+    pub home_reconnections: u64,
+}
+
 impl History {
     pub fn new() -> Self {
-        let began = (Instant::now(), SystemTime::now());
-        let (finished, failed, traffic, refusals, events, queries) = Default::default();
-        Self { began, finished, failed, traffic, refusals, events, queries, latest_query: 0 }
+        let began = (Moment(Instant::now()), SystemTime::now());
+        let (finished, failed, traffic, reloads, links, refusals, events, queries) =
+            Default::default();
+        Self {
+            began,
+            finished,
+            failed,
+            traffic,
+            reloads,
+            links,
+            refusals,
+            events,
+            queries,
+            latest_query: 0,
+        }
     }
 
     pub fn subscribe(&mut self) -> broadcast::Receiver<Event> {
@@ -42,7 +70,8 @@ impl History {
 
     /// Logs an event, and passes it to those who watch.
     pub fn record(&self, kind: Kind, job: Option<JobId>, uid: Option<u32>, message: String) {
-        let level = if kind == Kind::JobFailed { log::Level::Warn } else { log::Level::Info };
+        let is_trouble = matches!(kind, Kind::JobFailed | Kind::ReloadFailed | Kind::LinkDown);
+        let level = if is_trouble { log::Level::Warn } else { log::Level::Info };
         log::log!(level, "{message}");
         if let Some(events) = &self.events {
             let (at, job) = (unix_millis(SystemTime::now()), job.map(|job| job.0));

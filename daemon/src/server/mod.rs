@@ -11,10 +11,14 @@ mod drain;
 mod engines;
 mod events;
 mod history;
+mod links;
 mod network;
 mod peers;
 mod placement;
+mod registrar;
+mod reload;
 mod shards;
+mod sockets;
 mod startup;
 mod systemd;
 mod tasks;
@@ -33,11 +37,13 @@ use weft_proto::{Rank, SegmentId, ShardId};
 
 pub use startup::{check, serve};
 
-use crate::admin::{Call, Listeners};
+use crate::admin::{Admin, Call, Listeners};
 use crate::doctor::Doctor;
 use crate::engine::{Report, ShardKey};
 use crate::fabric::NewLink;
-use crate::lifecycle::{Action, ClientId, Event, JobId, PeerId, Registry};
+use crate::lifecycle::{
+    Action, ClientId, EndRequest, Event, JobId, LinkEnd, Loss, PeerId, Registry,
+};
 use crate::listener::ACCEPT_PAUSE;
 use crate::memory::Memory;
 use crate::settings::Settings;
@@ -53,12 +59,14 @@ enum Message {
     Engine(ShardKey, Report),
     /// A worker has made a job's shards.
     Prepared(JobId, Box<shards::Prepared>),
-    /// A worker has mapped and registered a segment, for each shard in turn.
-    Mapped(JobId, Rank, SegmentId, Vec<Segment>),
+    /// A worker has mapped and registered a segment.
+    Mapped(JobId, Rank, SegmentId, Segment),
     /// A worker has mapped a queue for this slot of a shard.
     QueueMapped(JobId, Rank, (ShardId, usize), Arc<Memory>),
     /// A worker has made or connected this node's end of a link.
-    LinkEnd(JobId, PeerId, io::Result<Box<dyn NewLink>>),
+    LinkEnd(JobId, PeerId, EndRequest, io::Result<Box<dyn NewLink>>),
+    /// An engine has stopped the connection that such an end is to replace.
+    LinkResumable(PeerId, LinkEnd),
     /// An engine answers a status query.
     Teams(JobId, StatusQuery, Vec<TeamStatus>),
     Admin(Call),
@@ -66,6 +74,8 @@ enum Message {
     Network(Box<network::Network>),
     /// The standard input of a private daemon has closed.
     LauncherEnded,
+    /// The file that is to replace the daemon has tried the settings.
+    SettingsChecked(io::Result<()>),
 }
 
 struct Server {
@@ -80,6 +90,9 @@ struct Server {
     engines: engines::Engines,
     /// Until the admin thread takes them.
     admin_listeners: Option<Listeners>,
+    admin: Option<Admin>,
+    sockets: sockets::Sockets,
+    reloads: reload::Reloads,
     doctor: Arc<Doctor>,
     history: history::History,
     service: drain::Service,
@@ -96,7 +109,16 @@ impl Server {
                 match timer {
                     Timer::Resume(source) => self.serve(source),
                     Timer::Job(job) => self.jobs.handle_event(job, Event::Timeout),
-                    Timer::Peer(peer) => self.lose_peer(peer, "it did not answer in time"),
+                    Timer::Link(job, link) => self.jobs.handle_event(job, Event::LinkTimeout(link)),
+                    Timer::Peer(peer) => {
+                        let silence =
+                            io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time");
+                        self.lose_peer(peer, &silence);
+                    }
+                    Timer::Stall(peer) if self.peers.is_stalled(peer, &mut self.events) => {
+                        self.jobs.handle_peer_stalled(peer);
+                    }
+                    Timer::Stall(_) => {}
                     Timer::Drain => self.check_drain(),
                     Timer::Watchdog => self.feed_watchdog(),
                 }
@@ -158,14 +180,18 @@ impl Server {
             Ok(Some(message)) => self.jobs.handle_message(peer, message),
             Ok(None) => {}
             Err(error) if would_block(&error) => return false,
-            Err(error) => self.lose_peer(peer, &error.to_string()),
+            Err(error) => self.lose_peer(peer, &error),
         }
         true
     }
 
-    fn lose_peer(&mut self, peer: PeerId, cause: &str) {
-        let proved = self.peers.lose(peer, cause, &mut self.events);
-        self.jobs.handle_peer_lost(peer, proved, cause);
+    fn lose_peer(&mut self, peer: PeerId, error: &io::Error) {
+        use io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+        let is_unreachable =
+            matches!(error.kind(), HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut);
+        let cause = clients::explain(error);
+        let was_proved = self.peers.lose(peer, &cause, &mut self.events);
+        self.jobs.handle_peer_lost(peer, Loss { cause, was_proved, is_unreachable });
     }
 
     fn carry_out_actions(&mut self) {
@@ -183,10 +209,11 @@ impl Server {
                 Action::WatchProcess(client) => clients.watch_process(client, events),
                 Action::Dial(peer, address, role) => {
                     if let Err(error) = peers.dial(peer, address, role, events) {
-                        self.lose_peer(peer, &clients::explain(&error));
+                        self.lose_peer(peer, &error);
                     }
                 }
                 Action::Accept(peer, role) => peers.claim(peer, role, events),
+                Action::WatchForStall(peer) => _ = peers.is_stalled(peer, events),
                 Action::Send(peer, message) => peers.send(peer, message),
                 Action::Close(peer, last) => peers.close(peer, last, events),
                 Action::Job(job, task) => self.carry_out(job, task),

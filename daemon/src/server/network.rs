@@ -9,14 +9,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Message;
 use super::events::Mailbox;
 use crate::engine::Driver;
 use crate::fabric::tcp::Tcp;
-use crate::fabric::verbs::{self, PortChanges, Verbs};
-use crate::fabric::{Domain, Fabric, Transport};
+use crate::fabric::verbs::{self, JobDomain, PortChanges, Verbs};
+use crate::fabric::{Domain, Fabric};
+use crate::lifecycle::Plan;
 use crate::settings::{Cluster, FabricChoice, Settings};
-use crate::shard::Capabilities;
 
 /// How often the daemon looks for an address or a port that it cannot do without.
 const RETRY: Duration = Duration::from_secs(1);
@@ -31,6 +33,16 @@ pub enum Rail {
     Tcp(Option<String>),
     /// The settings demand verbs, which cannot be used for this reason.
     Missing(String),
+}
+
+/// What carries one job's traffic, for as long as it runs.
+#[derive(Serialize, Deserialize)]
+pub enum Route {
+    /// It has one node.
+    Local,
+    Tcp,
+    /// Its rails, each written `NAME[:PORT[:GID_INDEX]]`.
+    Verbs(Vec<String>),
 }
 
 /// What the node has of what its settings ask for.
@@ -70,7 +82,7 @@ impl Network {
         network.rails = match (choice, devices.len()) {
             (FabricChoice::Tcp, _) | (FabricChoice::Auto, 0) if cluster.is_none() => Vec::new(),
             (FabricChoice::Tcp, _) => vec![Rail::Tcp(None)],
-            (_, count) => (0..count.max(1)).map(|rail| network.open(rail)).collect(),
+            (_, count) => (0..count.max(1)).map(|rail| network.find_rail(rail)).collect(),
         };
         network.add_equal_ports();
         Ok(network)
@@ -96,10 +108,54 @@ impl Network {
         if self.devices.is_empty() { here.min(elsewhere) } else { here }.max(1)
     }
 
-    fn open(&self, rail: usize) -> Rail {
+    /// The route of a new job. It may begin on any one of its rails.
+    pub fn route(&self, plan: &Plan) -> io::Result<Route> {
+        let rails = || self.rails.iter().take(self.usable_rails(plan.rails as usize));
+        match self.missing_ports().next() {
+            _ if plan.roster.nodes() == 1 => Ok(Route::Local),
+            // That is still TCP if this node gained verbs during the job's rendezvous.
+            _ if plan.fabric == self.tcp.name() => Ok(Route::Tcp),
+            _ if rails().any(|rail| matches!(rail, Rail::Verbs(_))) => {
+                Ok(Route::Verbs(self.verbs_rails().into_iter().take(rails().count()).collect()))
+            }
+            why => Err(waits_for_port(why.map_or("it has none", String::as_str))),
+        }
+    }
+
+    /// Opens a job's route. One that is `new` needs a rail that is up.
+    pub fn open(
+        &self,
+        route: &Route,
+        plan: &Plan,
+        is_new: bool,
+    ) -> io::Result<Option<Arc<dyn Domain>>> {
+        Ok(Some(match route {
+            Route::Local => return Ok(None),
+            Route::Tcp => self.tcp.open(plan.roster.nodes())?,
+            Route::Verbs(rails) => {
+                let domain =
+                    JobDomain::open(rails, self.options(), plan.roster.nodes(), plan.reconnects);
+                Arc::new(if is_new { domain.check()? } else { domain })
+            }
+        }))
+    }
+
+    /// The RDMA port of each rail that has or waits for one.
+    pub fn verbs_rails(&self) -> Vec<String> {
+        let name = |(number, rail): (usize, &Rail)| match rail {
+            Rail::Verbs(verbs) => Some(verbs.rail()),
+            Rail::Missing(_) | Rail::Tcp(_) => self.devices.get(number).cloned(),
+        };
+        self.rails.iter().enumerate().filter_map(name).collect()
+    }
+
+    fn options(&self) -> verbs::Options {
+        self.cluster.as_ref().map(|it| it.verbs.clone()).unwrap_or_default()
+    }
+
+    fn find_rail(&self, rail: usize) -> Rail {
         let device = self.devices.get(rail).map(String::as_str);
-        let options = self.cluster.as_ref().map(|it| it.verbs.clone()).unwrap_or_default();
-        match Verbs::open(device, &options) {
+        match Verbs::open(device, &self.options()) {
             Ok(verbs) => Rail::Verbs(Arc::new(verbs)),
             Err(error) if device.is_some() || self.choice == FabricChoice::Verbs => {
                 Rail::Missing(error.to_string())
@@ -207,14 +263,14 @@ impl Network {
         for rail in (0..self.rails.len()).filter(|_| self.choice != FabricChoice::Tcp) {
             self.rails[rail] = match &self.rails[rail] {
                 Rail::Verbs(now) => Rail::Verbs(now.reconsider().map_or(now.clone(), Arc::new)),
-                Rail::Tcp(_) | Rail::Missing(_) => self.open(rail),
+                Rail::Tcp(_) | Rail::Missing(_) => self.find_rail(rail),
             };
         }
         self.add_equal_ports();
     }
 }
 
-/// Refuses jobs that span nodes, with the reason why there is no port.
+/// Refuses probes, with the reason why there is no port.
 struct MissingVerbs(String);
 
 impl Fabric for MissingVerbs {
@@ -226,11 +282,11 @@ impl Fabric for MissingVerbs {
         "no port yet".into()
     }
 
-    fn capabilities(&self) -> Capabilities {
-        Capabilities::BASELINE
+    fn open(&self, _: usize) -> io::Result<Arc<dyn Domain>> {
+        Err(waits_for_port(&self.0))
     }
+}
 
-    fn open(&self, _: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        Err(io::Error::other(format!("its daemon waits for an RDMA port: {}", self.0)))
-    }
+fn waits_for_port(why: &str) -> io::Error {
+    io::Error::other(format!("its daemon waits for an RDMA port: {why}"))
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
-use weft_proto::control::peer::{MAX_FRAME, MAX_HANDSHAKE_FRAME, PeerMessage, Probe};
+use serde::{Deserialize, Serialize};
+use weft_proto::control::peer::{MAX_FRAME, MAX_HANDSHAKE_FRAME, PeerMessage, Probe, Resume};
 
 use super::events::{Events, Source, Timer};
 use super::workers::{Queue, Workers};
@@ -17,6 +18,7 @@ use crate::lifecycle::{JobId, PeerId, PeerRole, failure};
 use crate::logger::Throttle;
 use crate::peer::{Handshake, MessageStream};
 use crate::settings::Cluster;
+use crate::state::Encoded;
 
 /// How long a daemon that dialled this one has to prove the key and say what it wants.
 const UNCLAIMED_PATIENCE: Duration = Duration::from_secs(10);
@@ -38,6 +40,7 @@ pub struct Peers {
     workers: Workers,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Connection {
     stream: MessageStream,
     address: SocketAddr,
@@ -46,10 +49,11 @@ struct Connection {
     held: Vec<PeerMessage>,
     state: State,
     /// This node's end of the link that is being made, unless a worker has it.
+    #[serde(skip)]
     link_end: Option<(JobId, Box<dyn NewLink>)>,
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 enum State {
     Unclaimed,
     Claimed(PeerRole),
@@ -65,6 +69,31 @@ impl Peers {
     ) -> Self {
         let (connections, unclaimed, complaints) = Default::default();
         Self { network, link_timeout, connections, unclaimed, complaints, workers }
+    }
+
+    pub fn save(&self) -> io::Result<Encoded> {
+        Encoded::new(&self.connections)
+    }
+
+    pub fn restore(&mut self, saved: &Encoded, events: &Events) -> io::Result<()> {
+        self.connections = saved.decode()?;
+        // Settings without `listen` leave no job that would need them.
+        self.connections.retain(|_, _| self.network.is_some());
+        let unclaimed = self.connections.iter().filter(|(_, it)| it.state == State::Unclaimed);
+        self.unclaimed = unclaimed.map(|(&id, _)| id).collect();
+        self.connections
+            .iter()
+            .try_for_each(|(&id, it)| events.watch(&it.stream.socket, Source::Peer(id)))
+    }
+
+    /// Looks whether a connection to a job's home has stalled, and sets the timer for the next look.
+    /// That leaves time for several attempts before it fails.
+    pub fn is_stalled(&self, id: PeerId, events: &mut Events) -> bool {
+        let connection = self.connections.get(&id).filter(|it| it.state != State::Closing);
+        let pause = (self.link_timeout / 12).min(Duration::from_secs(5));
+        connection
+            .inspect(|_| events.set(Timer::Stall(id), pause))
+            .is_some_and(|it| it.stream.is_stalled())
     }
 
     /// Takes one connection from the listener.
@@ -195,12 +224,15 @@ impl Peers {
         self.connections.get_mut(&id)?.link_end.take()
     }
 
-    /// Keeps the end of a link for its next step, unless its connection has been given up.
-    pub fn keep_link_end(&mut self, id: PeerId, job: JobId, end: Box<dyn NewLink>) {
-        match self.connections.get_mut(&id).filter(|peer| peer.state != State::Closing) {
-            Some(peer) => peer.link_end = Some((job, end)),
-            None => self.workers.discard(Queue::Links(job), end),
-        }
+    /// Keeps the end of a link for its next step, or returns false if its connection has been given up.
+    pub fn keep_link_end(&mut self, id: PeerId, job: JobId, end: Box<dyn NewLink>) -> bool {
+        let Some(peer) = self.connections.get_mut(&id).filter(|peer| peer.state != State::Closing)
+        else {
+            self.workers.discard(Queue::Links(job), end);
+            return false;
+        };
+        peer.link_end = Some((job, end));
+        true
     }
 
     fn discard_link_end(&mut self, id: PeerId) {
@@ -210,13 +242,13 @@ impl Peers {
     }
 
     /// Hands a connection to its end of the link, and returns whether it was still sound.
-    pub fn start_link(&mut self, id: PeerId, events: &mut Events) -> bool {
+    pub fn start_link(&mut self, id: PeerId, resume: Option<Resume>, events: &mut Events) -> bool {
         let Some((job, end)) = self.take_link_end(id) else { return false };
         let Some(socket) = self.detach(id, events) else {
             self.workers.discard(Queue::Links(job), end);
             return false;
         };
-        end.start(socket);
+        end.start(socket, resume);
         true
     }
 

@@ -1,26 +1,28 @@
-//! Making a job's shards and mapping its segments. These calls are slow, and workers make them.
+//! Making a job's shards: new ones on a worker, or a predecessor's again.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use serde::{Deserialize, Serialize};
 use weft_proto::control::admin;
 use weft_proto::control::attach::Welcome;
-use weft_proto::shm::huge;
-use weft_proto::shm::mapping::{self, Mapping, sealed_memfd};
+use weft_proto::shm::mapping::{self, sealed_memfd};
 use weft_proto::shm::shards::{ShardTable, Sharding};
 use weft_proto::{Node, ShardId};
 
 use super::engines::Site;
+use super::network::{Network, Route};
 use super::placement;
+use super::registrar::Registrar;
 use crate::engine::{Assignment, Pacing};
-use crate::fabric::{Domain, Transport};
-use crate::lifecycle::{Memfd, Plan};
-use crate::memory::Memory;
+use crate::fabric::{Connector, Domain};
+use crate::lifecycle::Plan;
+use crate::memory::{Mapper, Memory, Origin};
 use crate::shard::{Capabilities, Counters, LinkCounters, Place, Shard};
+use crate::state::{Descriptor, Encoded, providing};
 
 /// What the control thread keeps of a job's shards while engines run them.
 pub struct JobShards {
@@ -28,27 +30,64 @@ pub struct JobShards {
     pub all: Vec<ShardHandle>,
     /// How many have not yet been given back.
     pub running: usize,
-    pub domains: Domains,
+    pub registrar: Registrar,
     /// Of the local ranks, in order.
     pub queues: Vec<Arc<Memory>>,
     pub welcome: Welcome,
+    pub lasting: Lasting,
+}
+
+/// The part of that which a successor cannot work out again.
+#[derive(Serialize, Deserialize)]
+pub struct Lasting {
+    route: Route,
     /// What comes with each rank's welcome; empty afterwards.
-    pub descriptors: Vec<OwnedFd>,
+    pub descriptors: Vec<Descriptor>,
+    /// The memfd of the table of shards.
+    table: Option<Descriptor>,
 }
 
 pub struct ShardHandle {
     pub engine: usize,
     pub rail: usize,
+    connector: Option<Arc<dyn Connector>>,
     counters: Counters,
 }
-
-/// For each shard, its domain unless the job has one node, and the first shard on the same device.
-#[derive(Clone, Default)]
-pub struct Domains(Vec<(Option<Arc<dyn Domain>>, usize)>);
 
 pub struct Prepared {
     pub assignments: Vec<Assignment>,
     pub shards: JobShards,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedJob {
+    lasting: Encoded,
+    shards: Vec<SavedShard>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedShard {
+    engine: usize,
+    rail: usize,
+    shard: Encoded,
+    transport: Option<Encoded>,
+    doorbell: Encoded,
+}
+
+impl SavedJob {
+    /// The engine and the rail of each shard.
+    pub fn sites(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.shards.iter().map(|shard| (shard.engine, shard.rail))
+    }
+}
+
+impl SavedShard {
+    pub fn new(paused: &Assignment, (engine, rail): (usize, usize)) -> io::Result<Self> {
+        let (shard, doorbell) =
+            (Encoded::new(&paused.shard)?, Encoded::descriptor(&paused.doorbell)?);
+        let transport = paused.transport.as_ref().map(|it| it.save()).transpose()?;
+        Ok(Self { engine, rail, shard, transport, doorbell })
+    }
 }
 
 impl ShardHandle {
@@ -75,129 +114,156 @@ impl JobShards {
         };
         self.all.iter().enumerate().map(view).collect()
     }
-}
 
-impl Domains {
-    pub fn of(&self, shard: ShardId) -> Option<Arc<dyn Domain>> {
-        self.0.get(shard.index())?.0.clone()
+    pub fn connector(&self, shard: ShardId) -> Option<Arc<dyn Connector>> {
+        self.all.get(shard.index())?.connector.clone()
     }
 
-    /// Maps a memfd once for each device, and returns it as each shard knows it.
-    pub fn register(&self, memfd: &Memfd) -> io::Result<Vec<Arc<Memory>>> {
-        let mut all: Vec<Arc<Memory>> = Vec::new();
-        for (domain, first) in &self.0 {
-            all.push(match all.get(*first) {
-                Some(memory) => memory.clone(),
-                None => register(memfd, domain.as_deref())?,
-            });
-        }
-        Ok(all)
+    pub fn is_on_verbs(&self) -> bool {
+        matches!(self.lasting.route, Route::Verbs(_))
     }
 
-    /// Opens the fabric for one more shard, at `site`.
-    fn open(
-        &mut self,
-        site: &Site,
-        first_on_rail: usize,
-        nodes: usize,
-        for_stripes: bool,
-    ) -> io::Result<Option<Box<dyn Transport>>> {
-        let opened = match (self.of(ShardId(first_on_rail as u32)), &site.fabric) {
-            (Some(domain), _) => Some(domain.open_another(for_stripes)?),
-            (None, Some(fabric)) if nodes > 1 => Some(fabric.open(nodes)?),
-            (None, _) => None,
-        };
-        let (domain, transport) = opened.unzip();
-        self.0.push((domain, first_on_rail));
-        Ok(transport)
+    pub fn save(&self, shards: Vec<SavedShard>) -> io::Result<SavedJob> {
+        Ok(SavedJob { lasting: Encoded::new(&self.lasting)?, shards })
     }
 }
 
-/// Makes a job's shards. `sites` has one for each shard that carries records.
-pub fn prepare(plan: Plan, sites: &[Site]) -> io::Result<Prepared> {
-    let Plan { roster, node, team_quota, ranks, .. } = plan;
-    let sharding = plan.sharding.unwrap_or(Sharding::SINGLE);
-    let site_of = |shard: ShardId| &sites[shard.index() % sharding.width];
-    let (mut domains, mut transports, mut firsts) =
-        (Domains::default(), Vec::new(), BTreeMap::new());
-    for shard in sharding.iter() {
-        let (site, for_stripes) = (site_of(shard), shard.index() >= sharding.width);
-        let first = *firsts.entry(site.rail).or_insert(shard.index());
-        // The buffers are pinned at once, on the NUMA node that this thread runs on.
-        let open = || domains.open(site, first, roster.nodes(), for_stripes);
-        transports.push(placement::on_cores(&site.cores, open)?);
-    }
-    let queues = ranks.iter().map(|(_, queue)| domains.register(queue));
+/// Makes a new job's shards. `sites` has one for each shard that carries records.
+pub fn prepare(plan: Plan, sites: &[Site], network: &Network) -> io::Result<Prepared> {
+    let route = network.route(&plan)?;
+    let domain = network.open(&route, &plan, true)?;
+    let registrar = Registrar::new(domain.clone());
+    let queues = plan.ranks.iter().map(|(_, queue)| registrar.register(queue));
     let queues = queues.collect::<io::Result<Vec<_>>>()?;
+    let table = plan.sharding.map(|it| new_table(it, queues.len())).transpose()?;
 
-    let fabric = sites[0].fabric.as_ref().filter(|_| roster.nodes() > 1);
-    let limits = fabric.map_or(Capabilities::BASELINE, |it| it.capabilities());
-    let rank_cores = placement::cores_of(ranks.iter().map(|&(pid, _)| pid));
-    let working = sites.iter().filter(|_| fabric.is_some()).map(|site| &site.cores[..]);
-    let spare_cores = placement::has_core_for_each(&rank_cores, ranks.len(), working);
-    let table = plan.sharding.map(|it| new_table(it, ranks.len())).transpose()?;
+    let mut doorbells = Vec::new();
+    let make = |_, limits, place: Option<Place>| {
+        let shard = Shard::new(plan.roster.clone(), plan.node, queues.clone(), limits);
+        let mut shard = shard.map_err(io::Error::other)?;
+        shard.limit_teams(plan.team_quota);
+        place.into_iter().for_each(|place| shard.take_place(place));
+        let doorbell: OwnedFd =
+            EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?.into();
+        doorbells.push(doorbell.try_clone()?);
+        Ok((shard, doorbell))
+    };
+    let lasting = Lasting { route, descriptors: Vec::new(), table };
+    let mut prepared = assemble(&plan, sites, (domain, registrar), lasting, queues.clone(), make)?;
 
-    let (mut assignments, mut all, mut doorbells) = (Vec::new(), Vec::new(), Vec::new());
-    let held = Arc::default();
-    for (id, transport) in sharding.iter().zip(transports) {
-        let queues = queues.iter().map(|each| each[id.index()].clone()).collect();
-        let mut shard =
-            Shard::new(roster.clone(), node, queues, limits).map_err(io::Error::other)?;
-        shard.limit_teams(team_quota);
-        if let Some((_, table)) = &table {
-            shard.take_place(Place {
-                shard: id,
-                sharding,
-                table: table.clone(),
-                held: Arc::clone(&held),
-            });
+    let mut nodes = File::from(sealed_memfd(c"weft-roster")?);
+    nodes.write_all(bytemuck::cast_slice(&plan.roster.iter().collect::<Vec<_>>()))?;
+    io::Seek::rewind(&mut nodes)?;
+    let Lasting { descriptors, table, .. } = &mut prepared.shards.lasting;
+    let first = [doorbells.remove(0), nodes.into(), sealed_memfd(c"weft-node")?];
+    let table = table.as_ref().map(|table| table.0.try_clone()).transpose()?;
+    descriptors.extend(first.into_iter().chain(table).chain(doorbells).map(Descriptor));
+    Ok(prepared)
+}
+
+/// Makes the shards that a predecessor has `saved`, and calls `progress` after each registration. A
+/// `trial` keeps off the RDMA devices.
+pub fn restore(
+    plan: Plan,
+    sites: &[Site],
+    network: &Network,
+    saved: &SavedJob,
+    trial: bool,
+    progress: impl Fn() + 'static,
+) -> io::Result<Prepared> {
+    let lasting: Lasting = saved.lasting.decode()?;
+    let is_on_verbs = matches!(lasting.route, Route::Verbs(_));
+    let domain = network
+        .open(&lasting.route, &plan, false)
+        .map(|it| it.filter(|_| !(trial && is_on_verbs)))?;
+    let registrar = Registrar::new(domain.clone());
+    let own = registrar.clone();
+    let mapper = Mapper::new(move |origin: Origin| {
+        own.map(origin).inspect(|_| _ = is_on_verbs.then(&progress))
+    });
+    let queues = plan.ranks.iter().map(|(_, queue)| mapper.get(registrar.origin(queue)));
+    let queues = queues.collect::<io::Result<Vec<_>>>()?;
+    let make = |id: ShardId, limits, place| {
+        let saved =
+            saved.shards.get(id.index()).ok_or_else(|| io::Error::other("a shard is missing"))?;
+        let shard =
+            Shard::restore(&saved.shard, plan.roster.clone(), limits, place, mapper.clone())?;
+        Ok((shard, saved.doorbell.decode::<Descriptor>()?.0))
+    };
+    let mut prepared = assemble(&plan, sites, (domain, registrar), lasting, queues, make)?;
+    for (assignment, saved) in prepared.assignments.iter_mut().zip(&saved.shards) {
+        if let Some((transport, saved)) =
+            assignment.transport.as_mut().zip(saved.transport.as_ref())
+        {
+            providing(mapper.clone(), || transport.restore(saved))?;
         }
-        let site = site_of(id);
+    }
+    Ok(prepared)
+}
+
+/// Gives each shard that `make` returns, with its doorbell, a transport and its pacing.
+fn assemble(
+    plan: &Plan,
+    sites: &[Site],
+    (domain, registrar): (Option<Arc<dyn Domain>>, Registrar),
+    lasting: Lasting,
+    queues: Vec<Arc<Memory>>,
+    mut make: impl FnMut(ShardId, Capabilities, Option<Place>) -> io::Result<(Shard, OwnedFd)>,
+) -> io::Result<Prepared> {
+    let sharding = plan.sharding.unwrap_or(Sharding::SINGLE);
+    let limits = domain.as_ref().map_or(Capabilities::BASELINE, |it| it.capabilities());
+    let rank_cores = placement::cores_of(plan.ranks.iter().map(|&(pid, _)| pid));
+    let working =
+        sites.iter().take(sharding.width).filter(|_| domain.is_some()).map(|site| &site.cores[..]);
+    let spare_cores = placement::has_core_for_each(&rank_cores, queues.len(), working);
+    let table = lasting.table.as_ref().map(|it| ShardTable::map(&it.0, sharding, queues.len()));
+    let (table, held) = (table.transpose()?.map(Arc::new), Arc::default());
+
+    let (mut assignments, mut all) = (Vec::new(), Vec::new());
+    for id in sharding.iter() {
+        let (site, for_stripes) =
+            (&sites[id.index() % sharding.width], id.index() >= sharding.width);
+        // The buffers are pinned at once, on the NUMA node that this thread runs on.
+        let open = |domain: Arc<dyn Domain>| {
+            placement::on_cores(&site.cores, || domain.open_shard(site.rail, for_stripes))
+        };
+        let (connector, transport) = domain.clone().map(open).transpose()?.unzip();
+        let place = table.clone().map(|table| Place {
+            shard: id,
+            sharding,
+            table,
+            held: Arc::clone(&held),
+        });
+        let (shard, doorbell) = make(id, limits, place)?;
         let is_reserved = site.is_alone_on_core && !rank_cores.contains(&site.cores[0]);
-        let pacing = match (is_reserved && fabric.is_some(), spare_cores) {
-            (true, _) if id.index() < sharding.width => Pacing::Reserved,
+        let pacing = match (is_reserved && domain.is_some(), spare_cores) {
+            (true, _) if !for_stripes => Pacing::Reserved,
             (true, _) | (_, true) => Pacing::Spare,
             (false, false) => Pacing::Shared,
         };
-        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
-        let doorbell: OwnedFd = EventFd::from_flags(flags)?.into();
-        doorbells.push(doorbell.try_clone()?);
-        all.push(ShardHandle { engine: site.engine, rail: site.rail, counters: shard.counters() });
+        all.push(ShardHandle {
+            engine: site.engine,
+            rail: site.rail,
+            connector,
+            counters: shard.counters(),
+        });
         assignments.push(Assignment { shard, transport, doorbell, pacing });
     }
-
-    let mut nodes = File::from(sealed_memfd(c"weft-roster")?);
-    nodes.write_all(bytemuck::cast_slice(&roster.iter().collect::<Vec<_>>()))?;
-    io::Seek::rewind(&mut nodes)?;
-    let mut descriptors = vec![doorbells.remove(0), nodes.into(), sealed_memfd(c"weft-node")?];
-    descriptors.extend(table.map(|(memfd, _)| memfd).into_iter().chain(doorbells));
     let welcome = Welcome {
         spare_cores,
-        fabric: fabric.map_or("", |fabric| fabric.name()).into(),
+        fabric: if domain.is_some() { plan.fabric.clone() } else { String::new() },
         shards: plan.sharding.map_or(0, |it| it.width as u32),
         min_zero_copy: limits.min_zero_copy,
     };
-    let queues = queues.iter().map(|each| each[0].clone()).collect();
     let running = all.len();
-    let shards = JobShards { sharding, all, running, domains, queues, welcome, descriptors };
-    Ok(Prepared { assignments, shards })
+    Ok(Prepared {
+        assignments,
+        shards: JobShards { sharding, all, running, registrar, queues, welcome, lasting },
+    })
 }
 
-fn new_table(sharding: Sharding, ranks: usize) -> io::Result<(OwnedFd, Arc<ShardTable>)> {
+fn new_table(sharding: Sharding, ranks: usize) -> io::Result<Descriptor> {
     let memfd = sealed_memfd(c"weft-shards")?;
     mapping::populate(&memfd, ShardTable::len_for(sharding, ranks))?;
-    ShardTable::map(&memfd, sharding, ranks).map(|table| (memfd, Arc::new(table)))
-}
-
-/// Maps a memfd, and makes it reachable for the links of `domain`.
-pub fn register(memfd: &Memfd, domain: Option<&dyn Domain>) -> io::Result<Arc<Memory>> {
-    let mapping = Mapping::new(&*memfd.fd)?;
-    if mapping.bytes().len() != memfd.len {
-        return Err(io::Error::other("its memfd grew meanwhile"));
-    }
-    let memory = match domain {
-        Some(domain) => domain.register(mapping)?,
-        None => Memory::unregistered(mapping),
-    };
-    Ok(Arc::new(if huge::is_reserved(&*memfd.fd) { memory.guarded() } else { memory }))
+    Ok(Descriptor(memfd))
 }

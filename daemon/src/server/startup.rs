@@ -1,17 +1,14 @@
 //! The daemon's own life: starting, and keeping its service manager informed.
 
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use mio::net::TcpListener;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::socket::SockType;
 use sd_notify::NotifyState;
 use weft_proto::control::admin::node::State;
-use weft_proto::control::admin::socket_beside;
 
 use super::clients::Clients;
 use super::drain::{self, Service};
@@ -20,11 +17,12 @@ use super::events::{Events, Source, Timer};
 use super::history::History;
 use super::network::Network;
 use super::peers::Peers;
+use super::reload::{self, Predecessor, Reach, Reloads};
+use super::sockets::Sockets;
 use super::workers::Workers;
 use super::{Message, Server, systemd};
 use crate::admin::Listeners;
 use crate::lifecycle::{Config, Registry};
-use crate::listener::{self, SocketFile};
 use crate::settings::{Cluster, Settings};
 
 /// A core dump gets private memory and ELF headers, and nothing that is shared: see core(5).
@@ -33,11 +31,13 @@ const CORE_DUMP_FILTER: &str = "0x11";
 /// Runs the daemon until it is told to stop. Call it before any other thread exists.
 pub fn serve(settings: Settings) -> io::Result<()> {
     drain::signals().thread_block()?;
+    let predecessor = Predecessor::find()?;
     crate::logger::start(settings.log_level)?;
     crate::engine::abort_on_other_panics();
     let directory = settings.socket.parent().filter(|_| settings.private).map(ToOwned::to_owned);
-    let served = Server::open(settings).and_then(|(mut server, _socket_files)| {
-        server.announce_readiness()?;
+    let is_successor = predecessor.is_some();
+    let served = Server::open(settings, predecessor, false).and_then(|mut server| {
+        server.begin_serving(is_successor)?;
         server.run().inspect(|()| systemd::flush(&server.workers))
     });
     if let Some(directory) = directory {
@@ -49,21 +49,34 @@ pub fn serve(settings: Settings) -> io::Result<()> {
 }
 
 /// Tries the devices and cores that `settings` name, and says what a daemon would use. It takes no
-/// socket, so it can run beside one.
-pub fn check(settings: &Settings) -> io::Result<String> {
-    let events = Events::new()?;
+/// socket, so it can run beside one. For a daemon that reloads, it tries that one's state too.
+pub fn check(settings: Settings) -> io::Result<String> {
+    if let Some(predecessor) = Predecessor::find()? {
+        // The jobs wait meanwhile, so the end of the process has to do for tidying up.
+        std::mem::forget(Server::open(settings, Some(predecessor), true)?);
+        return Ok(reload::ACCEPTANCE.into());
+    }
+    let (events, settings) = (Events::new()?, &settings);
     let network = Engines::open(settings, &events.mailbox)?.network;
     if let Some(cause) = network.missing_ports().next() {
         return Err(io::Error::other(cause.clone()));
     }
     let address = settings.cluster.as_ref().map(Cluster::own_address).transpose()?;
     let address = address.map(|address| format!("address {address}; ")).unwrap_or_default();
-    Ok(format!("{address}fabric {}: {}", network.fabric_name(), network.describe()))
+    Ok(format!(
+        "The settings are good: {address}fabric {}: {}\n",
+        network.fabric_name(),
+        network.describe()
+    ))
 }
 
 impl Server {
-    fn open(mut settings: Settings) -> io::Result<(Self, Vec<SocketFile>)> {
-        let activated = systemd::Activated::take()?;
+    /// A `trial` has no effect on a predecessor's sockets or jobs.
+    fn open(
+        mut settings: Settings,
+        predecessor: Option<Predecessor>,
+        trial: bool,
+    ) -> io::Result<Self> {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         if let Err(error) = std::fs::write("/proc/self/coredump_filter", CORE_DUMP_FILTER) {
@@ -73,53 +86,59 @@ impl Server {
         let signals = SignalFd::with_flags(&drain::signals(), flags)?;
         let events = Events::new()?;
         events.watch(&signals, Source::Signals)?;
+        let reach = Reach::of(&settings);
+        predecessor.iter().try_for_each(|it| it.constrain(&mut settings))?;
         let engines = Engines::open(&settings, &events.mailbox)?;
-        // A launcher cannot wait, and without `listen` no port would ever be used.
-        let may_wait = !settings.private && settings.cluster.is_some();
+        let may_wait = match &predecessor {
+            // A mistake in new settings must not pass for a port that is down.
+            Some(predecessor) => predecessor.has_same_reach(&reach),
+            // A launcher cannot wait, and without `listen` no port would ever be used.
+            None => !settings.private && settings.cluster.is_some(),
+        };
         if let Some(cause) = engines.network.missing().next().filter(|_| !may_wait) {
             return Err(io::Error::other(cause.clone()));
         }
 
-        let peer_listener = settings.cluster.as_mut().map(listen_for_peers).transpose()?;
-        let network = peer_listener.zip(settings.cluster.clone());
+        let (mut sockets, executable) = match &predecessor {
+            Some(predecessor) => (predecessor.sockets(&settings)?, predecessor.executable()),
+            None => (Sockets::open(&settings)?, reload::installed_path()?),
+        };
+        let peer_listener = settings.cluster.as_mut().map(|it| listen_for_peers(it, &mut sockets));
+        let network = peer_listener.transpose()?.zip(settings.cluster.clone());
         if let Some((listener, _)) = &network {
             events.watch(listener, Source::PeerListener)?;
         }
-        let mode = if settings.private { 0o600 } else { 0o666 };
-        let mut files = Vec::new();
-        let mut listen = |activated: Option<OwnedFd>, path: &Path, kind| match activated {
-            Some(socket) => Ok(socket),
-            None => listener::listen(path, kind, mode).map(|(socket, file)| {
-                files.push(file);
-                socket
-            }),
-        };
-        let is_activated = activated.clients.is_some();
-        let client_listener = listen(activated.clients, &settings.socket, SockType::SeqPacket)?;
+        let (client_listener, admin) =
+            (sockets.clients.0.try_clone()?, sockets.admin.0.try_clone()?);
         events.watch(&client_listener, Source::ClientListener)?;
-        let admin = listen(activated.admin, &socket_beside(&settings.socket), SockType::Stream)?;
         events.watch(&admin, Source::AdminListener)?;
+        let admin = Listeners::open(admin, &settings, |address, purpose| {
+            sockets.listen_on(address, purpose)
+        })?;
 
         let config = configure(&mut settings, &engines);
         let workers = Workers::spawn()?;
         let mut server = Self {
-            jobs: Registry::new(config, settings.quotas.clone()),
+            jobs: Registry::new(config.clone(), settings.quotas.clone()),
             shards: Default::default(),
             clients: Clients::new(client_listener, workers.clone())?,
             peers: Peers::new(network, settings.link_timeout, workers.clone()),
             doctor: Arc::new(engines.doctor(settings.cluster.clone())),
-            admin_listeners: Some(Listeners::open(admin, &settings)?),
+            admin_listeners: Some(admin),
+            admin: None,
             history: History::new(),
-            service: Service { state: State::Serving, drain_deadline: None, is_activated },
+            service: Service { state: State::Serving, drain_deadline: None },
+            reloads: Reloads::new(executable, reach),
+            sockets,
             settings,
             events,
             signals,
             workers,
             engines,
         };
+        predecessor.into_iter().try_for_each(|it| server.take_over(it, config.clone(), trial))?;
         server.jobs.await_address(server.engines.network.missing_address().cloned());
-        server.engines.network.clone().watch(server.events.mailbox.clone())?;
-        Ok((server, files))
+        Ok(server)
     }
 
     /// Gives new jobs an address or a port that has come up. Running jobs keep what they have.
@@ -141,13 +160,17 @@ impl Server {
         log::info!("serving {socket} as {host}; fabric {fabric}: {description}");
     }
 
-    fn announce_readiness(&mut self) -> io::Result<()> {
+    fn begin_serving(&mut self, is_successor: bool) -> io::Result<()> {
+        self.sockets.begin_serving();
+        self.carry_out_actions();
+        self.engines.network.clone().watch(self.events.mailbox.clone())?;
         self.log_network();
+        if is_successor {
+            self.announce_takeover();
+        }
         if self.admin_listeners.as_ref().is_some_and(Listeners::are_public) {
             self.start_admin();
         }
-        // Whoever waits for the daemon may next look for its addresses in the log.
-        log::logger().flush();
         if self.settings.private {
             let mailbox = self.events.mailbox.clone();
             std::thread::Builder::new().name("stdin".into()).spawn(move || {
@@ -155,13 +178,25 @@ impl Server {
                 let _ = io::copy(&mut io::stdin(), &mut io::sink());
                 mailbox.post(Message::LauncherEnded);
             })?;
-            let network = &self.engines.network;
-            writeln!(io::stdout(), "ready {} {}", network.fabric_name(), network.describe())?;
-        } else {
-            systemd::notify(&self.workers, NotifyState::Status("serving"));
-            systemd::notify(&self.workers, NotifyState::Ready);
-            self.feed_watchdog();
         }
+        if is_successor {
+            self.feed_watchdog();
+            return Ok(());
+        }
+        // Whoever waits for the daemon may next look for its addresses in the log.
+        log::logger().flush();
+        if self.settings.private {
+            let network = &self.engines.network;
+            return writeln!(
+                io::stdout(),
+                "ready {} {}",
+                network.fabric_name(),
+                network.describe()
+            );
+        }
+        systemd::notify(&self.workers, NotifyState::Status("serving"));
+        systemd::notify(&self.workers, NotifyState::Ready);
+        self.feed_watchdog();
         Ok(())
     }
 
@@ -170,9 +205,10 @@ impl Server {
         let mailbox = self.events.mailbox.clone();
         let post = move |call| mailbox.post(Message::Admin(call));
         let unwatched = self.events.unwatch(&listeners.unix);
-        if let Err(error) = unwatched.and_then(|()| listeners.serve(post)) {
-            log::error!("cannot start the admin interface: {error}");
-        }
+        let admin = unwatched.and_then(|()| listeners.serve(post));
+        self.admin = admin
+            .inspect_err(|error| log::error!("cannot start the admin interface: {error}"))
+            .ok();
     }
 
     /// Tells the service manager that this thread and every engine still turn.
@@ -193,20 +229,29 @@ fn configure(settings: &mut Settings, engines: &Engines) -> Config {
     }
     let address = settings.cluster.as_ref().map(|cluster| cluster.advertise);
     let address = address.filter(|address| !address.ip().is_unspecified());
+    let alternates = settings.cluster.as_ref().map(|cluster| {
+        let port = Some(cluster.listen.port())
+            .filter(|&port| port != 0)
+            .unwrap_or(cluster.advertise.port());
+        cluster.alternates().into_iter().map(move |ip| SocketAddr::new(ip, port))
+    });
     let host = super::calls::hostname();
     Config {
         host: address.map_or(host.clone(), |address| format!("{host}/{address}")),
         address,
+        alternates: alternates.into_iter().flatten().collect(),
         allow: settings.cluster.iter().flat_map(|cluster| cluster.allow.clone()).collect(),
         fabric: network.fabric_name().into(),
+        reconnects: network.fabric_name() == "verbs",
+        link_timeout: settings.link_timeout,
         engines: engines.count(),
         rails: network.rails.len(),
         attach_timeout: settings.attach_timeout,
     }
 }
 
-fn listen_for_peers(cluster: &mut Cluster) -> io::Result<TcpListener> {
-    let listener = listener::listen_on(cluster.listen, "other daemons")?;
+fn listen_for_peers(cluster: &mut Cluster, sockets: &mut Sockets) -> io::Result<TcpListener> {
+    let listener = sockets.listen_on(cluster.listen, "other daemons")?;
     if cluster.advertise.port() == 0 {
         cluster.advertise.set_port(listener.local_addr()?.port());
     }

@@ -10,13 +10,14 @@ use weft_proto::control::attach::{Abort, Answer};
 
 use super::clients::explain;
 use super::events::Timer;
+use super::registrar::Registrar;
 use super::shards::{self, Prepared};
 use super::workers::Queue;
 use super::{Message, Server};
 use crate::engine::{Report, ShardKey};
 use crate::lifecycle::{ClientId, Event, JobId, Lifecycle, LinkId, Task, failure};
 use crate::memory;
-use crate::shard::{Fault, Need, Segment, Shard};
+use crate::shard::{Fault, LinkNews, Need, Segment, Shard};
 
 impl Server {
     pub(super) fn carry_out(&mut self, job: JobId, task: Task) {
@@ -25,9 +26,9 @@ impl Server {
             Task::SetTimer(Some(time)) => self.events.set(Timer::Job(job), time),
             Task::SetTimer(None) => self.events.cancel(Timer::Job(job)),
             Task::Prepare(plan) => {
-                let sites = self.engines.choose(&plan);
+                let (sites, network) = (self.engines.choose(&plan), self.engines.network.clone());
                 self.workers.run(Queue::Memory(job), move || {
-                    mailbox.post(match shards::prepare(plan, &sites) {
+                    mailbox.post(match shards::prepare(plan, &sites, &network) {
                         Ok(prepared) => Message::Prepared(job, Box::new(prepared)),
                         Err(error) => Message::Event(job, Event::Prepared(Err(explain(&error)))),
                     });
@@ -35,24 +36,16 @@ impl Server {
             }
             Task::Welcome(clients) => self.welcome(job, &clients),
             Task::Register(rank, entry) => {
-                let Some(domains) = self.shards.get(&job).map(|it| it.domains.clone()) else {
+                let Some(registrar) = self.shards.get(&job).map(|it| it.registrar.clone()) else {
                     return;
                 };
                 self.workers.run(Queue::Memory(job), move || {
                     let (id, extent, len) = (entry.id, entry.extent, entry.memfd.len);
-                    let memories = domains.register(&entry.memfd);
+                    let memory = registrar.register(&entry.memfd);
                     // A rank that is refused may try again at once, and needs its quota for that.
                     drop(entry);
-                    mailbox.post(match memories {
-                        Ok(memories) => {
-                            let segment = |memory| Segment { memory, extent };
-                            Message::Mapped(
-                                job,
-                                rank,
-                                id,
-                                memories.into_iter().map(segment).collect(),
-                            )
-                        }
+                    mailbox.post(match memory {
+                        Ok(memory) => Message::Mapped(job, rank, id, Segment { memory, extent }),
                         Err(error) => {
                             let reason =
                                 format!("cannot register a segment of {len} bytes: {error}");
@@ -62,7 +55,7 @@ impl Server {
                 });
             }
             Task::AddQueue(rank, place, memfd) => self.workers.run(Queue::Links(job), move || {
-                mailbox.post(match shards::register(&memfd, None) {
+                mailbox.post(match Registrar::default().register(&memfd) {
                     Ok(memory) => Message::QueueMapped(job, rank, place, memory),
                     Err(error) => {
                         let reason = format!("cannot map a queue: {error}");
@@ -76,24 +69,11 @@ impl Server {
                 }
             }
             Task::Release(memfd) => self.workers.discard(Queue::Memory(job), memfd),
-            Task::PrepareLink(peer, LinkId { node, shard }, greeting) => {
-                let domain = self.shards.get(&job).and_then(|it| it.domains.of(shard));
-                let (Some(domain), end) = (domain, self.peers.take_link_end(peer)) else { return };
-                self.workers.run(Queue::Links(job), move || {
-                    let end = end.map_or_else(|| domain.link(node), |(_, end)| Ok(end));
-                    let connected = end.and_then(|mut end| {
-                        greeting.iter().try_for_each(|it| end.connect(it)).map(|()| end)
-                    });
-                    mailbox.post(Message::LinkEnd(job, peer, connected));
-                });
-            }
-            Task::StartLink(peer, link) => match self.peers.start_link(peer, &mut self.events) {
-                true => self.apply(job, link.shard, |_| Ok(())),
-                false => {
-                    let cause = "the connection broke as the link was made".into();
-                    self.jobs.handle_event(job, Event::LinkFailed(link.node, cause));
-                }
-            },
+            Task::PrepareLink(peer, request) => self.prepare_link(job, peer, request),
+            Task::StartLink(peer, link, resume) => self.start_link(job, peer, link, resume),
+            Task::SetLinkTimer(link, Some(time)) => self.events.set(Timer::Link(job, link), time),
+            Task::SetLinkTimer(link, None) => self.events.cancel(Timer::Link(job, link)),
+            Task::Notify(notice, text) => self.notify(job, notice, text),
             Task::QueryShard(query) => self.apply(job, ShardId::FIRST, move |shard| {
                 mailbox.post(Message::Teams(job, query, shard.team_statuses()));
                 Ok(())
@@ -126,18 +106,14 @@ impl Server {
                 self.workers.discard(Queue::Memory(job), message);
             }
             Message::Prepared(job, prepared) => {
-                let Prepared { assignments, shards } = *prepared;
-                for (shard, assignment) in shards.sharding.iter().zip(assignments) {
-                    let (engine, key) =
-                        (shards.all[shard.index()].engine, ShardKey { job: job.0, shard });
-                    self.engines.start(engine, key, shards.sharding.width, assignment);
-                }
-                self.shards.insert(job, shards);
+                self.start_shards(job, *prepared);
                 self.jobs.handle_event(job, Event::Prepared(Ok(())));
             }
-            Message::Mapped(job, rank, id, segments) => {
-                let late = Arc::new(AtomicUsize::new(segments.len()));
-                for (shard, segment) in (0..).map(ShardId).zip(segments) {
+            Message::Mapped(job, rank, id, segment) => {
+                let count = self.shards.get(&job).map_or(0, |it| it.all.len());
+                let late = Arc::new(AtomicUsize::new(count));
+                for (shard, segment) in (0..).map(ShardId).zip(std::iter::repeat_n(segment, count))
+                {
                     let (mailbox, late) = (self.events.mailbox.clone(), late.clone());
                     self.apply(job, shard, move |shard| {
                         shard.add_segment(rank, id, segment)?;
@@ -156,23 +132,35 @@ impl Server {
                     Ok(())
                 });
             }
-            Message::LinkEnd(_, peer, Err(error)) => {
-                self.jobs.handle_link_end(peer, Err(explain(&error)));
+            Message::LinkEnd(job, peer, request, end) => {
+                self.link_end_made(job, peer, request, end)
             }
-            Message::LinkEnd(job, peer, Ok(end)) => {
-                self.jobs.handle_link_end(peer, Ok(end.greeting()));
-                self.peers.keep_link_end(peer, job, end);
-            }
+            Message::LinkResumable(peer, end) => self.jobs.handle_link_end(peer, Ok(end)),
+            Message::SettingsChecked(checked) => self.finish_reload(checked),
             Message::Teams(job, query, teams) => self.answer_query(job, query, teams),
             Message::Admin(call) => self.answer_call(call),
             Message::LauncherEnded => self.stop_now("was stopped, as its launcher ended"),
         }
     }
 
+    pub(super) fn start_shards(&mut self, job: JobId, Prepared { assignments, shards }: Prepared) {
+        for (shard, assignment) in shards.sharding.iter().zip(assignments) {
+            let (engine, key) = (shards.all[shard.index()].engine, ShardKey { job: job.0, shard });
+            self.engines.start(engine, key, shards.sharding.width, assignment);
+        }
+        self.shards.insert(job, shards);
+    }
+
     fn handle_report(&mut self, key: ShardKey, report: Report) {
-        let job = JobId(key.job);
+        let (job, link) = (JobId(key.job), |node| LinkId { node, shard: key.shard });
         let event = match report {
-            Report::Need(Need::Link(node)) => Event::LinkWanted(LinkId { node, shard: key.shard }),
+            Report::Need(Need::Link(node)) => Event::LinkWanted(link(node)),
+            Report::Need(Need::Tell(node, LinkNews::Works(generation))) => {
+                Event::LinkWorks(link(node), generation)
+            }
+            Report::Need(Need::Tell(node, LinkNews::Stopped(generation, cause))) => {
+                Event::LinkStopped(link(node), generation, cause)
+            }
             Report::Need(Need::Release(memory)) => {
                 return self.workers.discard(Queue::Memory(job), memory);
             }
@@ -198,7 +186,10 @@ impl Server {
                 Ok(())
             });
         }
-        let Some(shards) = self.shards.get(&job) else { return };
+        // A job has none if a reload could not make them again.
+        let Some(shards) = self.shards.get(&job) else {
+            return self.jobs.handle_event(job, Event::Stopped);
+        };
         for (shard, handle) in shards.sharding.iter().zip(&shards.all) {
             self.engines.stop(handle.engine, ShardKey { job: job.0, shard }, shards.sharding.width);
         }
@@ -210,8 +201,8 @@ impl Server {
         let started = format!("{title} started: {here} of its {size} ranks are here");
         self.history.record(Kind::JobStarted, Some(job), Some(lifecycle.name.uid), started);
         let Some(shards) = self.shards.get_mut(&job) else { return };
-        let descriptors = std::mem::take(&mut shards.descriptors);
-        let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+        let descriptors = std::mem::take(&mut shards.lasting.descriptors);
+        let descriptors: Vec<_> = descriptors.iter().map(|it| it.0.as_fd()).collect();
         for &client in clients {
             self.clients.answer(
                 client,
@@ -222,7 +213,7 @@ impl Server {
     }
 
     /// Calls `action` on the engine that has this shard of the job, if one does, and wakes it.
-    fn apply(
+    pub(super) fn apply(
         &self,
         job: JobId,
         shard: ShardId,
@@ -230,7 +221,7 @@ impl Server {
     ) {
         if let Some(shards) = self.shards.get(&job) {
             let key = ShardKey { job: job.0, shard };
-            self.engines.apply(shards.all[shard.index()].engine, key, action);
+            self.engines.visit(shards.all[shard.index()].engine, key, |it| action(&mut it.shard));
         }
     }
 }

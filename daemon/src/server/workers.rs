@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::lifecycle::JobId;
 
@@ -27,8 +27,9 @@ pub enum Queue {
 
 type Task = Box<dyn FnOnce() + Send>;
 
+/// The first condition announces a queue with no thread, and the second one that has become empty.
 #[derive(Clone, Default)]
-pub struct Workers(Arc<(Mutex<State>, Condvar)>);
+pub struct Workers(Arc<(Mutex<State>, Condvar, Condvar)>);
 
 #[derive(Default)]
 struct State {
@@ -74,6 +75,19 @@ impl Workers {
         let _ = awaited.recv_timeout(patience);
     }
 
+    /// Waits until no job has a task, and returns false if the `deadline` came first.
+    pub fn await_idle(&self, deadline: Instant) -> bool {
+        let is_busy = |state: &mut State| {
+            state.queues.keys().any(|it| matches!(it, Queue::Memory(_) | Queue::Links(_)))
+        };
+        let waited = self.0.2.wait_timeout_while(
+            self.lock(),
+            deadline.duration_since(Instant::now()),
+            is_busy,
+        );
+        !waited.expect("a panic ends the daemon").1.timed_out()
+    }
+
     fn add_thread(&self) -> io::Result<()> {
         let workers = self.clone();
         std::thread::Builder::new().name("worker".into()).spawn(move || workers.work()).map(drop)
@@ -89,6 +103,7 @@ impl Workers {
                     state = self.lock();
                 }
                 state.queues.remove(&queue);
+                self.0.2.notify_all();
             } else if state.idle == 0 {
                 state.idle += 1;
                 state = self.0.1.wait(state).expect("a panic ends the daemon");

@@ -280,20 +280,20 @@ impl Cluster {
     }
 
     /// The address in the settings. If there is none, so that all nodes can share a file, this
-    /// machine's one address in the allowed networks.
+    /// machine's one address in the first of the allowed networks where it has any.
     pub fn own_address(&self) -> io::Result<IpAddr> {
         if !self.advertise.ip().is_unspecified() {
             return Ok(self.advertise.ip());
         }
-        let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
-            let address = interface.address?;
-            let v6 = address.as_sockaddr_in6().filter(|_| self.listen.is_ipv6());
-            let v4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
-            v4.or(v6.map(|address| address.ip().into()))
-        });
-        let mut own: Vec<_> = addresses.filter(|&address| self.allows(address)).collect();
+        let mut own = self.allowed_addresses()?;
         if own.len() > 1 {
             own.retain(|address| !address.is_loopback());
+        }
+        // A node with several rails is known by its address on the first that `allow` names.
+        if let Some(first) =
+            self.allow.iter().find(|network| own.iter().any(|it| network.contains(it)))
+        {
+            own.retain(|address| first.contains(address));
         }
         match own[..] {
             [address] => Ok(address),
@@ -303,5 +303,24 @@ impl Cluster {
             )),
             _ => Err(io::Error::other(format!("set `advertise` to one of {own:?}"))),
         }
+    }
+
+    /// The other addresses at which the daemon listens, and other nodes may reach it.
+    pub fn alternates(&self) -> Vec<IpAddr> {
+        let mut own = self.allowed_addresses().unwrap_or_default();
+        own.retain(|&it| {
+            self.listen.ip().is_unspecified() && !it.is_loopback() && it != self.advertise.ip()
+        });
+        own
+    }
+
+    fn allowed_addresses(&self) -> io::Result<Vec<IpAddr>> {
+        let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+            let address = interface.address?;
+            let v6 = address.as_sockaddr_in6().filter(|_| self.listen.is_ipv6());
+            let v4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
+            v4.or(v6.map(|address| address.ip().into()))
+        });
+        Ok(addresses.filter(|&address| self.allows(address)).collect())
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::control::admin::Amounts;
 use weft_proto::wire::team::MAX_TEAMS;
 
 use super::values::{self, Parsed};
 
 /// Something of which a user has a quota.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Resource {
     Jobs,
@@ -68,7 +69,7 @@ impl Resource {
 }
 
 /// The quotas of all users.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Quotas {
     /// For every user.
     pub defaults: Amounts,
@@ -77,6 +78,15 @@ pub struct Quotas {
 }
 
 impl Quotas {
+    /// Replaces those quotas of one user or of all that `limits` has, and returns them all.
+    pub fn change(&mut self, uid: Option<u32>, limits: Amounts) -> Amounts {
+        let own = uid.map_or(&mut self.defaults, |uid| self.users.entry(uid).or_default());
+        for resource in Resource::ALL {
+            *resource.field(own) = resource.of(limits).or(resource.of(*own));
+        }
+        *own
+    }
+
     /// How much of `resource` the user `uid` may hold.
     pub fn limit(&self, uid: u32, resource: Resource) -> u64 {
         let own = self.users.get(&uid).and_then(|&own| resource.of(own));

@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 
 use bytemuck::bytes_of;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use weft_proto::wire::record::{MAX_LEN, Record};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Backlog {
     /// Runs of whole records, none of which is empty. Only the last has spare capacity.
-    runs: VecDeque<Vec<u8>>,
+    runs: VecDeque<ByteBuf>,
     /// The bytes of the first run that have been taken.
     taken: usize,
     bytes: usize,
@@ -27,8 +29,8 @@ impl Backlog {
 
     pub fn push(&mut self, Record { header, contents }: Record) {
         if self.runs.back().is_none_or(|run| run.len() + header.stride() > MAX_LEN) {
-            self.runs.back_mut().into_iter().for_each(Vec::shrink_to_fit);
-            self.runs.push_back(Vec::with_capacity(header.stride()));
+            self.runs.back_mut().into_iter().for_each(|run| run.shrink_to_fit());
+            self.runs.push_back(ByteBuf::with_capacity(header.stride()));
         }
         let run = self.runs.back_mut().expect("one was just added");
         let end = run.len() + header.stride();

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
 use weft_proto::control::admin;
 
 use super::Transfer;
 
 /// A counter with a single writer, which therefore needs no locked instruction.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Count(AtomicU64);
 
 impl Count {
@@ -16,15 +17,21 @@ impl Count {
     pub fn add(&self, amount: usize) {
         self.0.store(self.0.load(Relaxed).wrapping_add(amount as u64), Relaxed);
     }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
 }
 
 /// The traffic with one node.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct LinkCounters {
     pub(super) operations: Count,
     frames_sent: Count,
     bytes_sent: Count,
     pub(super) bytes_received: Count,
+    /// Of the frames that the node retains until they have run.
+    pub(super) frames_run: Count,
 }
 
 /// The traffic with each node.
@@ -46,10 +53,10 @@ impl LinkCounters {
     /// The counts so far.
     pub fn read(&self) -> admin::Counters {
         admin::Counters {
-            operations: self.operations.0.load(Relaxed),
-            frames_sent: self.frames_sent.0.load(Relaxed),
-            bytes_sent: self.bytes_sent.0.load(Relaxed),
-            bytes_received: self.bytes_received.0.load(Relaxed),
+            operations: self.operations.get(),
+            frames_sent: self.frames_sent.get(),
+            bytes_sent: self.bytes_sent.get(),
+            bytes_received: self.bytes_received.get(),
         }
     }
 }

@@ -41,6 +41,9 @@ pub enum Fault {
     MemberLeft(Box<MemberLeft>),
     #[error("the link to node {node} failed: {cause}")]
     Link { node: Node, cause: String },
+    /// A [`Fault::Link`] that a new connection may get past.
+    #[error("the link to node {node} failed: {cause}")]
+    NoPath { node: Node, cause: String },
     #[error("the fabric failed: {0}")]
     Fabric(String),
     #[error("the daemon met a bug of its own: {0}")]

@@ -2,6 +2,7 @@
 
 use std::slice;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weft_proto::wire::record::{self, Header};
 
 use crate::memory::Region;
@@ -51,7 +52,7 @@ impl Frame {
     pub fn local_key(&self) -> Option<u32> {
         match &self.storage {
             Storage::Heap { .. } => None,
-            Storage::Registered(region) => Some(region.keys().local),
+            Storage::Registered(region) => Some(region.keys(0).local),
         }
     }
 
@@ -60,6 +61,11 @@ impl Frame {
     pub fn records(&self) -> &[u8] {
         // SAFETY: `len` never exceeds the capacity, and the bytes are initialised and this frame's.
         unsafe { slice::from_raw_parts(self.start, self.len) }
+    }
+
+    pub(super) fn records_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the first `len` bytes are initialised, and the frame stays borrowed.
+        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
     }
 
     #[inline]
@@ -113,5 +119,21 @@ impl Frame {
     pub(super) fn clear(&mut self) -> &mut Self {
         self.len = 0;
         self
+    }
+}
+
+impl Serialize for Frame {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.records())
+    }
+}
+
+impl<'de> Deserialize<'de> for Frame {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let records = <&serde_bytes::Bytes>::deserialize(deserializer)?;
+        let mut frame = Self::with_capacity(Self::CAPACITY.max(records.len().next_multiple_of(8)));
+        frame.room()[..records.len()].copy_from_slice(records);
+        frame.len = records.len();
+        Ok(frame)
     }
 }

@@ -17,6 +17,8 @@ mod links;
 mod parked;
 mod queues;
 mod ranks;
+mod resume;
+mod saved;
 mod segments;
 mod teams;
 
@@ -24,6 +26,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::wire::record::{Extent, Header, Record};
 use weft_proto::{Address, Node, Rank, Roster};
 
@@ -33,6 +36,7 @@ pub use fault::Fault;
 pub use frame::Frame;
 pub use links::{RemoteKey, Transfer, ZeroCopy};
 pub use queues::Place;
+pub use resume::LinkNews;
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
@@ -47,6 +51,8 @@ pub enum Need {
     Link(Node),
     /// No peer will touch this withdrawn segment again, so it may be deregistered.
     Release(Arc<Memory>),
+    /// The link to this node has changed.
+    Tell(Node, LinkNews),
 }
 
 /// What a shard has done, by which its engine schedules it.
@@ -58,7 +64,9 @@ pub struct Activity {
 }
 
 /// One engine's part of a job on this node.
+#[derive(Serialize, Deserialize)]
 pub struct Shard {
+    #[serde(skip, default = "crate::state::provided")]
     roster: Arc<Roster>,
     node: Node,
     ranks: LocalRanks,
@@ -69,11 +77,15 @@ pub struct Shard {
     parked: Parked,
     teams: teams::Teams,
     withdrawals: Vec<segments::Withdrawal>,
+    #[serde(skip)]
     needs: VecDeque<Need>,
+    #[serde(skip)]
     handled_bytes: usize,
     /// The place among the polled queues of the one that is drained first in the next turn.
+    #[serde(skip)]
     first_served: usize,
     /// Holds the private copy of a command that this daemon runs itself. A turn takes it out.
+    #[serde(skip)]
     scratch: Option<Frame>,
 }
 
@@ -145,6 +157,11 @@ impl Shard {
     /// Tells the ranks that their queues are polled again.
     pub fn disarm(&mut self) {
         self.ranks.disarm();
+    }
+
+    /// Wakes the ranks that have news, if no turn is to follow.
+    pub fn wake_ranks(&mut self) {
+        self.ranks.wake();
     }
 
     /// What it has done since the last call.
@@ -250,8 +267,10 @@ impl Shard {
 }
 
 /// A segment that a rank has added.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Segment {
     /// Its pages.
+    #[serde(with = "crate::memory::saved")]
     pub memory: Arc<Memory>,
     /// What other ranks learn of it. Its length is at most the memory's.
     pub extent: Extent,

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::Node;
 use weft_proto::kernels::accumulate::{Element, Scale, Target, try_accumulate};
 use weft_proto::kernels::shape::Shape;
@@ -15,12 +16,13 @@ use super::{Fault, Shard};
 
 const RETRIES_PER_TURN: usize = 16;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Parked {
     waiting: VecDeque<ParkedRecord>,
     bytes: usize,
 }
 
+#[derive(Serialize, Deserialize)]
 struct ParkedRecord {
     node: Node,
     header: Header,

@@ -8,9 +8,10 @@ use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use serde::{Deserialize, Deserializer, Serialize, de};
 use weft_proto::shm::mapping::Shared;
 use weft_proto::shm::presence::Core;
-use weft_proto::shm::queue::{Reader, Ring, Rings, Writer};
+use weft_proto::shm::queue::{Queue, Reader, Ring, Rings, Writer};
 use weft_proto::shm::ready::ReadySet;
 use weft_proto::shm::shards::{SLOTS, ShardTable, Sharding, TOKEN_BITS};
 use weft_proto::wire::record::{Describe, Done, Header, Location, Malformed, ReplyTo};
@@ -40,13 +41,14 @@ pub struct Place {
 }
 
 /// Whether the shard has asked for the remote key that a queue's next command needs.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum KeyRequest {
     None,
     Sent,
     Answered,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct CommandQueue {
     pub rank: Rank,
     /// The rank's position on this node.
@@ -54,27 +56,46 @@ pub(super) struct CommandQueue {
     /// The bytes of commands that have been run, but whose room in the ring is not yet free again.
     pub unreleased: usize,
     /// Whether it has had a command since the last sweep.
+    #[serde(skip)]
     pub was_used: bool,
     pub key_request: KeyRequest,
     is_polled: bool,
     commands: Reader,
     answers: Writer,
-    /// Point into the memory, and are handed out only for as long as that is borrowed.
-    rings: Rings<'static>,
-    _memory: Arc<Memory>,
+    rings: MappedRings,
+}
+
+/// The rings of a queue, which are handed out only for as long as their memory is borrowed.
+#[derive(Serialize)]
+#[serde(transparent)]
+struct MappedRings {
+    #[serde(skip)]
+    shared: Rings<'static>,
+    #[serde(with = "crate::memory::saved")]
+    memory: Arc<Memory>,
+}
+
+impl MappedRings {
+    /// Those of an added queue, or of a queue segment, which is longer than any.
+    fn new(memory: Arc<Memory>) -> Option<Self> {
+        let bytes = memory.bytes();
+        // SAFETY: the pages stay where they are until `memory` is dropped, together with the rings.
+        let bytes = unsafe { Shared::from_raw(bytes.as_ptr(), bytes.len()) };
+        let shared = Rings::added(bytes).or_else(|| Queue::new(bytes).map(Queue::rings))?;
+        Some(Self { shared, memory })
+    }
+}
+
+impl<'de> Deserialize<'de> for MappedRings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let rings = Self::new(crate::memory::saved::deserialize(deserializer)?);
+        rings.ok_or_else(|| de::Error::custom("a queue is too short"))
+    }
 }
 
 impl CommandQueue {
-    /// A queue whose rings `layout` finds in `memory`.
-    pub fn new(
-        (rank, position): (Rank, usize),
-        memory: Arc<Memory>,
-        layout: fn(Shared) -> Option<Rings>,
-    ) -> Result<Self, Fault> {
-        let bytes = memory.bytes();
-        // SAFETY: the pages stay where they are until `memory` is dropped, together with the rings.
-        let rings = layout(unsafe { Shared::from_raw(bytes.as_ptr(), bytes.len()) });
-        let rings = rings.ok_or(Fault::ShortQueue(rank))?;
+    pub fn new((rank, position): (Rank, usize), memory: Arc<Memory>) -> Result<Self, Fault> {
+        let rings = MappedRings::new(memory).ok_or(Fault::ShortQueue(rank))?;
         Ok(Self {
             rank,
             position,
@@ -82,28 +103,28 @@ impl CommandQueue {
             was_used: false,
             key_request: KeyRequest::None,
             is_polled: false,
-            commands: Reader::new(rings.commands.capacity()),
-            answers: Writer::new(rings.answers.capacity()),
+            commands: Reader::new(rings.shared.commands.capacity()),
+            answers: Writer::new(rings.shared.answers.capacity()),
             rings,
-            _memory: memory,
         })
     }
 
     #[inline]
     pub fn commands(&mut self) -> (&mut Reader, Ring<'_>) {
-        (&mut self.commands, self.rings.commands)
+        (&mut self.commands, self.rings.shared.commands)
     }
 
     /// Arms it, and returns whether it need not be polled: it has no command, and no room to free.
     fn retire(&mut self) -> bool {
-        self.rings.doorbell.arm();
-        let is_empty =
-            self.unreleased == 0 && matches!(self.commands.peek(self.rings.commands), Ok(None));
+        self.rings.shared.doorbell.arm();
+        let is_empty = self.unreleased == 0
+            && matches!(self.commands.peek(self.rings.shared.commands), Ok(None));
         self.is_polled = !is_empty;
         is_empty
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Queues {
     ranks: usize,
     /// By their bits in the ready set.
@@ -111,9 +132,12 @@ pub(super) struct Queues {
     /// The indices of those that a turn looks at.
     pub polled: Vec<usize>,
     /// None if the job has a part of release 0.1.
+    #[serde(skip, default = "crate::state::provided")]
     pub place: Option<Place>,
     /// Whether the shard has had work since its last turn began.
+    #[serde(skip)]
     pub had_work: bool,
+    #[serde(skip)]
     turns_with_work: u32,
     /// Whether the engine may sleep after this turn.
     is_armed: bool,
@@ -161,7 +185,7 @@ impl Queues {
             if let Some(Some(queue @ CommandQueue { is_polled: false, .. })) = all.get_mut(index) {
                 // Its command may have been taken long ago, and then only the next one wakes us.
                 if self.is_armed {
-                    queue.rings.doorbell.arm();
+                    queue.rings.shared.doorbell.arm();
                 }
                 queue.is_polled = true;
                 polled.push(index);
@@ -181,7 +205,11 @@ impl Queues {
             return Ok(());
         }
         let header = Header::new::<Done>(queue.rank, data.len());
-        match queue.answers.copy_in(queue.rings.answers, header, &[&token.to_le_bytes(), data]) {
+        match queue.answers.copy_in(
+            queue.rings.shared.answers,
+            header,
+            &[&token.to_le_bytes(), data],
+        ) {
             true => Ok(()),
             false => Err(Fault::TooManyAnswers(queue.rank)),
         }
@@ -190,13 +218,13 @@ impl Queues {
     pub fn arm(&mut self) {
         self.is_armed = true;
         self.place.iter().for_each(|place| place.ready().header.doorbell.0.arm());
-        self.iter_polled().for_each(|queue| queue.rings.doorbell.arm());
+        self.iter_polled().for_each(|queue| queue.rings.shared.doorbell.arm());
     }
 
     pub fn disarm(&mut self) {
         self.is_armed = false;
         self.place.iter().for_each(|place| place.ready().header.doorbell.0.disarm());
-        self.iter_polled().for_each(|queue| queue.rings.doorbell.disarm());
+        self.iter_polled().for_each(|queue| queue.rings.shared.doorbell.disarm());
     }
 
     fn iter_polled(&self) -> impl Iterator<Item = &CommandQueue> {
@@ -232,7 +260,7 @@ impl Shard {
     /// Serves one more queue of `rank`. The caller has checked that its `slot` is free.
     pub fn add_queue(&mut self, rank: Rank, slot: usize, memory: Arc<Memory>) -> Result<(), Fault> {
         let owner = (rank, self.ranks.position(rank)?);
-        self.ranks.queues.insert(slot, CommandQueue::new(owner, memory, |it| Rings::added(it))?);
+        self.ranks.queues.insert(slot, CommandQueue::new(owner, memory)?);
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::queue::{self, Queue, Writer};
 use weft_proto::wire::flow::Request;
@@ -15,7 +16,8 @@ use super::{Fault, Segment};
 use crate::memory::Memory;
 
 /// A queue segment whose length has been checked.
-pub(super) struct QueueMemory(Arc<Memory>);
+#[derive(Serialize, Deserialize)]
+pub(super) struct QueueMemory(#[serde(with = "crate::memory::saved")] Arc<Memory>);
 
 impl QueueMemory {
     #[inline]
@@ -24,6 +26,7 @@ impl QueueMemory {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct LocalRank {
     pub rank: Rank,
     pub queue: QueueMemory,
@@ -32,19 +35,29 @@ pub(super) struct LocalRank {
     /// Messages that the inbox had no room for.
     backlog: Backlog,
     /// What it has been notified of since it was last woken.
+    #[serde(skip, default = "no_events")]
     events: Interest,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct LocalRanks {
+    #[serde(skip, default = "crate::state::provided")]
     roster: Arc<Roster>,
     node: Node,
     pub all: Vec<LocalRank>,
     pub queues: Queues,
     /// The positions of those with events, so that a batch of records wakes each rank once.
+    #[serde(skip)]
     to_wake: Vec<usize>,
     pub backlog_bytes: usize,
     /// Whether a rank has been notified of anything but room in its queue.
+    #[serde(skip)]
     pub notified: bool,
+}
+
+/// Every rank is woken before its shard is saved.
+fn no_events() -> Interest {
+    Interest::NONE
 }
 
 impl LocalRanks {
@@ -68,10 +81,7 @@ impl LocalRanks {
         let all: Vec<_> = roster.ranks_on(node).iter().map(local).collect::<Result<_, Fault>>()?;
         let mut queues = Queues::new(all.len());
         for (position, LocalRank { rank, queue, .. }) in all.iter().enumerate() {
-            let first = CommandQueue::new((*rank, position), queue.0.clone(), |memory| {
-                Queue::new(memory).map(Queue::rings)
-            });
-            queues.insert(0, first?);
+            queues.insert(0, CommandQueue::new((*rank, position), queue.0.clone())?);
         }
         Ok(Self {
             roster,

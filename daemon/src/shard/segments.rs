@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use weft_proto::control::peer::SegmentKeys;
 use weft_proto::kernels::shape::{Shape, Walk};
 use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::record::{
@@ -16,6 +18,7 @@ use weft_proto::{Address, Node, Rank, SegmentId};
 use super::{Fault, Need, Segment, Shard};
 use crate::memory::{Memory, Region};
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct LocalSegment {
     id: SegmentId,
     segment: Segment,
@@ -23,12 +26,14 @@ pub(super) struct LocalSegment {
 }
 
 /// One rank's segments, by slot.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Segments(Vec<Option<LocalSegment>>);
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Withdrawal {
     rank: Rank,
     id: SegmentId,
+    #[serde(with = "crate::memory::saved")]
     memory: Arc<Memory>,
     awaited: BTreeSet<Node>,
 }
@@ -146,6 +151,27 @@ impl Shard {
         self.needs.extend(settled.map(|withdrawal| Need::Release(withdrawal.memory)));
     }
 
+    /// The segments that `node` may still name, with their keys on `rail`.
+    pub(super) fn keys_known_to(&self, node: Node, rail: usize) -> Vec<SegmentKeys> {
+        let open = self.ranks.all.iter().flat_map(|local| {
+            let segments = local.segments.0.iter().flatten();
+            segments.map(|it| (local.rank, it.id, &it.segment.memory, &it.described_to))
+        });
+        let withdrawn = self.withdrawals.iter().map(|it| (it.rank, it.id, &it.memory, &it.awaited));
+        let known = withdrawn.chain(open).filter(|(.., nodes)| nodes.contains(&node));
+        let keys = known.map(|(Rank(rank), SegmentId(segment), memory, _)| {
+            let (address, keys) = (memory.bytes().as_ptr().addr() as u64, memory.keys(rail));
+            SegmentKeys {
+                rank,
+                segment,
+                address,
+                key: keys.remote,
+                relaxed_key: keys.relaxed_remote,
+            }
+        });
+        keys.collect()
+    }
+
     pub(super) fn describe(
         &mut self,
         node: Node,
@@ -162,8 +188,9 @@ impl Shard {
         // Only a NIC has a use for the daemon's addresses.
         let offset =
             if self.links.fabric.rdma_read { memory.bytes().as_ptr().addr() as u64 } else { 0 };
-        let segment = Registered { segment: id, key: memory.keys.remote, offset };
-        let relaxed_key = memory.keys.relaxed_remote.to_le_bytes();
+        let keys = memory.keys(self.links.rail(node));
+        let segment = Registered { segment: id, key: keys.remote, offset };
+        let relaxed_key = keys.relaxed_remote.to_le_bytes();
         let described = Described { segment, extent: *extent, reply };
         self.links.send(node, rank, described, relaxed_key.len())?.copy_from_slice(&relaxed_key);
         Ok(())

@@ -4,9 +4,11 @@
 
 mod daemon;
 mod lifecycle;
+mod links;
 mod network;
 mod ranks;
 mod rounds;
+mod survival;
 
 use bytemuck::cast_slice;
 use weft_proto::kernels::reduce::Number;

@@ -14,10 +14,11 @@ use weft_proto::control::ticket::JobKey;
 use weft_proto::shm::mapping;
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank, Roster, VERSION};
-use weftd::lifecycle::{Client, ClientId, Event, Memfd, PeerId, Received};
-use weftd::shard::{Fault, Frame, Shard};
+use weftd::lifecycle::{Client, ClientId, Event, Loss, Memfd, PeerId, Received};
+use weftd::shard::Shard;
 
 use crate::daemon::{Daemon, JOB};
+use crate::links::{Data, Fabric};
 use crate::ranks::{DATA_LEN, Process, Stage};
 
 /// The launcher's connection. A rank's has the rank's number.
@@ -56,14 +57,19 @@ pub enum Step {
 
 pub enum Packet {
     Message(PeerMessage),
-    Frame { frame: Frame, steps: usize },
+    Data(Data),
     Closed,
+    /// As `Closed`, by the network.
+    Cut,
 }
 
 /// One end of a connection. The other has the same index but for the lowest bit.
 pub struct End {
     pub node: usize,
     pub owner: Owner,
+    is_for_link: bool,
+    /// Whether nothing reaches it any more.
+    is_stalled: bool,
     inbox: VecDeque<Packet>,
 }
 
@@ -76,6 +82,7 @@ pub enum Owner {
 
 pub struct Cluster {
     pub roster: Arc<Roster>,
+    pub fabric: Fabric,
     pub daemons: Vec<Daemon>,
     pub processes: Vec<Process>,
     pub home: usize,
@@ -93,12 +100,30 @@ pub struct Cluster {
 impl Cluster {
     /// A job whose ranks are about to attach on the given nodes. Its `home` may be one node more.
     pub fn launch(nodes: impl IntoIterator<Item = usize>, home: usize, seed: Option<u64>) -> Self {
+        Self::begin(Fabric::Stream, nodes, home, seed, false)
+    }
+
+    /// As `launch`, on daemons that can be reloaded and have two addresses each.
+    pub fn launch_on(fabric: Fabric, nodes: impl IntoIterator<Item = usize>, seed: u64) -> Self {
+        Self::begin(fabric, nodes, 0, Some(seed), true)
+    }
+
+    fn begin(
+        fabric: Fabric,
+        nodes: impl IntoIterator<Item = usize>,
+        home: usize,
+        seed: Option<u64>,
+        survives: bool,
+    ) -> Self {
         let roster = Arc::new(Roster::new(nodes.into_iter().map(|it| Node(it as u32))).unwrap());
         let mut cluster = Self {
-            daemons: (0..roster.nodes().max(home + 1)).map(Daemon::new).collect(),
-            processes: (0..roster.size()).map(|_| Process::new()).collect(),
+            daemons: (0..roster.nodes().max(home + 1))
+                .map(|node| Daemon::new(node, fabric, survives))
+                .collect(),
+            processes: (0..roster.size()).map(|_| Process::new(survives)).collect(),
             possible: (0..roster.size() as u32).map(Rank).map(Step::Request).collect(),
             roster,
+            fabric,
             home,
             launcher_heard: Vec::new(),
             ends: Vec::new(),
@@ -157,10 +182,13 @@ impl Cluster {
     }
 
     fn fire_timer(&mut self) -> bool {
-        let timers = (0..).zip(&self.daemons).filter_map(|(node, it)| Some((it.deadline?, node)));
-        let Some((deadline, node)) = timers.min() else { return false };
-        (self.now, self.daemons[node].deadline) = (deadline, None);
-        self.daemons[node].jobs.handle_event(JOB, Event::Timeout);
+        let timers = (0..).zip(&self.daemons).flat_map(|(node, it)| {
+            it.deadlines.iter().map(move |(&owner, &deadline)| (deadline, node, owner))
+        });
+        let Some((deadline, node, owner)) = timers.min() else { return false };
+        self.now = deadline;
+        self.daemons[node].deadlines.remove(&owner);
+        self.daemons[node].jobs.handle_event(JOB, owner.map_or(Event::Timeout, Event::LinkTimeout));
         self.carry_out_actions(node);
         true
     }
@@ -205,20 +233,29 @@ impl Cluster {
         }
     }
 
-    /// Connects two nodes, and returns the dialer's end.
-    pub fn connect(&mut self, from: usize, peer: PeerId, to: usize) -> usize {
+    /// Connects two nodes.
+    pub fn connect(&mut self, from: usize, peer: PeerId, to: usize, is_for_link: bool) {
         let (end, accepted) = (self.ends.len(), self.daemons[to].jobs.new_peer_id());
         for (node, peer) in [(from, peer), (to, accepted)] {
             self.daemons[node].ends.insert(peer, self.ends.len());
-            self.ends.push(End { node, owner: Owner::Lifecycle(peer), inbox: VecDeque::new() });
+            self.ends.push(End {
+                node,
+                owner: Owner::Lifecycle(peer),
+                is_for_link,
+                is_stalled: false,
+                inbox: VecDeque::new(),
+            });
         }
         if self.daemons[to].is_dead {
             self.close(end ^ 1);
         }
-        end
     }
 
     pub fn transmit(&mut self, from: usize, packet: Packet) {
+        // Nothing passes a cut.
+        if matches!(self.ends[from ^ 1].inbox.back(), Some(Packet::Cut)) {
+            return;
+        }
         self.ends[from ^ 1].inbox.push_back(packet);
         self.possible.push_back(Step::Deliver(from ^ 1));
     }
@@ -230,22 +267,21 @@ impl Cluster {
     }
 
     fn deliver(&mut self, end: usize) {
-        let End { node, owner, ref mut inbox } = self.ends[end];
+        let End { node, owner, is_stalled, ref mut inbox, .. } = self.ends[end];
         let (Some(packet), daemon) = (inbox.pop_front(), &mut self.daemons[node]) else { return };
         match (owner, packet) {
             (Owner::Closed, _) => {}
+            _ if is_stalled => {}
             (Owner::Lifecycle(peer), Packet::Message(it)) => daemon.jobs.handle_message(peer, it),
-            (Owner::Lifecycle(peer), Packet::Closed) => {
-                daemon.jobs.handle_peer_lost(peer, true, "it was closed");
+            (Owner::Lifecycle(peer), Packet::Closed | Packet::Cut) => {
+                let loss =
+                    Loss { cause: "it was closed".into(), was_proved: true, is_unreachable: false };
+                daemon.jobs.handle_peer_lost(peer, loss);
                 self.close(end);
             }
-            (Owner::Fabric(from), Packet::Frame { frame, steps }) => {
-                daemon.counts.steps = daemon.counts.steps.max(steps);
-                self.drive_shard(node, |it| it.receive(from, frame.records()).map(|()| true));
-            }
-            (Owner::Fabric(from), Packet::Closed) => self.drive_shard(node, |_| {
-                Err(Fault::Link { node: from, cause: "it was closed".into() })
-            }),
+            (Owner::Fabric(from), Packet::Data(data)) => self.receive(node, from, data),
+            (Owner::Fabric(from), Packet::Closed) => self.lose_link(node, from, false),
+            (Owner::Fabric(from), Packet::Cut) => self.lose_link(node, from, true),
             _ => panic!("the two ends of a connection disagree on whether it is a link"),
         }
     }
@@ -257,7 +293,8 @@ impl Cluster {
 
     /// Kills a daemon, which its ranks do not outlive.
     pub fn kill_daemon(&mut self, node: usize) {
-        (self.daemons[node].is_dead, self.daemons[node].deadline) = (true, None);
+        self.daemons[node].is_dead = true;
+        self.daemons[node].deadlines.clear();
         for rank in self.roster.ranks_on(Node(node as u32)) {
             self.processes[rank.index()].stage = Stage::Dead;
         }
@@ -268,8 +305,22 @@ impl Cluster {
     pub fn cut(&mut self, end: usize) {
         for end in [end, end ^ 1] {
             self.ends[end ^ 1].inbox.clear();
-            self.transmit(end, Packet::Closed);
+            self.transmit(end, Packet::Cut);
         }
+    }
+
+    /// Tells a node that its connection to the home has stalled, which may be `for_good` or a false alarm.
+    pub fn stall_home(&mut self, node: usize, for_good: bool) {
+        let Some(peer) = self.daemons[node].watched else { return };
+        let end = self.daemons[node].ends[&peer];
+        [end, end ^ 1].into_iter().for_each(|end| self.ends[end].is_stalled |= for_good);
+        self.daemons[node].jobs.handle_peer_stalled(peer);
+        self.carry_out_actions(node);
+    }
+
+    /// The open ends of links, and of the connections on which links are being made.
+    pub fn link_ends(&self) -> Vec<usize> {
+        self.open_ends().into_iter().filter(|&end| self.ends[end].is_for_link).collect()
     }
 
     /// The ends that are still open.

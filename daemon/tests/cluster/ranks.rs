@@ -1,16 +1,17 @@
 //! The simulated ranks: they attach, submit rounds and leave, as the client library does.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use bytemuck::{Zeroable, bytes_of, cast_slice, pod_read_unaligned};
 use weft_proto::control::attach::{AddSegment, Answer, Ask, Attach};
-use weft_proto::shm::mapping::{self, Mapping};
-use weft_proto::shm::queue::{self, Queue, Reader, Writer};
+use weft_proto::shm::mapping::{self, Mapping, Shared};
+use weft_proto::shm::queue::{self, Queue, Reader, Ring, Writer};
 use weft_proto::wire::collective::{
     Enter, JoinTeam, LeaveTeam, MAX_INLINE, Mismatch, Mode, Outcome, Signature,
 };
-use weft_proto::wire::record::{Body, Done, Header, Location, ReplyTo};
+use weft_proto::wire::record::{Body, Done, Header, Location, Message, Record, ReplyTo};
 use weft_proto::wire::team::{TeamId, TeamMap};
 use weft_proto::{Rank, SegmentId};
 use weftd::memory::Memory;
@@ -18,7 +19,7 @@ use weftd::memory::Memory;
 use crate::network::{Cluster, Step};
 
 /// The segment of each rank that holds long parts and results.
-const DATA: SegmentId = SegmentId(1);
+pub const DATA: SegmentId = SegmentId(1);
 pub const DATA_LEN: usize = 4 << 20;
 
 /// A member's share in a round.
@@ -57,28 +58,52 @@ pub enum Stage {
 
 pub struct Process {
     pub stage: Stage,
-    pub queue: Arc<Memory>,
-    pub data: Arc<Memory>,
+    pub queue: Pages,
+    pub data: Pages,
     data_used: usize,
     commands: Writer,
     answers: Reader,
+    inbox: Reader,
 }
 
-fn memory(len: usize) -> Arc<Memory> {
-    let fd = mapping::sealed_memfd(c"simulated").unwrap();
-    mapping::grow(&fd, len).unwrap();
-    Arc::new(Memory::unregistered(Mapping::new(&fd).unwrap()))
+pub struct Pages {
+    pub memory: Arc<Memory>,
+    /// Kept only where daemons reload, since the largest jobs would run out of descriptors.
+    pub memfd: Option<Arc<OwnedFd>>,
+}
+
+impl Pages {
+    fn new(len: usize, keeps_memfd: bool) -> Self {
+        let fd = mapping::sealed_memfd(c"simulated").unwrap();
+        mapping::grow(&fd, len).unwrap();
+        let memory = Arc::new(Memory::unregistered(Mapping::new(&fd).unwrap()));
+        Self { memory, memfd: keeps_memfd.then(|| Arc::new(fd)) }
+    }
+
+    fn bytes(&self) -> Shared<'_> {
+        self.memory.bytes()
+    }
+}
+
+fn take_records<T>(reader: &mut Reader, ring: Ring, decode: impl Fn(Record) -> T) -> Vec<T> {
+    let mut all = Vec::new();
+    while let Some(next) = reader.peek(ring).unwrap() {
+        all.push(decode(reader.copy_out(next, &mut vec![0; next.header.stride()])));
+    }
+    reader.release(ring);
+    all
 }
 
 impl Process {
-    pub fn new() -> Self {
+    pub fn new(keeps_memfds: bool) -> Self {
         Self {
             stage: Stage::Attaching,
-            queue: memory(queue::LEN),
-            data: memory(DATA_LEN),
+            queue: Pages::new(queue::LEN, keeps_memfds),
+            data: Pages::new(DATA_LEN, keeps_memfds),
             data_used: 0,
             commands: Writer::new(queue::COMMANDS),
             answers: Reader::new(queue::ANSWERS),
+            inbox: Reader::new(queue::INBOX),
         }
     }
 
@@ -184,38 +209,59 @@ impl Cluster {
     }
 
     pub fn submit<B: Body>(&mut self, rank: Rank, body: B, tail: &[u8]) {
+        self.submit_to(rank, rank, body, tail);
+    }
+
+    pub fn submit_to<B: Body>(&mut self, rank: Rank, target: Rank, body: B, tail: &[u8]) {
         let Process { queue, commands, .. } = &mut self.processes[rank.index()];
         let ring = Queue::new(queue.bytes()).unwrap().commands();
         assert!(commands.copy_in(
             ring,
-            Header::new::<B>(rank, tail.len()),
+            Header::new::<B>(target, tail.len()),
             &[bytes_of(&body), tail]
         ));
         let node = self.roster.node_of(rank).unwrap().index();
         self.possible.push_back(Step::Turn(node));
     }
 
-    /// Takes the answers that `rank` has had.
+    /// Takes the answers that `rank` has had, as text.
     pub fn answers(&mut self, rank: Rank) -> Vec<String> {
+        self.take_answers(rank)
+            .iter()
+            .map(|(_, data)| String::from_utf8_lossy(data).into())
+            .collect()
+    }
+
+    /// Takes the token and the data of each answer that `rank` has had.
+    pub fn take_answers(&mut self, rank: Rank) -> Vec<(u64, Vec<u8>)> {
         let Process { queue, answers, .. } = &mut self.processes[rank.index()];
-        let (ring, mut texts) = (Queue::new(queue.bytes()).unwrap().answers(), Vec::new());
-        while let Some(next) = answers.peek(ring).unwrap() {
-            let mut room = vec![0; next.header.stride()];
-            let (_, data) = answers.copy_out(next, &mut room).decode::<Done>().unwrap();
-            texts.push(String::from_utf8_lossy(data).into());
-        }
-        answers.release(ring);
-        texts
+        take_records(answers, Queue::new(queue.bytes()).unwrap().answers(), |record| {
+            record.decode().map(|(Done { token }, data)| (token, data.to_vec())).unwrap()
+        })
+    }
+
+    /// Takes the source and the handler of each message that `rank` has had.
+    pub fn take_messages(&mut self, rank: Rank) -> Vec<(Rank, u16)> {
+        let Process { queue, inbox, .. } = &mut self.processes[rank.index()];
+        take_records(inbox, Queue::new(queue.bytes()).unwrap().inbox(), |record| {
+            record.decode().map(|(Message { source, handler, .. }, _)| (source, handler)).unwrap()
+        })
+    }
+
+    pub fn read(&self, rank: Rank, at: u64, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.processes[rank.index()].data.bytes().read(at as usize, &mut bytes);
+        bytes
+    }
+
+    pub fn write(&self, rank: Rank, at: u64, data: &[u8]) {
+        self.processes[rank.index()].data.bytes().write(at as usize, data);
     }
 
     /// The result of a round, or the text of its dispute, if it is over.
     pub fn outcome(&self, entered: Entered) -> Option<Result<Vec<u8>, String>> {
         let Entered { rank, outcome_at, result_at, len } = entered;
-        let read = |at, len| {
-            let mut bytes = vec![0; len];
-            self.processes[rank.index()].data.bytes().read(at, &mut bytes);
-            bytes
-        };
+        let read = |at: usize, len| self.read(rank, at as u64, len);
         match Outcome::from_code(pod_read_unaligned(&read(outcome_at, 8))).unwrap() {
             Outcome::Pending => None,
             Outcome::Agreed => Some(Ok(read(result_at, len))),

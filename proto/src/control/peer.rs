@@ -8,7 +8,9 @@
 //!   arrived, with [`PeerMessage::Start`] once every node is [`PeerMessage::Prepared`], and at last with
 //!   [`PeerMessage::Finish`] or [`PeerMessage::End`].
 //! - [`OpenLink`] asks for a data link. Each side sends a [`PeerMessage::Greeting`], the acceptor first.
-//!   After the acceptor's [`PeerMessage::Ready`] the connection belongs to the fabric.
+//!   After the acceptor's [`PeerMessage::Ready`] the connection belongs to the fabric. In a job whose
+//!   links reconnect, a [`Resume`] precedes the dialer's greeting and the acceptor's `Ready`.
+//! - [`Rejoin`] takes the place of a connection to the home that has stalled.
 //! - [`Probe`] asks for a link to test. The acceptor answers in kind, and then each side sends a
 //!   [`PeerMessage::Greeting`] and a [`PeerMessage::Ready`].
 
@@ -30,7 +32,7 @@ pub struct Envelope {
     /// Absent if the sender is newer and says something unknown, which is ignored.
     #[prost(
         oneof = "PeerMessage",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21"
     )]
     pub message: Option<PeerMessage>,
 }
@@ -89,6 +91,81 @@ pub enum PeerMessage {
     /// To and from the home: one node's answer to that.
     #[prost(message, tag = "17")]
     StatusReport(StatusReport),
+    /// The sender has stopped the link's last connection.
+    #[prost(message, tag = "18")]
+    Resume(Resume),
+    /// Why the sender cannot make its end of the link on that rail just now.
+    #[prost(string, tag = "19")]
+    NoPath(String),
+    /// To the home: use this connection from now on.
+    #[prost(message, tag = "20")]
+    Rejoin(Rejoin),
+    /// From the home, on the old connection and the new: it has taken this [`Rejoin::attempt`].
+    #[prost(uint32, tag = "21")]
+    Rejoined(u32),
+}
+
+/// Where one end of a link goes on.
+#[derive(Clone, PartialEq, Message)]
+pub struct Resume {
+    /// The highest [`OpenLink::generation`] that the sender has seen. The connection takes the higher
+    /// of the two.
+    #[prost(uint64, tag = "1")]
+    pub generation: u64,
+    /// How many of the receiver's frames the sender has ever run.
+    #[prost(uint64, tag = "2")]
+    pub frames_run: u64,
+    /// Every segment that the sender has described to the receiver, until its withdrawal is acknowledged.
+    #[prost(message, repeated, tag = "3")]
+    pub segments: Vec<SegmentKeys>,
+}
+
+/// A segment as the NIC of a link's new rail knows it.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct SegmentKeys {
+    /// Its owner.
+    #[prost(uint32, tag = "1")]
+    pub rank: u32,
+    /// Its name.
+    #[prost(uint32, tag = "2")]
+    pub segment: u32,
+    /// Of its first byte.
+    #[prost(uint64, tag = "3")]
+    pub address: u64,
+    /// Its remote key.
+    #[prost(uint32, tag = "4")]
+    pub key: u32,
+    /// The one under which the NIC may reorder its accesses.
+    #[prost(uint32, tag = "5")]
+    pub relaxed_key: u32,
+}
+
+/// Moves a node's connection to its job's home.
+#[derive(Clone, PartialEq, Message)]
+pub struct Rejoin {
+    /// The job.
+    #[prost(message, required, tag = "1")]
+    pub job: JobName,
+    /// The sender's node.
+    #[prost(uint32, tag = "2")]
+    pub node: u32,
+    /// Counts the sender's attempts from 1. The home keeps the connection with the highest.
+    #[prost(uint32, tag = "3")]
+    pub attempt: u32,
+    /// The home's usual `ADDRESS:PORT`, since another address may lead to another daemon.
+    #[prost(string, tag = "4")]
+    pub home: String,
+}
+
+/// The other addresses of a daemon.
+#[derive(Clone, PartialEq, Message)]
+pub struct Alternates {
+    /// Its usual `ADDRESS:PORT`.
+    #[prost(string, tag = "1")]
+    pub address: String,
+    /// Those to try when that one does not answer.
+    #[prost(string, repeated, tag = "2")]
+    pub others: Vec<String>,
 }
 
 /// One end of a link that belongs to no job.
@@ -159,6 +236,12 @@ pub struct Arrive {
     /// How many rails the sender has. It is 0 in release 0.1.
     #[prost(uint32, tag = "8")]
     pub rails: u32,
+    /// Whether the sender makes a broken link again. Release 0.1 does not.
+    #[prost(bool, tag = "9")]
+    pub reconnects: bool,
+    /// The sender's [other addresses](Alternates::others).
+    #[prost(string, repeated, tag = "10")]
+    pub alternates: Vec<String>,
 }
 
 /// Where a job's ranks are.
@@ -181,6 +264,12 @@ pub struct Placement {
     /// no more than these, and at least one.
     #[prost(uint32, tag = "5")]
     pub rails: u32,
+    /// Whether every rank's [`Arrive::reconnects`] holds.
+    #[prost(bool, tag = "6")]
+    pub reconnects: bool,
+    /// Of each daemon that has any, the home included.
+    #[prost(message, repeated, tag = "7")]
+    pub alternates: Vec<Alternates>,
 }
 
 /// Why a node cannot go on with a job.
@@ -209,6 +298,13 @@ pub struct OpenLink {
     /// The shard whose link it is.
     #[prost(uint32, tag = "4")]
     pub shard: u32,
+    /// Above that of the link's every earlier connection, so that a dial which has been overtaken is
+    /// known as such. It is 0 unless the job's links reconnect.
+    #[prost(uint64, tag = "5")]
+    pub generation: u64,
+    /// How many rails past the shard's own the link is to take.
+    #[prost(uint32, tag = "6")]
+    pub detour: u32,
 }
 
 /// A question to every node of a job.

@@ -246,6 +246,7 @@ impl<'a> Ring<'a> {
 
 /// The writing side of a ring of records.
 #[derive(Debug)]
+#[cfg_attr(feature = "saved", derive(serde::Serialize, serde::Deserialize))]
 pub struct Writer(Producer);
 
 impl Writer {
@@ -296,6 +297,7 @@ impl Writer {
 
 /// The reading side of a ring of records.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "saved", derive(serde::Serialize, serde::Deserialize))]
 pub struct Reader(Consumer);
 
 /// A record that is still in its ring.

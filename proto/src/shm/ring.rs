@@ -21,6 +21,7 @@ pub struct Positions {
 
 /// The writing side's cursor.
 #[derive(Debug)]
+#[cfg_attr(feature = "saved", derive(serde::Serialize, serde::Deserialize))]
 pub struct Producer {
     capacity: u64,
     position: u64,
@@ -55,6 +56,7 @@ impl Producer {
 
 /// The reading side's cursor.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "saved", derive(serde::Serialize, serde::Deserialize))]
 pub struct Consumer {
     capacity: u64,
     position: u64,

@@ -22,6 +22,7 @@ pub const TOKEN_BITS: u32 = 24;
 /// The first `width` carry records. As many again carry only the stripes of long transfers, so that
 /// no record waits behind those. The two shards at each place share an engine and a rail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "saved", derive(serde::Serialize, serde::Deserialize))]
 pub struct Sharding {
     /// How many shards carry records.
     pub width: usize,

@@ -5,6 +5,7 @@
 //! ahead.
 
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
+use serde::{Deserialize, Serialize};
 use weft_proto::wire::record::{MAX_BULK, Malformed};
 use weft_proto::{Address, Node, Rank};
 
@@ -24,12 +25,14 @@ const READ_BEHIND_WRITE: usize = 256;
 const _: () = assert!(PREFIX_LEN + MAX_FRAME + READ_AHEAD <= BUFFER);
 
 /// A write whose data is still arriving.
+#[derive(Serialize, Deserialize)]
 struct PartialWrite {
     rank: Rank,
     region: Region,
     done: usize,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Inbound {
     peer: Node,
     buffer: Vec<u64>,
@@ -49,6 +52,17 @@ impl Inbound {
             room: READ_AHEAD,
             partial_write: None,
         }
+    }
+
+    /// Drops the unused part of the buffer, so that little is saved.
+    pub fn pack(&mut self) {
+        self.buffer.truncate(self.buffered.div_ceil(8));
+    }
+
+    /// Undoes [`Self::pack`].
+    pub fn unpack(&mut self) {
+        self.buffer.resize(BUFFER / 8, 0);
+        self.room = self.room.min(BUFFER - self.buffered);
     }
 
     /// Names the memory for the next bytes of the stream, which stays until [`Self::received`].

@@ -9,18 +9,23 @@ mod outbound;
 mod tests;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 
+use nix::libc::{ECANCELED, EINTR};
+use serde::{Deserialize, Serialize};
 use weft_proto::Node;
+use weft_proto::control::peer::Resume;
 use weft_proto::shm::mapping::Mapping;
 
-use super::{Domain, Fabric, NewLink, Transport};
+use super::handover::Handover;
+use super::{Connector, Domain, Fabric, NewLink, OpenedShard, Transport};
 use crate::memory::Memory;
 use crate::reactor::{Completion, Direction, Driver, Handle, IoVecs, Socket};
 use crate::shard::{Capabilities, Fault, Shard};
+use crate::state::{self, Encoded};
 use inbound::Inbound;
 use outbound::Outbound;
 
@@ -47,47 +52,43 @@ impl Fabric for Tcp {
         format!("tcp on {}", self.driver)
     }
 
-    fn capabilities(&self) -> Capabilities {
-        CAPABILITIES
+    fn open(&self, nodes: usize) -> io::Result<Arc<dyn Domain>> {
+        Ok(Arc::new(TcpDomain { nodes }))
     }
-
-    fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        Ok(open(nodes))
-    }
-}
-
-fn open(nodes: usize) -> (Arc<dyn Domain>, Box<dyn Transport>) {
-    let (transport, new_links) = mpsc::channel();
-    let links = (0..nodes).map(|_| None).collect();
-    (
-        Arc::new(TcpDomain { nodes, transport }),
-        Box::new(TcpTransport { new_links, links, received: Vec::new() }),
-    )
 }
 
 struct TcpDomain {
     nodes: usize,
-    transport: Sender<(Node, TcpStream)>,
 }
 
 impl Domain for TcpDomain {
+    fn capabilities(&self) -> Capabilities {
+        CAPABILITIES
+    }
+
     fn register(&self, mapping: Mapping) -> io::Result<Memory> {
         Ok(Memory::unregistered(mapping))
     }
 
-    fn open_another(&self, _: bool) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        Ok(open(self.nodes))
+    fn open_shard(self: Arc<Self>, _rail: usize, _for_bulk: bool) -> io::Result<OpenedShard> {
+        let (idle, links) = (Arc::new(Handover::new()), (0..self.nodes).map(|_| None).collect());
+        let transport = TcpTransport { idle: idle.clone(), links, received: Vec::new() };
+        Ok((Arc::new(TcpConnector(idle)), Box::new(transport)))
     }
+}
 
-    fn link(&self, peer: Node) -> io::Result<Box<dyn NewLink>> {
-        Ok(Box::new(TcpLink { peer, transport: self.transport.clone() }))
+struct TcpConnector(Arc<Handover<IdleLink>>);
+
+impl Connector for TcpConnector {
+    fn link(&self, peer: Node, _detour: usize) -> io::Result<Box<dyn NewLink>> {
+        Ok(Box::new(TcpLink { peer, transport: self.0.clone() }))
     }
 }
 
 /// The socket over which the daemons met is the link, so there is nothing to agree on.
 struct TcpLink {
     peer: Node,
-    transport: Sender<(Node, TcpStream)>,
+    transport: Arc<Handover<IdleLink>>,
 }
 
 impl NewLink for TcpLink {
@@ -99,10 +100,20 @@ impl NewLink for TcpLink {
         Ok(())
     }
 
-    fn start(self: Box<Self>, socket: TcpStream) {
-        // If the job has been stopped, this closes the socket.
-        let _ = self.transport.send((self.peer, socket));
+    fn start(self: Box<Self>, socket: TcpStream, _resume: Option<Resume>) {
+        let (inbound, outbound) = (Inbound::new(self.peer), Outbound::new(self.peer));
+        self.transport.push(IdleLink { peer: self.peer, socket, inbound, outbound });
     }
+}
+
+/// A link that the reactor does not have: a new one, or one that has been paused.
+#[derive(Serialize, Deserialize)]
+struct IdleLink {
+    peer: Node,
+    #[serde(with = "state::fd")]
+    socket: TcpStream,
+    inbound: Inbound,
+    outbound: Outbound,
 }
 
 struct Link {
@@ -113,8 +124,8 @@ struct Link {
 }
 
 struct TcpTransport {
-    new_links: Receiver<(Node, TcpStream)>,
-    /// By node. A link stays until the job has been stopped, as the kernel may be using its memory.
+    idle: Arc<Handover<IdleLink>>,
+    /// By node. A link stays until the job has been paused or stopped, as the kernel may be using its memory.
     links: Vec<Option<Box<Link>>>,
     /// The links whose next receive is to be started.
     received: Vec<Node>,
@@ -129,17 +140,19 @@ impl TcpTransport {
         self.links.get_mut(peer.index())?.as_deref_mut()
     }
 
-    fn adopt(&mut self, peer: Node, socket: TcpStream, handle: &mut Handle) -> io::Result<()> {
-        let place = self.links.get_mut(peer.index()).filter(|place| place.is_none());
-        let place = place.ok_or_else(|| io::Error::other("the job has no place for it"))?;
-        socket.set_nodelay(true)?;
-        *place = Some(Box::new(Link {
-            socket: handle.adopt(peer, socket)?,
-            inbound: Inbound::new(peer),
-            outbound: Outbound::new(peer),
-            sending: false,
-        }));
-        self.received.push(peer);
+    #[cold]
+    fn adopt_idle(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<(), Fault> {
+        for IdleLink { peer, socket, mut inbound, mut outbound } in self.idle.take() {
+            let place = self.links.get_mut(peer.index()).filter(|place| place.is_none());
+            let place = place.ok_or_else(|| broken(peer, "the job has no place for it"))?;
+            let socket = socket.set_nodelay(true).and_then(|()| handle.adopt(peer, socket));
+            let socket = socket.map_err(|error| broken(peer, error))?;
+            inbound.unpack();
+            outbound.unpack();
+            *place = Some(Box::new(Link { socket, inbound, outbound, sending: false }));
+            self.received.push(peer);
+            self.send(peer, shard, handle);
+        }
         Ok(())
     }
 
@@ -186,9 +199,8 @@ impl Transport for TcpTransport {
             self.finish(done, shard, handle)?;
             moved = true;
         }
-        while let Ok((peer, socket)) = self.new_links.try_recv() {
-            self.adopt(peer, socket, handle).map_err(|error| broken(peer, error))?;
-            self.send(peer, shard, handle);
+        if self.idle.has_items() {
+            self.adopt_idle(shard, handle)?;
         }
         while let Some(peer) = shard.pop_filled() {
             self.send(peer, shard, handle);
@@ -206,6 +218,45 @@ impl Transport for TcpTransport {
 
     fn arm(&mut self, _port: &mut Handle) -> Result<(), Fault> {
         Ok(())
+    }
+
+    fn pause(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<(), Fault> {
+        self.received.clear();
+        let mut idle = BTreeMap::new();
+        for (peer, link) in (0..).map(Node).zip(&mut self.links) {
+            let Some(Link { socket, inbound, outbound, .. }) = link.take().map(|it| *it) else {
+                continue;
+            };
+            idle.insert(peer, IdleLink { peer, socket: handle.release(socket), inbound, outbound });
+        }
+        let mut outcome = Ok(());
+        while let Some(Completion { peer, direction, result }) = handle.pop_completion() {
+            let link = idle.get_mut(&peer).expect("only a link starts operations");
+            outcome = outcome.and_then(|()| match (result, direction) {
+                (Err(error), _) if matches!(error.raw_os_error(), Some(ECANCELED | EINTR)) => {
+                    Ok(())
+                }
+                (Err(error), _) => Err(broken(peer, error)),
+                // The next receive finds the end of the stream again.
+                (Ok(0), _) => Ok(()),
+                (Ok(len), Direction::Receive) => link.inbound.received(len, shard),
+                (Ok(len), Direction::Send) => link.outbound.sent(len, shard),
+            });
+        }
+        // Even after a fault the links stay open, until the peers have heard its cause.
+        idle.into_values().for_each(|link| self.idle.push(link));
+        self.idle.items().iter_mut().for_each(|link| link.inbound.pack());
+        outcome
+    }
+
+    fn save(&self) -> io::Result<Encoded> {
+        Encoded::new(&*self.idle.items())
+    }
+
+    fn restore(&mut self, saved: &Encoded) -> io::Result<()> {
+        saved
+            .decode::<Vec<_>>()
+            .map(|links| links.into_iter().for_each(|link| self.idle.push(link)))
     }
 
     fn stop(&mut self, _port: &mut Handle) {}

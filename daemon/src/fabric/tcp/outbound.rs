@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytemuck::bytes_of;
+use serde::{Deserialize, Serialize};
 use weft_proto::Node;
 use weft_proto::deque::PopFrontWhen;
 
@@ -13,6 +14,7 @@ use crate::shard::{Fault, Shard, Transfer};
 /// The most transfers in one send.
 const BATCH: usize = 32;
 
+#[derive(Serialize, Deserialize)]
 struct Packet {
     head: [u8; ADDRESS_END + WORD],
     head_len: usize,
@@ -62,6 +64,7 @@ impl Packet {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Outbound {
     peer: Node,
     /// It never grows, which would move the heads that a send points to.
@@ -73,6 +76,11 @@ pub(super) struct Outbound {
 impl Outbound {
     pub fn new(peer: Node) -> Self {
         Self { peer, packets: VecDeque::with_capacity(BATCH), sent: 0 }
+    }
+
+    /// Makes room for a batch in one that has been restored.
+    pub fn unpack(&mut self) {
+        self.packets.reserve(BATCH.saturating_sub(self.packets.len()));
     }
 
     pub fn has_data(&self, shard: &Shard) -> bool {

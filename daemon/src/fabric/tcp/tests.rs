@@ -287,9 +287,10 @@ impl Daemon {
 
     fn start(&self, id: ShardKey, node: u32, len: usize, socket: TcpStream) -> Client {
         let (client, shard) = Client::new(node, len);
-        let (domain, transport) = Tcp::new(self.driver).open(2).unwrap();
+        let domain = Tcp::new(self.driver).open(2).unwrap();
+        let (connector, transport) = domain.open_shard(0, false).unwrap();
         socket.set_nonblocking(true).unwrap();
-        domain.link(Node(1 - node)).unwrap().start(socket);
+        connector.link(Node(1 - node), 0).unwrap().start(socket, None);
         let doorbell = client.doorbell.as_fd().try_clone_to_owned().unwrap();
         let transport = Some(transport);
         self.engine.start(id, Assignment { shard, transport, doorbell, pacing: Pacing::Shared });

@@ -2,27 +2,47 @@
 
 use std::io;
 use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
 
 use prost::Message;
 use weft_proto::Node;
+use weft_proto::control::peer::Resume;
 
+use super::Port;
+use super::domain::{JobDomain, RailQueues, no_path};
 use super::greeting::{Destination, Greeting, SEQUENCE_MASK};
 use super::ibv::{Path, QueuePair};
 use super::link::{Link, Negotiated};
-use super::{JobDevice, JobDomain};
+use super::transport::Arrival;
 use crate::fabric::NewLink;
+use crate::fabric::handover::Handover;
+
+/// How long the NIC tries on a link that can be made again. It then waits 268 ms for each
+/// acknowledgement, which is what a lost packet costs, and still far above a congested round trip.
+const RETRY_TIME: Duration = Duration::from_millis(1800);
 
 pub(super) struct Connecting {
-    domain: JobDomain,
+    job: Arc<JobDomain>,
+    held: RailQueues,
+    port: Port,
     peer: Node,
-    pair: QueuePair,
+    /// Until the link starts.
+    pair: Option<QueuePair>,
     local: Greeting,
     negotiated: Option<Negotiated>,
+    transport: Arc<Handover<Arrival>>,
 }
 
 impl Connecting {
-    pub fn new(domain: &JobDomain, peer: Node) -> io::Result<Self> {
-        let JobDomain { device: JobDevice { port, .. }, sizes, queues, .. } = domain;
+    pub fn new(
+        job: Arc<JobDomain>,
+        held: RailQueues,
+        port: Port,
+        peer: Node,
+        transport: Arc<Handover<Arrival>>,
+    ) -> io::Result<Self> {
+        let RailQueues { sizes, queues, .. } = &held;
         let pair = QueuePair::new(queues, sizes.send_depth, sizes.link_receives())?;
         let local = Greeting {
             pair: pair.number(),
@@ -38,7 +58,7 @@ impl Connecting {
             partition_key: port.partition_key.map(|key| key.value.into()),
             routable_gid: port.routable_gid.map(|gid| gid.address.octets().into()),
         };
-        Ok(Self { domain: domain.clone(), peer, pair, local, negotiated: None })
+        Ok(Self { job, held, port, peer, pair: Some(pair), local, negotiated: None, transport })
     }
 }
 
@@ -48,7 +68,7 @@ impl NewLink for Connecting {
     }
 
     fn connect(&mut self, greeting: &[u8]) -> io::Result<()> {
-        let (JobDevice { port, options, .. }, local) = (&self.domain.device, &self.local);
+        let (port, options, local) = (&self.port, &self.job.options, &self.local);
         let remote = Greeting::parse(greeting)
             .ok_or_else(|| io::Error::other("the peer's verbs greeting is malformed"))?;
         let mut ends = format!("this end is {port}; the other is {remote}");
@@ -75,23 +95,45 @@ impl NewLink for Connecting {
             sequences: (local.first_sequence, remote.first_sequence & SEQUENCE_MASK),
             mtu: local.mtu.min(remote.mtu),
             reads: local.reads.min(remote.reads) as u8,
-            timeout: options.link_timeout,
+            timeout: if self.job.reconnects {
+                options.link_timeout.min(RETRY_TIME)
+            } else {
+                options.link_timeout
+            },
         };
         let advice = port.silence_advice();
-        let connected = self.pair.connect(&path);
-        connected.map_err(|error| io::Error::other(format!("{error}; {advice}: {ends}")))?;
+        let connected = self.pair.iter().try_for_each(|pair| pair.connect(&path));
+        // On RoCE the call looks for the neighbour, and fails if there is no way to it.
+        connected.map_err(|error| no_path(format!("{error}; {advice}: {ends}")))?;
         let max_message = local.max_message.min(remote.max_message) as usize;
-        let (window, send_depth) = (remote.window as u16, self.domain.sizes.send_depth);
+        let (window, send_depth) = (remote.window as u16, self.held.sizes.send_depth);
         self.negotiated = Some(Negotiated { window, send_depth, max_message, ends, advice });
         Ok(())
     }
 
-    fn start(self: Box<Self>, socket: TcpStream) {
-        let Self { domain, peer, pair, negotiated, .. } = *self;
-        let Some(negotiated) = negotiated else {
-            return log::error!("the link to node {peer} was started before it was connected");
+    fn rail(&self) -> usize {
+        self.held.rail
+    }
+
+    fn start(mut self: Box<Self>, socket: TcpStream, resume: Option<Resume>) {
+        let Some((pair, negotiated)) = self.pair.take().zip(self.negotiated.take()) else {
+            return log::error!(
+                "the link to node {} was started before it was connected",
+                self.peer
+            );
         };
-        // The transport is gone only if the job is.
-        let _ = domain.started.send(Link::new(peer, pair, socket, negotiated));
+        let generation = resume.as_ref().map(|resume| resume.generation);
+        let link = Link::new(self.peer, (pair, &self.held), socket, negotiated, generation);
+        self.transport.push(Arrival::Link(Box::new(link), resume));
+    }
+}
+
+impl Drop for Connecting {
+    /// The peer may have sent to a connected pair, whose buffers only the transport can give back.
+    fn drop(&mut self) {
+        if let Some(pair) = self.pair.take().filter(|_| self.negotiated.is_some()) {
+            pair.stop();
+            self.transport.push(Arrival::Abandoned(self.held.rail, self.peer, pair));
+        }
     }
 }

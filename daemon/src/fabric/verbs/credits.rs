@@ -78,11 +78,14 @@ impl Credits {
         self.unconfirmed
     }
 
-    /// Spends a credit, and returns the frame's immediate data.
-    pub fn frame(&mut self) -> u32 {
+    /// Spends a credit, and returns the frame's immediate data. A sender that is `short_of_frames`
+    /// wants to hear soon that this one has run.
+    pub fn frame(&mut self, short_of_frames: bool) -> u32 {
         self.unconfirmed += 1;
         // Requesting an ack early brings credits back before the sender has to stop.
-        self.imm(self.unconfirmed >= self.window.div_ceil(2).min(SHORT_FRAMES - 1))
+        self.imm(
+            short_of_frames || self.unconfirmed >= self.window.div_ceil(2).min(SHORT_FRAMES - 1),
+        )
     }
 
     /// The immediate data of an empty message, if one is due. A `waiting` end needs credits.
@@ -167,7 +170,7 @@ mod tests {
             while let Some(&next) = self.outbox.front() {
                 match next {
                     Some(filling) if self.credits.admits(filling) => {
-                        self.wire.push_back((self.credits.frame(), true));
+                        self.wire.push_back((self.credits.frame(false), true));
                     }
                     None if self.credits.all_run() => {
                         assert!(self.wire.iter().all(|(_, frame)| !frame));
@@ -239,9 +242,9 @@ mod tests {
     fn requests_and_replies_need_no_empty_message() {
         let (mut a, mut b) = (Credits::new(32), Credits::new(32));
         for _ in 0..100 {
-            b.received(a.frame(), true).unwrap();
+            b.received(a.frame(false), true).unwrap();
             assert_eq!(b.empty_message(false), None);
-            a.received(b.frame(), true).unwrap();
+            a.received(b.frame(false), true).unwrap();
             assert!(a.all_run() && a.empty_message(false).is_none());
         }
     }

@@ -5,9 +5,12 @@
 //! waits for that frame's credit. And a request may change remote memory before an earlier READ has
 //! fetched it, so where either is ordered the later request is fenced. Only a transfer with no order
 //! uses relaxed keys, and a later frame's completion or strict WRITE still follows it.
+//!
+//! The shard retains whatever is posted, so that another queue pair can go on where this one stops.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
+use std::io;
 use std::net::TcpStream;
 
 use weft_proto::Node;
@@ -16,8 +19,10 @@ use weft_proto::wire::record::Order;
 
 use super::Costs;
 use super::credits::{Credits, Demand};
+use super::domain::RailQueues;
 use super::ibv::{Chain, Direction, Failure, QueuePair, Received, Sge};
-use crate::shard::{Fault, Frame, RemoteKey, Shard, Transfer, ZeroCopy};
+use crate::memory::Region;
+use crate::shard::{Fault, Frame, LinkNews, RemoteKey, Shard, Transfer, ZeroCopy};
 
 /// A frame below this length is held back while others are in flight, so that more records join it.
 const SHORT_FRAME: usize = 2048;
@@ -33,25 +38,28 @@ pub struct Negotiated {
     pub advice: &'static str,
 }
 
-/// What a job's links share for sending.
+/// What a shard's links on one rail share for sending.
 pub struct Sender {
     pub chain: Chain,
     /// Registered frames, for the records of those that the shard had to build elsewhere.
     pub copy_buffers: Vec<Frame>,
+    /// Beyond this many retained frames, idle links could come to hold all that are registered.
+    pub most_retained: usize,
     pub costs: Costs,
 }
 
-/// What a posted request keeps from being reused.
+/// What waits for the completion of a posted request.
 enum InFlight {
-    Frame(Frame),
     CopyBuffer(Frame),
-    ZeroCopy(Direction, ZeroCopy),
+    ZeroCopy(Direction),
 }
 
-/// A transfer of which some pieces may have been posted.
+/// The rest of a transfer that is longer than one request.
 struct PartialTransfer {
     direction: Direction,
-    direct: ZeroCopy,
+    local: Region,
+    remote: RemoteKey,
+    ordered: bool,
     posted: usize,
 }
 
@@ -68,6 +76,12 @@ pub struct Link {
     // Declared first, so that the NIC has stopped before the memory of `in_flight` is released.
     pub pair: QueuePair,
     pub peer: Node,
+    pub rail: usize,
+    /// Whether that is the shard's own rail, where its frames are registered.
+    is_on_own_rail: bool,
+    pub generation: u64,
+    /// Whether the lifecycle waits to hear that this connection carries something.
+    owes_proof: bool,
     /// Carries no data. It closes when the peer's daemon dies or ends the job.
     pub socket: TcpStream,
     /// Whether the transport comes back to this link in each turn.
@@ -88,8 +102,19 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(peer: Node, pair: QueuePair, socket: TcpStream, negotiated: Negotiated) -> Self {
+    /// It has a `generation` if the job's links reconnect.
+    pub fn new(
+        peer: Node,
+        (pair, held): (QueuePair, &RailQueues),
+        socket: TcpStream,
+        negotiated: Negotiated,
+        generation: Option<u64>,
+    ) -> Self {
         Self {
+            rail: held.rail,
+            is_on_own_rail: held.is_own,
+            generation: generation.unwrap_or(0),
+            owes_proof: generation.is_some(),
             pair,
             peer,
             socket,
@@ -109,7 +134,7 @@ impl Link {
 
     /// Posts one chain of what can be sent now. Returns whether more remains, in which case either
     /// something was posted or a completion is on its way.
-    pub fn send(&mut self, job: &mut Shard, sender: &mut Sender) -> Result<bool, Fault> {
+    pub fn send(&mut self, job: &mut Shard, sender: &mut Sender) -> io::Result<bool> {
         let in_queue = self.pair.posted().wrapping_sub(self.completed) as usize;
         let room = (self.negotiated.send_depth - in_queue).min(Chain::CAPACITY);
         let held = self.in_flight.len();
@@ -117,22 +142,24 @@ impl Link {
         while step == Step::Taken && sender.chain.len() < room {
             step = self.take(job, sender);
         }
+        let probes = self.owes_proof && self.signalled == 0;
         if sender.chain.len() < room
-            && let Some(imm) = self.credits.empty_message(step == Step::NeedsCredits)
+            && let Some(imm) = self.credits.empty_message(step == Step::NeedsCredits || probes)
         {
             sender.chain.send_inline(&[], imm);
         }
         if sender.chain.len() > 0 {
             // Only a completion frees what is held, and the slots of the send queue.
             let count = self.count(&sender.chain);
-            let signal = self.in_flight.len() > held
+            let signal = probes
+                || self.in_flight.len() > held
                 || count.wrapping_sub(self.signalled) as usize >= self.negotiated.send_depth / 2;
             if signal {
                 self.signalled = count;
             }
             sender.costs.doorbells += 1;
             sender.costs.requests += sender.chain.len() as u64;
-            self.pair.post(&mut sender.chain, signal).map_err(|error| self.fault(error))?;
+            self.pair.post(&mut sender.chain, signal)?;
         }
         Ok(step != Step::Empty || self.credits.message_due())
     }
@@ -144,8 +171,10 @@ impl Link {
 
     /// Adds at most one request to the chain.
     fn take(&mut self, job: &mut Shard, sender: &mut Sender) -> Step {
-        if let Some(partial) = self.partial.take() {
-            self.add_piece(partial, &mut sender.chain);
+        if let Some(PartialTransfer { direction, local, remote, ordered, posted }) =
+            self.partial.take()
+        {
+            self.add_piece(direction, (&local, remote), ordered, posted, &mut sender.chain);
             return Step::Taken;
         }
         let mut buffer = None;
@@ -158,7 +187,8 @@ impl Link {
                     job.frame_waits(self.peer);
                     return Step::NeedsCredits;
                 }
-                if len > self.pair.inline() && frame.local_key().is_none() {
+                if len > self.pair.inline() && !(self.is_on_own_rail && frame.local_key().is_some())
+                {
                     buffer = sender.copy_buffers.pop();
                     if buffer.is_none() {
                         job.frame_waits(self.peer);
@@ -172,47 +202,46 @@ impl Link {
                 }
             }
         }
-        let (direction, direct) = match job.pop_transfer(self.peer) {
-            None => return Step::Empty,
-            Some(Transfer::Frame(frame)) => {
-                self.add_frame(frame, buffer, job, sender);
-                return Step::Taken;
+        let Some(transfer) = job.pop_transfer(self.peer) else { return Step::Empty };
+        match &transfer {
+            Transfer::Frame(frame) => {
+                self.add_frame(
+                    frame,
+                    buffer,
+                    job.retained_frames() >= sender.most_retained,
+                    sender,
+                );
             }
-            Some(Transfer::Write(direct)) => (Direction::Write, direct),
-            Some(Transfer::Read(direct)) => (Direction::Read, direct),
-        };
-        self.add_piece(PartialTransfer { direction, direct, posted: 0 }, &mut sender.chain);
+            Transfer::Write(direct) => {
+                self.add_transfer(Direction::Write, direct, &mut sender.chain)
+            }
+            Transfer::Read(direct) => self.add_transfer(Direction::Read, direct, &mut sender.chain),
+        }
+        job.retain(self.peer, transfer);
         Step::Taken
     }
 
-    /// Sends `frame` through `buffer` if there is one, or else inline or from where it lies.
+    /// Sends `frame` through `buffer` if there is one, or else inline or from where it lies. That place
+    /// is free once the peer has run the frame, so only a buffer needs a completion.
+    #[inline]
     fn add_frame(
         &mut self,
-        frame: Frame,
+        frame: &Frame,
         buffer: Option<Frame>,
-        job: &mut Shard,
+        is_scarce: bool,
         sender: &mut Sender,
     ) {
-        let (imm, len) = (self.credits.frame(), frame.records().len());
-        let (sge, held) = match buffer {
+        let (imm, len) = (self.credits.frame(is_scarce), frame.records().len());
+        let registered = |frame| Sge::of_frame(frame).expect("the frame is registered");
+        match buffer {
             Some(mut buffer) => {
-                buffer.copy_from(&frame);
-                job.recycle(frame);
+                buffer.copy_from(frame);
                 sender.costs.copied_bytes += len as u64;
-                (Sge::of_frame(&buffer), Some(InFlight::CopyBuffer(buffer)))
+                sender.chain.send(Sge::of_frame(&buffer).expect("a buffer is registered"), imm);
+                self.in_flight.push_back((self.count(&sender.chain), InFlight::CopyBuffer(buffer)));
             }
-            None if len > self.pair.inline() => {
-                (Sge::of_frame(&frame), Some(InFlight::Frame(frame)))
-            }
-            None => {
-                sender.chain.send_inline(frame.records(), imm);
-                job.recycle(frame);
-                (None, None)
-            }
-        };
-        if let Some(held) = held {
-            sender.chain.send(sge.expect("the frame or its buffer is registered"), imm);
-            self.in_flight.push_back((self.count(&sender.chain), held));
+            None if len > self.pair.inline() => sender.chain.send(registered(frame), imm),
+            None => sender.chain.send_inline(frame.records(), imm),
         }
         sender.costs.frame_bytes += len as u64;
         sender.costs.most_frames_in_flight =
@@ -221,14 +250,32 @@ impl Link {
         self.fence(false, &mut sender.chain);
     }
 
-    fn add_piece(&mut self, partial: PartialTransfer, chain: &mut Chain) {
-        let PartialTransfer { direction, direct, posted } = partial;
-        let all = direct.local.bytes();
+    #[inline]
+    fn add_transfer(&mut self, direction: Direction, direct: &ZeroCopy, chain: &mut Chain) {
+        self.add_piece(
+            direction,
+            (&direct.local, direct.remote_key),
+            direct.order != Order::Any,
+            0,
+            chain,
+        );
+    }
+
+    /// Adds the piece of a transfer that follows its `posted` bytes.
+    #[inline]
+    fn add_piece(
+        &mut self,
+        direction: Direction,
+        (local, remote): (&Region, RemoteKey),
+        ordered: bool,
+        posted: usize,
+        chain: &mut Chain,
+    ) {
+        let (all, keys) = (local.bytes(), local.keys(self.rail));
         let piece = all.part(posted, (all.len() - posted).min(self.negotiated.max_message));
-        let address = direct.remote_key.address.wrapping_add(posted as u64);
-        let (keys, ordered) = (direct.local.keys(), direct.order != Order::Any);
-        let local = Sge::new(piece, if ordered { keys.local } else { keys.relaxed_local });
-        chain.transfer(direction, local, RemoteKey { address, ..direct.remote_key });
+        let address = remote.address.wrapping_add(posted as u64);
+        let sge = Sge::new(piece, if ordered { keys.local } else { keys.relaxed_local });
+        chain.transfer(direction, sge, RemoteKey { address, ..remote });
         match direction {
             Direction::Write => self.fence(ordered && posted == 0, chain),
             Direction::Read => {
@@ -239,9 +286,10 @@ impl Link {
         self.after_direct = true;
         let posted = posted + piece.len();
         if posted < all.len() {
-            self.partial = Some(PartialTransfer { direction, direct, posted });
+            self.partial =
+                Some(PartialTransfer { direction, local: local.clone(), remote, ordered, posted });
         } else {
-            self.in_flight.push_back((self.count(chain), InFlight::ZeroCopy(direction, direct)));
+            self.in_flight.push_back((self.count(chain), InFlight::ZeroCopy(direction)));
         }
     }
 
@@ -255,14 +303,16 @@ impl Link {
     /// Releases what the first `count` requests held.
     pub fn sent(&mut self, count: u32, job: &mut Shard, sender: &mut Sender) -> Result<(), Fault> {
         self.completed = count;
+        if std::mem::take(&mut self.owes_proof) {
+            job.report_link(self.peer, LinkNews::Works(self.generation));
+        }
         let reached = |(due, _): &mut (u32, InFlight)| count.wrapping_sub(*due) as i32 >= 0;
         while let Some((_, held)) = self.in_flight.pop_front_when(reached) {
             match held {
-                InFlight::Frame(frame) => job.recycle(frame),
                 InFlight::CopyBuffer(buffer) => sender.copy_buffers.push(buffer),
-                InFlight::ZeroCopy(direction, direct) => {
+                InFlight::ZeroCopy(direction) => {
                     self.reads_under_way -= usize::from(direction == Direction::Read);
-                    job.transferred(self.peer, direct)?;
+                    job.finish_copy(self.peer)?;
                 }
             }
         }
@@ -270,20 +320,30 @@ impl Link {
     }
 
     /// Runs a message, and returns what it says about loans.
-    pub fn receive(&mut self, received: Received, job: &mut Shard) -> Result<Demand, Fault> {
-        let (imm, records) = (received.imm, self.pair.contents(&received));
+    pub fn run(&mut self, received: &Received, job: &mut Shard) -> Result<Demand, Fault> {
+        let (records, unconfirmed) = (self.pair.contents(received), self.credits.unconfirmed());
         self.has_received = true;
-        let had_frame = !records.is_empty();
-        if had_frame {
-            job.receive(self.peer, records)?;
+        let demand = self.credits.received(received.imm, !records.is_empty())?;
+        job.confirm_frames(self.peer, (unconfirmed - self.credits.unconfirmed()) as usize);
+        if !records.is_empty() {
+            job.run_frame(self.peer, records)?;
         }
-        self.pair.repost(received).map_err(|error| self.fault(error))?;
-        Ok(self.credits.received(imm, had_frame)?)
+        Ok(demand)
+    }
+
+    /// Ends a link whose pair has been stopped.
+    pub fn into_pair(self, sender: &mut Sender) -> QueuePair {
+        for (_, held) in self.in_flight {
+            if let InFlight::CopyBuffer(buffer) = held {
+                sender.copy_buffers.push(buffer);
+            }
+        }
+        self.pair
     }
 
     pub fn failed(&self, failure: &Failure) -> Fault {
         let Negotiated { ends, advice, .. } = &self.negotiated;
-        self.fault(match failure.is_silence() {
+        let cause = match failure.is_silence() {
             // A link that has worked is addressed rightly.
             true if self.completed != 0 || self.has_received => format!(
                 "its RDMA port does not answer any more, so it or the network is down ({failure}): \
@@ -291,10 +351,15 @@ impl Link {
             ),
             true => format!("its RDMA port does not answer ({failure}); {advice}: {ends}"),
             false => format!("its queue pair went into the error state ({failure}): {ends}"),
-        })
+        };
+        if failure.is_transient() { self.no_path(cause) } else { self.fault(cause) }
     }
 
     pub fn fault(&self, cause: impl Display) -> Fault {
         Fault::Link { node: self.peer, cause: cause.to_string() }
+    }
+
+    pub fn no_path(&self, cause: impl Display) -> Fault {
+        Fault::NoPath { node: self.peer, cause: cause.to_string() }
     }
 }

@@ -74,6 +74,14 @@ impl Loans {
         Ok(self.lend(node).or_else(|| self.recall_for(node)))
     }
 
+    /// Takes back the loan of a peer whose queue pair has been stopped.
+    pub fn forget(&mut self, node: Node) {
+        let peer = &mut self.peers[node.index()];
+        self.free += std::mem::take(&mut peer.loan);
+        peer.recalled_for = None;
+        self.peers.iter_mut().for_each(|peer| _ = peer.recalled_for.take_if(|it| *it == node));
+    }
+
     fn lend(&mut self, node: Node) -> Option<(Node, Change)> {
         let peer = &mut self.peers[node.index()];
         let window = self.window + peer.loan;

@@ -6,36 +6,30 @@
 
 mod connect;
 mod credits;
+mod domain;
 mod greeting;
 mod ibv;
 mod infiniband;
 mod link;
 mod loans;
 mod port;
+mod rail;
 mod sizes;
 mod sysfs;
 mod transport;
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use weft_proto::Node;
-use weft_proto::shm::mapping::Mapping;
-
+pub use domain::JobDomain;
 pub use greeting::Greeting;
 pub use ibv::{PortChanges, memlock_advice};
 pub(crate) use port::DeviceSpec;
 pub use port::{Options, Port, Unusable};
 
-use super::{Domain, Fabric, NewLink, Transport};
-use crate::memory::Memory;
-use crate::shard::Capabilities;
+use super::{Domain, Fabric};
 use ibv::{Context, ProtectionDomain, QueuePair, Queues};
 use sizes::QueueSizes;
-
-/// Below this length, copying data into a frame that many operations share costs the engines less
-/// than a work request and an answer of its own.
-const MIN_ZERO_COPY: u32 = 2048;
 
 /// The names of the devices that have a usable port, sorted.
 pub fn device_names() -> Vec<String> {
@@ -48,6 +42,11 @@ pub fn device_names() -> Vec<String> {
 /// Whether the machine has an InfiniBand or RoCE device, usable or not.
 pub fn has_devices() -> bool {
     !ibv::device_names().is_empty()
+}
+
+/// Whether the machine has the device of `rail`, usable or not.
+pub fn has_device(rail: &str) -> bool {
+    DeviceSpec::parse(rail).is_ok_and(|spec| ibv::device_names().iter().any(|it| it == spec.name()))
 }
 
 /// How many devices are there to carry data, usable or not.
@@ -158,6 +157,12 @@ impl Verbs {
         &self.port.device
     }
 
+    /// Its port as a job's rail, written `NAME:PORT[:GID_INDEX]`.
+    pub fn rail(&self) -> String {
+        let gid = self.spec.gid.map(|index| format!(":{index}")).unwrap_or_default();
+        format!("{}:{}{gid}", self.port.device, self.port.number)
+    }
+
     /// The costs of all jobs so far.
     pub fn costs(&self) -> Costs {
         *self.costs.lock().unwrap_or_else(PoisonError::into_inner)
@@ -177,68 +182,9 @@ impl Fabric for Verbs {
         self.port.silence_advice()
     }
 
-    fn capabilities(&self) -> Capabilities {
-        Capabilities {
-            rdma_read: true,
-            min_zero_copy: Some(MIN_ZERO_COPY),
-            ..Capabilities::BASELINE
-        }
-    }
-
-    fn open(&self, nodes: usize) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        let context = Context::open(&self.port.device)?;
-        let port = self.port.refresh(&context, &self.spec, &self.options)?;
-        let sizes = QueueSizes::new(nodes, &port.limits)?;
-        let (options, costs) = (self.options.clone(), self.costs.clone());
-        let protection = ProtectionDomain::new(context)?;
-        JobDevice { port, nodes, options, costs, protection }.open(sizes)
-    }
-}
-
-/// What all shards of a job on one device share.
-#[derive(Clone)]
-struct JobDevice {
-    port: Port,
-    nodes: usize,
-    options: Arc<Options>,
-    costs: Arc<Mutex<Costs>>,
-    protection: Arc<ProtectionDomain>,
-}
-
-impl JobDevice {
-    fn open(self, sizes: QueueSizes) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        let shared_receives = self.port.limits.shared_receives.map(|_| sizes.receives);
-        let queues = Queues::new(self.protection.clone(), shared_receives, sizes.completions)?;
-        let (started, links) = mpsc::channel();
-        let domain = JobDomain { device: self, sizes, queues, started };
-        let transport = transport::VerbsTransport::new(&domain, links)?;
-        Ok((Arc::new(domain), Box::new(transport)))
-    }
-}
-
-/// What one shard of a job holds on the device.
-#[derive(Clone)]
-struct JobDomain {
-    device: JobDevice,
-    sizes: QueueSizes,
-    queues: Arc<Queues>,
-    /// Leads to the shard's transport.
-    started: mpsc::Sender<link::Link>,
-}
-
-impl Domain for JobDomain {
-    fn register(&self, mapping: Mapping) -> io::Result<Memory> {
-        let registration = self.queues.protection.share(&mapping)?;
-        Ok(Memory::registered(mapping, registration.keys, Box::new(registration)))
-    }
-
-    fn open_another(&self, for_bulk: bool) -> io::Result<(Arc<dyn Domain>, Box<dyn Transport>)> {
-        let JobDevice { port, nodes, .. } = &self.device;
-        let sizes = QueueSizes::new(*nodes, &port.limits)?;
-        self.device.clone().open(if for_bulk { sizes.for_bulk(*nodes) } else { sizes })
-    }
-
-    fn link(&self, peer: Node) -> io::Result<Box<dyn NewLink>> {
-        Ok(Box::new(connect::Connecting::new(self, peer)?))
+    fn open(&self, nodes: usize) -> io::Result<Arc<dyn Domain>> {
+        let mut domain = JobDomain::open(&[self.rail()], (*self.options).clone(), nodes, false);
+        domain.costs = self.costs.clone();
+        Ok(Arc::new(domain.check()?))
     }
 }

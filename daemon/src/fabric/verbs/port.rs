@@ -25,7 +25,8 @@ pub struct Options {
     pub service_level: u8,
     /// None for the first in which the port is a full member. RoCE has no partitions.
     pub partition: Option<u16>,
-    /// How long an outage a link outlasts. The NIC rounds it up, to less than twice as long.
+    /// How long an outage a link outlasts. Where it cannot be made again, the NIC has to keep trying
+    /// for that long, and rounds it up to less than twice as long.
     pub link_timeout: Duration,
 }
 
@@ -52,12 +53,17 @@ impl Options {
 pub struct DeviceSpec {
     device: Option<String>,
     port: Option<u8>,
-    gid: Option<u8>,
+    pub(super) gid: Option<u8>,
 }
 
 impl DeviceSpec {
     pub(super) fn of(port: &Port) -> Self {
         Self { device: Some(port.device.clone()), port: Some(port.number), gid: None }
+    }
+
+    /// The device; empty if any will do.
+    pub(super) fn name(&self) -> &str {
+        self.device.as_deref().unwrap_or_default()
     }
 
     pub fn parse(text: &str) -> io::Result<Self> {
@@ -140,15 +146,29 @@ impl Port {
         (self.quality(), &self.device, self.number)
     }
 
-    /// The same port as it is now: a LID, an MTU or the index of a GID may change under a daemon.
-    pub(super) fn refresh(
-        &self,
+    /// The best port that meets `spec` on its device, which is open.
+    pub(super) fn best_on(
         context: &Context,
         spec: &DeviceSpec,
         options: &Options,
     ) -> io::Result<Self> {
-        Self::query(context, &self.device, self.number, spec, options)
-            .map_err(|error| io::Error::other(format!("{}: {error}", self.device)))
+        let (name, count) = (spec.name(), context.limits()?.ports);
+        let numbers = spec.port.map_or(1..=count.max(1), |number| number..=number);
+        let ports = numbers.map(|number| Self::query(context, name, number, spec, options));
+        let best = ports.min_by_key(|port| (port.is_err(), port.as_ref().ok().map(Self::quality)));
+        best.expect("there is a number")
+            .map_err(|error| io::Error::other(format!("{name}: {error}")))
+    }
+
+    /// Whether it is still up, with the same addresses. That is far cheaper than choosing again.
+    pub(super) fn is_current(&self, context: &Context) -> bool {
+        let key = |key: PartitionKey| context.partition_key(self.number, key.index) == Some(key);
+        let state = |it: PortState| (it.active, it.lid, it.mtu);
+        context.port(self.number).is_ok_and(|now| state(now) == state(self.state))
+            && context.gid(self.number, self.gid.index) == Some(self.gid)
+            && self.partition_key.is_none_or(key)
+            // A port may get its IP address a moment after its link-local one.
+            && !(self.state.ethernet && is_link_local(self.gid.address))
     }
 
     fn of_device(

@@ -8,6 +8,7 @@ mod target;
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::flow::budget::{self, Reserve};
 use weft_proto::wire::flow::Request;
 use weft_proto::wire::record::{Accumulate, Body, Malformed};
@@ -22,7 +23,7 @@ use super::{Fault, Shard};
 const HELD_WITHOUT_CREDITS: usize = 256 << 20;
 
 /// A kind of record that needs credit.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Class {
     Requests,
     Accumulates,
@@ -60,12 +61,14 @@ impl Class {
 }
 
 /// Both ends of a shard's credits.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Flow {
     pub origin: Origin,
     pub target: Target,
     /// The most that the job's shards hold together while every rank and peer keeps to its credit.
     limit: usize,
     /// What this shard has added to their common count.
+    #[serde(skip)]
     counted: usize,
 }
 

@@ -3,6 +3,7 @@
 //! Those wait outside their queue, so that a target which has stopped holds up nothing else. A shard
 //! asks for exactly the records that wait, and so never keeps more than its standing credit unspent.
 
+use serde::{Deserialize, Serialize};
 use weft_proto::flow::budget;
 use weft_proto::wire::flow::{AskCredit, GrantCredit};
 use weft_proto::wire::record::{Header, Malformed, Record};
@@ -13,6 +14,7 @@ use crate::shard::Fault;
 use crate::shard::backlog::Backlog;
 use crate::shard::links::{Cause, Links};
 
+#[derive(Serialize, Deserialize)]
 struct Account {
     credit: usize,
     standing: usize,
@@ -24,7 +26,7 @@ struct Account {
 }
 
 /// Names an account.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Key {
     node: Node,
     position: usize,
@@ -32,6 +34,7 @@ pub struct Key {
     class: Class,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Origin {
     width: usize,
     /// By node, by the rank's position there and by class. A node's are made on first use.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::wire::flow::{AskCredit, GrantCredit};
 use weft_proto::wire::record::Malformed;
 use weft_proto::{Node, Rank, Roster};
@@ -10,6 +11,7 @@ use super::Class;
 use crate::shard::Fault;
 use crate::shard::links::Links;
 
+#[derive(Serialize, Deserialize)]
 struct Room {
     rank: Rank,
     /// The part of the reserve that is neither credit nor a record.
@@ -18,6 +20,7 @@ struct Room {
     asks: VecDeque<(Node, AskCredit)>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Target {
     nodes: usize,
     /// By the rank's position and by class.

@@ -11,6 +11,7 @@ mod unexpected;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use serde::{Deserialize, Serialize};
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::collective::{
     Caller, Enter, JoinTeam, LeaveTeam, MAX_INLINE, MAX_ROUND, MemberLeft, Mode, Outcome, Piece,
@@ -33,6 +34,7 @@ const MAX_BYTES: usize = 256 << 20;
 /// How many of the teams that were used last keep their buffers.
 const WARM_TEAMS: usize = 64;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Teams {
     all: BTreeMap<TeamId, Box<Team>>,
     /// The teams that wait only for another turn or for room in an outbox.
@@ -42,6 +44,7 @@ pub(super) struct Teams {
     joined: Vec<usize>,
     members: usize,
     limit_per_rank: usize,
+    #[serde(skip)]
     team_bytes: usize,
     common: Common,
 }
@@ -58,6 +61,12 @@ impl Teams {
             team_bytes: 0,
             common: Common { budget: TURN_BYTES, ..Common::default() },
         }
+    }
+
+    /// Counts the bytes afresh after a reload, since the sizes of types differ between releases.
+    pub fn recount(&mut self) {
+        self.team_bytes = self.all.values().map(|team| team.bytes()).sum();
+        self.common.waiting_bytes = self.all.values().map(|team| team.waiting_bytes()).sum();
     }
 
     fn bytes(&self) -> usize {

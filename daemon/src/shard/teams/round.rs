@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::collective::{Caller, Enter, MAX_INLINE, Mode, Partial, Piece, Place, Terms};
@@ -21,14 +22,18 @@ use crate::shard::Fault;
 use crate::shard::links::{Cause, Links};
 
 /// A member's checked [`Enter`](weft_proto::wire::collective::Enter).
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Contribution {
     pub caller: Caller,
     pub mode: Mode,
+    #[serde(skip, default = "Kernel::overlay")]
     pub kernel: Kernel,
     pub holder: Rank,
     pub len: usize,
     pub part: Range<usize>,
     /// The part, if it came in the record.
+    #[serde(with = "serde_bytes")]
     pub data: Vec<u8>,
     /// Otherwise the part, unless it is empty.
     pub source: Option<Region>,
@@ -51,7 +56,25 @@ impl Contribution {
     }
 }
 
+impl Serialize for Contribution {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Contribution {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let saved = Self::deserialize(deserializer)?;
+        let kernel = saved.mode.kernel(&saved.caller.signature.terms);
+        Ok(Self {
+            kernel: kernel.ok_or_else(|| de::Error::custom("an unknown operator"))?,
+            ..saved
+        })
+    }
+}
+
 /// A team's nodes, in the order of their first members.
+#[derive(Serialize, Deserialize)]
 pub struct Layout {
     pub id: TeamId,
     /// Each node, with its first member.
@@ -79,7 +102,7 @@ pub enum Progress {
     Done,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Phase {
     #[default]
     Opening,
@@ -89,7 +112,7 @@ enum Phase {
 }
 
 /// A round's state. A team keeps one, so that its buffers serve every round.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Round {
     /// The number of earlier rounds.
     pub number: u32,
@@ -98,6 +121,7 @@ pub struct Round {
     /// The first member's call, followed by one that conflicts with it if there is any.
     pub callers: Vec<Caller>,
     /// A short round's combination; empty while no part has been seen.
+    #[serde(with = "serde_bytes")]
     pub result: Vec<u8>,
     /// The position of the node that has the part, in [`Mode::Spread`].
     holder: Option<usize>,

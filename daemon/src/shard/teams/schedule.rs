@@ -7,11 +7,13 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 /// Ranges are halved at multiples of this, which every element's size divides.
 const GRAIN: usize = 64;
 
 /// What becomes of the data that arrives in a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arrival {
     /// It is the left operand.
     Left,
@@ -22,7 +24,7 @@ pub enum Arrival {
 }
 
 /// An exchange with one peer. An opening step's ranges only say whether anything moves.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     /// The peer's position.
     pub peer: usize,
@@ -32,7 +34,7 @@ pub struct Step {
 }
 
 /// One node's view of a team's nodes, which are known by their positions.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     position: usize,
     /// The core has 2^levels nodes.

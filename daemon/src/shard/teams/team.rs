@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::atomic::{Ordering, fence};
 
+use serde::{Deserialize, Serialize};
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::collective::{Caller, MAX_INLINE, Mode, Outcome, RoutineKind, Text};
@@ -18,6 +19,7 @@ use crate::shard::links::Links;
 use crate::shard::ranks::LocalRanks;
 
 /// A member on this node.
+#[derive(Serialize, Deserialize)]
 pub struct Member {
     pub index: u32,
     pub rank: Rank,
@@ -29,7 +31,7 @@ pub struct Member {
 }
 
 /// A team. It exists from the first record that names it, which may come from another node.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Team {
     pub map: TeamMap,
     /// Present once the map is whole.
@@ -50,7 +52,7 @@ pub struct Team {
 }
 
 /// The barriers with which ranks finish. A rank enters one after all its other collectives.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Closing {
     /// This node's ranks that are in one, with the names of their calls.
     pub ranks: BTreeMap<Rank, Text<40>>,
@@ -59,13 +61,15 @@ pub struct Closing {
 }
 
 /// What all the teams of a shard have in common.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Common {
+    #[serde(skip)]
     pub spare_buffers: Vec<Vec<u8>>,
     /// The bytes that may still be moved in this turn.
     pub budget: usize,
     pub closing: Closing,
     /// The bytes of the contributions that wait.
+    #[serde(skip)]
     pub waiting_bytes: usize,
 }
 
@@ -109,6 +113,12 @@ impl Team {
         let nodes = self.layout.as_ref().map_or(0, |layout| size_of_val(&layout.nodes[..]));
         let map = self.map.runs().len() * (size_of::<Run>() + size_of::<u32>());
         size_of::<Self>() + map + nodes + size_of_val(&self.members[..]) + self.unexpected.bytes()
+    }
+
+    /// The memory that its contributions take.
+    pub fn waiting_bytes(&self) -> usize {
+        let waiting = self.members.iter().flat_map(|member| &member.contributions);
+        waiting.chain(&self.round.contributions).map(Contribution::bytes).sum()
     }
 
     /// Frees the buffers that [`Self::bytes`] does not count.

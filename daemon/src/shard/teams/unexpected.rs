@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
 use weft_proto::Rank;
 use weft_proto::wire::collective::{Caller, Partial, Place};
 use weft_proto::wire::record::{Body, Header, Malformed, Record};
@@ -16,16 +17,19 @@ const OVERHEAD: usize = 512;
 /// A buffer of up to this many bytes is kept for the next record.
 const SPARE_LEN: usize = 1024;
 
+#[derive(Serialize, Deserialize)]
 struct Stored {
     at: Place,
     header: Header,
+    #[serde(with = "serde_bytes")]
     contents: Vec<u8>,
 }
 
 /// One team's unexpected records, in order of arrival.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Unexpected {
     stored: VecDeque<Stored>,
+    #[serde(skip)]
     spare: Vec<u8>,
     bytes: usize,
 }

@@ -145,7 +145,18 @@ pub struct Gid {
 pub struct FatalEvent {
     /// The number of the queue pair, if it concerns one.
     pub pair: Option<u32>,
+    pub harm: Harm,
     pub cause: &'static str,
+}
+
+/// What such an event leaves of a job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Harm {
+    /// A new queue pair may work.
+    PairLost,
+    /// Another device may work.
+    DeviceLost,
+    Fatal,
 }
 
 /// An open device. Asynchronous events reach only the context whose objects they concern.
@@ -235,21 +246,37 @@ impl Context {
             element: *mut ibv_qp,
             kind: u32,
         }
-        const FATAL: [(u32, bool, &str); 6] = [
-            (IBV_EVENT_QP_FATAL as u32, true, "its queue pair went into the error state"),
-            (IBV_EVENT_QP_REQ_ERR as u32, true, "the peer sent an invalid request"),
-            (IBV_EVENT_QP_ACCESS_ERR as u32, true, "the peer named memory that is not registered"),
-            (IBV_EVENT_CQ_ERR as u32, false, "the completion queue failed"),
-            (IBV_EVENT_SRQ_ERR as u32, false, "the shared receive queue failed"),
-            (IBV_EVENT_DEVICE_FATAL as u32, false, "the device failed or was removed"),
+        const FATAL: [(u32, bool, Harm, &str); 6] = [
+            (
+                IBV_EVENT_QP_FATAL as u32,
+                true,
+                Harm::PairLost,
+                "its queue pair went into the error state",
+            ),
+            (IBV_EVENT_QP_REQ_ERR as u32, true, Harm::Fatal, "the peer sent an invalid request"),
+            (
+                IBV_EVENT_QP_ACCESS_ERR as u32,
+                true,
+                Harm::Fatal,
+                "the peer named memory that is not registered",
+            ),
+            (IBV_EVENT_CQ_ERR as u32, false, Harm::Fatal, "the completion queue failed"),
+            (IBV_EVENT_SRQ_ERR as u32, false, Harm::Fatal, "the shared receive queue failed"),
+            (
+                IBV_EVENT_DEVICE_FATAL as u32,
+                false,
+                Harm::DeviceLost,
+                "the device failed or was removed",
+            ),
         ];
         let mut event = Event { element: std::ptr::null_mut(), kind: 0 };
         // SAFETY: the layouts agree, and a queue pair lives until its events are acknowledged.
         unsafe {
             while ibv_get_async_event(self.0.as_ptr(), (&raw mut event).cast()) == 0 {
                 let fatal = FATAL.iter().find(|(kind, ..)| *kind == event.kind);
-                let fatal = fatal.map(|&(_, of_pair, cause)| FatalEvent {
+                let fatal = fatal.map(|&(_, of_pair, harm, cause)| FatalEvent {
                     pair: of_pair.then(|| (*event.element).qp_num),
+                    harm,
                     cause,
                 });
                 ibv_ack_async_event((&raw mut event).cast());

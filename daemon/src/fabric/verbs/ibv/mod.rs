@@ -21,7 +21,8 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 pub use changes::PortChanges;
 pub use device::{
-    Context, Gid, Limits, PortState, ProtectionDomain, device_names, is_subnet_management_interface,
+    Context, FatalEvent, Gid, Harm, Limits, PortState, ProtectionDomain, device_names,
+    is_subnet_management_interface,
 };
 pub use pair::{Chain, Direction, Path, QueuePair, Sge};
 use queues::Buffers;

@@ -189,6 +189,11 @@ impl QueuePair {
         })
     }
 
+    /// Makes the pair send and receive no more. A device that refuses has stopped anyway.
+    pub fn stop(&self) {
+        let _ = self.enter(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr_mask(0), |_| {});
+    }
+
     fn enter(
         &self,
         state: ibv_qp_state::Type,
@@ -224,7 +229,7 @@ impl QueuePair {
                 if signal && index + 1 == len {
                     (*entry).request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
                 }
-                (*entry).request.wr_id = self.posted.into();
+                (*entry).request.wr_id = self.posted.wrapping_sub((len - 1 - index) as u32).into();
                 (*entry).request.sg_list = &raw mut (*entry).sge;
                 (*entry).request.next = next;
                 next = &raw mut (*entry).request;
@@ -313,8 +318,12 @@ impl Chain {
             rdma_t { remote_addr: remote.address, rkey: remote.key };
     }
 
-    /// Holds the last request back until all earlier READs are done.
+    /// Holds the last request back until all earlier READs are done. The one before it gives a
+    /// completion, so that those READs are known to be done if the pair then fails.
     pub fn fence(&mut self) {
+        if let Some(before) = self.len.checked_sub(2) {
+            self.entries[before].request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
+        }
         self.flag(ibv_send_flags::IBV_SEND_FENCE);
     }
 

@@ -27,7 +27,7 @@ fn frame_memory(protection: &Arc<ProtectionDomain>, count: usize) -> io::Result<
     mapping::grow(&file, count * Frame::CAPACITY)?;
     let mapping = Mapping::new(file)?;
     let registration = protection.register(&mapping)?;
-    Ok(Memory::registered(mapping, registration.keys, Box::new(registration)))
+    Ok(Memory::registered(mapping, [registration.keys].into(), Box::new(registration)))
 }
 
 /// Receive buffers of one frame each.
@@ -61,7 +61,7 @@ impl Buffers {
         index: usize,
         post: impl FnOnce(&mut ibv_recv_wr) -> c_int,
     ) -> io::Result<()> {
-        let mut piece = Sge::new(self.buffer(index), self.0.keys.local).0;
+        let mut piece = Sge::new(self.buffer(index), self.0.keys(0).local).0;
         let wr_id = RECEIVE | piece.addr;
         let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut piece, num_sge: 1 };
         check("post a receive buffer", post(&mut request))
@@ -104,7 +104,21 @@ pub struct Failure {
     status: ibv_wc_status::Type,
     /// The device's own code, which its vendor can look up.
     vendor_error: u32,
-    receive: bool,
+    /// The address of its buffer, if it was a receive.
+    buffer: Option<u64>,
+}
+
+impl Outcome {
+    /// The receive buffer that it holds.
+    pub fn into_buffer(self) -> Option<Received> {
+        match self {
+            Self::Sent(_) => None,
+            Self::Received(received) => Some(received),
+            Self::Failed(failure) => {
+                failure.buffer.map(|address| Received { address, len: 0, imm: 0 })
+            }
+        }
+    }
 }
 
 impl Failure {
@@ -113,9 +127,18 @@ impl Failure {
         self.status == ibv_wc_status::IBV_WC_RETRY_EXC_ERR
     }
 
-    /// Whether this only hands back a receive buffer of a queue pair that failed for another cause.
-    pub fn is_flushed_receive(&self) -> bool {
-        self.receive && self.status == ibv_wc_status::IBV_WC_WR_FLUSH_ERR
+    /// Whether this only hands back a request of a queue pair that failed for another cause.
+    pub fn is_flushed(&self) -> bool {
+        self.status == ibv_wc_status::IBV_WC_WR_FLUSH_ERR
+    }
+
+    /// Whether a new queue pair may succeed. Soft-RoCE reports an interface that cannot send as an
+    /// error of the queue pair's own.
+    pub fn is_transient(&self) -> bool {
+        use ibv_wc_status::*;
+        let others =
+            [IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_LOC_QP_OP_ERR, IBV_WC_FATAL_ERR, IBV_WC_GENERAL_ERR];
+        self.is_silence() || self.is_flushed() || others.contains(&self.status)
     }
 }
 
@@ -183,6 +206,15 @@ impl Queues {
         // SAFETY: the library has filled `count` entries.
         into.extend(entries[..count].iter().map(|entry| unsafe { read(entry.as_ptr()) }));
         Ok(count)
+    }
+
+    /// Posts a buffer of the shared receive queue again. A pair's own buffers end with it.
+    pub fn repost_shared(&self, received: Received) -> io::Result<()> {
+        let Some((queue, buffers)) = &self.shared_receives else { return Ok(()) };
+        // SAFETY: the request is valid during the call, and its buffer outlives the queue.
+        buffers.post_receive(buffers.index_of(&received), |request| unsafe {
+            ibv_post_srq_recv(queue.as_ptr(), request, &mut null_mut())
+        })
     }
 
     /// Readable once a completion has followed [`Self::request_notification`].
@@ -255,7 +287,7 @@ unsafe fn read(entry: *const ibv_wc) -> Completion {
             status => Outcome::Failed(Failure {
                 status,
                 vendor_error: (*entry).vendor_err,
-                receive: id & RECEIVE != 0,
+                buffer: (id & RECEIVE != 0).then_some(id & !RECEIVE),
             }),
         };
         Completion { pair: (*entry).qp_num, outcome }

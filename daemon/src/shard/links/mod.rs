@@ -6,15 +6,21 @@
 //! With RDMA, a write or read that need not follow frames passes those that wait. So it needs no
 //! credit from the peer's daemon, and the last frame keeps filling.
 
+mod retained;
+mod rewind;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use weft_proto::control::peer::SegmentKeys;
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::record::{self, Body, Header, Location, Order, ReplyTo, Withdrawn};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::{Capabilities, Fault, Frame};
 use crate::memory::Region;
+use retained::Retained;
 
 /// How many transfers of answers an outbox holds for each queue that the peer's ranks can have:
 /// several times what a queue can ask for.
@@ -22,6 +28,7 @@ const ANSWERS_PER_QUEUE: usize = 512;
 const SPARE_FRAMES: usize = 64;
 
 /// Something to send.
+#[derive(Serialize, Deserialize)]
 pub enum Transfer {
     /// Records for the peer's [`Shard::receive`](super::Shard::receive).
     Frame(Frame),
@@ -42,6 +49,7 @@ impl Transfer {
 }
 
 /// A copy between two segments that passes through no buffer.
+#[derive(Serialize, Deserialize)]
 pub struct ZeroCopy {
     /// This node's side, of 1 to [`record::MAX_BULK`] bytes.
     pub local: Region,
@@ -55,7 +63,7 @@ pub struct ZeroCopy {
 }
 
 /// How a NIC names remote memory.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct RemoteKey {
     /// The address of the first byte.
     pub address: u64,
@@ -64,6 +72,7 @@ pub struct RemoteKey {
 }
 
 /// A peer's segment, as it was described to this node.
+#[derive(Serialize, Deserialize)]
 pub(super) struct RemoteSegment {
     pub start: RemoteKey,
     /// The key for transfers that have no order.
@@ -71,14 +80,28 @@ pub(super) struct RemoteSegment {
     pub len: usize,
 }
 
+impl RemoteSegment {
+    /// The segment of `len` bytes that has these `keys`.
+    fn new(keys: &SegmentKeys, len: usize) -> Self {
+        let start = RemoteKey { address: keys.address, key: keys.key };
+        Self { start, relaxed_key: keys.relaxed_key, len }
+    }
+
+    #[inline]
+    fn key(&self, offset: u64, order: Order) -> RemoteKey {
+        let key = if order == Order::Any { self.relaxed_key } else { self.start.key };
+        RemoteKey { address: self.start.address.wrapping_add(offset), key }
+    }
+}
+
 /// Who put a transfer into an outbox.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Cause {
     Command,
     Answer,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Link {
     outbox: VecDeque<(Transfer, Cause)>,
     /// How many of those transfers came from commands.
@@ -94,17 +117,25 @@ struct Link {
     copies_done: u64,
     /// Withdrawals to acknowledge, each once `copies_done` has reached its count.
     withdrawals: VecDeque<(u64, Rank, Location)>,
+    retained: Retained,
+    /// Which of the job's rails its connection takes.
+    rail: usize,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Links {
+    #[serde(skip, default = "crate::state::provided")]
     roster: Arc<Roster>,
+    #[serde(skip, default = "crate::state::provided")]
     pub fabric: Capabilities,
     pub queues_per_rank: usize,
     links: Vec<Option<Box<Link>>>,
     /// The registered ones lie at the back, and are used first.
+    #[serde(skip)]
     spare_frames: VecDeque<Frame>,
     filled: Vec<Node>,
     wanted: Vec<Node>,
+    pub retained_frames: usize,
 }
 
 impl Links {
@@ -118,6 +149,7 @@ impl Links {
             spare_frames: VecDeque::new(),
             filled: Vec::new(),
             wanted: Vec::new(),
+            retained_frames: 0,
         }
     }
 
@@ -300,13 +332,11 @@ impl Links {
     ) -> Result<RemoteKey, Fault> {
         let Address { rank, segment, offset } = address;
         let known = self.link(node).remote_segments.get(&(rank, segment));
-        let RemoteSegment { start, relaxed_key, len: size } =
-            *known.ok_or(Fault::NoSegment { rank, segment })?;
-        if offset.saturating_add(len as u64) > size as u64 {
-            return Err(Fault::OutOfRange { address, len, size });
+        let known = known.ok_or(Fault::NoSegment { rank, segment })?;
+        if offset.saturating_add(len as u64) > known.len as u64 {
+            return Err(Fault::OutOfRange { address, len, size: known.len });
         }
-        let key = if order == Order::Any { relaxed_key } else { start.key };
-        Ok(RemoteKey { address: start.address.wrapping_add(offset), key })
+        Ok(known.key(offset, order))
     }
 
     /// Forgets a peer's segment, and says so once the writes and reads under way have finished.

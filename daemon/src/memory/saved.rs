@@ -1,0 +1,62 @@
+//! Saves a segment as its memfd. The successor maps and registers each memfd of a job once.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+use super::Memory;
+use crate::state;
+
+/// What a segment is mapped from.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    /// Its pages.
+    #[serde(with = "state::shared_fd")]
+    pub memfd: Arc<OwnedFd>,
+    /// How much of them it has. Its owner may have added more since.
+    pub len: usize,
+    /// Whether a NIC has to reach it.
+    pub is_registered: bool,
+}
+
+type Map = dyn Fn(Origin) -> io::Result<Arc<Memory>>;
+
+/// Makes the memory of a job's segments. It must be provided to decode any.
+#[derive(Clone)]
+pub struct Mapper {
+    map: Rc<Map>,
+    mapped: Rc<RefCell<HashMap<RawFd, Arc<Memory>>>>,
+}
+
+impl Mapper {
+    /// One that calls `map` once for each memfd.
+    pub fn new(map: impl Fn(Origin) -> io::Result<Arc<Memory>> + 'static) -> Self {
+        Self { map: Rc::new(map), mapped: Rc::default() }
+    }
+
+    /// The memory that comes from `origin`.
+    pub fn get(&self, origin: Origin) -> io::Result<Arc<Memory>> {
+        use std::collections::hash_map::Entry;
+        Ok(match self.mapped.borrow_mut().entry(origin.memfd.as_raw_fd()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert((self.map)(origin)?).clone(),
+        })
+    }
+}
+
+pub(crate) fn serialize<S: Serializer>(memory: &Arc<Memory>, to: S) -> Result<S::Ok, S::Error> {
+    memory
+        .origin
+        .as_ref()
+        .ok_or_else(|| ser::Error::custom("a segment has no memfd"))?
+        .serialize(to)
+}
+
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<Memory>, D::Error> {
+    state::provided::<Mapper>().get(Origin::deserialize(from)?).map_err(de::Error::custom)
+}

@@ -1,0 +1,98 @@
+//! Carrying out a lifecycle's tasks for its links, on workers and engines.
+
+use std::io;
+
+use weft_proto::control::admin::event::Kind;
+use weft_proto::control::peer::Resume;
+
+use super::clients::explain;
+use super::workers::Queue;
+use super::{Message, Server};
+use crate::engine::ShardKey;
+use crate::fabric::NewLink;
+use crate::lifecycle::{EndRequest, Event, JobId, LinkEnd, LinkId, NoEnd, Notice, PeerId};
+
+impl Server {
+    pub(super) fn prepare_link(&mut self, job: JobId, peer: PeerId, request: EndRequest) {
+        let connector = self.shards.get(&job).and_then(|it| it.connector(request.link.shard));
+        let (Some(connector), end) = (connector, self.peers.take_link_end(peer)) else { return };
+        let mailbox = self.events.mailbox.clone();
+        self.workers.run(Queue::Links(job), move || {
+            let make = || connector.link(request.link.node, request.detour as usize);
+            let connected = end.map_or_else(make, |(_, end)| Ok(end)).and_then(|mut end| {
+                request.greeting.iter().try_for_each(|it| end.connect(it)).map(|()| end)
+            });
+            mailbox.post(Message::LinkEnd(job, peer, request, connected));
+        });
+    }
+
+    /// Takes an end from a worker.
+    pub(super) fn link_end_made(
+        &mut self,
+        job: JobId,
+        peer: PeerId,
+        EndRequest { link, resumes, .. }: EndRequest,
+        end: io::Result<Box<dyn NewLink>>,
+    ) {
+        let end = match end {
+            Ok(end) => end,
+            Err(error) => {
+                let lacks_path = error.kind() == io::ErrorKind::NetworkDown;
+                return self
+                    .jobs
+                    .handle_link_end(peer, Err(NoEnd { cause: explain(&error), lacks_path }));
+            }
+        };
+        let (greeting, rail, mailbox) = (end.greeting(), end.rail(), self.events.mailbox.clone());
+        let is_wanted = self.peers.keep_link_end(peer, job, end);
+        let Some(shards) = self.shards.get(&job).filter(|_| is_wanted && resumes) else {
+            return self.jobs.handle_link_end(peer, Ok(LinkEnd { greeting, resume: None }));
+        };
+        let (engine, key) =
+            (shards.all[link.shard.index()].engine, ShardKey { job: job.0, shard: link.shard });
+        self.engines.visit(engine, key, move |it| {
+            it.transport
+                .iter_mut()
+                .try_for_each(|links| links.disconnect(link.node, &mut it.shard))?;
+            let resume = Some(it.shard.resume_point(link.node, rail));
+            mailbox.post(Message::LinkResumable(peer, LinkEnd { greeting, resume }));
+            Ok(())
+        });
+    }
+
+    pub(super) fn start_link(
+        &mut self,
+        job: JobId,
+        peer: PeerId,
+        link: LinkId,
+        resume: Option<Resume>,
+    ) {
+        let generation = resume.as_ref().map(|resume| resume.generation);
+        let event = match (self.peers.start_link(peer, resume, &mut self.events), generation) {
+            (true, _) => return self.apply(job, link.shard, |_| Ok(())),
+            (false, Some(generation)) => Event::LinkStopped(link, generation, None),
+            (false, None) => {
+                Event::LinkFailed(link.node, "the connection broke as the link was made".into())
+            }
+        };
+        self.jobs.handle_event(job, event);
+    }
+
+    pub(super) fn notify(&mut self, job: JobId, notice: Notice, text: String) {
+        let counts = &mut self.history.links;
+        let kind = match notice {
+            Notice::LinkDown => Kind::LinkDown,
+            Notice::LinkUp { has_moved } => {
+                counts.reconnections += 1;
+                counts.moves += u64::from(has_moved);
+                Kind::LinkUp
+            }
+            Notice::HomeMoved => {
+                counts.home_reconnections += 1;
+                Kind::LinkUp
+            }
+        };
+        let uid = self.jobs.get(job).map(|job| job.name.uid);
+        self.history.record(kind, Some(job), uid, crate::text::printable(&text, 2048));
+    }
+}
