@@ -11,11 +11,12 @@ import sys
 from pathlib import Path
 
 import rdma
+import reloading
 import sharing
 from comparisons import COMPARISONS, Outcome, compare
 from systems import ROOT, TARGET, run, significant
 
-PARTS = [*COMPARISONS, "growth", "sharing", "sizes"]
+PARTS = [*COMPARISONS, "growth", "sharing", "reload", "sizes"]
 PAGES = [ROOT / "docs/performance.md", ROOT / "README.md"]
 HEADLINES = {
     ("node", "get8"): "8-byte get on one node",
@@ -102,6 +103,8 @@ def main() -> None:
             show(part, table(["case", "Weft"], sharing.growth(rounds)))
         elif part == "sharing":
             show(part, table(["beside", *sharing.SHARING_CASES], sharing.sharing(rounds)))
+        elif part == "reload":
+            show(part, table(reloading.HEADS, reloading.pauses(rounds)))
         elif part == "rdma":
             rows = rdma.between(arguments.hosts, rounds, arguments.perftest)
             show(part, table(["case", "Weft", "Open MPI", "perftest"], rows))

@@ -28,9 +28,10 @@ ldconfig
 if [ "$1" = 1 ]; then
     systemctl --no-reload enable weftd.socket weftd.service || :
 fi
-# An upgrade leaves the running daemon alone, since a restart would end its jobs.
+# An upgrade reloads the running daemon or leaves it alone, since a restart would end its jobs.
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
+    ! systemctl --quiet is-active weftd.service || env -u WEFT_SOCKET weft reload || :
     [ "$1" != 1 ] || systemctl start weftd.socket weftd.service || :
 fi
 
@@ -47,6 +48,7 @@ ldconfig
 %files
 %dir /etc/weft
 %config(noreplace) /etc/weft/weftd.toml
+%config(noreplace) /etc/needrestart/restart.d/weftd.service
 /usr/bin/*
 /usr/lib/weft
 /usr/lib/systemd/system/*

@@ -87,7 +87,18 @@ impl Bed {
         program: &Program,
         size: usize,
     ) -> Result<Vec<Command>> {
-        let (ticket, words) = (daemons[0].ticket()?, program.words()?);
+        self.ranks_from(&daemons[0], daemons, program, size)
+    }
+
+    /// As [`Bed::ranks`], for a job whose home is `home`.
+    pub fn ranks_from(
+        &self,
+        home: &Daemon,
+        daemons: &[Daemon],
+        program: &Program,
+        size: usize,
+    ) -> Result<Vec<Command>> {
+        let (ticket, words) = (home.ticket()?, program.words()?);
         let rank = |rank: usize| {
             let mut command = self.command(&words[0]);
             command

@@ -22,6 +22,7 @@ enum Kind {
     Source { source: String, flags: Vec<String>, outcome: Outcome },
     Function { name: String },
     Built { name: &'static str },
+    Package { outcome: Outcome },
     ReleasedSource { release: &'static Release, source: PathBuf, outcome: Outcome },
     ReleasedBuilt { release: &'static Release, name: &'static str },
 }
@@ -39,6 +40,11 @@ impl Program {
     /// An executable of the workspace.
     pub fn built(name: &'static str) -> Self {
         Self(Arc::new(Kind::Built { name }))
+    }
+
+    /// The Debian package of the build under test, as the one word.
+    pub fn package() -> Self {
+        Self(Arc::new(Kind::Package { outcome: OnceLock::new() }))
     }
 
     /// The C program at `source`, compiled with the headers of `release` and linked to its library.
@@ -65,6 +71,11 @@ impl Program {
                 let binary = built("test-programs").join(name);
                 once_on_host(outcome, || compile(source, flags, &binary))?;
                 binary
+            }
+            Kind::Package { outcome } => {
+                let package = built("test-programs/weft.deb");
+                once_on_host(outcome, || pack(&package))?;
+                package
             }
             Kind::ReleasedBuilt { release, name } => {
                 release.build().map(|()| release.built(name))?
@@ -109,6 +120,14 @@ fn compile(source: &str, flags: &[String], binary: &Path) -> Result<()> {
         .args([&sources, &sources.join(source)])
         .args(flags);
     run_tool(compiler.args(["-lm", "-o"]).arg(binary), source)
+}
+
+fn pack(package: &Path) -> Result<()> {
+    let folder = built("test-programs");
+    std::fs::create_dir_all(&folder)?;
+    let script = r#"made=$("$0" "$1" "$2") && mv "$made" "$3""#;
+    let paths = [repository("packaging/deb"), built(""), folder, package.into()];
+    run_tool(Command::new("sh").args(["-c", script]).args(paths), "the Debian package")
 }
 
 fn compile_released(release: &Release, source: &Path, binary: &Path) -> Result<()> {

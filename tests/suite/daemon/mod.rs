@@ -50,7 +50,7 @@ fn stalled_log(bed: &Bed) -> Result<()> {
     nix::fcntl::fcntl(&log, nix::fcntl::F_SETPIPE_SZ(4096))?;
     // Each is a line of the log, and together they are more than the pipe and the backlog hold.
     for _ in 0..5000 {
-        daemons[0].process.signal(Signal::SIGHUP)?;
+        daemons[0].process.signal(Signal::SIGUSR1)?;
         let status = format!("/proc/{}/status", daemons[0].process.pid());
         while !fs::read_to_string(&status)?.contains("ShdPnd:\t0000000000000000") {
             std::thread::yield_now();
@@ -78,7 +78,7 @@ fn stalled_service_manager(bed: &Bed) -> Result<()> {
 fn habitual_signals(bed: &Bed) -> Result<()> {
     let daemons = cluster(bed, ":", &["--log-level", "warn"])?;
     let witness = Witness::start(bed, &daemons)?;
-    for signal in [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGXFSZ] {
+    for signal in [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGXFSZ] {
         daemons[0].process.signal(signal)?;
         daemons[0].process.await_output(&format!("ignoring {signal}"))?;
     }

@@ -16,6 +16,7 @@ pub fn cases(suite: &mut Suite) {
     let tcp = &[Route::TcpUring, Route::TcpMio];
     suite.test("a_bad_network_loses_nothing", a_bad_network_loses_nothing).routes(tcp).timeout(240);
     suite.test("a_long_cut_names_the_peer", a_long_cut_names_the_peer).routes(tcp);
+    suite.test("a_home_is_reached_on_another_network", home_on_another_network).routes(&tcp[..1]);
     let rdma = suite.test("rdma_outages", rdma_outlasts_silence_but_not_a_dead_port);
     rdma.routes(&[Route::Verbs]).timeout(240);
 }
@@ -76,7 +77,7 @@ impl<'a> Network<'a> {
     fn daemons(&self, timeout: &str) -> Result<Vec<Daemon>> {
         let daemon = |(node, side): (usize, usize)| {
             let mut weftd = inside(self.bed, &self.sides[side]);
-            start_daemon(self.bed, weftd.arg(built("weftd")), node, side, timeout)
+            start_daemon(self.bed, weftd.arg(built("weftd")), node, ADDRESSES[side], timeout)
         };
         [NEAR, NEAR, FAR].into_iter().enumerate().map(daemon).collect()
     }
@@ -86,13 +87,13 @@ fn start_daemon(
     bed: &Bed,
     weftd: &mut Command,
     node: usize,
-    side: usize,
+    address: &str,
     timeout: &str,
 ) -> Result<Daemon> {
     let socket = bed.path(&format!("node{node}")).join("weftd.sock");
     fs::create_dir_all(bed.path(&format!("node{node}")))?;
     weftd.args(["--private", "--fabric", bed.route.fabric(), "--allow", "192.0.2.0/24"]);
-    weftd.args(["--listen", &format!("{}:0", ADDRESSES[side]), "--link-timeout", timeout]);
+    weftd.args(["--listen", &format!("{address}:0"), "--link-timeout", timeout]);
     weftd.arg("--socket").arg(&socket).arg("--key-file").arg(bed.key_file()?);
     let process = bed.spawn(weftd.stdin(Stdio::piped()))?;
     process.await_output("ready")?;
@@ -123,6 +124,34 @@ fn a_long_cut_names_the_peer(bed: &Bed) -> Result<()> {
     near.testify()
 }
 
+/// The job's links all lie on the near side, so only its connections to the home cross the wire.
+fn home_on_another_network(bed: &Bed) -> Result<()> {
+    let network = Network::new(bed)?;
+    let far = network.sides[FAR].pid();
+    network.shell(NEAR, &format!("ip link add spare type veth peer name spare netns {far}"))?;
+    let daemon = |(node, side): (usize, usize)| {
+        let spare = format!(
+            "ip address replace 198.51.100.{}/24 dev spare; ip link set spare up",
+            side + 1
+        );
+        network.shell(side, &spare)?;
+        let mut weftd = inside(bed, &network.sides[side]);
+        weftd
+            .arg(built("weftd"))
+            .args(["--allow=192.0.2.0/24,198.51.100.0/24", "--log-level=info"]);
+        start_daemon(bed, &mut weftd, node, "0.0.0.0", "6s")
+    };
+    let daemons =
+        [FAR, NEAR, NEAR].into_iter().enumerate().map(daemon).collect::<Result<Vec<_>>>()?;
+    let soak = Witness::start_from(bed, &daemons[0], &daemons[1..], &[])?;
+    network.drop_packets("")?;
+    for member in &daemons[1..] {
+        member.process.await_output("the connection to its home has moved")?;
+    }
+    soak.testify()?;
+    daemons.iter().try_for_each(|daemon| daemon.process.await_output("finished").map(drop))
+}
+
 fn each_names_the_other(across: Witness) -> Result<()> {
     for (rank, other) in across.ranks.into_iter().zip(ADDRESSES.iter().rev()) {
         rank.wait()?.failed()?.has(other)?;
@@ -131,7 +160,7 @@ fn each_names_the_other(across: Witness) -> Result<()> {
 }
 
 /// Harm to the guest's network, which is undone when this is dropped.
-struct Outage<'a> {
+pub struct Outage<'a> {
     bed: &'a Bed,
     undo: &'static str,
 }
@@ -145,7 +174,7 @@ impl<'a> Outage<'a> {
     /// Soft-RoCE fails a queue pair as soon as its interface cannot send.
     const DOWN: [&'static str; 2] = ["ip link set veth1 down", "ip link set veth1 up"];
 
-    fn begin(bed: &'a Bed, [harm, undo]: [&'static str; 2]) -> Result<Self> {
+    pub fn begin(bed: &'a Bed, [harm, undo]: [&'static str; 2]) -> Result<Self> {
         bed.run(bed.command("sh").args(["-ec", harm]))?.succeeded()?;
         Ok(Self { bed, undo })
     }
@@ -161,7 +190,13 @@ impl Drop for Outage<'_> {
 fn rdma_outlasts_silence_but_not_a_dead_port(bed: &Bed) -> Result<()> {
     let daemon = |(node, side): (usize, usize)| {
         let mut weftd = bed.command(built("weftd"));
-        start_daemon(bed, weftd.args(["--device", &format!("rxe{side}")]), node, side, "15s")
+        start_daemon(
+            bed,
+            weftd.args(["--device", &format!("rxe{side}")]),
+            node,
+            ADDRESSES[side],
+            "15s",
+        )
     };
     let daemons =
         [NEAR, NEAR, FAR].into_iter().enumerate().map(daemon).collect::<Result<Vec<_>>>()?;

@@ -2,7 +2,7 @@
 
 mod churn;
 mod clients;
-mod cuts;
+pub mod cuts;
 mod deaths;
 mod descriptors;
 mod drains;

@@ -77,7 +77,7 @@ fn join(bed: &Bed, daemon: &Daemon) -> Result<(Raw, Peer, Peer)> {
     ensure!(matches!(site.hear()?, PeerMessage::Placement(_)));
     site.say(&PeerMessage::Prepared(()))?;
     rank.welcome()?;
-    link.say(&PeerMessage::OpenLink(OpenLink { job, from: 1, to: 0, shard: 0 }))?;
+    link.say(&PeerMessage::OpenLink(OpenLink { job, from: 1, to: 0, ..OpenLink::default() }))?;
     ensure!(matches!(link.hear()?, PeerMessage::Greeting(_)));
     link.say(&PeerMessage::Greeting(Vec::new()))?;
     ensure!(matches!(link.hear()?, PeerMessage::Ready(())));

@@ -33,12 +33,24 @@ impl Witness {
 
     /// As [`Self::start`], with more `options` for `weft-soak`.
     pub fn start_with(bed: &Bed, daemons: &[Daemon], options: &[&str]) -> Result<Self> {
+        Self::start_from(bed, &daemons[0], daemons, options)
+    }
+
+    /// As [`Self::start_with`], with a `home` that need not have a rank.
+    pub fn start_from(
+        bed: &Bed,
+        home: &Daemon,
+        daemons: &[Daemon],
+        options: &[&str],
+    ) -> Result<Self> {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let stop = bed.path(&format!("stop-{}", STARTED.fetch_add(1, Ordering::Relaxed)));
         let until = format!("--until={}", stop.display());
         let arguments =
             [&[&until, "--seconds=3600", "--threads=1", "--pause=10"], options].concat();
-        let ranks = launch(bed, daemons, (&Program::built("weft-soak"), 2), &arguments)?;
+        let ranks = bed.ranks_from(home, daemons, &Program::built("weft-soak"), 2)?.into_iter();
+        let ranks =
+            ranks.map(|mut rank| bed.spawn(rank.args(&arguments))).collect::<Result<Vec<_>>>()?;
         ranks.iter().try_for_each(|rank| rank.await_output("soaking").map(drop))?;
         Ok(Self { ranks, stop })
     }

@@ -3,6 +3,7 @@
 mod commands;
 mod interfaces;
 mod jobs;
+mod reloads;
 
 use weft_tests::{Bed, Case, Program, Release, Result, Suite};
 
@@ -13,6 +14,7 @@ pub fn cases(suite: &mut Suite) {
     for (version, commit) in RELEASES {
         let release = Box::leak(Box::new(Release::new(version, commit)));
         jobs::cases(suite, release);
+        reloads::cases(suite, release);
         commands::cases(suite, release);
         interfaces::cases(suite, release);
     }

@@ -16,6 +16,7 @@ use worker::{Tally, Worker};
 
 /// Send mixed traffic from many threads, and verify all of it.
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct Options {
     /// Stop after this many seconds
     #[arg(long, default_value_t = 60)]
