@@ -87,7 +87,7 @@ impl Server {
         let events = Events::new()?;
         events.watch(&signals, Source::Signals)?;
         let reach = Reach::of(&settings);
-        predecessor.iter().try_for_each(|it| it.constrain(&mut settings))?;
+        predecessor.iter().try_for_each(|it| it.constrain(&mut settings, trial))?;
         let engines = Engines::open(&settings, &events.mailbox)?;
         let may_wait = match &predecessor {
             // A mistake in new settings must not pass for a port that is down.

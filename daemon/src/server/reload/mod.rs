@@ -21,8 +21,9 @@ use super::{Message, Server};
 use crate::admin::Reply;
 use process::StateFile;
 
-/// How long a reload waits for jobs' slow calls while the daemon goes on serving.
-const WORKERS_PATIENCE: Duration = Duration::from_secs(30);
+/// How long the new file may take over the settings, and jobs over their slow calls, while the daemon
+/// goes on serving.
+const SERVING_PATIENCE: Duration = Duration::from_secs(50);
 /// How long it then waits for those that have begun since, and takes no requests.
 const SETTLING_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -69,9 +70,11 @@ impl Server {
         self.reloads.under_way = Some(Reload { asker, fingerprint, is_repeated: false });
         let started = self.check_jobs().and_then(|()| self.save_without_jobs()).and_then(|state| {
             let check = move || {
-                let checked = StateFile::new(state).and_then(|file| file.check(&path));
+                let deadline = Instant::now() + SERVING_PATIENCE;
+                let checked =
+                    StateFile::new(state).and_then(|file| file.check(&path, SERVING_PATIENCE));
                 if checked.is_ok() {
-                    workers.await_idle(Instant::now() + WORKERS_PATIENCE);
+                    workers.await_idle(deadline);
                 }
                 mailbox.post(Message::SettingsChecked(checked));
             };
@@ -102,11 +105,13 @@ impl Server {
 
     fn hand_over(&mut self, deferred: &mut Vec<Message>) -> Result<Infallible, String> {
         let explain = |error: io::Error| super::clients::explain(&error);
+        self.feed_watchdog();
         self.engines.set_paused(true);
         self.settle(deferred).map_err(explain)?;
         let file = self.save().and_then(StateFile::new).map_err(explain)?;
         let path = self.reloads.executable.clone();
-        file.check(&path).map_err(|error| self.reloads.blame_file(&error))?;
+        file.check(&path, self.pause_patience())
+            .map_err(|error| self.reloads.blame_file(&error))?;
         let reload = self.reloads.under_way.as_mut().expect("a reload is under way");
         if process::fingerprint(&path) != reload.fingerprint {
             return Err(format!("{} changed while it was checked", path.display()));
@@ -121,6 +126,12 @@ impl Server {
         self.admin.iter().for_each(|admin| admin.flush());
         log::logger().flush();
         file.execute(&path).map_err(|error| self.reloads.blame_file(&error))
+    }
+
+    /// How long the new file may take over the state: neither other nodes nor the watchdog give up by then.
+    fn pause_patience(&self) -> Duration {
+        let watchdog = sd_notify::watchdog_enabled().unwrap_or(Duration::MAX);
+        (self.settings.link_timeout.min(watchdog) / 2).max(SETTLING_PATIENCE)
     }
 
     fn fail_reload(&mut self, cause: String) {

@@ -35,8 +35,6 @@ const REMAINS_VARIABLE: &str = "WEFT_RELOAD_REMAINS";
 pub const ACCEPTANCE: &str = "The state can be taken over.\n";
 /// The format that this release writes, which is the newest that it reads.
 const VERSION: u32 = 1;
-/// How long the check may take. It is well below the unit's watchdog.
-const CHECK_PATIENCE: Duration = Duration::from_secs(15);
 const MAX_COMPLAINT: usize = 2048;
 
 /// What the file holds, in every version.
@@ -65,7 +63,7 @@ impl StateFile {
     }
 
     /// Has the file at `path` try the state and the settings, in a process of its own.
-    pub fn check(&self, path: &Path) -> io::Result<()> {
+    pub fn check(&self, path: &Path, patience: Duration) -> io::Result<()> {
         let (output, inlet) = UnixStream::pair()?;
         let mut command = Command::new(path);
         command.args(std::env::args_os().skip(1)).arg("--check").stdin(Stdio::null());
@@ -74,7 +72,7 @@ impl StateFile {
         let mut child =
             command.spawn().map_err(|error| io::Error::other(format!("cannot be run: {error}")))?;
         drop(command);
-        output.set_read_timeout(Some(CHECK_PATIENCE))?;
+        output.set_read_timeout(Some(patience))?;
         let mut said = Vec::new();
         let has_ended = output.take(MAX_COMPLAINT as u64).read_to_end(&mut said).is_ok();
         let status = child.kill().and_then(|()| child.wait())?;
@@ -82,7 +80,7 @@ impl StateFile {
         let complaint = printable(said.trim().trim_start_matches("weftd: "), MAX_COMPLAINT);
         Err(io::Error::other(match () {
             () if said.ends_with(ACCEPTANCE) => return Ok(()),
-            () if !has_ended => format!("did not answer within {CHECK_PATIENCE:?}"),
+            () if !has_ended => format!("did not answer within {patience:?}"),
             () if status.success() => {
                 "cannot take over jobs: it is no weftd, or one too old to reload".into()
             }

@@ -115,7 +115,7 @@ impl Predecessor {
     }
 
     /// Refuses settings that would cut jobs off, and keeps what the predecessor has chosen for them.
-    pub fn constrain(&self, settings: &mut Settings) -> io::Result<()> {
+    pub fn constrain(&self, settings: &mut Settings, trial: bool) -> io::Result<()> {
         let (SavedDaemon { reach: old, address, rails, .. }, new) =
             (&self.saved, Reach::of(settings));
         if let Some(daemons) = &self.saved.other_daemons.as_ref().filter(|_| old.listen.is_some()) {
@@ -135,6 +135,10 @@ impl Predecessor {
             if let Some((cluster, address)) = settings.cluster.as_mut().zip(*address) {
                 cluster.advertise = address;
             }
+        }
+        if trial && self.saved.running.is_some() {
+            // Jobs are paused, and the first check has tried the devices, which is slow.
+            (settings.fabric, settings.devices) = (FabricChoice::Tcp, Vec::new());
         }
         // A port that is down keeps its place, or this node would number its rails unlike the others.
         let options = settings.cluster.as_ref().map(|it| it.verbs.clone()).unwrap_or_default();
