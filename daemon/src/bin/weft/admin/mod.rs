@@ -11,7 +11,7 @@ pub mod status;
 pub mod top;
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -46,8 +46,11 @@ impl Common {
 
 /// Connects to the daemon that `WEFT_SOCKET` names.
 pub async fn connect() -> Result<Client> {
-    let socket = socket_beside(&socket_from_environment().unwrap_or(DEFAULT_SOCKET.into()));
-    connect_to(&socket, PATIENCE).await
+    connect_to(&socket(), PATIENCE).await
+}
+
+fn socket() -> PathBuf {
+    socket_beside(&socket_from_environment().unwrap_or(DEFAULT_SOCKET.into()))
 }
 
 async fn connect_to(socket: &Path, patience: Duration) -> Result<Client> {

@@ -1,15 +1,19 @@
 //! `weft reload`: replaces the daemon with its installed file, under its running jobs.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use tonic::Code;
 use weft_proto::control::admin::{GetNodeRequest, Node, ReloadRequest};
 
-use super::{Common, connect, is_cut, persist};
+use super::{Common, connect_to, is_cut, persist, socket};
+
+/// Above the sum of the daemon's own limits on a reload's steps, so that it can say which one failed.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub async fn main(options: Common) -> Result<ExitCode> {
-    let mut client = connect().await?;
+    let mut client = connect_to(&socket(), PATIENCE).await?;
     let before = persist(async || client.get_node(GetNodeRequest {}).await).await?;
     match client.reload(ReloadRequest {}).await {
         Err(status) if status.code() == Code::Unimplemented => bail!(
