@@ -17,7 +17,7 @@ test:
 # Measures Weft beside its peers, and rewrites the tables and the plot of the docs.
 bench: build
 	@scripts/install-packages bench
-	/usr/bin/python3 bench --write
+	/usr/bin/python3 bench --write $(BENCH)
 
 lint:
 	@scripts/install-packages lint

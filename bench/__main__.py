@@ -7,6 +7,7 @@ import argparse
 import os
 import platform
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import rdma
 import reloading
 import sharing
 from comparisons import COMPARISONS, Outcome, compare
-from systems import ROOT, TARGET, run, significant
+from systems import OPEN_MPI_5, ROOT, TARGET, System, install_open_mpi_5, run, significant
 
 PARTS = [*COMPARISONS, "growth", "sharing", "reload", "sizes"]
 PAGES = [ROOT / "docs/performance.md", ROOT / "README.md"]
@@ -25,6 +26,8 @@ HEADLINES = {
     ("tcp", "add_rate"): "scattered atomic adds over TCP",
     ("tcp", "busy_target"): "fetch-add on a computing rank over TCP",
     ("tcp", "put_1m"): "1 MiB puts over TCP",
+    ("tcp", "random_access"): "a whole RandomAccess program over TCP",
+    ("tcp", "stencil"): "a whole stencil program over TCP",
     ("node", "start_up"): "start and end of a job",
 }
 
@@ -41,7 +44,7 @@ def table(heads: list[str], rows: list[list[str]]) -> str:
 
 
 def cells(outcome: Outcome) -> list[str]:
-    return [str(outcome.ours), str(outcome.theirs), f"{significant(outcome.lead)}x"]
+    return [str(outcome.ours), outcome.peer, str(outcome.theirs), f"{significant(outcome.lead)}x"]
 
 
 def verdict(outcome: Outcome) -> str:
@@ -52,10 +55,11 @@ def machine(rounds: int) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = ["openmpi-bin", "libucx0", "mpich", "libarmci-mpi-dev"]
     versions = run(["dpkg-query", "-Wf", "${Package} ${source:Upstream-Version}\n", *packages])
+    newer = re.search(r"\d[\d.]+", run([f"{OPEN_MPI_5}/bin/oshrun", "--version"]))
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()},"
         f" Linux {platform.release().split('-')[0]}; medians of {rounds} rounds.\n"
-        f"Debian's {', '.join(versions.splitlines())}."
+        f"Debian's {', '.join(versions.splitlines())}; Open MPI {newer[0] if newer else 5}."
     )
 
 
@@ -74,6 +78,14 @@ def parse_arguments() -> argparse.Namespace:
     scope = parser.add_mutually_exclusive_group()
     scope.add_argument("--case", action="append", default=[], help="compare only this case")
     scope.add_argument("--write", action="store_true", help="refresh the docs' tables and plot")
+    parser.add_argument(
+        "--peer",
+        nargs=4,
+        action="append",
+        default=[],
+        metavar=("PART", "NAME", "COMPILER", "LAUNCHER"),
+        help="one more peer in that part, as --peer tcp Sandia oshcc 'mpiexec -n 2'",
+    )
     parser.add_argument("--hosts", nargs=2, metavar="HOST", help="for rdma: two that run weftd")
     parser.add_argument("--perftest", default="", metavar="OPTIONS", help="as --perftest='-d rxe0'")
     arguments = parser.parse_args()
@@ -81,6 +93,8 @@ def parse_arguments() -> argparse.Namespace:
     cases = [case for comparison in COMPARISONS.values() for case in comparison.targets]
     if unknown := (set(arguments.parts) - {*PARTS, "rdma"}) | (set(arguments.case) - set(cases)):
         parser.error(f"no such part or case: {', '.join(unknown)}")
+    if unknown := {part for part, *_ in arguments.peer} - COMPARISONS.keys():
+        parser.error(f"--peer takes {', '.join(COMPARISONS)}, not {', '.join(unknown)}")
     if "rdma" in arguments.parts and not arguments.hosts:
         parser.error("rdma needs --hosts")
     if arguments.rounds < 1:
@@ -92,6 +106,11 @@ def main() -> None:
     arguments = parse_arguments()
     rounds = arguments.rounds
     outcomes: dict[tuple[str, str], Outcome] = {}
+
+    for part, name, compiler, launcher in arguments.peer:
+        COMPARISONS[part].systems.append(System(name, shlex.split(compiler), shlex.split(launcher)))
+    if {"node", "crowded", "full", "tcp", "sizes"} & {*arguments.parts}:
+        install_open_mpi_5()
 
     def show(name: str, text: str) -> None:
         print(f"{name}\n{text}\n", flush=True)
@@ -117,11 +136,11 @@ def main() -> None:
         elif compared := compare(COMPARISONS[part], rounds, arguments.case):
             outcomes |= {(part, outcome.case): outcome for outcome in compared}
             rows = [[outcome.case, *cells(outcome), verdict(outcome)] for outcome in compared]
-            show(part, table(["case", "Weft", "peer", "lead", "target"], rows))
+            show(part, table(["case", "Weft", "best peer", "", "lead", "target"], rows))
 
     if outcomes.keys() >= HEADLINES.keys():
         rows = [[title, *cells(outcomes[key])] for key, title in HEADLINES.items()]
-        show("headlines", table(["", "Weft", "Open MPI", "lead"], rows))
+        show("headlines", table(["", "Weft", "best peer", "", "lead"], rows))
         show("machine", machine(rounds))
     missed = ["/".join(key) for key, outcome in outcomes.items() if outcome.lead < outcome.target]
     if outcomes:

@@ -1,20 +1,28 @@
 """Weft beside its peers: one source, runs taken in turn, and medians compared."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from systems import HYDRA, OMPI, Figure, Figures, System
-from systems import armci_mpi, open_mpi, read_figures, run, weft
+from systems import HYDRA, OMPI, OMPI_5, Figure, Figures, System
+from systems import armci_mpi, open_mpi, open_mpi_5, read_figures, run, weft
 
-# Weft comes first.
-NODE = [weft("-n 2"), open_mpi(f"{OMPI} -n 2 -x UCX_TLS=sm,self")]
-CROWDED = [weft("-n 8"), open_mpi(f"{OMPI} -n 8 -x UCX_TLS=sm,self")]
-TCP = [
-    weft("-n 2 --nodes 2 --fabric tcp"),
-    open_mpi(f"{OMPI} -n 2 -x UCX_TLS=tcp,self --mca btl tcp,self"),
-]
+
+def openshmem(ranks: int, over_tcp: bool = False) -> list[System]:
+    """Weft, and then its peers."""
+    transports = "-x UCX_TLS=tcp,self --mca btl tcp,self" if over_tcp else "-x UCX_TLS=sm,self"
+    heap = "300M" if ranks == 2 else "32M"  # heap_random takes 256 MiB
+    options = f"-n {ranks} {transports} -x SHMEM_SYMMETRIC_HEAP_SIZE={heap}"
+    return [
+        weft(f"-n {ranks} {'--nodes 2 --fabric tcp' if over_tcp else ''}"),
+        open_mpi(f"{OMPI} {options}"),
+        open_mpi_5(f"{OMPI_5} {options}"),
+    ]
+
+
+NODE, TCP = openshmem(2), openshmem(2, over_tcp=True)
 MPIRUN = f"mpirun.openmpi {OMPI} -n 2"
 ARMCI_NODE = [
     NODE[0],
@@ -28,7 +36,8 @@ ARMCI_TCP = [
 ]
 
 SHMEM, ARMCI, JOB = "bench/shmem_bench.c", "bench/armci_bench.c", "bench/job.c"
-PROGRAMS = {name: f"client/c/examples/{name}.c" for name in ("random_access", "stencil")}
+EXAMPLES = ["random_access", "stencil", "bucket_sort", "transpose", "histogram"]
+PROGRAMS = {name: f"client/c/examples/{name}.c" for name in EXAMPLES}
 
 
 @dataclass(frozen=True)
@@ -49,50 +58,71 @@ COMPARISONS = {
         NODE,
         SHMEM,
         {
-            **targets(put8=4, get8=5, fetch_add=3, ping_pong=1.5, busy_target=3),
-            **targets(put_rate=8, add_rate=5, strided_put=8),
+            **targets(put8=3, get8=6, fetch_add=3, ping_pong=1, busy_target=3),
+            **targets(put_rate=5, get_rate=6, add_rate=3.5, all_add_rate=2, strided_put=16),
             # Both sides are one memcpy.
-            **targets(put_1m=0.9, put_1m_private=0.9, get_1m=0.9),
-            **targets(barrier=3, sum_8=3, sum_1m=2, start_up=10, random_access=1, stencil=1),
+            **targets(put_4k=0.95, put_32k=0.95, get_32k=0.95),
+            **targets(put_1m=0.95, put_1m_private=0.95, get_1m=0.95),
+            **targets(heap_random=1.5, allocate=1.2, halo=1.1, lock=2),
+            **targets(barrier=1.5, sum_8=1.5, sum_1m=3, alltoall_8=1.5, alltoall_1m=1),
+            **targets(fcollect_1k=1.5, broadcast_1m=1.2, start_up=10),
+            **dict.fromkeys(EXAMPLES, 1.1),
         },
     ),
-    "crowded": Comparison(CROWDED, SHMEM, targets(barrier=2, sum_8=2, sum_1m=2, start_up=10)),
+    "crowded": Comparison(
+        openshmem(8),
+        SHMEM,
+        {
+            **targets(halo=1, lock=2, barrier=2, sum_8=2, sum_1m=3),
+            **targets(alltoall_8=1.5, alltoall_1m=1.2, broadcast_1m=2, start_up=10),
+        },
+    ),
+    "full": Comparison(
+        openshmem(64), SHMEM, targets(barrier=3, sum_8=3, sum_1m=4, alltoall_8=2, fcollect_1k=6)
+    ),
     "tcp": Comparison(
         TCP,
         SHMEM,
         {
-            **targets(put8=1.5, get8=1, fetch_add=1, ping_pong=1.5, busy_target=60),
-            **targets(put_rate=100, add_rate=100, strided_put=200),
-            **targets(put_1m=3.5, put_1m_private=3, get_1m=3),
-            **targets(barrier=1, sum_8=1, sum_1m=1, random_access=1, stencil=1),
+            # A peer runs at a bare socket's round trip, to which Weft adds its context switches.
+            **targets(put8=0.8, get8=0.7, fetch_add=0.7, ping_pong=0.6, busy_target=120),
+            **targets(put_rate=100, get_rate=50, add_rate=100, all_add_rate=120, strided_put=600),
+            **targets(put_4k=4, put_32k=1.3, get_32k=0.85),
+            **targets(put_1m=1.15, put_1m_private=0.9, get_1m=1.15),
+            **targets(allocate=0.7, halo=2, lock=1.5),
+            **targets(barrier=0.75, sum_8=0.75, sum_1m=1.2, alltoall_8=2, alltoall_1m=1.2),
+            **targets(fcollect_1k=0.7, broadcast_1m=1),
+            **dict.fromkeys(EXAMPLES, 1.1),
         },
     ),
     "armci-node": Comparison(
-        ARMCI_NODE, ARMCI, targets(put_patch=3, get_patch=3, acc_patch=10, next_value=8)
+        ARMCI_NODE, ARMCI, targets(put_patch=8, get_patch=8, acc_patch=15, next_value=8)
     ),
     "armci-tcp": Comparison(
-        ARMCI_TCP, ARMCI, targets(put_patch=1.5, get_patch=1.5, acc_patch=1.5, next_value=1)
+        ARMCI_TCP, ARMCI, targets(put_patch=2.5, get_patch=2.2, acc_patch=1.6, next_value=1)
     ),
 }
 
 Trial = Callable[[], Figures]
 
 
+def medians(series: tuple[Figures, ...]) -> Figures:
+    units = {case: figure.unit for figures in series for case, figure in figures.items()}
+    return {
+        case: Figure(statistics.median(it[case].value for it in series if case in it), unit)
+        for case, unit in units.items()
+    }
+
+
 def in_turn(trials: list[Trial], rounds: int) -> list[Figures]:
     """The medians of each trial's figures."""
     taken = [[trial() for trial in trials] for _ in range(rounds)]
-    return [
-        {
-            case: Figure(statistics.median(figures[case].value for figures in series), first.unit)
-            for case, first in series[0].items()
-        }
-        for series in zip(*taken)
-    ]
+    return [medians(series) for series in zip(*taken)]
 
 
 def trial_of(system: System, source: str, arguments: list[str]) -> Trial:
     command = [*system.launcher, system.build(source), *arguments]
-    return lambda: read_figures(run(command))
+    return lambda: read_figures(run(command, may_fail=system.is_peer))
 
 
 def start_up(system: System) -> Trial:
@@ -120,6 +150,7 @@ class Outcome:
     case: str
     ours: Figure
     theirs: Figure
+    peer: str
     target: float
 
     @property
@@ -129,11 +160,16 @@ class Outcome:
 
 def compare(comparison: Comparison, rounds: int, only: list[str]) -> list[Outcome]:
     cases = [case for case in comparison.targets if not only or case in only]
+    if not cases:
+        return []
     trials = [trial_of_cases(system, comparison.source, cases) for system in comparison.systems]
     ours, *peers = in_turn(trials, rounds)
 
     def outcome(case: str) -> Outcome:
-        best = min((peer[case] for peer in peers), key=ours[case].lead_over)
-        return Outcome(case, ours[case], best, comparison.targets[case])
+        named = zip(peers, comparison.systems[1:])
+        if not (ran := [(peer[case], system.name) for peer, system in named if case in peer]):
+            sys.exit(f"no peer ran {case}")
+        best, name = min(ran, key=lambda it: ours[case].lead_over(it[0]))
+        return Outcome(case, ours[case], best, name, comparison.targets[case])
 
     return [outcome(case) for case in cases]

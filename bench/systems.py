@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -10,13 +11,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 WEFT = Path(os.environ.get("WEFT", TARGET / "release/weft")).resolve()
-ENVIRONMENT = os.environ | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+OPEN_MPI_5 = Path(os.environ.get("OPEN_MPI_5", TARGET / "bench/open-mpi-5"))
+ENVIRONMENT = os.environ | {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OSHMEM_CC": "gcc",  # conda-forge's wrapper asks for a compiler of its own
+}
 
 # These keep the peers' traffic on loopback.
-OMPI = (
-    "--oversubscribe --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo"
-    " --mca memory ^patcher -x UCX_NET_DEVICES=lo"
-)
+ANY_OMPI = "--oversubscribe --mca btl_tcp_if_include lo -x UCX_NET_DEVICES=lo"
+OMPI = f"{ANY_OMPI} --mca oob_tcp_if_include lo --mca memory ^patcher"
+OMPI_5 = f"{ANY_OMPI} --prtemca prte_if_include lo"
 HYDRA = "mpiexec.mpich -iface lo -genv UCX_NET_DEVICES lo"
 
 
@@ -44,8 +49,8 @@ def significant(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def run(command: list[str]) -> str:
-    """The output of a command that must succeed."""
+def run(command: list[str], may_fail: bool = False) -> str:
+    """The output of a command. One that may fail gives what it had printed."""
     done = subprocess.run(
         ["timeout", "-k", "2", "120", *command],
         env=ENVIRONMENT,
@@ -53,10 +58,11 @@ def run(command: list[str]) -> str:
         capture_output=True,
         text=True,
     )
-    if done.returncode:
-        sys.exit(
-            f"{done.stdout}{done.stderr}\nexit status {done.returncode}: {shlex.join(command)}"
-        )
+    failure = f"exit status {done.returncode}: {shlex.join(command)}"
+    if done.returncode and may_fail:
+        print(failure, file=sys.stderr)
+    elif done.returncode:
+        sys.exit(f"{done.stdout}{done.stderr}\n{failure}")
     return done.stdout
 
 
@@ -76,6 +82,7 @@ class System:
     compiler: list[str]
     launcher: list[str]
     libraries: str = "-lm"
+    is_peer: bool = True
 
     def build(self, source: str) -> str:
         program = TARGET / "bench" / self.name.replace(" ", "-") / Path(source).stem
@@ -87,11 +94,26 @@ class System:
 
 
 def weft(options: str) -> System:
-    return System("Weft", [str(WEFT), "cc"], [str(WEFT), "run", *options.split()])
+    return System("Weft", [str(WEFT), "cc"], [str(WEFT), "run", *options.split()], is_peer=False)
 
 
 def open_mpi(options: str) -> System:
-    return System("Open MPI", ["/usr/bin/oshcc"], ["/usr/bin/oshrun", *options.split()])
+    return System("Open MPI 4", ["/usr/bin/oshcc"], ["/usr/bin/oshrun", *options.split()])
+
+
+def open_mpi_5(options: str) -> System:
+    folder = OPEN_MPI_5 / "bin"
+    return System("Open MPI 5", [f"{folder}/oshcc"], [f"{folder}/oshrun", *options.split()])
+
+
+def install_open_mpi_5() -> None:
+    """Debian has only Open MPI 4."""
+    if OPEN_MPI_5.exists():
+        return
+    if not shutil.which("micromamba"):
+        sys.exit("Open MPI 5 is a peer: install micromamba, or set OPEN_MPI_5 to its prefix")
+    create = ["micromamba", "create", "-qy", "-p", str(OPEN_MPI_5), "-c", "conda-forge"]
+    subprocess.run([*create, "openmpi=5", "ucx"], check=True)
 
 
 def armci_mpi(mpi: str, launcher: str) -> System:
