@@ -4,6 +4,7 @@ mod holes;
 pub(crate) mod saved;
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -30,7 +31,7 @@ pub struct Memory {
     /// By the job's rail; empty if no NIC knows it.
     keys: Box<[Keys]>,
     // Declared before the mapping, so that they are dropped first.
-    _guard: Option<holes::Guard>,
+    guard: Option<holes::Guard>,
     _registration: Option<Box<dyn Send + Sync>>,
     mapping: Mapping,
     origin: Option<Origin>,
@@ -39,7 +40,7 @@ pub struct Memory {
 impl Memory {
     /// A segment that no NIC knows.
     pub fn unregistered(mapping: Mapping) -> Self {
-        Self { keys: Box::default(), _guard: None, _registration: None, mapping, origin: None }
+        Self { keys: Box::default(), guard: None, _registration: None, mapping, origin: None }
     }
 
     /// A segment that the NICs know under `keys` until `registration` is dropped.
@@ -64,8 +65,8 @@ impl Memory {
         let memory =
             if origin.is_registered { register(mapping)? } else { Self::unregistered(mapping) };
         // In hugetlb pages, the owner could make a hole that stays.
-        let _guard = huge::is_reserved(memfd).then(|| holes::Guard::new(memory.bytes()));
-        Ok(Arc::new(Self { _guard, origin: Some(origin), ..memory }))
+        let guard = huge::is_reserved(memfd).then(|| holes::Guard::new(memory.bytes()));
+        Ok(Arc::new(Self { guard, origin: Some(origin), ..memory }))
     }
 
     /// Its keys on one of the job's rails.
@@ -100,6 +101,17 @@ impl Region {
     /// The range's bytes.
     pub fn bytes(&self) -> Shared<'_> {
         self.memory.bytes().part(self.offset, self.len)
+    }
+
+    /// Whether it has at least `min_len` bytes, in a file whose pages the kernel can lend to a
+    /// socket. It does not lend those of hugetlb, which are the guarded ones.
+    pub fn can_lend(&self, min_len: usize) -> bool {
+        self.len >= min_len && self.memory.origin.is_some() && self.memory.guard.is_none()
+    }
+
+    /// The file behind it, and where it starts there.
+    pub fn file(&self) -> Option<(BorrowedFd<'_>, usize)> {
+        Some((self.memory.origin.as_ref()?.memfd.as_fd(), self.offset))
     }
 
     /// The keys of the segment on one of the job's rails.

@@ -2,7 +2,7 @@
 //!
 //! Sockets have the same interface on both drivers: a transport starts a send or a receive, the
 //! engine's next poll carries it out, and the transport later pops its completion. So a turn makes
-//! no system call. Each shard has a key, under which it registers descriptors and is woken.
+//! no system call, unless it lends pages. Each shard has a key, under which it registers descriptors and is woken.
 
 mod epoll;
 mod uring;
@@ -15,6 +15,7 @@ use std::{fmt, io, mem};
 
 use nix::errno::Errno;
 use nix::libc::{self, MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
+use nix::sys::sendfile::sendfile;
 use slab::Slab;
 use weft_proto::Node;
 use weft_proto::shm::mapping::Shared;
@@ -67,6 +68,13 @@ pub(crate) struct Completion {
 
 /// A socket that a reactor holds.
 pub(crate) struct Socket(usize);
+
+/// A range of a file.
+pub(crate) struct Pages<'a> {
+    pub file: BorrowedFd<'a>,
+    pub offset: usize,
+    pub len: usize,
+}
 
 /// The buffers of one send or receive, in order. What does not fit its limit is left out.
 pub(crate) struct IoVecs {
@@ -318,6 +326,24 @@ impl Handle<'_> {
         operation.message.msg_iovlen = operation.buffers.vectors.len() as _;
         operation.in_flight = true;
         backend.start(sources, socket.0, direction);
+    }
+
+    /// As a send that is started and ends at once, but the kernel reads the pages only when it needs
+    /// them. Returns false if the socket has taken none, and then an ordinary send finds out why.
+    pub(crate) fn send_pages(&mut self, socket: &Socket, pages: Pages) -> bool {
+        let sources = &mut self.reactor.sources;
+        let (_, stream) = sources.all[socket.0].socket.as_ref().expect("the source is a socket");
+        // `sendfile` has no flag for this, and io_uring needs a socket that blocks.
+        let sent = stream.set_nonblocking(true).map(|()| {
+            sendfile(stream, pages.file, Some(&mut (pages.offset as _)), pages.len.min(self.limit))
+        });
+        let result = match (sent, stream.set_nonblocking(false)) {
+            (Err(error), _) | (_, Err(error)) => Err(error),
+            (Ok(Ok(len @ 1..)), _) => Ok(len),
+            _ => return false,
+        };
+        sources.complete(socket.0, Direction::Send, result);
+        true
     }
 
     /// The next of the shard's sends and receives that has ended.

@@ -10,6 +10,9 @@ pub struct Capabilities {
     /// With `rdma_read`, the length from which ranks should write and read instead of sending
     /// records. Without it, they do so only for what no record holds.
     pub min_zero_copy: Option<u32>,
+    /// The length from which it lends a write's pages to the kernel, which reads them after the write
+    /// has left. So only the target can say that the source is free.
+    pub min_lent: Option<usize>,
     /// The most bytes of records in one frame: a multiple of 8, and at least [`record::MAX_LEN`].
     pub max_frame: usize,
     /// The most data that a collective copies into one record: a multiple of every element's size,
@@ -24,6 +27,7 @@ impl Capabilities {
     pub const BASELINE: Self = Self {
         rdma_read: false,
         min_zero_copy: None,
+        min_lent: None,
         max_frame: record::MAX_LEN,
         max_copy: record::MAX_DATA,
         outbox_depth: 16,

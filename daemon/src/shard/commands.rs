@@ -6,8 +6,8 @@
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::collective::JoinTeam;
 use weft_proto::wire::record::{
-    Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Header, Malformed, Message, Ping, Put,
-    Read, Record, Scatter, Write,
+    self, Accumulate, Atomic, Body, Bulk, Describe, Fetch, Gather, Header, Malformed, Message,
+    Ping, Put, Read, Record, ReplyTo, Scatter, Write,
 };
 use weft_proto::{Node, Rank, ShardId};
 
@@ -133,12 +133,14 @@ impl Shard {
         let transfer = match (record.header.kind, node == self.node) {
             // A reply to a rank on this node, whose message ring had no room for it.
             (Message::KIND, true) => return self.ranks.deliver(record).map(drop),
-            (Write::KIND, false) => Transfer::Write(self.zero_copy(
-                origin,
-                node,
-                target,
-                record.decode::<Write>()?.0.bulk,
-            )?),
+            (Write::KIND, false) => {
+                let bulk = record.decode::<Write>()?.0.bulk;
+                let write = self.zero_copy(origin, node, target, bulk)?;
+                if self.links.fabric.min_lent.is_some_and(|min| write.local.can_lend(min)) {
+                    return self.lend(node, write, bulk.reply);
+                }
+                Transfer::Write(write)
+            }
             (Read::KIND, false) => Transfer::Read(self.zero_copy(
                 origin,
                 node,
@@ -151,6 +153,14 @@ impl Shard {
             _ => return Err(record.unexpected().into()),
         };
         self.links.push_copy(node, transfer)
+    }
+
+    /// Leaves the reply to the target, which answers a ping once all before it has arrived.
+    fn lend(&mut self, node: Node, write: ZeroCopy, reply: ReplyTo) -> Result<(), Fault> {
+        let header = Header::new::<Ping>(write.remote.rank, 0);
+        self.links.push_copy(node, Transfer::Write(ZeroCopy { reply: None, ..write }))?;
+        record::encode(self.links.extend(node, header, Cause::Command)?, header, &Ping { reply });
+        Ok(())
     }
 
     fn zero_copy(

@@ -23,6 +23,8 @@ pub fn cases(suite: &mut Suite) {
     for (name, checks) in areas {
         suite.rust(name, move || run(checks)).ranks(4).timeout(300);
     }
+    let reuse = || run(&[("reuse", transfers::reused_source)]);
+    suite.rust("a_long_source_is_free_when_its_put_returns", reuse).ranks(2).timeout(300);
     // The guest has neither the memory nor the speed for this.
     let huge = || run(&[("huge", transfers::beyond_4_gib)]);
     suite.rust("beyond_4_gib", huge).routes(Route::HOST).timeout(300);

@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use weft::{Job, Op, Rank};
-use weft_tests::{Result, ensure};
+use weft::{Completion, Job, Op, Rank};
+use weft_tests::{Context, Result, ensure};
 
 use super::{Check, Everywhere, ahead, for_each_target, pattern};
 
@@ -54,6 +54,27 @@ fn between_segments(job: &Job) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Over TCP the kernel reads such a source late. Together the puts are more than a socket holds.
+pub fn reused_source(job: &Job) -> Result<()> {
+    let (len, count, target) = ((1 << 20) + 3, 6, ahead(job, 1));
+    let (memory, near) = (Everywhere::<u8>::new(job, count * len)?, job.segment::<u8>(len + 1)?);
+    let data = pattern(job.rank().index(), len + count);
+    for put in 0..count {
+        near.write(1, &data[put..][..len])?;
+        let there = memory.on(target).at(put * len);
+        let source = near.at(1).as_ptr().context("its own segment is mapped")?;
+        // SAFETY: the source lies in `near`, which outlives the call.
+        unsafe { job.put_raw(there, source, len, Completion::Now)? };
+    }
+    near.write(1, &vec![0; len])?;
+    job.quiet()?;
+    for put in 0..count {
+        job.copy(memory.on(target).at(put * len), near.at(0), len)?.wait()?;
+        ensure!(near.to_vec()[..len] == data[put..][..len], "put {put} differs");
+    }
+    Ok(job.barrier()?)
 }
 
 fn handles(job: &Job) -> Result<()> {

@@ -29,7 +29,11 @@ use crate::state::{self, Encoded};
 use inbound::Inbound;
 use outbound::Outbound;
 
-const CAPABILITIES: Capabilities = Capabilities::BASELINE;
+/// Copying this much takes about as long as the two packets that lending adds. It is more than a
+/// chunk of a rank's staging area, which would otherwise be held for a round trip.
+const MIN_LENT: usize = 256 << 10;
+const CAPABILITIES: Capabilities =
+    Capabilities { min_lent: Some(MIN_LENT), ..Capabilities::BASELINE };
 
 /// TCP.
 pub struct Tcp {
@@ -184,6 +188,9 @@ impl TcpTransport {
         let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
         if link.outbound.has_data(shard) {
             link.sending = true;
+            if link.outbound.pages().is_some_and(|pages| handle.send_pages(&link.socket, pages)) {
+                return;
+            }
             let fill = |buffers: &mut IoVecs| link.outbound.offer(buffers, shard);
             // SAFETY: the buffers belong to the packets of `outbound`, which neither moves nor
             // drops them while `sending` is set. The link itself outlives the shard's operations.

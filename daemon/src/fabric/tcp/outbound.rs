@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 use weft_proto::Node;
 use weft_proto::deque::PopFrontWhen;
 
+use super::MIN_LENT;
 use super::wire::{self, ADDRESS_END, PREFIX_LEN, Prefix, WORD};
-use crate::reactor::IoVecs;
+use crate::memory::Region;
+use crate::reactor::{IoVecs, Pages};
 use crate::shard::{Fault, Shard, Transfer};
 
 /// The most transfers in one send.
 const BATCH: usize = 32;
+/// `sendfile` cannot wait for room in a socket, so this much of a lent write is copied by a send that can.
+const WAITING_SEND: usize = 4 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Packet {
@@ -51,14 +55,25 @@ impl Packet {
         self.head_len + self.body_len
     }
 
-    /// Names its bytes, but for the first `skip`.
+    /// The source of a write that the kernel may read after it has left.
+    fn lent(&self) -> Option<&Region> {
+        let Transfer::Write(write) = &self.transfer else { return None };
+        (!write.frees_source() && write.local.can_lend(MIN_LENT)).then_some(&write.local)
+    }
+
+    /// Names its bytes, but for the first `skip`, and for those that are to be lent.
     fn offer(&self, skip: usize, buffers: &mut IoVecs) {
         buffers.push_bytes(&self.head[skip.min(self.head_len)..self.head_len]);
         let start = skip.saturating_sub(self.head_len);
         match &self.transfer {
             Transfer::Frame(frame) => buffers.push_bytes(&frame.records()[start..]),
             Transfer::Write(direct) | Transfer::Read(direct) => {
-                buffers.push(direct.local.bytes().part(start, self.body_len - start));
+                let len = match self.lent() {
+                    Some(_) if skip < self.head_len => 0,
+                    Some(_) => WAITING_SEND.min(self.body_len - start),
+                    None => self.body_len - start,
+                };
+                buffers.push(direct.local.bytes().part(start, len));
             }
         }
     }
@@ -87,14 +102,23 @@ impl Outbound {
         !self.packets.is_empty() || shard.peek_transfer(self.peer).is_some()
     }
 
+    /// The next bytes of the stream, if they are to be lent.
+    pub fn pages(&self) -> Option<Pages<'_>> {
+        let packet = self.packets.front()?;
+        let ((file, offset), done) =
+            (packet.lent()?.file()?, self.sent.checked_sub(packet.head_len)?);
+        Some(Pages { file, offset: offset + done, len: packet.body_len - done })
+    }
+
     /// Names the next bytes of the stream. They stay in place until [`Self::sent`].
     ///
     /// It takes a batch from the outbox only once the last has left, so that frames keep filling
-    /// while the socket is full.
+    /// while the socket is full. A lent write ends its batch.
     pub fn offer(&mut self, buffers: &mut IoVecs, shard: &mut Shard) {
         if self.packets.is_empty() {
             while self.packets.len() < BATCH
                 && !buffers.is_full()
+                && self.packets.back().is_none_or(|last| last.lent().is_none())
                 && let Some(transfer) = shard.pop_transfer(self.peer)
             {
                 self.packets.push_back(Packet::new(transfer));

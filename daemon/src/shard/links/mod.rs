@@ -62,6 +62,14 @@ pub struct ZeroCopy {
     pub(super) reply: Option<ReplyTo>,
 }
 
+impl ZeroCopy {
+    /// Whether a rank is told that `local` is free as soon as this has left. If not, the rank that
+    /// asked for it hears from the other node, after its bytes.
+    pub fn frees_source(&self) -> bool {
+        self.reply.is_some()
+    }
+}
+
 /// How a NIC names remote memory.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct RemoteKey {
