@@ -1,5 +1,6 @@
 //! The supervisor's descendants: how they start, and that neither they nor their files outlive it.
 
+use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -14,6 +15,7 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -24,7 +26,7 @@ use super::outcome::Exit;
 const MAX_TEMPORARY_PATH: usize = 64;
 
 /// Starts `command` on `cores`, in process group `group`.
-pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> std::io::Result<Pid> {
+pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> io::Result<Pid> {
     let prepare = move || {
         prctl::set_pdeathsig(Signal::SIGKILL)?;
         if let Some(cores) = &cores {
@@ -35,6 +37,11 @@ pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> std::i
     // SAFETY: `prepare` only makes system calls.
     let child = unsafe { command.process_group(group.as_raw()).pre_exec(prepare) }.spawn()?;
     Ok(Pid::from_raw(child.id().cast_signed()))
+}
+
+/// The exit status that a shell gives a command which fails to start with `error`.
+pub fn status_of_failed_spawn(error: &io::Error) -> u8 {
+    if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
 }
 
 /// Raises the limit on descriptors, as far as it may, to leave ample room for `count` of them.
@@ -103,6 +110,16 @@ pub fn reap() -> Option<(Pid, Exit)> {
     let status = ExitStatus::from_raw(raw);
     let exit = status.signal().map_or(Exit::Status(libc::WEXITSTATUS(raw) as u8), Exit::Signal);
     (pid > 0).then(|| (Pid::from_raw(pid), exit))
+}
+
+/// Reaps the children that have ended, and returns the exit of `child` if it is among them.
+pub fn reap_until(child: Pid) -> Option<Exit> {
+    std::iter::from_fn(reap).find(|&(pid, _)| pid == child).map(|(_, exit)| exit)
+}
+
+/// A non-blocking descriptor that reports `signals`, which must be blocked.
+pub fn signal_fd(signals: SigSet) -> nix::Result<SignalFd> {
+    SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
 /// Waits until one of `fds` can be read, and returns which can.

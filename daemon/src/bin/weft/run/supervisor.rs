@@ -1,13 +1,12 @@
 //! Starts the ranks, and watches them, their daemon and the user until the job is over.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgrp};
 use weft::process::wrap_up;
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
@@ -90,7 +89,7 @@ pub fn run(plan: &Plan, mut user: User) -> Result<u8> {
             Ok(pid) => ranks.push((rank, pid)),
             Err(error) => {
                 eprintln!("weft run: cannot start {}: {error}", command.get_program().display());
-                return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+                return Ok(processes::status_of_failed_spawn(&error));
             }
         }
     }
@@ -169,8 +168,7 @@ fn rank_command(plan: &Plan, rank: u32, output: &mut Output) -> Result<Command> 
 
 impl Supervisor<'_> {
     fn watch(mut self, user: &mut User) -> Result<Outcome> {
-        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
+        let children = processes::signal_fd(Signal::SIGCHLD.into())?;
         while !self.ranks.is_empty() || self.stage == Stage::Running {
             let patience = self.next.map(|(_, due)| due.saturating_duration_since(Instant::now()));
             let daemon = self.daemon.as_ref().map(AsFd::as_fd);

@@ -12,13 +12,13 @@ use ipnet::IpNet;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::SockaddrStorage;
 use nix::unistd::{gethostname, getpgrp};
 
 use super::super::nodes::await_ready;
 use super::super::outcome::Exit;
-use super::super::processes::{self, Footprint, readable, reap};
+use super::super::processes::{self, Footprint, readable, reap_until};
 use super::protocol::{Plan, Report, Status};
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ fn watch_signals() -> Result<SignalFd> {
     }
     let watched = SigSet::from_iter([SIGCHLD, SIGINT, SIGTERM]);
     watched.thread_block()?;
-    Ok(SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+    Ok(processes::signal_fd(watched)?)
 }
 
 fn run_daemon(
@@ -106,7 +106,7 @@ fn run_daemon(
             // SIGKILL tends to follow. Running jobs keep their connections.
             let _ = fs::remove_dir_all(&plan.folder);
         }
-        if let Some((_, exit)) = std::iter::from_fn(reap).find(|&(pid, _)| pid == daemon) {
+        if let Some(exit) = reap_until(daemon) {
             return Ok(exit);
         }
     }

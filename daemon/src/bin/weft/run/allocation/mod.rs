@@ -10,7 +10,7 @@ mod protocol;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, PipeReader, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -19,13 +19,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use weft_proto::control::attach::SOCKET_VARIABLE;
 
 use super::Fabric;
 use super::outcome::Exit;
-use super::processes::{self, Footprint, readable, reap};
+use super::processes::{self, Footprint, readable, reap_until};
 use super::relay::{self, User};
 use protocol::{Plan, Report, Status};
 
@@ -107,7 +107,7 @@ fn supervise(options: &Options, mut user: User) -> Result<u8> {
         Ok(pid) => Ok(await_command(pid, &mut user, &agents.children)?.status()),
         Err(error) => {
             eprintln!("weft with-daemons: cannot start {}: {error}", options.command[0].display());
-            Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+            Ok(processes::status_of_failed_spawn(&error))
         }
     }
 }
@@ -121,7 +121,7 @@ fn await_command(command: Pid, user: &mut User, children: &SignalFd) -> Result<E
             readable([signals, Some(children.as_fd())], is_orphan.then_some(GRACE))?;
         if exited {
             children.read_signal()?;
-            if let Some((_, exit)) = std::iter::from_fn(reap).find(|&(pid, _)| pid == command) {
+            if let Some(exit) = reap_until(command) {
                 return Ok(exit);
             }
         } else if !signalled {
@@ -143,8 +143,7 @@ impl Agents {
         let (count, commands) = hosts::starters(options)?;
         processes::allow_descriptors(commands.len() as u64)?;
         let (reports, output) = io::pipe()?;
-        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
+        let children = processes::signal_fd(Signal::SIGCHLD.into())?;
         let mut agents = Self { starters: vec![], count, reports, unfinished: vec![], children };
         for (name, mut command) in commands {
             // They are not killed with this process, since their agents still have to clean up.
