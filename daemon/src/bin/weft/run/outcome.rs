@@ -3,7 +3,6 @@
 use std::fmt;
 
 use nix::sys::signal::Signal;
-use nix::sys::wait::WaitStatus;
 use weft_proto::control::attach::Abort;
 
 /// How a process ended.
@@ -15,14 +14,6 @@ pub enum Exit {
 
 impl Exit {
     pub const SUCCESS: Self = Self::Status(0);
-
-    pub fn of(status: WaitStatus) -> Option<Self> {
-        match status {
-            WaitStatus::Exited(_, status) => Some(Self::Status(status as u8)),
-            WaitStatus::Signaled(_, signal, _) => Some(Self::Signal(signal as i32)),
-            _ => None,
-        }
-    }
 
     /// As a shell reports it.
     pub fn status(self) -> u8 {

@@ -6,10 +6,9 @@ use anyhow::{Context, Result};
 use nix::libc::SI_KERNEL;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{self, ForkResult, Pid};
 
-use super::outcome::Exit;
+use super::processes::reap_until;
 
 const FORWARDED: [Signal; 6] = {
     use Signal::*;
@@ -67,7 +66,7 @@ pub fn fork(supervise: impl FnOnce(User) -> Result<u8>) -> Result<u8> {
             let typed =
                 received.ssi_code == SI_KERNEL && received.ssi_signo != Signal::SIGHUP as u32;
             writer.write_all(&[received.ssi_signo as u8, typed.into()])?;
-        } else if let Some(exit) = Exit::of(waitpid(child, Some(WaitPidFlag::WNOHANG))?) {
+        } else if let Some(exit) = reap_until(child) {
             return Ok(exit.status());
         }
     }
