@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sched::CpuSet;
 use nix::unistd::{Pid, getpgrp};
 use weft_proto::control::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
 use weftd::settings::ClusterKey;
@@ -15,14 +16,11 @@ use super::plan::Plan;
 use super::processes::{self, Footprint};
 use super::{Fabric, Options};
 
-struct Node {
-    socket: PathBuf,
-    /// A private daemon, which lives while the pipe is open.
-    daemon: Option<(Pid, PipeWriter)>,
-}
-
 pub struct Nodes {
-    nodes: Vec<Node>,
+    /// One for each node.
+    sockets: Vec<PathBuf>,
+    /// Each node's private daemon, which lives while its pipe is open. Empty for the system's.
+    daemons: Vec<(Pid, PipeWriter)>,
 }
 
 impl Nodes {
@@ -38,33 +36,30 @@ impl Nodes {
         }
         let count = options.nodes.unwrap_or(1) as usize;
         let private = Self::private(count, plan, footprint.make_folder()?)?;
-        let home = attach::connect(&private.nodes[0].socket).context("cannot reach weftd")?;
+        let home = attach::connect(private.socket(0)).context("cannot reach weftd")?;
         Ok((private, home))
     }
 
     pub fn socket(&self, node: usize) -> &Path {
-        &self.nodes[node].socket
+        &self.sockets[node]
     }
 
     /// Every node's socket, one in each line.
     pub fn sockets(&self) -> OsString {
-        let sockets: Vec<_> = self.nodes.iter().map(|node| node.socket.as_os_str()).collect();
+        let sockets: Vec<_> = self.sockets.iter().map(|socket| socket.as_os_str()).collect();
         sockets.join("\n".as_ref())
     }
 
     /// The node whose private daemon is `pid`.
     pub fn served_by(&self, pid: Pid) -> Option<usize> {
-        self.nodes.iter().position(|node| node.daemon.as_ref().is_some_and(|(own, _)| *own == pid))
+        self.daemons.iter().position(|(daemon, _)| *daemon == pid)
     }
 
     fn system() -> Result<Option<(Self, OwnedFd)>> {
         let named = attach::socket_from_environment();
         let socket = named.clone().unwrap_or_else(|| DEFAULT_SOCKET.into());
         match attach::connect(&socket) {
-            Ok(home) => {
-                let nodes = vec![Node { socket, daemon: None }];
-                Ok(Some((Self { nodes }, home)))
-            }
+            Ok(home) => Ok(Some((Self { sockets: vec![socket], daemons: Vec::new() }, home))),
             Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 if named.is_some() {
                     eprintln!(
@@ -85,7 +80,6 @@ impl Nodes {
 
     fn private(count: usize, plan: &Plan, folder: &Path) -> Result<Self> {
         let Options { fabric, engines, rails, .. } = *plan.options;
-        let weftd = std::env::current_exe()?.with_file_name("weftd");
         let networked = count > 1 || fabric.is_some();
         let fabric = fabric.unwrap_or(Fabric::Auto);
         let key = folder.join("key");
@@ -99,14 +93,15 @@ impl Nodes {
         let (found, rails) = (devices.len(), rails.unwrap_or(1) as usize);
         ensure!(rails <= found.max(1), "--rails {rails} needs as many RDMA devices, not {found}");
 
-        let (mut nodes, mut announcements) = (Vec::new(), Vec::new());
+        let mut nodes = Self { sockets: Vec::new(), daemons: Vec::new() };
+        let mut announcements = Vec::new();
         for (index, share) in plan.topology.shares(count).iter().enumerate() {
             let cores = (count > 1).then(|| share.mask());
             let socket = folder.join(format!("{index}/weftd.sock"));
             std::fs::create_dir(folder.join(index.to_string()))?;
-            let ((input, lifeline), (announcement, output)) = (io::pipe()?, io::pipe()?);
-            let mut command = Command::new(&weftd);
-            command.arg("--private").arg("--socket").arg(&socket).stdin(input).stdout(output);
+            let (input, lifeline) = io::pipe()?;
+            let mut command = daemon_command(&socket)?;
+            command.stdin(input);
             if networked {
                 command.args(["--listen", "127.0.0.1:0", "--fabric", fabric.name()]);
                 command.arg("--key-file").arg(&key);
@@ -117,9 +112,9 @@ impl Nodes {
             }
             command.args(engines.map(|count| format!("--engines={count}")));
             command.args(plan.debugged.map(|_| "--attach-timeout=24h"));
-            let pid = processes::spawn(&mut command, getpgrp(), cores)
-                .with_context(|| format!("cannot start {}", weftd.display()))?;
-            nodes.push(Node { socket, daemon: Some((pid, lifeline)) });
+            let (pid, announcement) = spawn_daemon(command, cores)?;
+            nodes.sockets.push(socket);
+            nodes.daemons.push((pid, lifeline));
             announcements.push(announcement);
         }
         for (index, announcement) in announcements.into_iter().enumerate() {
@@ -129,7 +124,7 @@ impl Nodes {
                 eprintln!("weft run: {count} nodes over {chosen}");
             }
         }
-        Ok(Self { nodes })
+        Ok(nodes)
     }
 }
 
@@ -141,6 +136,21 @@ impl Fabric {
             Self::Tcp => "tcp",
         }
     }
+}
+
+/// The command of a private daemon at `socket`. The daemon stops when its standard input ends.
+pub fn daemon_command(socket: &Path) -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?.with_file_name("weftd"));
+    command.arg("--private").arg("--socket").arg(socket);
+    Ok(command)
+}
+
+/// Starts a private daemon on `cores`, and returns it with its output for [`await_ready`].
+pub fn spawn_daemon(mut command: Command, cores: Option<CpuSet>) -> Result<(Pid, PipeReader)> {
+    let (announcement, output) = io::pipe()?;
+    let pid = processes::spawn(command.stdout(output), getpgrp(), cores)
+        .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    Ok((pid, announcement))
 }
 
 /// Returns the fabric that the daemon chose.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
@@ -14,9 +14,9 @@ use nix::net::if_::InterfaceFlags;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::SockaddrStorage;
-use nix::unistd::{gethostname, getpgrp};
+use nix::unistd::gethostname;
 
-use super::super::nodes::await_ready;
+use super::super::nodes::{await_ready, daemon_command, spawn_daemon};
 use super::super::outcome::Exit;
 use super::super::processes::{self, Footprint, readable, reap_until};
 use super::protocol::{Plan, Report, Status};
@@ -83,18 +83,14 @@ fn run_daemon(
     let mut key = tempfile::NamedTempFile::new_in(&plan.folder)?;
     key.write_all(plan.key.as_bytes())?;
     let allow: Vec<_> = plan.allow.iter().map(IpNet::to_string).collect();
-    let (announcement, output) = io::pipe()?;
 
-    // It inherits our input, and stops at its end.
-    let weftd = std::env::current_exe()?.with_file_name("weftd");
-    let mut command = Command::new(&weftd);
-    command.arg("--private").arg("--socket").arg(plan.socket()).arg("--key-file").arg(key.path());
+    // The daemon inherits our standard input, so it stops when `weft with-daemons` closes that.
+    let mut command = daemon_command(&plan.socket())?;
+    command.arg("--key-file").arg(key.path());
     command.args(["--listen", &SocketAddr::new(ip, 0).to_string(), "--allow", &allow.join(",")]);
     command.args(plan.fabric.iter().flat_map(|fabric| ["--fabric", fabric]));
     command.args(plan.config.iter().flat_map(|path| ["--config".as_ref(), path.as_path()]));
-    let daemon = processes::spawn(command.stdout(output), getpgrp(), None)
-        .with_context(|| format!("cannot start {}", weftd.display()))?;
-    drop(command);
+    let (daemon, announcement) = spawn_daemon(command, None)?;
     let fabric = await_ready(announcement).context("the daemon did not start")?;
     // Now even SIGKILL leaves nothing secret behind.
     drop(key);
