@@ -315,12 +315,8 @@ impl Cluster {
     }
 
     fn allowed_addresses(&self) -> io::Result<Vec<IpAddr>> {
-        let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
-            let address = interface.address?;
-            let v6 = address.as_sockaddr_in6().filter(|_| self.listen.is_ipv6());
-            let v4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
-            v4.or(v6.map(|address| address.ip().into()))
-        });
-        Ok(addresses.filter(|&address| self.allows(address)).collect())
+        let own = nix::ifaddrs::getifaddrs()?.filter_map(|it| values::ip_of(it.address?));
+        let reachable = own.filter(|address| address.is_ipv4() || self.listen.is_ipv6());
+        Ok(reachable.filter(|&address| self.allows(address)).collect())
     }
 }

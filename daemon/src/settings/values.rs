@@ -7,6 +7,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use log::LevelFilter;
 use nix::sched::CpuSet;
+use nix::sys::socket::SockaddrStorage;
 use nix::unistd::{Group, User};
 
 /// A value, or why the text is none.
@@ -138,6 +139,12 @@ pub fn addresses(text: &str, default_port: u16) -> Parsed<Vec<SocketAddr>> {
     }
     let found = (host, port).to_socket_addrs();
     Ok(found.map_err(|error| format!("{EXPECTED} ({error})"))?.collect())
+}
+
+/// The IP address in an interface's `address`, if it is of such a family.
+pub fn ip_of(address: SockaddrStorage) -> Option<IpAddr> {
+    let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+    v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
 }
 
 pub(super) fn user(text: &str) -> Parsed<u32> {

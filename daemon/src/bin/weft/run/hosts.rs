@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
+use weftd::settings::values::ip_of;
 
 use super::programs::Program;
 use super::spelling::OTHER_MACHINES;
@@ -40,18 +41,17 @@ fn parse(entry: &str) -> Option<(&str, u32)> {
 /// Decides without a name server, which may be slow or absent.
 fn is_this_machine(host: &str) -> bool {
     if let Ok(address) = host.parse::<IpAddr>() {
-        let mut own = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|it| it.address);
-        return address.is_loopback()
-            || own.any(|own| {
-                own.as_sockaddr_in().is_some_and(|own| own.ip() == address)
-                    || own.as_sockaddr_in6().is_some_and(|own| own.ip() == address)
-            });
+        let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+        let mut own = interfaces.filter_map(|it| ip_of(it.address?));
+        return address.is_loopback() || own.any(|own| own == address);
     }
     let own = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
     let host = host.to_lowercase();
-    let is_short_for = |short: &str, full: &str| full.split('.').next() == Some(short);
-    is_short_for("localhost", &host)
-        || host == own
-        || is_short_for(&host, &own)
-        || is_short_for(&own, &host)
+    is_same_host(&host, "localhost") || is_same_host(&host, &own)
+}
+
+/// Compares two names in lower case, of which one may lack the domain.
+pub fn is_same_host(one: &str, other: &str) -> bool {
+    let extends = |long: &str, short| long.split('.').next() == Some(short);
+    one == other || extends(one, other) || extends(other, one)
 }

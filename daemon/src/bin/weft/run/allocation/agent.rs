@@ -13,8 +13,8 @@ use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
-use nix::sys::socket::SockaddrStorage;
 use nix::unistd::gethostname;
+use weftd::settings::values::ip_of;
 
 use super::super::nodes::{await_ready, daemon_command, spawn_daemon};
 use super::super::outcome::Exit;
@@ -110,11 +110,8 @@ fn run_daemon(
 
 /// The address in `network`, or else the one that the host's name stands for, or else the first.
 fn own_address(host: &str, network: Option<IpNet>) -> Result<IpNet> {
-    let ip = |address: SockaddrStorage| -> Option<IpAddr> {
-        let v6 = address.as_sockaddr_in6().map(|v6| v6.ip());
-        let v6 = v6.filter(|ip| !ip.is_unicast_link_local()).map(IpAddr::from);
-        address.as_sockaddr_in().map(|v4| v4.ip().into()).or(v6)
-    };
+    let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    let ip = |address| ip_of(address).filter(|ip| !is_link_local(ip));
     let up = getifaddrs()?.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
     let own = up.filter_map(|it| IpNet::with_netmask(ip(it.address?)?, ip(it.netmask?)?).ok());
     let own = own.filter(|own| network.is_none_or(|network| network.contains(&own.addr())));

@@ -7,6 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::gethostname;
 
+use super::super::hosts::is_same_host;
 use super::Options;
 
 /// They name a file whose lines start with a host: under PBS, LSF and Grid Engine.
@@ -49,12 +50,6 @@ pub fn starters(options: &Options) -> Result<(usize, Vec<(String, Command)>)> {
     };
     let starters: Vec<_> = hosts(options)?.into_iter().map(starter).collect();
     Ok((starters.len(), starters))
-}
-
-/// One of the names may lack the domain.
-fn is_same_host(one: &str, other: &str) -> bool {
-    let extends = |long: &str, short| long.split('.').next() == Some(short);
-    one == other || extends(one, other) || extends(other, one)
 }
 
 fn hosts(options: &Options) -> Result<BTreeSet<String>> {
