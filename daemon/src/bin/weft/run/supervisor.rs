@@ -30,13 +30,12 @@ enum Stage {
     /// Not every rank has attached, and perhaps none ever will.
     Gathering,
     Running,
-    /// Every rank has left in good order. What they do now cannot harm each other.
-    Finished,
-    Ended,
+    /// The job has failed, or every rank has left in good order. A rank's exit now starts no step.
+    Over,
 }
 
 /// The ever firmer ways to end a failed job.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Step {
     Abort,
     Terminate,
@@ -209,8 +208,9 @@ impl Supervisor<'_> {
         {
             match attach::receive::<Response>(daemon).map(|(response, _)| response.answer) {
                 Ok(Some(Answer::Welcome(_))) => self.stage = Stage::Running,
+                // Every rank has left in good order.
                 Ok(None) => {
-                    (self.stage, self.daemon) = (Stage::Finished, None);
+                    (self.stage, self.daemon) = (Stage::Over, None);
                     self.next.take_if(|(step, _)| *step == Step::Abort);
                 }
                 Ok(Some(Answer::Ended(verdict))) => self.ended(verdict),
@@ -223,7 +223,7 @@ impl Supervisor<'_> {
 
     fn ended(&mut self, verdict: Abort) {
         self.outcome.verdict.get_or_insert(verdict);
-        (self.stage, self.daemon) = (Stage::Ended, None);
+        (self.stage, self.daemon) = (Stage::Over, None);
         self.schedule(Step::Terminate);
     }
 
@@ -264,7 +264,7 @@ impl Supervisor<'_> {
     }
 
     fn schedule(&mut self, step: Step) {
-        if self.next.is_none_or(|(planned, _)| (planned as u8) < step as u8) {
+        if self.next.is_none_or(|(planned, _)| planned < step) {
             self.next = Some((step, Instant::now() + GRACE));
         }
     }
@@ -273,7 +273,7 @@ impl Supervisor<'_> {
         match step {
             Step::Abort => {
                 self.abort(self.outcome.judge().1);
-                self.stage = Stage::Ended;
+                self.stage = Stage::Over;
                 self.schedule(Step::Terminate);
             }
             Step::Terminate if self.is_debugging() => self.schedule(Step::Terminate),
