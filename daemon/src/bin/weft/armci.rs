@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -32,7 +32,7 @@ pub struct Options {
     dir: PathBuf,
 }
 
-pub fn main(Options { mpicc, relocatable, dir }: &Options) -> Result<ExitCode> {
+pub fn main(Options { mpicc, relocatable, dir }: &Options) -> Result<()> {
     let (weft, scratch) = (Installation::find()?, tempfile::tempdir()?);
     let [source, object, archive] =
         ["armci.c", "armci.o", "libweft-armci-mpi.a"].map(|name| scratch.path().join(name));
@@ -72,8 +72,7 @@ pub fn main(Options { mpicc, relocatable, dir }: &Options) -> Result<ExitCode> {
     make_static_library(&object, &weft.lib.join("libweft.a"), &lib.join("libarmci.a"))?;
     // Links, so that the folder follows Weft's upgrades.
     link_all(&weft.include, &include, |name| ["armci.h", "armcix.h", "message.h"].contains(&name))?;
-    link(&weft.lib.join("libweft.so.1"), &lib.join("libweft.so.1"))?;
-    Ok(ExitCode::SUCCESS)
+    link(&weft.lib.join("libweft.so.1"), &lib.join("libweft.so.1"))
 }
 
 /// Wraps Debian's `ga-config`, whose `--ldflags` would put the system's ARMCI-MPI before ours.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
@@ -58,7 +58,7 @@ impl Installation {
     }
 }
 
-pub fn main(language: Language, Options { mut arguments }: Options) -> Result<ExitCode> {
+pub fn main(language: Language, Options { mut arguments }: Options) -> Result<()> {
     // Not CC, which build systems set to this very command.
     let (variable, default) = match language {
         Language::C => ("WEFT_CC", "cc"),
@@ -98,7 +98,7 @@ pub fn main(language: Language, Options { mut arguments }: Options) -> Result<Ex
     };
     let quoted = answer.iter().map(|word| quote(&word.to_string_lossy()));
     println!("{}", quoted.collect::<Result<Vec<_>>>()?.join(" "));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// What `word` asks to have printed, in Open MPI's or MPICH's spelling. Empty means the command.

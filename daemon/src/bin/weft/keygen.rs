@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use weftd::settings::ClusterKey;
@@ -15,10 +14,10 @@ pub struct Options {
     file: PathBuf,
 }
 
-pub fn main(Options { file }: Options) -> Result<ExitCode> {
+pub fn main(Options { file }: Options) -> Result<()> {
     write(&file).with_context(|| format!("cannot write {}", file.display()))?;
     println!("Wrote {}. Copy it to every node, with its owner and mode.", file.display());
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn write(file: &Path) -> Result<()> {

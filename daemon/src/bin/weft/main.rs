@@ -13,7 +13,7 @@ mod run;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 
 use clap::{CommandFactory, Parser};
 
@@ -69,28 +69,32 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse_from(arguments()) {
-        Command::Run(options) => run::main(&options),
-        Command::WithDaemons(options) => run::allocation::main(&options),
-        Command::Agent(options) => run::allocation::agent::main(&options),
-        Command::Cc(options) => compile::main(Language::C, options),
-        Command::Cxx(options) => compile::main(Language::Cxx, options),
-        Command::Bench(options) => bench::main(&options),
-        Command::Profile(options) => profile::main(&options),
-        Command::Armci(options) => armci::main(&options),
-        Command::Gasnet(options) => gasnet::main(&options),
-        Command::Gasnetrun(options) => gasnet::spawner::main(&options),
-        Command::Status(options) => admin::run(admin::status::main(options)),
-        Command::Jobs(options) => admin::run(admin::jobs::main(options)),
-        Command::Top(options) => admin::run(admin::top::main(options)),
-        Command::Kill(options) => admin::run(admin::kill::main(options)),
-        Command::Drain(options) => admin::run(admin::drain::main(options)),
-        Command::Reload(options) => admin::run(admin::reload::main(options)),
-        Command::Doctor(options) => admin::run(admin::doctor::main(options)),
-        Command::Keygen(options) => keygen::main(options),
-        Command::Manuals(options) => manuals::main(Command::command(), options),
-    };
-    outcome.unwrap_or_else(|error| {
+    match Command::parse_from(arguments()) {
+        Command::Run(options) => finish(run::main(&options)),
+        Command::WithDaemons(options) => finish(run::allocation::main(&options)),
+        Command::Agent(options) => finish(run::allocation::agent::main(&options)),
+        Command::Cc(options) => finish(compile::main(Language::C, options)),
+        Command::Cxx(options) => finish(compile::main(Language::Cxx, options)),
+        Command::Bench(options) => finish(bench::main(&options)),
+        Command::Profile(options) => finish(profile::main(&options)),
+        Command::Armci(options) => finish(armci::main(&options)),
+        Command::Gasnet(options) => finish(gasnet::main(&options)),
+        Command::Gasnetrun(options) => finish(gasnet::spawner::main(&options)),
+        Command::Status(options) => finish(admin::run(admin::status::main(options))),
+        Command::Jobs(options) => finish(admin::run(admin::jobs::main(options))),
+        Command::Top(options) => finish(admin::run(admin::top::main(options))),
+        Command::Kill(options) => finish(admin::run(admin::kill::main(options))),
+        Command::Drain(options) => finish(admin::run(admin::drain::main(options))),
+        Command::Reload(options) => finish(admin::run(admin::reload::main(options))),
+        Command::Doctor(options) => finish(admin::run(admin::doctor::main(options))),
+        Command::Keygen(options) => finish(keygen::main(options)),
+        Command::Manuals(options) => finish(manuals::main(Command::command(), options)),
+    }
+}
+
+/// Prints a subcommand's error. Only those with an exit status of their own return one.
+fn finish(outcome: anyhow::Result<impl Termination>) -> ExitCode {
+    outcome.map(Termination::report).unwrap_or_else(|error| {
         eprintln!("weft: {error:#}");
         ExitCode::FAILURE
     })

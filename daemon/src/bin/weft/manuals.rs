@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Command;
@@ -22,7 +21,7 @@ pub struct Options {
     share: PathBuf,
 }
 
-pub fn main(mut weft: Command, Options { share }: Options) -> Result<ExitCode> {
+pub fn main(mut weft: Command, Options { share }: Options) -> Result<()> {
     let write = |name: &str, text: Vec<u8>| {
         let path = share.join(name);
         let written =
@@ -48,5 +47,5 @@ pub fn main(mut weft: Command, Options { share }: Options) -> Result<ExitCode> {
         page.render(&mut text)?;
         write(&format!("man/man{section}/{}", page.get_filename()), text)?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,6 +1,5 @@
 //! `weft drain`: lets running jobs finish, and takes no new ones.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -27,7 +26,7 @@ pub struct Options {
     common: Common,
 }
 
-pub async fn main(Options { timeout, wait, resume, common }: Options) -> Result<ExitCode> {
+pub async fn main(Options { timeout, wait, resume, common }: Options) -> Result<()> {
     let mut client = connect().await?;
     let timeout_ms = timeout.map(|timeout| timeout.as_millis() as u64);
     let mut node = match resume {
@@ -41,6 +40,5 @@ pub async fn main(Options { timeout, wait, resume, common }: Options) -> Result<
     }
     common.print(&node, || {
         format!("{} (jobs: {}): {}\n", node.host, node.jobs, status::state(&node))
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }

@@ -1,7 +1,6 @@
 //! `weft jobs`: the list of jobs, or what the ranks of one are waiting for.
 
 use std::collections::BTreeMap;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,7 +22,7 @@ pub struct Options {
     common: Common,
 }
 
-pub async fn main(Options { job, common }: Options) -> Result<ExitCode> {
+pub async fn main(Options { job, common }: Options) -> Result<()> {
     let daemons = Daemons::find().await?;
     if let Some(job) = job {
         let mut client = daemons.serving(&job).await?;
@@ -37,7 +36,7 @@ pub async fn main(Options { job, common }: Options) -> Result<ExitCode> {
         let jobs = admin::ListJobsResponse { jobs };
         common.print(&jobs, || list(&jobs.jobs))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn list(jobs: &[Job]) -> String {

@@ -12,7 +12,7 @@ pub mod top;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -66,9 +66,9 @@ async fn connect_to(socket: &Path, patience: Duration) -> Result<Client> {
 }
 
 /// Runs a command, and words a refusal as the daemon did.
-pub fn run(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+pub fn run(command: impl Future<Output = Result<impl Termination>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(command).or_else(|error| {
+    runtime.block_on(command).map(Termination::report).or_else(|error| {
         match (error.downcast_ref::<tonic::Status>(), error.downcast_ref::<io::Error>()) {
             (Some(status), _) => Err(anyhow!(explain(status))),
             // Whoever read the output has seen enough.

@@ -1,6 +1,5 @@
 //! `weft reload`: replaces the daemon with its installed file, under its running jobs.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -12,7 +11,7 @@ use super::{Common, connect_to, is_cut, persist, socket};
 /// Above the sum of the daemon's own limits on a reload's steps, so that it can say which one failed.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-pub async fn main(options: Common) -> Result<ExitCode> {
+pub async fn main(options: Common) -> Result<()> {
     let mut client = connect_to(&socket(), PATIENCE).await?;
     let before = persist(async || client.get_node(GetNodeRequest {}).await).await?;
     match client.reload(ReloadRequest {}).await {
@@ -28,6 +27,5 @@ pub async fn main(options: Common) -> Result<ExitCode> {
     let Node { host, version, pid, jobs, reloads, reload_failure, .. } = &node;
     ensure!(*pid == before.pid, "the daemon has ended, and another has started: see its log");
     ensure!(*reloads > before.reloads, "{reload_failure}");
-    options.print(&node, || format!("{host} (jobs: {jobs}): reloaded as weftd {version}\n"))?;
-    Ok(ExitCode::SUCCESS)
+    options.print(&node, || format!("{host} (jobs: {jobs}): reloaded as weftd {version}\n"))
 }

@@ -1,7 +1,5 @@
 //! `weft status`: the daemon at a glance.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use weft_proto::control::admin::{
     self, Amounts, Counters, GetNodeRequest, ListQuotasRequest, ListQuotasResponse, Node,
@@ -12,13 +10,12 @@ use weftd::text;
 use super::format::{self, Users, bytes, section, table};
 use super::{Common, connect, persist};
 
-pub async fn main(options: Common) -> Result<ExitCode> {
+pub async fn main(options: Common) -> Result<()> {
     let mut client = connect().await?;
     let node = persist(async || client.get_node(GetNodeRequest {}).await).await?;
     let quotas = persist(async || client.list_quotas(ListQuotasRequest {}).await).await?;
     let both = serde_json::json!({ "node": node, "quotas": quotas });
-    options.print(&both, || summary(&node) + &engines(&node) + &usage(&quotas))?;
-    Ok(ExitCode::SUCCESS)
+    options.print(&both, || summary(&node) + &engines(&node) + &usage(&quotas))
 }
 
 /// Whether the daemon takes jobs, and if not how long the running ones have.

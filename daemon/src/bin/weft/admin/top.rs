@@ -3,7 +3,6 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::io::IsTerminal;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -56,7 +55,7 @@ struct LinkRates {
     per_second: Counters,
 }
 
-pub async fn main(Options { interval, count, common }: Options) -> Result<ExitCode> {
+pub async fn main(Options { interval, count, common }: Options) -> Result<()> {
     let interval_ms = interval.as_millis().clamp(1, u32::MAX.into()) as u32;
     let request = WatchCountersRequest { interval_ms };
     let mut main = Daemons::find().await?.main.map(|client| Watch::new(client, interval));
@@ -88,7 +87,7 @@ pub async fn main(Options { interval, count, common }: Options) -> Result<ExitCo
         }
         common.print(&report, || format!("{clear}{}\n", report.table(&mut users)))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// The samples of one daemon.

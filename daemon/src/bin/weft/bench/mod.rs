@@ -3,7 +3,6 @@
 mod cases;
 
 use std::io::Write;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -45,12 +44,11 @@ struct Measurement {
     seconds: f64,
 }
 
-pub fn main(options: &Options) -> Result<ExitCode> {
+pub fn main(options: &Options) -> Result<()> {
     let job = Job::join()?;
     // The others learn the cause, instead of only that this rank has gone.
     run(&job, options).map_err(|error| job.abort(1, &format!("{error:#}")))?;
-    job.finish()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(job.finish()?)
 }
 
 fn run(job: &Job, options: &Options) -> Result<()> {

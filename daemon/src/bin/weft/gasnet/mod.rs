@@ -6,7 +6,7 @@ pub mod spawner;
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -67,7 +67,7 @@ fn conduit(name: &str) -> Result<String> {
     Ok(name)
 }
 
-pub fn main(Options { conduit, cc, cxx, destdir, dir }: &Options) -> Result<ExitCode> {
+pub fn main(Options { conduit, cc, cxx, destdir, dir }: &Options) -> Result<()> {
     let (weft, prefix) = (Installation::find()?, plain_path(dir)?);
     let root = PathBuf::from(format!("{}{prefix}", destdir.as_deref().unwrap_or("")));
     let is_weft = fs::canonicalize(root.join("include")).ok() == Some(weft.include.canonicalize()?);
@@ -106,7 +106,7 @@ pub fn main(Options { conduit, cc, cxx, destdir, dir }: &Options) -> Result<Exit
     for name in ["libweft.so", "libweft.so.1"] {
         link(&weft.lib.join(name), &root.join("lib").join(name))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// A compiler's command with an absolute path, which Caffeine needs, and its family as GASNet names it.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -31,14 +31,14 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub fn main(options: &Options) -> Result<ExitCode> {
+pub fn main(options: &Options) -> Result<()> {
     let words = words(options)?;
     if options.verbose > 0 || options.only_print {
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         eprintln!("gasnetrun: {}", shlex::try_join(words.iter().map(AsRef::as_ref))?);
     }
     if options.only_print {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     }
     let error = Command::new(&words[0]).args(&words[1..]).exec();
     Err(error).with_context(|| format!("cannot run {}", words[0].display()))

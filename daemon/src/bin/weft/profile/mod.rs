@@ -18,7 +18,6 @@ mod units;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -38,13 +37,13 @@ pub struct Options {
     page: PathBuf,
 }
 
-pub fn main(Options { follow, folder, page }: &Options) -> Result<ExitCode> {
+pub fn main(Options { follow, folder, page }: &Options) -> Result<()> {
     check(page)?;
     match follow {
         true => follow::run(folder, page)?,
         false => print!("{}", write(folder, page, None)?),
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn check(page: &Path) -> Result<()> {

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
@@ -27,7 +26,7 @@ pub struct Options {
     network: Option<IpNet>,
 }
 
-pub fn main(options: &Options) -> Result<ExitCode> {
+pub fn main(options: &Options) -> Result<()> {
     let host = gethostname()?.to_string_lossy().into_owned();
     let report = |status| {
         // If nobody reads this, our input ends too.
@@ -39,7 +38,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
         Err(error) => report(Status::Failed(format!("{error:#}"))),
     }
     // After a failure, srun would kill the other agents before they have cleaned up.
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Returns how the daemon ended, if it came to one.
