@@ -30,13 +30,11 @@ pub async fn main(Options { job, common }: Options) -> Result<()> {
         let detail = persist(async || client.get_job(request.clone()).await).await?;
         common.print(&detail, || {
             format!("{}\n{}{}", list(detail.job.as_slice()), waits(&detail), tables(&detail))
-        })?;
+        })
     } else {
-        let jobs = daemons.jobs().await?.into_iter().map(|(_, job)| job).collect();
-        let jobs = admin::ListJobsResponse { jobs };
-        common.print(&jobs, || list(&jobs.jobs))?;
+        let jobs = admin::ListJobsResponse { jobs: daemons.jobs().await? };
+        common.print(&jobs, || list(&jobs.jobs))
     }
-    Ok(())
 }
 
 fn list(jobs: &[Job]) -> String {

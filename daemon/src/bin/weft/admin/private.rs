@@ -17,7 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Daemons {
     /// The one that `WEFT_SOCKET` names, or the system's.
     pub main: Option<Client>,
-    pub private: Vec<Client>,
+    private: Vec<Client>,
 }
 
 impl Daemons {
@@ -31,17 +31,17 @@ impl Daemons {
         Ok(Self { main, private })
     }
 
-    /// Every job, and its daemon. A job on several private daemons comes once.
-    pub async fn jobs(&self) -> Result<Vec<(Client, Job)>> {
+    /// Every job of every daemon.
+    pub async fn jobs(&self) -> Result<Vec<Job>> {
         let mut all = Vec::new();
         if let Some(mut client) = self.main.clone() {
-            let list = persist(async || client.list_jobs(ListJobsRequest {}).await).await?;
-            all.extend(list.jobs.into_iter().map(|job| (client.clone(), job)));
+            all = persist(async || client.list_jobs(ListJobsRequest {}).await).await?.jobs;
         }
-        all.extend(self.private_jobs().await);
+        all.extend(self.private_jobs().await.into_iter().map(|(_, job)| job));
         Ok(all)
     }
 
+    /// Each private job, and its daemon. A job on several daemons comes once.
     async fn private_jobs(&self) -> Vec<(Client, Job)> {
         let mut all = Vec::<(Client, Job)>::new();
         for mut client in self.private.clone() {
