@@ -59,11 +59,12 @@ fn write(folder: &Path, page: &Path, over: Option<SystemTime>) -> Result<String>
     let save = |path: &Path, bytes: &[u8]| {
         fs::write(path, bytes).with_context(|| format!("cannot write {path:?}"))
     };
-    let mut companions = vec![json.as_path()];
+    let name = |path: &Path| files::shown(path.file_name().unwrap_or_default());
+    let mut companions = name(&json);
     save(&json, &serde_json::to_vec(&report)?)?;
     if let Some(timeline) = timeline {
         save(&trace, &timeline)?;
-        companions.push(&trace);
+        companions += &format!(" and {}", name(&trace));
     }
     save(page, page::render(&report, &companions)?.as_bytes())?;
     Ok(summary::render(&report, page, &companions))

@@ -1,12 +1,9 @@
 //! The page: one file with no script, in which the template escapes all that a program has named.
 
-use std::path::Path;
-
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 
-use super::files::shown;
 use super::plots::{self, ALERT, Bar, COMMUNICATING, COMPUTING, Items, MAX_BARS, WAITING};
 use super::report::{Ending, Rank, Report};
 use super::routines::Cost;
@@ -19,8 +16,8 @@ const PARTS: [(&str, RGBColor); 3] =
 const MAX_ROWS: usize = 2048;
 const LISTED_PAIRS: usize = 8;
 
-pub fn render(report: &Report, companions: &[&Path]) -> Result<String> {
-    let beside: Vec<_> = companions.iter().filter_map(|it| it.file_name().map(shown)).collect();
+/// `companions` names the files that lie beside the page.
+pub fn render(report: &Report, companions: &str) -> Result<String> {
     let (traffic, late) = (&report.traffic, report.late_rank.as_ref().map(|late| late.rank));
     let others = report.ranks.len().saturating_sub(1).max(1) as f64;
     let page = html! {
@@ -57,7 +54,7 @@ pub fn render(report: &Report, companions: &[&Path]) -> Result<String> {
                 }
                 (routines(report))
                 (ranks(report))
-                p.note { "The data lies beside this page, in " (beside.join(" and ")) "." }
+                p.note { "The data lies beside this page, in " (companions) "." }
             }
         }
     };
@@ -107,7 +104,7 @@ fn by_rank(
         let colour = if note.is_some() { ALERT } else { COMPUTING };
         Bar { parts: vec![(value(rank), colour)], note, ..bar }
     });
-    plots::bars(&rank_axis(report, title), &bars, unit, height).map(PreEscaped)
+    plots::bars(&rank_axis(report, title), &bars, unit, height)
 }
 
 fn split(report: &Report) -> Result<Markup> {
@@ -128,7 +125,7 @@ fn split(report: &Report) -> Result<Markup> {
                 }
                 (group_note(report, "the busiest"))
             }
-            (PreEscaped(plots::bars(&rank_axis(report, "rank"), &bars, "s", 190)?))
+            (plots::bars(&rank_axis(report, "rank"), &bars, "s", 190)?)
         }
     })
 }
@@ -149,7 +146,7 @@ fn heat(
                 "The bars add up each target's traffic."
                 @if step > 1 { " A cell shows the busiest of " (step * step) " pairs." }
             }
-            (PreEscaped(plots::heat_map(&rank_axis(report, "target"), cells, step, unit)?))
+            (plots::heat_map(&rank_axis(report, "target"), cells, step, unit)?)
             (by_rank(report, "target", hot, |rank| value(rank.as_target) as f64, unit, 130)?)
         }
     })
@@ -173,7 +170,7 @@ fn sizes(report: &Report) -> Result<Markup> {
             let parts = vec![(value(class.amount) as f64, COMMUNICATING)];
             Bar { first, width: 1, parts, note: None }
         });
-        plots::bars(&items, &bars.collect::<Vec<_>>(), unit, 130).map(PreEscaped)
+        plots::bars(&items, &bars.collect::<Vec<_>>(), unit, 130)
     };
     Ok(html! {
         section {

@@ -1,6 +1,7 @@
-//! The page's plots, as SVG. None holds a program's text.
+//! The page's plots, as SVG. None holds a program's text, so they go into the page unescaped.
 
 use anyhow::Result;
+use maud::{Markup, PreEscaped};
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
@@ -63,7 +64,7 @@ impl Items<'_> {
     }
 }
 
-fn svg(height: u32, draw: impl FnOnce(&Area, &Area) -> Result<()>) -> Result<String> {
+fn svg(height: u32, draw: impl FnOnce(&Area, &Area) -> Result<()>) -> Result<Markup> {
     let mut text = String::new();
     {
         let root = SVGBackend::with_string(&mut text, (WIDTH, height)).into_drawing_area();
@@ -71,7 +72,7 @@ fn svg(height: u32, draw: impl FnOnce(&Area, &Area) -> Result<()>) -> Result<Str
         draw(&plot, &scale)?;
         root.present()?;
     }
-    Ok(text)
+    Ok(PreEscaped(text))
 }
 
 fn axes<'a, 'b>(
@@ -99,7 +100,7 @@ fn axes<'a, 'b>(
     Ok(chart)
 }
 
-pub fn bars(items: &Items, bars: &[Bar], unit: &str, height: u32) -> Result<String> {
+pub fn bars(items: &Items, bars: &[Bar], unit: &str, height: u32) -> Result<Markup> {
     let total = |bar: &Bar| bar.parts.iter().map(|part| part.0).sum::<f64>();
     let top = Some(bars.iter().map(total).fold(0.0, f64::max)).filter(|&top| top > 0.0);
     let top = top.unwrap_or(1.0) * 1.15;
@@ -130,7 +131,7 @@ pub fn bars(items: &Items, bars: &[Bar], unit: &str, height: u32) -> Result<Stri
 }
 
 /// `cells` has a row for each `step` origins and a column for each `step` targets.
-pub fn heat_map(targets: &Items, cells: &[Vec<u64>], step: usize, unit: &str) -> Result<String> {
+pub fn heat_map(targets: &Items, cells: &[Vec<u64>], step: usize, unit: &str) -> Result<Markup> {
     let most = cells.iter().flatten().copied().max().unwrap_or(0).max(1) as f64;
     let heat = DerivedColorMap::new(&HEAT);
     let fill = |value: f64| ColorMap::<_, f64>::get_color(&heat, value / most).filled();

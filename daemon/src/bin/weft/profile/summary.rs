@@ -20,7 +20,8 @@ pub fn overview(report: &Report) -> String {
     )
 }
 
-pub fn render(report: &Report, page: &Path, companions: &[&Path]) -> String {
+/// `companions` names the files that lie beside the page.
+pub fn render(report: &Report, page: &Path, companions: &str) -> String {
     let routine = |Routine { name, cost, sites }: &Routine| {
         format!(
             "  {}\t{name}\t{} calls\t{}\t{}",
@@ -35,6 +36,5 @@ pub fn render(report: &Report, page: &Path, companions: &[&Path]) -> String {
     for (label, sentence) in findings::sentences(report) {
         text += &format!("  {label}: {sentence}\n");
     }
-    let beside: Vec<_> = companions.iter().filter_map(|it| it.file_name().map(shown)).collect();
-    text + &format!("  Wrote {}, with {}.\n", shown(page), beside.join(" and "))
+    text + &format!("  Wrote {}, with {companions}.\n", shown(page))
 }
