@@ -3,7 +3,6 @@
 //! A thread of its own writes it, so a reader that stalls loses lines and holds up nothing else.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::time::{Duration, Instant};
@@ -15,22 +14,24 @@ const BACKLOG: usize = 4096;
 /// How long a flush waits for the reader.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
+/// The lines that found the backlog full, and have not been reported yet.
+static LOST: AtomicU64 = AtomicU64::new(0);
+
 struct Logger {
     /// The journal stamps lines itself, and reads their priority from a prefix.
     journal: bool,
     /// Each line, and whoever waits until it has been written.
     lines: SyncSender<(String, Option<Sender<()>>)>,
-    lost: Arc<AtomicU64>,
 }
 
 /// Starts the log. [`log::set_max_level`] changes its level later.
 pub fn start(level: LevelFilter) -> io::Result<()> {
     let journal = std::env::var_os("JOURNAL_STREAM").is_some();
-    let ((lines, backlog), lost) = (mpsc::sync_channel(BACKLOG), Arc::new(AtomicU64::new(0)));
-    let logger = Logger { journal, lines, lost: lost.clone() };
+    let (lines, backlog) = mpsc::sync_channel(BACKLOG);
+    let logger = Logger { journal, lines };
     std::thread::Builder::new().name("log".into()).spawn(move || {
         for (mut text, _waiter) in backlog {
-            if let lines @ 1.. = lost.swap(0, Relaxed) {
+            if let lines @ 1.. = LOST.swap(0, Relaxed) {
                 let news =
                     format_args!("{lines} lines of the log are lost: its reader fell behind");
                 text += &line(journal, Level::Warn, &news);
@@ -64,13 +65,11 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
-        if self.enabled(record.metadata())
-            && self
-                .lines
-                .try_send((line(self.journal, record.level(), record.args()), None))
-                .is_err()
-        {
-            self.lost.fetch_add(1, Relaxed);
+        if self.enabled(record.metadata()) {
+            let text = line(self.journal, record.level(), record.args());
+            if self.lines.try_send((text, None)).is_err() {
+                LOST.fetch_add(1, Relaxed);
+            }
         }
     }
 

@@ -1,7 +1,5 @@
 //! Wording that the daemon and its commands share.
 
-use std::ops::RangeInclusive;
-
 /// Makes a stranger's text safe for a log or a terminal, and cuts it to about `limit` bytes.
 pub fn printable(text: &str, limit: usize) -> String {
     let mut safe = String::new();
@@ -23,18 +21,6 @@ pub fn printable(text: &str, limit: usize) -> String {
     safe
 }
 
-/// Joins rising `numbers` into runs.
-fn runs(numbers: impl IntoIterator<Item = u32>) -> Vec<RangeInclusive<u32>> {
-    let mut runs = Vec::<RangeInclusive<u32>>::new();
-    for number in numbers {
-        match runs.last_mut() {
-            Some(run) if run.end().checked_add(1) == Some(number) => *run = *run.start()..=number,
-            _ => runs.push(number..=number),
-        }
-    }
-    runs
-}
-
 /// Names rising ranks: "rank 2", or "ranks 0, 1, 4-9".
 pub fn ranks(ranks: impl IntoIterator<Item = u32>) -> String {
     let listed = numbers(ranks);
@@ -44,15 +30,16 @@ pub fn ranks(ranks: impl IntoIterator<Item = u32>) -> String {
 /// Lists rising numbers: "0, 1, 4-9".
 pub fn numbers(numbers: impl IntoIterator<Item = u32>) -> String {
     const SHOWN: usize = 16;
-    let runs = runs(numbers);
-    let name = |run: &RangeInclusive<u32>| match run.end() - run.start() {
-        0 => run.start().to_string(),
-        1 => format!("{}, {}", run.start(), run.end()),
-        _ => format!("{}-{}", run.start(), run.end()),
+    let numbers = Vec::from_iter(numbers);
+    let mut runs = numbers.chunk_by(|left, right| left.checked_add(1) == Some(*right));
+    let name = |run: &[u32]| match run {
+        [first, second] => format!("{first}, {second}"),
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
     };
-    let shown: Vec<_> = runs.iter().take(SHOWN).map(name).collect();
-    let more = match runs.iter().skip(SHOWN).map(|run| run.clone().count()).sum() {
-        0usize => String::new(),
+    let shown: Vec<_> = runs.by_ref().take(SHOWN).map(name).collect();
+    let more = match runs.flatten().count() {
+        0 => String::new(),
         more => format!(" and {more} more"),
     };
     shown.join(", ") + &more

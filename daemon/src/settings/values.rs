@@ -25,10 +25,8 @@ pub fn duration(text: &str) -> Parsed<Duration> {
 
 /// A level of the log.
 pub fn log_level(text: &str) -> Parsed<LevelFilter> {
-    use LevelFilter::*;
-    let levels = [("off", Off), ("error", Error), ("warn", Warn), ("info", Info)];
-    let more = [("debug", Debug), ("trace", Trace)];
-    choice(&text.to_lowercase().replace("warning", "warn"), &[&levels[..], &more].concat())
+    let level = text.trim().to_lowercase().replace("warning", "warn").parse();
+    level.map_err(|_| "expected one of off, error, warn, info, debug, trace".into())
 }
 
 /// Cores as the kernel lists them: `0-3,8`.
@@ -82,16 +80,12 @@ pub(super) fn amount(text: &str, binary: bool) -> Parsed<u64> {
     if text.eq_ignore_ascii_case("unlimited") {
         return Ok(u64::MAX);
     }
-    match binary {
-        true => parse_size::Config::new().with_binary().parse_size(text).ok(),
-        false => text.parse().ok(),
+    if binary {
+        let size = parse_size::Config::new().with_binary().parse_size(text);
+        size.map_err(|_| "expected a size such as 64GiB, or unlimited".into())
+    } else {
+        text.parse().map_err(|_| "expected a count, or unlimited".into())
     }
-    .ok_or_else(|| {
-        format!(
-            "expected {}, or unlimited",
-            if binary { "a size such as 64GiB" } else { "a count" }
-        )
-    })
 }
 
 pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
