@@ -56,9 +56,10 @@ impl ProbeNode {
         let (queue, data) = (new_memory(&*domain, queue::LEN)?, new_memory(&*domain, len)?);
         let (rank, extent) = (Rank(node.0), Extent { owner_address: 0, len: len as u64 });
         let roster = Arc::new(Roster::new((0..nodes).map(Node)).map_err(io::Error::other)?);
-        let mut job = Shard::new(roster, node, vec![queue.clone()], domain.capabilities())
+        let mut shard = Shard::new(roster, node, vec![queue.clone()], domain.capabilities())
             .map_err(io::Error::other)?;
-        job.add_segment(rank, DATA, Segment { memory: data.clone(), extent })
+        shard
+            .add_segment(rank, DATA, Segment { memory: data.clone(), extent })
             .map_err(io::Error::other)?;
 
         let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
@@ -69,11 +70,8 @@ impl ProbeNode {
                 let _ = sender.send(report);
             }
         })?;
-        let transport = Some(transport);
-        engine.start(
-            JOB,
-            Assignment { shard: job, transport, doorbell: bell, pacing: Pacing::Shared },
-        );
+        let (transport, pacing) = (Some(transport), Pacing::Shared);
+        engine.start(JOB, Assignment { shard, transport, doorbell: bell, pacing });
         Ok(Self {
             data,
             timeout: Duration::from_secs(5),
@@ -102,6 +100,7 @@ impl ProbeNode {
     pub fn start(&self, link: Box<dyn NewLink>, socket: TcpStream) -> io::Result<()> {
         socket.set_nonblocking(true)?;
         link.start(socket, None);
+        // Wakes the shard, so that it takes up the link.
         self.apply(|_| Ok(()));
         Ok(())
     }

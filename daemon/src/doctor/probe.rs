@@ -19,7 +19,7 @@ use crate::text::printable;
 
 /// How long one step may take.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
-/// Many packets of any MTU.
+/// The bytes that a probe copies: enough to fill many packets, whatever the MTU.
 const LEN: usize = 64 << 10;
 const PINGS: usize = 15;
 const MAX_FRAME: usize = 4096;
@@ -163,7 +163,7 @@ fn receive(wire: &mut MessageStream, limit: usize) -> io::Result<PeerMessage> {
         Ok(Some(PeerMessage::End(refusal))) => {
             Err(io::Error::other(format!("it says: {}", printable(&refusal.reason, MAX_FRAME))))
         }
-        Ok(say) => say.ok_or_else(out_of_turn),
+        Ok(message) => message.ok_or_else(out_of_turn),
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
             Err(io::Error::other(format!("it did not answer within {STEP_TIMEOUT:?}")))
         }

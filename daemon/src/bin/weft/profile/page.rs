@@ -12,7 +12,7 @@ use super::{findings, summary, units};
 
 const PARTS: [(&str, RGBColor); 3] =
     [("computing", COMPUTING), ("communicating", COMMUNICATING), ("waiting", WAITING)];
-/// The JSON has the rest.
+/// The most routines or ranks in a table. The JSON has the rest.
 const MAX_ROWS: usize = 2048;
 const LISTED_PAIRS: usize = 8;
 

@@ -179,7 +179,8 @@ impl Rank {
     }
 }
 
-/// When the ranks went that could not note it, since 1970: when the first of the others noticed.
+/// Estimates when the lost ranks ended, in nanoseconds since 1970. That is when the first other rank
+/// ended, or else when the job was seen to be `over`, or else when any rank was last seen.
 fn lost_at(
     headers: &[Header],
     over: Option<SystemTime>,

@@ -179,7 +179,7 @@ impl Supervisor<'_> {
             }
             children.read_signal()?;
             let exits: Vec<_> = std::iter::from_fn(reap).collect();
-            // Only now, so that all that the daemon said before these exits is known.
+            // Listen after reaping, so that we know all that the daemon said before these exits.
             self.listen()?;
             for (pid, exit) in exits {
                 self.exited(pid, exit);

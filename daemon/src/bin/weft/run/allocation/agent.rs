@@ -29,7 +29,7 @@ pub struct Options {
 pub fn main(options: &Options) -> Result<()> {
     let host = gethostname()?.to_string_lossy().into_owned();
     let report = |status| {
-        // If nobody reads this, our input ends too.
+        // If the reader has gone, our input ends too, and that stops us.
         let _ = io::stdout().write_all(Report { host: host.clone(), status }.line().as_bytes());
     };
     match serve(&host, options.network, report) {
@@ -37,11 +37,11 @@ pub fn main(options: &Options) -> Result<()> {
         Ok(Some(exit)) => eprintln!("weft with-daemons: the daemon on {host} {exit}"),
         Err(error) => report(Status::Failed(format!("{error:#}"))),
     }
-    // After a failure, srun would kill the other agents before they have cleaned up.
+    // If an agent exited with a failure, srun would kill the others before they have cleaned up.
     Ok(())
 }
 
-/// Returns how the daemon ended, if it came to one.
+/// Returns how the daemon ended, or None if the input ended before a plan came.
 fn serve(host: &str, network: Option<IpNet>, report: impl Fn(Status)) -> Result<Option<Exit>> {
     let address = own_address(host, network)?;
     report(Status::Found(address));
@@ -98,7 +98,7 @@ fn run_daemon(
     loop {
         readable([Some(signals.as_fd())], None)?;
         if signals.read_signal()?.is_some_and(|signal| signal.ssi_signo != Signal::SIGCHLD as u32) {
-            // SIGKILL tends to follow. Running jobs keep their connections.
+            // Clean up now, since SIGKILL tends to follow. Running jobs keep their connections.
             let _ = fs::remove_dir_all(&plan.folder);
         }
         if let Some(exit) = reap_until(daemon) {

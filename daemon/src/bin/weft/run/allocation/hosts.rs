@@ -10,11 +10,12 @@ use nix::unistd::gethostname;
 use super::super::hosts::is_same_host;
 use super::Options;
 
-/// They name a file whose lines start with a host: under PBS, LSF and Grid Engine.
+/// The variables in which PBS, LSF and Grid Engine name a file whose lines each start with a host.
 const HOST_FILES: [&str; 3] = ["PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"];
 
-/// A step that takes nothing from the job's own, and whose tasks all get its input. An agent always
-/// exits with 0, so a bad exit means that it could not be started.
+/// srun's options for the agents' step. It shares its resources with the job's other steps, and
+/// every task gets srun's input. An agent always exits with 0, so any other status means that it
+/// could not be started.
 const SRUN: &str = "--overlap --whole --ntasks-per-node=1 --cpu-bind=none --mpi=none --export=ALL \
                     --input=all --kill-on-bad-exit=1 --wait=0 --job-name=weftd";
 

@@ -13,7 +13,7 @@ use super::{Fabric, Options};
 
 /// Sets a report apart from what a login script prints, and from srun's labels.
 const MARK: &str = "weft-agent:";
-/// Above the length of any report.
+/// No report is this long, so a longer line is something else and need not be kept whole.
 pub const MAX_REPORT: usize = 16 << 10;
 /// A socket's path holds 107 bytes, of which this many are left for `--folder`.
 const MAX_FOLDER: usize = 64;

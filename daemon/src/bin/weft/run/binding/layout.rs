@@ -100,7 +100,7 @@ impl Policy {
     }
 }
 
-/// Shares of which none lies across a border of NUMA nodes, unless it has whole ones.
+/// A share for each rank, which is either a part of one NUMA node or several whole nodes.
 fn within_numa_nodes<'a>(free: &'a [Unit<'a>], ranks: usize) -> Vec<&'a [Unit<'a>]> {
     let nodes = parts(free, Level::Numa);
     let mut rest = free;
