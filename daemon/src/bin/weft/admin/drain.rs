@@ -38,7 +38,6 @@ pub async fn main(Options { timeout, wait, resume, common }: Options) -> Result<
         node = persist(async || client.get_node(GetNodeRequest {}).await).await?;
         ensure!(node.state() != State::Serving, "the daemon has been resumed meanwhile");
     }
-    common.print(&node, || {
-        format!("{} (jobs: {}): {}\n", node.host, node.jobs, status::state(&node))
-    })
+    let text = || format!("{} (jobs: {}): {}\n", node.host, node.jobs, status::state(&node));
+    common.print(&node, text)
 }
