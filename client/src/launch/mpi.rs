@@ -1,15 +1,15 @@
 //! The MPI library of a program that uses both. Weft links no MPI: it finds the one that is
 //! loaded, and knows the standard ABI and those of Open MPI and of the MPICH family.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
-use nix::libc::{RTLD_NOLOAD, dl_iterate_phdr, dl_phdr_info};
+use nix::libc::RTLD_NOLOAD;
 use weft_proto::Rank;
 
 use super::{Launcher, as_bytes};
+use crate::profile::loaded;
 use crate::{Error, Result};
 
 const STANDARD: Handles = Handles { world: 0x101, byte: 0x247 };
@@ -48,13 +48,21 @@ impl Mpi {
     pub fn loaded() -> impl Iterator<Item = Self> {
         // SAFETY: with RTLD_NOLOAD, no initializer runs.
         let reopen = |path| unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_NOLOAD) }.ok();
-        let named = loaded_libraries().into_iter().filter(|path| {
-            path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"libmpi"))
+        let mut paths = Vec::new();
+        loaded::find_map(|object| {
+            let path = object.path?;
+            if path.file_name()?.as_bytes().starts_with(b"libmpi") {
+                paths.push(path.to_owned());
+            }
+            None::<()>
         });
-        [Library::this()].into_iter().chain(named.filter_map(reopen)).filter_map(Self::find)
+        [Library::this()]
+            .into_iter()
+            .chain(paths.into_iter().filter_map(reopen))
+            .filter_map(Self::find)
     }
 
-    /// That of a running MPI whose ABI is known.
+    /// `MPI_COMM_WORLD`, if an MPI is running whose ABI is known.
     pub fn world() -> Option<World> {
         let mut running = Self::loaded().filter(|mpi| mpi.has_started() && !mpi.has_finished());
         running.find_map(|mpi| mpi.handles().map(|handles| World(mpi, handles)))
@@ -124,20 +132,6 @@ impl Mpi {
         unsafe { flag(&mut answer) };
         answer != 0
     }
-}
-
-fn loaded_libraries() -> Vec<PathBuf> {
-    unsafe extern "C" fn note(object: *mut dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader passes an object whose name is a string, and our own list.
-        let (name, paths) =
-            unsafe { (CStr::from_ptr((*object).dlpi_name), &mut *paths.cast::<Vec<PathBuf>>()) };
-        paths.push(OsStr::from_bytes(name.to_bytes()).into());
-        0
-    }
-    let mut paths: Vec<PathBuf> = Vec::new();
-    // SAFETY: only `note` uses the list, and only during this call.
-    unsafe { dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
-    paths
 }
 
 impl Launcher for World {

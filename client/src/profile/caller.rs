@@ -3,17 +3,20 @@
 //! Rust cannot ask for its return address, and unwinding takes a microsecond. But a routine keeps that
 //! address at a fixed distance from its locals, so one unwinding tells where to read it from then on.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use nix::libc;
+use nix::libc::PT_LOAD;
+
+use super::loaded;
 
 const GO_ON: c_int = 0;
 const STOP: c_int = 4;
 const WORD: usize = size_of::<usize>();
 const MOST_OWN_RETURNS: usize = 3;
 
+/// A return address, and how many bytes above the routine's local the stack holds it.
 type Return = (usize, Option<usize>);
 
 unsafe extern "C" {
@@ -34,12 +37,13 @@ pub(super) struct Frame<'a> {
     pub local: &'a usize,
 }
 
-/// Where a routine keeps the returns that lead out of Weft, as distances above its local.
+/// Where the stack holds the return addresses that lead from a routine out of Weft, as distances
+/// above the routine's local.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Chain {
     /// The returns to Weft's own functions, and 0 after the last.
     own: [usize; MOST_OWN_RETURNS],
-    /// Those of the own returns, and then that of the program's.
+    /// The distance of each of those, and then that of the return to the program.
     distances: [u16; MOST_OWN_RETURNS + 1],
 }
 
@@ -120,36 +124,11 @@ fn is_in_shared_libweft(address: usize) -> bool {
     name.is_some_and(|name| name.as_bytes().starts_with(b"libweft.so"))
 }
 
-/// The ELF file whose code is at `address`, and that address as the file counts.
+/// The ELF file whose code is at `address`, and the address that the code has in that file.
 pub(super) fn object_at(address: usize) -> Option<(PathBuf, usize)> {
-    type Query = (usize, Option<(PathBuf, usize)>);
-    unsafe extern "C" fn visit(
-        object: *mut libc::dl_phdr_info,
-        _: usize,
-        query: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader describes a loaded object, and passes the query that it was given.
-        let (object, (address, answer), headers, name) = unsafe {
-            let object = &*object;
-            let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
-            (object, &mut *query.cast::<Query>(), headers, CStr::from_ptr(object.dlpi_name))
-        };
-        let offset = (*address as u64).wrapping_sub(object.dlpi_addr);
-        let holds = |part: &libc::Elf64_Phdr| {
-            part.p_type == libc::PT_LOAD && offset.wrapping_sub(part.p_vaddr) < part.p_memsz
-        };
-        if !headers.iter().any(holds) {
-            return 0;
-        }
-        let path = match name.is_empty() {
-            true => std::env::current_exe(),
-            false => std::path::absolute(OsStr::from_bytes(name.to_bytes())),
-        };
-        *answer = Some((path.unwrap_or_default(), offset as usize));
-        1
-    }
-    let mut query: Query = (address, None);
-    // SAFETY: the query outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut query).cast()) };
-    query.1
+    loaded::find_map(|object| {
+        object.parts(PT_LOAD).find(|(part, _)| part.contains(&address))?;
+        let path = object.path.map_or_else(std::env::current_exe, std::path::absolute);
+        Some((path.unwrap_or_default(), address.wrapping_sub(object.base)))
+    })
 }

@@ -6,6 +6,7 @@
 
 mod cache;
 mod caller;
+pub mod loaded;
 mod own;
 mod recorder;
 mod session;

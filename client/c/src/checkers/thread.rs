@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 
 use nix::libc;
 use weft::pages::page_size;
+use weft::profile::loaded;
 
 /// Stands for any function with up to six integers or pointers, and one as its result.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
@@ -127,24 +128,13 @@ fn find_sanitizer() -> Option<Sanitizer> {
     })
 }
 
-/// What the loader has relocated in this library. In a static link the program's imports lie there too.
+/// What the loader has relocated in this library. None in a static link, where the program's imports
+/// would lie there too.
 fn own_import_table() -> Option<Range<usize>> {
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and `to` is the `found` below.
-        unsafe {
-            let (info, own) = (&*info, WRAPPED.as_ptr().addr());
-            let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            let parts = headers.iter().filter(|it| it.p_type == libc::PT_GNU_RELRO).map(|it| {
-                let start = (info.dlpi_addr + it.p_vaddr) as usize;
-                start..start + it.p_memsz as usize
-            });
-            let is_program = info.dlpi_name.is_null() || info.dlpi_name.read() == 0;
-            let part = parts.filter(|_| !is_program).find(|part| part.contains(&own));
-            part.map(|part| *to.cast() = Some(part)).is_some().into()
-        }
-    }
-    let mut found: Option<Range<usize>> = None;
-    // SAFETY: `found` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
-    found
+    let own = WRAPPED.as_ptr().addr();
+    loaded::find_map(|object| {
+        let is_library = object.path.is_some();
+        let mut parts = object.parts(libc::PT_GNU_RELRO).map(|(part, _)| part);
+        parts.find(|part| is_library && part.contains(&own))
+    })
 }

@@ -4,13 +4,14 @@
 //! meanwhile. So it is done before `main` if the executable itself uses OpenSHMEM, and otherwise
 //! only in a process that has one thread.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
-use nix::libc::{self, Elf64_Phdr, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_INTERP, PT_LOAD, PT_NOTE};
+use nix::libc::{self, PT_DYNAMIC, PT_GNU_RELRO, PT_INTERP, PT_LOAD, PT_NOTE};
 use weft::pages::{Pages, page_size};
+use weft::profile::loaded::{self, Object};
 use weft::{Job, Registration, SegmentId};
 
 use super::mpmd::{self, Identity};
@@ -64,7 +65,7 @@ fn share() {
     };
     let shared = Box::leak(Box::new(Executable::find().variables().map(replace).collect()));
     *lock(&SHARED) = Some((std::process::id(), shared));
-    if Executable::find().parts(PT_INTERP).next().is_none() {
+    if loaded::program().parts(PT_INTERP).next().is_none() {
         // SAFETY: the handler is a plain function.
         unsafe { libc::pthread_atfork(Some(refuse_fork), None, None) };
     }
@@ -102,7 +103,7 @@ pub fn publish(job: &Job, call: Call) {
             job.world().all_gather_value([layout, u64::from(build) << 32 | id]).or_fail(call);
         let all =
             published.iter().map(|&[layout, id]| Identity { layout, build: (id >> 32) as u32 });
-        let image = executable.parts(PT_LOAD).map(|(part, _)| part).collect();
+        let image = executable.0.parts(PT_LOAD).map(|(part, _)| part).collect();
         mpmd::record(Identity { layout: program, build }, all, image);
         let segment = |[theirs, id]: [u64; 2]| (theirs == program).then_some(SegmentId(id as u32));
         regions.extend(window.map(|window| {
@@ -125,68 +126,41 @@ pub fn withdraw() {
 }
 
 /// The main program as it lies in memory.
-#[derive(Default)]
-struct Executable {
-    base: usize,
-    headers: &'static [Elf64_Phdr],
-}
+struct Executable(Object<'static>);
 
 impl Executable {
     fn find() -> Self {
-        unsafe extern "C" fn first(
-            info: *mut libc::dl_phdr_info,
-            _: usize,
-            to: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the loader passes a valid description, and `to` is the `found` below.
-            unsafe {
-                let headers =
-                    std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-                *to.cast() = Executable { base: (*info).dlpi_addr as usize, headers };
-            }
-            1
-        }
-        let mut found = Self::default();
-        // SAFETY: `found` outlives the call. The first object is the main program.
-        unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut found).cast()) };
-        found
-    }
-
-    /// The addresses of each program header of `kind`, and whether it asks for writing.
-    fn parts(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, bool)> {
-        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
-            let start = self.base + header.p_vaddr as usize;
-            (start..start + header.p_memsz as usize, header.p_flags & PF_W != 0)
-        })
+        Self(loaded::program())
     }
 
     /// The pages that stay writable after relocation.
     fn variables(&self) -> impl Iterator<Item = Range<usize>> {
-        let protected = self.parts(PT_GNU_RELRO).next().unwrap_or_default().0;
+        let protected = self.0.parts(PT_GNU_RELRO).next().unwrap_or_default().0;
         let page = page_size();
-        self.parts(PT_LOAD).filter(|(_, writable)| *writable).filter_map(move |(part, _)| {
+        self.0.parts(PT_LOAD).filter(|(_, writable)| *writable).filter_map(move |(part, _)| {
             let start = if protected.contains(&part.start) { protected.end } else { part.start };
             (start < part.end).then(|| start / page * page..part.end.next_multiple_of(page))
         })
     }
 
     fn constants(&self) -> impl Iterator<Item = Range<usize>> {
-        let read_only = self.parts(PT_LOAD).filter(|(_, writable)| !writable);
+        let read_only = self.0.parts(PT_LOAD).filter(|(_, writable)| !writable);
         let page = page_size();
-        let protected = self.parts(PT_GNU_RELRO).map(move |(it, _)| it.start..it.end / page * page);
+        let protected =
+            self.0.parts(PT_GNU_RELRO).map(move |(it, _)| it.start..it.end / page * page);
         read_only.map(|(part, _)| part).chain(protected)
     }
 
     /// Tells programs apart, in a job that runs several.
     fn fingerprint(&self) -> u64 {
-        let layout: Vec<_> = self.headers.iter().map(|it| (it.p_vaddr, it.p_memsz)).collect();
+        let layout: Vec<_> = self.0.headers.iter().map(|it| (it.p_vaddr, it.p_memsz)).collect();
         BuildHasherDefault::<DefaultHasher>::new().hash_one(layout)
     }
 
     /// Also tells apart programs with the same layout, by the notes that hold the build id. Never 0.
     fn build_hash(&self) -> u32 {
         // SAFETY: the notes lie in a loaded, read-only part of the executable.
-        let notes = self.parts(PT_NOTE).map(|(part, _)| unsafe {
+        let notes = self.0.parts(PT_NOTE).map(|(part, _)| unsafe {
             std::slice::from_raw_parts(
                 std::ptr::with_exposed_provenance::<u8>(part.start),
                 part.len(),
@@ -200,14 +174,14 @@ impl Executable {
     fn symbol_names(&self) -> &'static [u8] {
         const DT_STRTAB: usize = 5;
         const DT_STRSZ: usize = 10;
-        let Some((dynamic, _)) = self.parts(PT_DYNAMIC).next() else { return &[] };
+        let Some((dynamic, _)) = self.0.parts(PT_DYNAMIC).next() else { return &[] };
         let entries = std::ptr::with_exposed_provenance::<[usize; 2]>(dynamic.start);
         // SAFETY: the dynamic section is an array of tags and values.
         let entries = unsafe { std::slice::from_raw_parts(entries, dynamic.len() / 16) };
         let value = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
         let (Some(start), Some(len)) = (value(DT_STRTAB), value(DT_STRSZ)) else { return &[] };
         // The loader relocates the entry unless the section is read-only.
-        let start = if start < self.base { self.base + start } else { start };
+        let start = if start < self.0.base { self.0.base + start } else { start };
         // SAFETY: that is where the string table lies.
         unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), len) }
     }
