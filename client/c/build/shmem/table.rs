@@ -165,7 +165,7 @@ fn waits() -> Vec<Family> {
         untyped("uint64_t signal_fetch(const uint64_t *sig_addr)", "wait::signal_fetch"),
         untyped(
             "uint64_t signal_wait_until(uint64_t *sig_addr, int cmp, uint64_t cmp_value)",
-            "wait::signal_wait_until",
+            "wait::await_value",
         ),
     ];
     [single_waits(WATCHED), multiple_waits(WATCHED), signals].concat()

@@ -196,7 +196,7 @@ multiple! {
 
 /// Waits, and returns the value that satisfied the comparison.
 #[inline(never)]
-unsafe fn await_value<T: Copy + PartialOrd + Display>(
+pub unsafe fn await_value<T: Copy + PartialOrd + Display>(
     variable: *mut T,
     cmp: i32,
     value: T,
@@ -230,11 +230,6 @@ pub unsafe fn wait_until<T: Copy + PartialOrd + Display>(
 pub unsafe fn wait<T: Copy + PartialOrd + Display>(variable: *mut T, value: T, call: Call) {
     // SAFETY: the program passed an aligned variable, which stays valid during the wait.
     unsafe { await_value(variable, CMP_NE, value, call) };
-}
-
-pub unsafe fn signal_wait_until(word: *mut u64, cmp: i32, value: u64, call: Call) -> u64 {
-    // SAFETY: the program passed an aligned variable, which stays valid during the wait.
-    unsafe { await_value(word, cmp, value, call) }
 }
 
 #[inline(never)]
