@@ -4,22 +4,18 @@
 //! `include/` and the generated headers, and the library's SONAME links to it.
 
 mod gasnet;
-mod output;
 mod shmem;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use output::Output;
 use walkdir::WalkDir;
 
 const SONAME: &str = "libweft.so.1";
 
-/// One for each API that is generated from tables.
-#[rustfmt::skip]
-const GENERATORS: &[fn(&mut Output)] = &[
-    shmem::generate,
-];
+/// The text of each header, by the name under which programs include it.
+type Headers = BTreeMap<PathBuf, String>;
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=include");
@@ -28,14 +24,13 @@ fn main() -> io::Result<()> {
     let profile_dir = out_dir.ancestors().nth(3).expect("OUT_DIR is <profile>/build/<crate>/out");
     let include_dir = profile_dir.join("include");
 
-    let mut output = Output::default();
+    let mut headers = shmem::headers();
     for path in files_under(Path::new("include"))? {
         let name = path.strip_prefix("include").expect("it was found there");
-        output.header(name, fs::read_to_string(&path)?);
+        headers.insert(name.into(), fs::read_to_string(&path)?);
     }
-    GENERATORS.iter().for_each(|generate| generate(&mut output));
-    output.write(&include_dir, &out_dir)?;
-
+    write_headers(&include_dir, &headers)?;
+    write_if_changed(&out_dir.join("shmem.rs"), &shmem::entry_points())?;
     gasnet::write_pkg_config(&profile_dir.join("pkgconfig"))?;
 
     compile_native_parts(&include_dir)?;
@@ -46,6 +41,28 @@ fn main() -> io::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
+}
+
+/// Also removes the headers that an earlier build left in `include_dir`.
+fn write_headers(include_dir: &Path, headers: &Headers) -> io::Result<()> {
+    for (name, text) in headers {
+        write_if_changed(&include_dir.join(name), text)?;
+    }
+    for path in files_under(include_dir)? {
+        if !path.strip_prefix(include_dir).is_ok_and(|name| headers.contains_key(name)) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
+/// An unchanged file keeps its modification time, so that `make` rebuilds nothing that includes it.
+fn write_if_changed(path: &Path, text: &str) -> io::Result<()> {
+    if fs::read_to_string(path).is_ok_and(|old| old == text) {
+        return Ok(());
+    }
+    fs::create_dir_all(path.parent().expect("the file is in a folder"))?;
+    fs::write(path, text)
 }
 
 /// Compiles `native/**/*.c`: what Rust cannot express, such as variadics and `long double`.

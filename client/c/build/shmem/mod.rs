@@ -9,29 +9,34 @@ mod types;
 
 use routine::Family;
 
-use crate::output::Output;
+use crate::Headers;
 
-/// Adds the generated parts of `<shmem.h>` and its companions, and the source `shmem.rs`.
-pub fn generate(output: &mut Output) {
+/// The generated parts of `<shmem.h>` and its companions, and rocSHMEM's headers.
+pub fn headers() -> Headers {
     let (standard, extensions) = (table::standard(), table::extensions());
+    let mut headers = roc::headers(&[&standard[..], &extensions].concat());
     let mut part = |name: &str, parent: &str, text: String| {
         let opening = format!("/* A generated part of <{parent}>. Include that header instead. */");
-        output.header(format!("weft/{name}"), format!("{opening}\n{text}"));
+        headers.insert(format!("weft/{name}").into(), format!("{opening}\n{text}"));
     };
     part("shmem_routines.h", "shmem.h", declarations(&standard, ""));
     part("pshmem_routines.h", "pshmem.h", declarations(&standard, "p"));
     part("shmemx_routines.h", "shmemx.h", declarations(&extensions, ""));
     part("shmem_generic.h", "shmem.h", generic::header(&standard));
     part("shmem_overloads.h", "shmem.h", overloads::header(&standard));
-    roc::generate(output, &[&standard[..], &extensions].concat());
+    headers
+}
 
+/// The Rust source of every exported routine.
+pub fn entry_points() -> String {
+    let (standard, extensions) = (table::standard(), table::extensions());
     // A profiling name is a function of its own: an alias or a jump would reach the tool's wrapper.
     let exports = [(&standard, ""), (&standard, "p"), (&extensions, "")];
     let entry_points = exports.into_iter().flat_map(|(families, prefix)| {
         let routines = families.iter().flat_map(Family::routines);
         routines.map(move |routine| routine.entry_point(&format!("{prefix}{}", routine.name())))
     });
-    output.rust("shmem.rs", entry_points.collect());
+    entry_points.collect()
 }
 
 fn declarations(families: &[Family], prefix: &str) -> String {

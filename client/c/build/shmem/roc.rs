@@ -1,7 +1,7 @@
 //! rocSHMEM's host API: inline C++ functions over OpenSHMEM, in both spellings.
 
 use super::routine::{Family, Routine};
-use crate::output::Output;
+use crate::Headers;
 
 /// The families that rocSHMEM has with the same parameters, besides atomics, waits and tests.
 const SAME: &str = "init finalize global_exit my_pe n_pes malloc calloc free ptr fence quiet \
@@ -9,7 +9,7 @@ const SAME: &str = "init finalize global_exit my_pe n_pes malloc calloc free ptr
                     team_n_pes team_translate_pe team_split_strided team_destroy \
                     p g put get put_nbi get_nbi";
 
-pub fn generate(output: &mut Output, families: &[Family]) {
+pub fn headers(families: &[Family]) -> Headers {
     let mut routines: Vec<Routine> = families.iter().flat_map(Family::routines).collect();
     // `shmem_wait_until` and `shmem_put64` have no counterpart.
     routines.retain(|routine| match routine.element {
@@ -19,8 +19,7 @@ pub fn generate(output: &mut Output, families: &[Family]) {
     let functions: String = routines.into_iter().map(functions_for).collect();
     let header = include_str!("rocshmem.hpp").replace("/* GENERATED FUNCTIONS */\n", &functions);
     let older = header.replace("rocshmem_", "roc_shmem_").replace("ROCSHMEM_", "ROC_SHMEM_");
-    output.header("rocshmem/rocshmem.hpp", header);
-    output.header("roc_shmem/roc_shmem.hpp", older);
+    [("rocshmem/rocshmem.hpp".into(), header), ("roc_shmem/roc_shmem.hpp".into(), older)].into()
 }
 
 fn functions_for(routine: Routine) -> String {
