@@ -7,14 +7,14 @@ use weft::Team;
 use weft::team::{Call, Datatype, Op, Routine};
 
 use super::group::{Group, Handle};
-use super::{Armci, amount, armci, array, index};
+use super::{Armci, amount, armci, array};
 use crate::arguments::{Pointer, Text, non_null};
 use crate::runtime::{OrFail, fail};
 
 const ALL: c_int = 0;
 const NODE: c_int = 1;
 
-/// Each is the start of an operator's name, since callers from Fortran pad theirs.
+/// A caller's operator need only start with one of these names, since Fortran pads its strings.
 const OPERATORS: [(&str, Op); 15] = [
     ("+", Op::Sum),
     ("*", Op::Product),
@@ -239,8 +239,7 @@ routines! {
         in_scope(CALL, None, NODE, |all| all.broadcast(buffer, bytes, 0))
     }
     fn armci_grp_clus_brdcst(buffer: *mut u8, bytes: c_int, root: c_int, _: c_int, group: Handle) {
-        let team = &armci(CALL).groups.get(CALL, group).team;
-        let root = team.rank(index(CALL, "group rank", root, team.size())).map_or(-1, |rank| rank.0.cast_signed());
+        let root = armci(CALL).groups.get(CALL, group).world_rank(CALL, root);
         in_scope(CALL, Some(group), NODE, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::c_int;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -17,7 +18,7 @@ use crate::runtime::{self, OrFail, fail, lock};
 #[repr(C)]
 pub struct Fields {
     for_the_shim: [u64; 2],
-    /// 0 in a rank that is no member. No other number is used twice.
+    /// Identifies the group, and is never reused. It is 0 in a rank that is not a member.
     number: u64,
 }
 
@@ -35,7 +36,6 @@ pub struct Group {
 }
 
 pub struct Groups {
-    mpi: Option<&'static Mpi>,
     world: Arc<Group>,
     default: Mutex<Arc<Group>>,
     all: Mutex<HashMap<u64, Arc<Group>>>,
@@ -48,7 +48,7 @@ impl Group {
         Arc::new(Self { number, team, comm, domain: OnceLock::new(), masters: OnceLock::new() })
     }
 
-    /// The group of `members`, if this rank is one.
+    /// The group of `members`, if this rank is among them.
     fn child(&self, call: &str, members: &[c_int]) -> Option<Arc<Self>> {
         let position = |&member| index(call, "group rank", member, self.team.size());
         let team =
@@ -60,7 +60,13 @@ impl Group {
         Some(Self::new(team, comm))
     }
 
-    /// The members that a `SCOPE_` constant takes in, if this rank is one.
+    /// The rank in the world of the group's rank `member`.
+    pub fn world_rank(&self, call: &str, member: c_int) -> c_int {
+        let rank = self.team.rank(index(call, "group rank", member, self.team.size()));
+        rank.map_or(-1, |rank| rank.0.cast_signed())
+    }
+
+    /// The team of the members that a `SCOPE_` constant selects, if this rank is among them.
     pub fn scope(&self, call: &str, Armci { domains, .. }: &Armci, scope: c_int) -> Option<&Team> {
         let subset = |chosen: &mut dyn FnMut(weft::Rank) -> bool| {
             let members = self.team.members().enumerate().filter(|(_, member)| chosen(member.rank));
@@ -93,7 +99,7 @@ impl Groups {
         let comm = shim.map(|(mpi, comm)| (mpi, unsafe { (mpi.duplicate)(comm) }));
         let world = Group::new(job.world().duplicate().or_fail(call), comm);
         let all = Mutex::new([(world.number, world.clone())].into());
-        Self { mpi: shim.map(|(mpi, _)| mpi), default: Mutex::new(world.clone()), all, world }
+        Self { default: Mutex::new(world.clone()), all, world }
     }
 
     pub fn world(&self) -> &Group {
@@ -123,23 +129,15 @@ impl Groups {
         let number = group.map_or(0, |group| group.number);
         let comm = group.and_then(|group| group.comm.as_ref()).map(|(_, comm)| comm);
         handle.write(call, "the group", Fields { for_the_shim: [0; 2], number });
-        // SAFETY: the handle is not null, so it points to an `ARMCI_Group` of the shim's own layout.
-        self.mpi.inspect(|mpi| unsafe { (mpi.describe)(handle, comm) });
+        if let Some((mpi, _)) = self.world.comm {
+            // SAFETY: the handle is not null, so it points to an `ARMCI_Group` of the shim's layout.
+            unsafe { (mpi.describe)(handle, comm) };
+        }
     }
 
-    /// # Safety
-    /// `members` has `size` entries.
-    unsafe fn create(
-        &self,
-        call: &str,
-        parent: Option<Arc<Group>>,
-        (members, size): (*mut c_int, c_int),
-        handle: Handle,
-    ) {
-        let members = array(call, "the list of members", members, amount(call, "the size", size));
-        let parent = parent.filter(|_| size > 0);
-        // SAFETY: the list has `size` entries.
-        let group = parent.and_then(|parent| parent.child(call, unsafe { members.as_ref() }));
+    fn create(&self, call: &str, parent: Option<Arc<Group>>, members: &[c_int], handle: Handle) {
+        let parent = parent.filter(|_| !members.is_empty());
+        let group = parent.and_then(|parent| parent.child(call, members));
         self.describe(call, handle, group.as_deref());
         lock(&self.all).extend(group.map(|group| (group.number, group)));
     }
@@ -160,27 +158,32 @@ fn groups(call: &str) -> &'static Groups {
     &armci(call).groups
 }
 
+fn member_list(call: &str, members: *mut c_int, size: c_int) -> NonNull<[c_int]> {
+    array(call, "the list of members", members, amount(call, "the size", size))
+}
+
 routines! {
     fn ARMCI_Group_create(size: c_int, members: *mut c_int, group: Handle) {
         let parent = lock(&groups(CALL).default).clone();
-        groups(CALL).create(CALL, Some(parent), (members, size), group)
+        groups(CALL).create(CALL, Some(parent), member_list(CALL, members, size).as_ref(), group)
     }
     fn ARMCI_Group_create_child(size: c_int, members: *mut c_int, group: Handle, parent: Handle) {
-        groups(CALL).create(CALL, groups(CALL).find(CALL, parent), (members, size), group)
+        let parent = groups(CALL).find(CALL, parent);
+        groups(CALL).create(CALL, parent, member_list(CALL, members, size).as_ref(), group)
     }
     fn ARMCIX_Group_split(parent: Handle, colour: c_int, key: c_int, group: Handle) -> c_int {
         let parent = groups(CALL).get(CALL, parent);
         let all = (0..).zip(parent.gather(CALL, [colour, key]));
         let mut alike: Vec<_> = all.filter(|(_, [theirs, _])| colour >= 0 && *theirs == colour).collect();
         alike.sort_by_key(|&(_, [_, key])| key);
-        let mut members: Vec<c_int> = alike.into_iter().map(|(index, _)| index).collect();
-        groups(CALL).create(CALL, Some(parent), (members.as_mut_ptr(), members.len() as c_int), group);
+        let members: Vec<c_int> = alike.into_iter().map(|(index, _)| index).collect();
+        groups(CALL).create(CALL, Some(parent), &members, group);
         0
     }
     fn ARMCIX_Group_dup(parent: Handle, group: Handle) -> c_int {
         let parent = groups(CALL).get(CALL, parent);
-        let mut members: Vec<c_int> = (0..parent.team.size() as c_int).collect();
-        groups(CALL).create(CALL, Some(parent), (members.as_mut_ptr(), members.len() as c_int), group);
+        let members: Vec<c_int> = (0..parent.team.size() as c_int).collect();
+        groups(CALL).create(CALL, Some(parent), &members, group);
         0
     }
     fn ARMCI_Group_free(group: Handle) {
@@ -211,7 +214,6 @@ local_routines! {
         groups(CALL).describe(CALL, group, Some(groups(CALL).world()))
     }
     fn ARMCI_Absolute_id(group: Handle, member: c_int) -> c_int {
-        let team = &groups(CALL).get(CALL, group).team;
-        team.rank(index(CALL, "group rank", member, team.size())).map_or(-1, |rank| rank.0.cast_signed())
+        groups(CALL).get(CALL, group).world_rank(CALL, member)
     }
 }
