@@ -32,7 +32,7 @@ pub struct Handles(Mutex<Listed>);
 struct Listed {
     trackers: BTreeMap<u64, Tracker>,
     last_number: u64,
-    /// The length at which those that are done are next dropped.
+    /// When this many trackers are listed, the finished ones are dropped.
     sweep_at: usize,
 }
 
@@ -94,11 +94,9 @@ impl Armci {
     }
 
     fn wait(&self, call: &str, handle: Option<&Handle>) {
-        match handle.map(|handle| self.handles.find(handle.0)) {
-            Some(tracker) => {
-                tracker.iter().for_each(|tracker| self.context.wait(tracker).or_fail(call))
-            }
-            None => self.fence_all(call),
+        let Some(handle) = handle else { return self.fence_all(call) };
+        if let Some(tracker) = self.handles.find(handle.0) {
+            self.context.wait(&tracker).or_fail(call);
         }
     }
 

@@ -212,7 +212,9 @@ unsafe fn malloc(
     let bases = unsafe { array(call, "the array of addresses", bases, group.team.size()).as_mut() };
     let addresses = armci.allocate(call, &group, amount(call, "the size", bytes));
     bases.fill(0);
-    addresses.map_or(1, |addresses| (bases.copy_from_slice(&addresses), 0).1)
+    let Some(addresses) = addresses else { return 1 };
+    bases.copy_from_slice(&addresses);
+    0
 }
 
 fn free(call: &'static str, block: *mut u8, group: Option<Handle>) -> c_int {

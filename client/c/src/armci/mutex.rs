@@ -56,7 +56,8 @@ struct Claim<'a> {
     armci: &'a Armci,
     call: &'a str,
     word: Word,
-    /// The even tag of the message that grants the claim. Its successor sends with the next tag.
+    /// Even. It is the tag of the message that grants the claim, and the next claim in the queue
+    /// announces itself with the tag after it.
     number: u32,
 }
 
@@ -67,7 +68,7 @@ impl Claim<'_> {
     }
 }
 
-/// A claim is its rank plus 1, above its number.
+/// A claim has its rank plus 1 in the upper half, and its number in the lower.
 impl QueueLock for Claim<'_> {
     type Claim = u64;
 

@@ -33,7 +33,8 @@ pub struct Mpi {
 struct Starts {
     /// The calls of `ARMCI_Init` that no `ARMCI_Finalize` has matched.
     count: usize,
-    /// Whether the job was made for a communicator. The next may be another, so it ends with ARMCI.
+    /// Whether the job was made for a communicator. Such a job ends with ARMCI, since the next
+    /// start may name another communicator.
     own_job: bool,
 }
 
@@ -48,11 +49,10 @@ fn start(call: &'static str, shim: Option<(&'static Mpi, Comm)>) -> c_int {
         });
         shim.inspect(|(mpi, comm)| mpi.adopt(call, *comm, job));
         messages::open(job);
-        let domains = Domains::new(job);
         let armci = Box::leak(Box::new(Armci {
             context: job.new_ordered_context(),
             directory: Directory::new(job),
-            domains,
+            domains: Domains::new(job),
             groups: Groups::new(call, job, shim),
             handles: Default::default(),
             memory: Default::default(),
@@ -163,10 +163,8 @@ local_routines! {
     }
     fn armci_msg_abort(code: c_int) { abort(CALL, b"the program has given up", code) }
 
-    fn armci_timer() -> f64 { seconds() }
-}
-
-fn seconds() -> f64 {
-    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
-    FIRST.elapsed().as_secs_f64()
+    fn armci_timer() -> f64 {
+        static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+        FIRST.elapsed().as_secs_f64()
+    }
 }
