@@ -13,7 +13,7 @@ unsafe fn name_bits(to: *mut c_char, mask: u32, prefix: &str, names: &[&str]) ->
     let text = set.map(|(_, name)| format!("{prefix}{name}")).collect::<Vec<_>>().join("|");
     if !to.is_null() {
         // SAFETY: `to` has the room that a call with null returns, which is `text.len() + 1`.
-        unsafe { write_text(to, usize::MAX, &text) };
+        unsafe { write_text(to, &text) };
     }
     text.len() + 1
 }
@@ -38,7 +38,7 @@ unsafe extern "C" fn gasnett_format_memveclist(to: *mut c_char, count: usize, li
     // SAFETY: `list` has `count` entries, and `to` the room that the header asks for that many.
     unsafe {
         let runs: Vec<_> = items(list, count).iter().map(|run| (run.address, run.len)).collect();
-        write_text(to, usize::MAX, &format!("{count} runs: {runs:?}"));
+        write_text(to, &format!("{count} runs: {runs:?}"));
     }
 }
 
@@ -50,13 +50,7 @@ unsafe extern "C" fn gasnett_format_addrlist(
     len: usize,
 ) {
     // SAFETY: `list` has `count` entries, and `to` the room that the header asks for that many.
-    unsafe {
-        write_text(
-            to,
-            usize::MAX,
-            &format!("{count} runs of {len} bytes: {:?}", items(list, count)),
-        )
-    }
+    unsafe { write_text(to, &format!("{count} runs of {len} bytes: {:?}", items(list, count))) }
 }
 
 #[unsafe(no_mangle)]
@@ -78,10 +72,6 @@ unsafe extern "C" fn gasnett_format_putsgets(
         let (to_strides, from_strides) = (items(to_strides, levels), items(from_strides, levels));
         let counts = items(counts, levels);
         let sides = format!("from {from:?} by {from_strides:?} to {to:?} by {to_strides:?}");
-        write_text(
-            text,
-            usize::MAX,
-            &format!("rank {rank}: {counts:?} blocks of {block} bytes {sides}"),
-        );
+        write_text(text, &format!("rank {rank}: {counts:?} blocks of {block} bytes {sides}"));
     }
 }

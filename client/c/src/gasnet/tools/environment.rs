@@ -157,8 +157,12 @@ unsafe extern "C" fn gasnett_format_number(
     room: usize,
     is_size: c_int,
 ) -> *mut c_char {
-    // SAFETY: `to` is writable for `room` bytes.
-    unsafe { write_text(to, room, &format_number(value, is_size)) };
+    if room > 0 {
+        let mut text = format_number(value, is_size);
+        text.truncate(room - 1);
+        // SAFETY: `to` is writable for `room` bytes.
+        unsafe { write_text(to, &text) };
+    }
     to
 }
 

@@ -14,16 +14,15 @@ pub use backtrace::print_last_backtrace;
 pub use environment::{fraction, size_for_each_rank, switch};
 pub use process::physical_memory;
 
-/// Writes as much of `text` as fits in `room` bytes at `to`, with its final zero.
+/// Writes `text` at `to`, with its final zero.
 ///
 /// # Safety
-/// `to` must be writable for that many bytes.
-unsafe fn write_text(to: *mut c_char, room: usize, text: &str) {
-    let Some(len) = room.checked_sub(1).map(|room| room.min(text.len())) else { return };
-    // SAFETY: `len + 1` is at most `room`.
+/// `to` must be writable for `text.len() + 1` bytes.
+unsafe fn write_text(to: *mut c_char, text: &str) {
+    // SAFETY: `to` has room for the text and the zero.
     unsafe {
-        to.copy_from_nonoverlapping(text.as_ptr().cast(), len);
-        to.add(len).write(0);
+        to.copy_from_nonoverlapping(text.as_ptr().cast(), text.len());
+        to.add(text.len()).write(0);
     }
 }
 
