@@ -121,11 +121,17 @@ impl Handle {
     }
 }
 
-/// Retires the complete handles. Returns whether there were any, and whether there are others.
+/// Whether a wait for some handles, and one for all of them, would be over.
+struct Over {
+    some: bool,
+    all: bool,
+}
+
+/// Retires the complete handles.
 ///
 /// # Safety
 /// The roots of the handles must not have been freed.
-unsafe fn retire_complete(call: &str, handles: &mut [Handle]) -> (bool, bool) {
+unsafe fn retire_complete(call: &str, handles: &mut [Handle]) -> Over {
     let is_root = |handle: &&mut Handle| **handle != Handle::DONE && handle.tag() == 0;
     let mut any = false;
     // SAFETY: a root is freed last, and only if its leaves were retired in the step before.
@@ -146,7 +152,8 @@ unsafe fn retire_complete(call: &str, handles: &mut [Handle]) -> (bool, bool) {
             any = true;
         }
     }
-    (any, handles.iter().any(|&handle| handle != Handle::DONE))
+    let all = handles.iter().all(|&handle| handle == Handle::DONE);
+    Over { some: any || all, all }
 }
 
 /// The result of a test, which makes some progress if it must, since programs spin on these.
@@ -167,7 +174,7 @@ unsafe extern "C" fn gex_Event_TestSome(handles: *mut Handle, count: usize, _: F
     const CALL: &str = "gex_Event_TestSome";
     measured!(CALL, {
         // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
-        test(CALL, || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) })
+        test(CALL, || unsafe { retire_complete(CALL, items_mut(handles, count)).some })
     })
 }
 
@@ -176,7 +183,7 @@ unsafe extern "C" fn gex_Event_TestAll(handles: *mut Handle, count: usize, _: Fl
     const CALL: &str = "gex_Event_Test";
     measured!(CALL, {
         // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
-        test(CALL, || unsafe { !retire_complete(CALL, items_mut(handles, count)).1 })
+        test(CALL, || unsafe { retire_complete(CALL, items_mut(handles, count)).all })
     })
 }
 
@@ -185,8 +192,7 @@ unsafe extern "C" fn gex_Event_WaitSome(handles: *mut Handle, count: usize, _: F
     const CALL: &str = "gex_Event_WaitSome";
     measured!(CALL, {
         // SAFETY: `handles` has `count` entries, and the root of each is live until it is retired.
-        let is_over =
-            || unsafe { retire_complete(CALL, items_mut(handles, count)) != (false, true) };
+        let is_over = || unsafe { retire_complete(CALL, items_mut(handles, count)).some };
         job(CALL).wait_for(is_over).or_fail(CALL);
     })
 }

@@ -28,7 +28,7 @@ pub struct Member {
     pub endpoint: &'static Endpoint,
     /// Absent for a pair, whose members are all in order.
     team: Option<Team>,
-    /// How many of the first members are the job's ranks in order, and their one endpoint.
+    /// A count and an endpoint index. Below that count, member `i` is that endpoint of job rank `i`.
     in_order: (u32, u16),
     /// Whether some member is not its rank's endpoint 0.
     has_further_endpoints: bool,
@@ -73,7 +73,7 @@ impl Layout {
 }
 
 impl Member {
-    fn new(endpoint: &'static Endpoint, members: &[team::Member], team: Option<Team>) -> Self {
+    fn new(endpoint: &'static Endpoint, members: &[team::Member]) -> Self {
         let (data, barrier) = Default::default();
         let remote = members[0].endpoint;
         let is_in_order = |&(index, &member): &(u32, &team::Member)| {
@@ -83,8 +83,8 @@ impl Member {
             layout: Layout::new(members.iter().copied()),
             in_order: ((0..).zip(members).take_while(is_in_order).count() as u32, remote),
             endpoint,
-            team,
-            has_further_endpoints: false,
+            team: None,
+            has_further_endpoints: members.iter().any(|member| member.endpoint != 0),
             flags: 0,
             data,
             scratch: None,
@@ -99,14 +99,13 @@ impl Member {
         scratch: Option<[usize; 2]>,
     ) -> Self {
         let members: Vec<_> = team.members().collect();
-        let has_further_endpoints = members.iter().any(|member| member.endpoint != 0);
-        Self { has_further_endpoints, flags, scratch, ..Self::new(endpoint, &members, Some(team)) }
+        Self { team: Some(team), flags, scratch, ..Self::new(endpoint, &members) }
     }
 
     pub fn pair(endpoint: &'static Endpoint, remote: u16) -> Self {
         let member = |rank| team::Member { rank, endpoint: remote };
         let members: Vec<_> = job("gex_TM_Pair").ranks().map(member).collect();
-        Self::new(endpoint, &members, None)
+        Self::new(endpoint, &members)
     }
 
     /// The team, which `call` needs.
@@ -136,7 +135,7 @@ impl Member {
         Peer { rank, endpoint }
     }
 
-    /// The first rank in the team that the process `rank` has.
+    /// The lowest rank in the team that belongs to the job rank `rank`.
     pub fn rank_of(&self, call: &str, rank: Rank) -> Option<u32> {
         let team = self.team(call);
         let search = || team.members().position(|member| member.rank == rank);
