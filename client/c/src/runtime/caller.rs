@@ -75,7 +75,7 @@ fn is_wefts(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     name.ends_with(".rs")
         || name.starts_with("gasnet") && name.ends_with(".h")
-        || matches!(&*name, "shmem.h" | "shmemx.h" | "pshmem.h" | "rocshmem.hpp")
+        || matches!(&*name, "shmem.h" | "shmemx.h" | "pshmem.h" | "rocshmem.hpp" | "roc_shmem.hpp")
         || file.ancestors().any(|folder| folder.ends_with("include/weft"))
 }
 
