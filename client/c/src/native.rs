@@ -5,7 +5,7 @@
 /// A cdylib exports no symbol of the C objects that are linked into it. A naked jump leaves every
 /// register and the stack as they are, so it serves any signature.
 macro_rules! export_native {
-    ($($exported:ident => $native:ident),* $(,)?) => {$(
+    ($exported:ident => $native:ident) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         extern "C" fn $exported() {
@@ -17,5 +17,5 @@ macro_rules! export_native {
             #[cfg(target_arch = "aarch64")]
             std::arch::naked_asm!("b {}", sym $native);
         }
-    )*};
+    };
 }

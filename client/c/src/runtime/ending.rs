@@ -37,12 +37,7 @@ unsafe extern "C" {
     fn fcloseall() -> c_int;
 }
 
-/// Notes what ending will need, and could not safely look up then.
-pub fn prepare() {
-    signals::note_blocked();
-}
-
-/// Whether there is no job to take leave of: it has ended, or belongs to this process's parent. An
+/// Whether there is no job left to leave: it has ended, or belongs to this process's parent. An
 /// exit handler that finalizes or frees then has nothing to do.
 pub fn is_over() -> bool {
     IS_CHILD.load(Ordering::Relaxed) || ENDER.load(Ordering::Acquire) != 0
@@ -65,7 +60,8 @@ pub fn fail(call: &str, cause: impl Display) -> ! {
 }
 
 fn fail_with_caller(call: &str, cause: &dyn Display) -> ! {
-    // Once the job has ended, every rank fails, and only a debugger's user hears of it.
+    // Once the job has ended, every rank fails, and only a debugger shows the message. Looking up
+    // the caller is slow, so it is skipped if nobody would read it.
     let has_ended = || is_over() || attached().is_some_and(|job| job.check().is_err());
     let is_heard = !signals::in_handler()
         && (IS_CHILD.load(Ordering::Relaxed) || !has_ended() || debugger::is_waiting());

@@ -10,9 +10,9 @@ use std::time::Duration;
 use nix::libc;
 use nix::sys::signal::SigSet;
 use weft::process;
+use weft::process::wrap_up::status_field;
 
 use super::state::attached;
-use weft::process::wrap_up::status_field;
 
 /// The time between two counts of the threads starts short, and doubles up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);

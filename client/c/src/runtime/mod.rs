@@ -27,7 +27,7 @@ pub use state::attached;
 use state::{IS_CHILD, JOB, USERS};
 pub use symbols::name_of;
 
-/// Whether `init` has found the job already there.
+/// Whether the process was in its job already at the latest `init`.
 static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
 /// Joins the launcher's job, unless the process has joined one, and counts a user.
@@ -43,7 +43,7 @@ pub fn init_with(call: &str, join: impl FnOnce() -> weft::Result<Job>) -> &'stat
     USERS.fetch_add(1, Ordering::Relaxed);
     if attached().is_none() && !IS_CHILD.load(Ordering::Relaxed) {
         std::panic::set_hook(Box::new(|panic| fail("internal error", panic)));
-        ending::prepare();
+        signals::note_blocked();
         weft::profile::serve_c();
         let job = Box::leak(Box::new(join().unwrap_or_else(|cause| {
             say(format_args!("{call}: {cause}"));

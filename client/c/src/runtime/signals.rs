@@ -32,6 +32,7 @@ pub fn in_handler() -> bool {
     found != 0
 }
 
+/// Called on joining, since an ending process could not safely look this up.
 pub fn note_blocked() {
     ALWAYS_BLOCKED.store(wrap_up::masks("self").map_or(0, |[blocked, _]| blocked), Relaxed);
 }

@@ -151,16 +151,17 @@ impl State<'_> {
 
     /// Returns whether there were any, once every PE has given up its own.
     fn discard_empty_chunks(&mut self, call: Call) -> bool {
-        let count =
-            self.heap.take_empty_chunks().into_iter().map(Chunk::discard).fold(0, |n, ()| n + 1);
-        if count > 0 {
-            collective::sync_all(call);
+        let empty = self.heap.take_empty_chunks();
+        if empty.is_empty() {
+            return false;
         }
-        count > 0
+        empty.into_iter().for_each(Chunk::discard);
+        collective::sync_all(call);
+        true
     }
 
-    /// A barrier that gives the greatest of two values. The third word is all that fits beside them
-    /// in the cache line of a round.
+    /// A barrier that gives the greatest of two values, and agrees on the chunks that have been
+    /// returned. A round's cache line has room for no more than these three words.
     fn agree(&mut self, job: &Job, [first, second]: [usize; 2], call: Call) -> [usize; 2] {
         let returned = self.heap.returned_before() as usize;
         let [first, second, returned] = barrier_with_max(job, [first, second, returned], call);
@@ -225,7 +226,7 @@ fn barrier_with_max<const N: usize>(job: &Job, values: [usize; N], call: Call) -
 /// Starts an empty heap, whose blocks may take `size` bytes.
 pub fn init(job: &Job, size: usize, call: Call) {
     let heap = job.new_symmetric_heap();
-    // Release 0.1 would take no part in this, and holds no block back.
+    // A job with release 0.1 has no quarantine, since that release would not join this collective.
     let is_checked = heap.is_frugal()
         && collective::greatest(job.world(), [checkers::checks_memory().into()], call) != [0];
     let freed = Quarantine::new(is_checked);

@@ -93,7 +93,7 @@ impl Remote {
         Some(peer.window.get()?.at(offset))
     }
 
-    /// The `len` bytes here, if [`Shortcut::plain`] grants them.
+    /// The `len` bytes here, if [`weft::Shortcut::plain`] grants them.
     #[inline(always)]
     pub fn plain(self, len: usize) -> Option<Shared<'static>> {
         let (peer, offset) = self.hinted()?;
