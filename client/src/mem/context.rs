@@ -58,7 +58,7 @@ impl Context {
             .new_memfd(len.max(1))
             .and_then(map)
             .map_err(Error::system("allocate a segment"))?;
-        // A dump would fill its holes.
+        // A core dump would allocate the untouched pages of a lazy segment.
         if commit == Commit::Now {
             mapping.include_in_core_dumps();
         }
@@ -76,12 +76,9 @@ impl Context {
             Mapping::new(&fd).map(|mapping| (fd, mapping))
         };
         let (fd, mapping) = make().map_err(Error::system("allocate a segment"))?;
-        let (attachment, mapped) =
-            (self.attachment.clone(), (fd.as_fd(), mapping.bytes().as_ptr()));
+        let (name, mapped) = (Some(SegmentId::LISTING), (fd.as_fd(), mapping.bytes().as_ptr()));
         // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
-        unsafe {
-            Registration::named(attachment, SegmentId::LISTING, mapped, len, Arc::new(mapping))
-        }
+        unsafe { Registration::new(self.attachment.clone(), name, mapped, len, Arc::new(mapping)) }
     }
 
     /// Makes a segment of the first `len` bytes of `memfd`, which is sealed against shrinking.
@@ -97,7 +94,7 @@ impl Context {
         pages: Arc<dyn Send + Sync>,
     ) -> Result<Registration> {
         // SAFETY: the caller keeps the memfd mapped there, and has no reference into it.
-        unsafe { Registration::new(self.attachment.clone(), memfd, start, len, pages) }
+        unsafe { Registration::new(self.attachment.clone(), None, (memfd, start), len, pages) }
     }
 
     /// Makes a segment of `pages`. It fails, rather than wake the OOM killer, if the machine or

@@ -60,7 +60,8 @@ impl OwnSegments {
         last.is_some_and(|(start, id)| start + self.by_id[id].window.size() > addresses.start)
     }
 
-    /// Lets `next` name a later segment, unless the name that is `done` with was not taken from here.
+    /// Makes the slot of `done` available again, under the name `next`. A fixed name such as
+    /// [`SegmentId::LISTING`] did not come from [`Self::take_id`], and is not handed out.
     fn give_back(&mut self, done: SegmentId, next: SegmentId) {
         if done.slot() <= self.slots_used as usize {
             self.free.push(next);
@@ -105,29 +106,18 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// Registers a segment under `name`, or else under a free one.
+    ///
     /// # Safety
     /// `len` bytes of `memfd` are mapped shared at `start` while `pages` lives, and never borrowed.
     pub(super) unsafe fn new(
         attachment: Arc<Attachment>,
-        memfd: BorrowedFd,
-        start: *mut u8,
-        len: usize,
-        pages: Arc<dyn Send + Sync>,
-    ) -> Result<Self> {
-        let segment = attachment.own_segments_mut().take_id()?;
-        // SAFETY: the bytes are mapped there for as long.
-        unsafe { Self::named(attachment, segment, (memfd, start), len, pages) }
-    }
-
-    /// # Safety
-    /// `len` bytes of `memfd` are mapped shared at `start` while `pages` lives, and never borrowed.
-    pub(super) unsafe fn named(
-        attachment: Arc<Attachment>,
-        segment: SegmentId,
+        name: Option<SegmentId>,
         (memfd, start): (BorrowedFd, *mut u8),
         len: usize,
         pages: Arc<dyn Send + Sync>,
     ) -> Result<Self> {
+        let segment = name.map_or_else(|| attachment.own_segments_mut().take_id(), Ok)?;
         let (owner_address, len) = (start.addr() as u64, len as u64);
         let add = Ask::AddSegment(AddSegment { segment: segment.0, owner_address, len });
         if let Err(error) = attachment.ask(add, &[memfd]) {
@@ -157,9 +147,10 @@ impl Registration {
         pages: Arc<dyn Send + Sync>,
         commit: Commit,
     ) -> Result<Self> {
-        // SAFETY: `len` bytes are mapped there for as long.
+        let mapped = (memfd, bytes.as_ptr());
+        // SAFETY: `len` bytes are mapped there while `pages` lives.
         let register =
-            || unsafe { Self::new(attachment.clone(), memfd, bytes.as_ptr(), len, pages.clone()) };
+            || unsafe { Self::new(attachment.clone(), None, mapped, len, pages.clone()) };
         // Pinning would have the daemon allocate the pages, at its own expense.
         if commit == Commit::Lazily && len >= LEAST_LAZY && attachment.welcome.fabric != "verbs" {
             match register() {
