@@ -67,8 +67,9 @@ pub(crate) fn job_finished() {
     }
 }
 
-/// No daemon knows of a rank that could not attach, and Slurm and mpiexec let the other ranks run
-/// on, which would wait for it until `attach-timeout`. The program first gets to report the error.
+/// Has the launcher end the job when this process exits, so that the program can report the error
+/// first. No daemon knows of a rank that could not attach, and Slurm and mpiexec would let the other
+/// ranks wait for it until `attach-timeout`.
 pub(super) fn abort_later(launcher: Box<dyn Launcher>) {
     ABORT.set(move || {
         // A program that went on with MPI alone has disconnected.

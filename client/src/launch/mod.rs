@@ -141,8 +141,8 @@ fn as_bytes<T>(text: Option<&str>, exchange: impl FnOnce(&mut [u8]) -> T) -> (St
     (String::from_utf8_lossy(&padded).trim_end().into(), result)
 }
 
-/// Gets a ticket on rank 0 and passes it on; if that fails, it does on every rank. A job of one rank
-/// needs none.
+/// Gets a ticket on rank 0 and passes it on. If rank 0 gets none, the call fails on every rank. A job
+/// of one rank needs no ticket.
 fn share_ticket(
     (rank, size): (Rank, usize),
     broadcast: impl FnOnce(Option<&str>) -> Result<String>,
@@ -155,7 +155,7 @@ fn share_ticket(
     let text = broadcast(text.as_deref())?;
     issued.transpose()?;
     let Ok(ticket) = text.parse() else {
-        // The launcher may end rank 0 before it has said why, so every rank does.
+        // The launcher may end rank 0 before it has said why, so every rank reports the cause.
         let cause = text.replace(SPACE, " ");
         return Err(Error::Launch(format!("rank 0 got no ticket: {cause}")));
     };

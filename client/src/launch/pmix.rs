@@ -130,7 +130,11 @@ impl Pmix {
         let status = unsafe { (self.calls.get)(&owner, key.as_ptr(), ptr::null(), 0, &mut found) };
         self.calls.check("PMIx_Get", status)?;
         // SAFETY: on success, it is a value from malloc, and ours to free.
-        let value = unsafe { (found.read(), free(found.cast())).0 };
+        let value = unsafe {
+            let value = found.read();
+            free(found.cast());
+            value
+        };
         if value.kind != kind {
             return Err(Error::Launch(format!("PMIx_Get: {key:?} has type {}", value.kind)));
         }
@@ -140,7 +144,11 @@ impl Pmix {
     fn get_text(&self, rank: u32, key: &CStr) -> Result<String> {
         let found: *mut c_char = ptr::with_exposed_provenance_mut(self.get(rank, key, STRING)?);
         // SAFETY: a value of this type is a string from malloc, and ours to free.
-        Ok(unsafe { (CStr::from_ptr(found).to_string_lossy().into_owned(), free(found.cast())).0 })
+        unsafe {
+            let text = CStr::from_ptr(found).to_string_lossy().into_owned();
+            free(found.cast());
+            Ok(text)
+        }
     }
 
     fn put_text(&self, key: &CStr, text: &CStr) -> Result<()> {
@@ -154,7 +162,7 @@ impl Pmix {
     fn exchange(&self) -> Result<()> {
         // SAFETY: the client is running.
         self.calls.check("PMIx_Commit", unsafe { (self.calls.commit)() })?;
-        // Collected, or every node would ask rank 0's for it.
+        // Without `pmix.collect`, every node would ask rank 0's node for the value.
         let mut collect =
             Info { key: [0; 512], flags: 0, value: Value { kind: BOOL, data: [1, 0, 0] } };
         let name = b"pmix.collect";

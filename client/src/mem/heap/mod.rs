@@ -99,7 +99,8 @@ impl<C> Heap<C> {
         self.parts.extract_if(.., |part| part.arena.is_empty()).map(|part| part.chunk).collect()
     }
 
-    /// Picks out the empty chunks beyond those that a frugal heap keeps, when shown all in order.
+    /// A predicate for the empty chunks beyond the [`SPARE`] bytes that a frugal heap keeps. It must
+    /// be called on every part, in order.
     fn surplus(&self) -> impl FnMut(&Part<C>) -> bool + use<C> {
         let mut room = if self.is_frugal { SPARE } else { usize::MAX };
         move |part| {
@@ -129,7 +130,7 @@ impl<C> Heap<C> {
             return len.next_multiple_of(UNIT);
         }
         let spare = (self.used / 20 + SPARE).saturating_sub(held - self.used);
-        // Where holes have used up what may be spare, small blocks must still not take a chunk each.
+        // Holes may have used up the allowance. Even then, small blocks must not take a chunk each.
         let least = if len <= held / 4096 { held / 128 } else { 0 };
         let blocks = ((held / 2).min(len + spare).max(least) / len).max(UNIT.div_ceil(len));
         (blocks * len).next_multiple_of(if spare >= 2 * UNIT { UNIT } else { 64 << 10 })

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::{Chunk, Heap};
 use crate::mutex::lock;
 
-/// How long an empty chunk stays in a loop, and at most twice that.
+/// While the program allocates and frees in a loop, an empty chunk stays for one to two times this.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A [`Heap`] under a lock, whose surplus is returned, if need be by a short-lived thread.
