@@ -145,7 +145,7 @@ fn dial(cluster: &Cluster, address: SocketAddr) -> io::Result<MessageStream> {
         io::Error::other(format!("{error}; check that its `allow` includes this node"))
     })?;
     let proof = handshake.handle(&cluster.key, challenge).map_err(|error| {
-        io::Error::other(format!("{error}; copy one key file to every node, and restart weftd"))
+        io::Error::other(format!("{error}; copy one key file to every node, and reload weftd"))
     })?;
     proof.into_iter().for_each(|proof| wire.send(proof));
     Ok(wire)

@@ -21,6 +21,9 @@ pub fn cases(suite: &mut Suite) {
     let bare = suite.c_program(SOURCE, &["-DGASNET_SEQ"]);
     let case = suite.job("names_the_caller_without_lines", &bare).args(&["shmem"]);
     case.routes(&[Route::Node]).fails_with("(called from misuse in ").prints("+0x");
+    let inlined = suite.c_program("debugging/roc_shmem.cpp", &["-g"]);
+    let case = suite.job("names_the_caller_of_an_inline_wrapper", &inlined);
+    case.routes(&[Route::Node]).fails_with("roc_shmem.cpp:100)");
 
     let (second, third) = (program.clone(), program.clone());
     suite

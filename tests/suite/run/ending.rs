@@ -20,6 +20,9 @@ pub fn cases(suite: &mut Suite) {
         shell(bed, 1, "kill -KILL $$")?.exited(137)?.has("rank 0 was killed by SIGKILL")?;
         shell(bed, 1, "kill -40 $$")?.exited(168)?.has("killed by signal 40").map(drop)
     });
+    suite.test("reports_a_real_time_signal_that_kills_its_supervisor", |bed| {
+        shell(bed, 1, "kill -40 $PPID; exec sleep 600")?.exited(168)?.lacks("EINVAL").map(drop)
+    });
     suite.test("forwards_signals", |bed| {
         let script =
             "trap 'echo got $WEFT_RANK; exit 0' USR1; sleep 600 & echo up $WEFT_RANK; wait";

@@ -98,7 +98,9 @@ impl VerbsTransport {
                 }
                 Arrival::Link(link, resume) => self.adopt(link, resume, shard)?,
                 Arrival::Abandoned(rail, node, pair) => {
-                    self.rails[rail].as_mut().map(|rail| rail.retire(node, pair));
+                    if let Some(rail) = &mut self.rails[rail] {
+                        rail.retire(node, pair);
+                    }
                 }
             }
         }

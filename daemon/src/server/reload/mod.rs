@@ -166,7 +166,7 @@ impl Server {
         if registering > self.settings.link_timeout / 2 {
             return Err(io::Error::other(format!(
                 "registering the jobs' memory again would take about {registering:.1?}, and other nodes \
-                 wait only for `link-timeout`; raise that on every node"
+                 wait only for `link-timeout`; wait for jobs to end, and then raise that on every node"
             )));
         }
         Ok(())

@@ -148,11 +148,12 @@ pub fn inherit() -> io::Result<Option<(Encoded, Descriptors)>> {
 /// `exec` would otherwise unmap and unpin every page of every segment before the successor could start.
 /// This way that happens when the successor ends the process, and the pause does not grow with the pages.
 fn keep_address_space() -> Option<Pid> {
-    /// It ends by itself if the successor dies first.
+    /// It ends by itself if the successor has died before it could ask for a signal.
     const LIFETIME: libc::timespec = libc::timespec { tv_sec: 600, tv_nsec: 0 };
     let wait = || {
         // SAFETY: the calls touch no memory but `LIFETIME` and errno. The table of descriptors is a copy.
         unsafe {
+            libc::syscall(libc::SYS_prctl, libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0);
             libc::syscall(libc::SYS_nanosleep, &LIFETIME, 0usize);
             libc::_exit(0)
