@@ -52,6 +52,7 @@ fn serves_as_a_build_folder(bed: &Bed) -> Result<()> {
     fs::write(bed.path("probe.in"), "conduits=@CONDUITS@ other=@UNKNOWN@.\n")?;
     let script = r#"$WEFT gasnet --conduit udp build
         CONFIG_FILES=probe:probe.in build/config.status && cat probe
+        cc -fsyntax-only -DGASNET_SEQ -Ibuild/include build/gasnetex.h
         source=$(sed -n 's/^TOP_SRCDIR = //p' build/Makefile)
         echo '#include <gasnet_portable_platform.h>' | cc -fsyntax-only -I$source/other -xc -
         make -C build/udp-conduit udp-seq.mak seq

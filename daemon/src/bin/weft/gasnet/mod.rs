@@ -29,6 +29,8 @@ const FILES: &[(&str, &str)] = &[
     ("Makefile", include_str!("templates/Makefile.in")),
     ("config.status", include_str!("templates/config.status.in")),
     ("configure", include_str!("templates/configure.in")),
+    // UPC++ refuses a folder that has `configure` without this.
+    ("gasnetex.h", "#include \"include/gasnetex.h\"\n"),
     ("@conduit@-conduit/contrib/@spawner@", include_str!("templates/spawner.in")),
     ("other/perlstart.in", include_str!("templates/perlstart.in")),
     ("other/perlstart", include_str!("templates/perlstart.in")),
