@@ -4,6 +4,7 @@ mod holes;
 pub(crate) mod saved;
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -101,6 +102,12 @@ impl Region {
     /// The range's bytes.
     pub fn bytes(&self) -> Shared<'_> {
         self.memory.bytes().part(self.offset, self.len)
+    }
+
+    /// The bytes of `range` within it. It panics unless they are there.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        let len = self.bytes().part(range.start, range.len()).len();
+        Self { memory: self.memory.clone(), offset: self.offset + range.start, len }
     }
 
     /// Whether it has at least `min_len` bytes, in a file whose pages the kernel can lend to a

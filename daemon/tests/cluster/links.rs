@@ -1,4 +1,4 @@
-//! The simulated fabrics: a stream that carries frames, and NICs whose links reconnect.
+//! The simulated fabrics: streams that lend pages or not, and NICs whose links reconnect.
 //!
 //! A NIC checks each key against what is registered now on that rail, so a stale one is caught.
 
@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use weft_proto::control::peer::Resume;
 use weft_proto::shm::mapping::Shared;
-use weft_proto::{Node, ShardId};
+use weft_proto::{Address, Node, ShardId};
 use weftd::lifecycle::{EndRequest, Event, LinkEnd, LinkId, NoEnd, PeerId};
 use weftd::memory::{Keys, Memory, Origin, Region};
 use weftd::shard::{Capabilities, Fault, RemoteKey, Transfer};
@@ -20,13 +20,16 @@ pub const RAILS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fabric {
+    /// A stream that carries nothing but frames.
+    Frames,
     Stream,
     Rdma,
 }
 
 impl Fabric {
     pub fn capabilities(self) -> Capabilities {
-        Capabilities { rdma_read: self == Self::Rdma, ..Capabilities::BASELINE }
+        let min_lent = (self == Self::Stream).then_some(4 << 10);
+        Capabilities { rdma_read: self == Self::Rdma, min_lent, ..Capabilities::BASELINE }
     }
 }
 
@@ -36,6 +39,8 @@ pub enum Data {
         records: Vec<u64>,
         steps: usize,
     },
+    /// A write on a stream, whose source is read only as it arrives.
+    Lent(Address, Region),
     Write(RemoteKey, Vec<u8>),
     Read(RemoteKey, usize),
     /// The next frame has run.
@@ -167,15 +172,20 @@ impl Cluster {
                     let records = bytemuck::pod_collect_to_vec(frame.records());
                     Data::Frame { records, steps: daemon.counts.steps + 1 }
                 }
+                Transfer::Write(copy) if self.fabric == Fabric::Stream => {
+                    daemon.counts.bytes += copy.local.bytes().len();
+                    Data::Lent(copy.remote, copy.local.clone())
+                }
                 Transfer::Write(copy) => Data::Write(copy.remote_key, contents(copy.local.bytes())),
                 Transfer::Read(copy) => Data::Read(copy.remote_key, copy.local.bytes().len()),
             });
-            if let Transfer::Write(copy) | Transfer::Read(copy) = &transfer {
-                assert_eq!(self.fabric, Fabric::Rdma, "the stream carries only frames");
-                link.copies.push_back(copy.local.clone());
-            }
             if self.fabric == Fabric::Rdma {
+                if let Transfer::Write(copy) | Transfer::Read(copy) = &transfer {
+                    link.copies.push_back(copy.local.clone());
+                }
                 shard.retain(to, transfer);
+            } else if let Transfer::Write(copy) = transfer {
+                shard.transferred(to, copy).unwrap();
             }
         }
         let (end, has_sent) = (link.end, !sent.is_empty());
@@ -194,6 +204,16 @@ impl Cluster {
                     it.run_frame(from, bytemuck::cast_slice(&records)).map(|()| true)
                 });
                 (self.fabric == Fabric::Rdma).then_some(Data::Credit)
+            }
+            Data::Lent(at, source) => {
+                self.drive_shard(node, |shard| {
+                    shard
+                        .locate(at, source.bytes().len())?
+                        .bytes()
+                        .write(0, &contents(source.bytes()));
+                    shard.write_arrived(at.rank).map(|()| true)
+                });
+                None
             }
             Data::Write(at, data) => {
                 daemon.registrations.access(rail, at, data.len(), |bytes| bytes.write(0, &data));
@@ -223,7 +243,7 @@ impl Cluster {
     pub fn lose_link(&mut self, node: usize, to: Node, was_cut: bool) {
         match self.fabric {
             Fabric::Rdma => self.stop_link(node, to, was_cut.then(|| "it was cut".into())),
-            Fabric::Stream => {
+            Fabric::Frames | Fabric::Stream => {
                 self.drive_shard(node, |_| {
                     Err(Fault::Link { node: to, cause: "it was closed".into() })
                 });

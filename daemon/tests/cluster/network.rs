@@ -100,7 +100,8 @@ pub struct Cluster {
 impl Cluster {
     /// A job whose ranks are about to attach on the given nodes. Its `home` may be one node more.
     pub fn launch(nodes: impl IntoIterator<Item = usize>, home: usize, seed: Option<u64>) -> Self {
-        Self::begin(Fabric::Stream, nodes, home, seed, false)
+        let lends = seed.is_some_and(|seed| seed % 2 == 1);
+        Self::begin(if lends { Fabric::Stream } else { Fabric::Frames }, nodes, home, seed, false)
     }
 
     /// As `launch`, on daemons that can be reloaded and have two addresses each.

@@ -72,7 +72,8 @@ impl Bed {
         let roster = Arc::new(Roster::new(NODE_OF.map(|node| Node(node as u32))).unwrap());
         let shards = [Node(0), Node(1)].map(|node| {
             let queues = roster.ranks_on(node).iter().map(|it| ranks[it.index()].queue.clone());
-            let fabric = Capabilities { rdma_read: variant & 1 != 0, ..Capabilities::BASELINE };
+            let (rdma_read, min_lent) = (variant & 1 != 0, (variant & 1 == 0).then_some(4 << 10));
+            let fabric = Capabilities { rdma_read, min_lent, ..Capabilities::BASELINE };
             let mut shard = Shard::new(roster.clone(), node, queues.collect(), fabric).unwrap();
             if variant & 2 != 0 {
                 let (table, held) = (TABLE.with(Arc::clone), Arc::default());

@@ -14,12 +14,12 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::collective::{
-    Caller, Enter, JoinTeam, LeaveTeam, MAX_INLINE, MAX_ROUND, MemberLeft, Mode, Outcome, Piece,
-    RoutineKind,
+    Arrived, Caller, Enter, JoinTeam, LeaveTeam, MAX_INLINE, MAX_ROUND, MemberLeft, Mode, Outcome,
+    Piece, RoutineKind, Written,
 };
 use weft_proto::wire::record::{Body, Location, Malformed, Record};
 use weft_proto::wire::team::{MAX_TEAMS, Run, TeamId};
-use weft_proto::{Rank, SegmentId};
+use weft_proto::{Node, Rank, SegmentId};
 
 pub use status::TeamStatus;
 
@@ -96,10 +96,14 @@ impl Shard {
     }
 
     /// Takes a step of a round from another node.
-    pub(super) fn team_step(&mut self, record: Record) -> Result<(), Fault> {
-        // A `Partial` begins with the same field as a `Piece`.
+    pub(super) fn team_step(&mut self, node: Node, record: Record) -> Result<(), Fault> {
+        // All these records begin with the same field.
         let (Piece { at }, _) = record.decode()?;
+        if record.header.kind == Written::KIND {
+            self.links.send(node, self.roster.ranks_on(node)[0], Arrived { at }, 0)?;
+        }
         self.with_team(at.team, |team| match team.round.expects(at) {
+            _ if record.header.kind == Arrived::KIND => team.round.accept(record),
             true => team.round.accept(record),
             false => team.unexpected.keep(at, record),
         })
@@ -202,6 +206,11 @@ impl Shard {
             wanted.then(|| self.locate(location.of(origin), len)).transpose()
         };
         let source = region(tail.len() < part.len(), source, part.len())?;
+        // A daemon of release 0.1 takes only pieces.
+        let is_written = long
+            && self.place().is_some()
+            && self.links.fabric.min_lent.is_some_and(|min| len >= min);
+        let written_to = is_written.then(|| dest.of(origin));
         let dest = region(long || dest.segment != SegmentId::QUEUE, dest, len)?;
         let mut data =
             self.teams.common.spare_buffers.pop_if(|_| !tail.is_empty()).unwrap_or_default();
@@ -219,6 +228,7 @@ impl Shard {
             data,
             source,
             dest,
+            written_to,
             continues: request.flags & Enter::CONTINUES != 0,
             is_for_node: request.flags & Enter::FOR_NODE != 0,
             outcome,

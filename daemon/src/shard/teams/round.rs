@@ -3,6 +3,8 @@
 //! A round first opens: the nodes compare their members' calls, and combine a short round's data.
 //! A long round then folds the members' parts into one member's destination, moves that between the
 //! nodes, and copies it to the other members. Nothing is written before all have entered and agree.
+//! Data that a node has to combine travels in pieces. Where a fabric lends pages, a long range of the
+//! final result is written straight to its place instead.
 
 use std::ops::Range;
 
@@ -10,16 +12,18 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::mapping::Shared;
-use weft_proto::wire::collective::{Caller, Enter, MAX_INLINE, Mode, Partial, Piece, Place, Terms};
-use weft_proto::wire::record::{self, Body, Header, Malformed, Record};
+use weft_proto::wire::collective::{
+    Arrived, Caller, Enter, MAX_INLINE, Mode, Partial, Piece, Place, Terms, Written,
+};
+use weft_proto::wire::record::{self, Body, Header, Malformed, Order, Record};
 use weft_proto::wire::team::TeamId;
-use weft_proto::{Node, Rank};
+use weft_proto::{Address, Node, Rank};
 
 use super::schedule::{Arrival, Schedule, Step};
 use super::unexpected::Unexpected;
 use crate::memory::Region;
 use crate::shard::Fault;
-use crate::shard::links::{Cause, Links};
+use crate::shard::links::{Cause, Links, RemoteKey, Transfer, ZeroCopy};
 
 /// A member's checked [`Enter`](weft_proto::wire::collective::Enter).
 #[derive(Serialize, Deserialize)]
@@ -39,6 +43,8 @@ pub struct Contribution {
     pub source: Option<Region>,
     /// A long round has one. Without it, a short round's result follows the outcome.
     pub dest: Option<Region>,
+    /// The address of `dest`, if other nodes may write there.
+    pub written_to: Option<Address>,
     pub continues: bool,
     pub is_for_node: bool,
     pub outcome: Region,
@@ -51,8 +57,8 @@ impl Contribution {
         size_of::<Self>() + self.data.len()
     }
 
-    fn long_dest(&self) -> Shared<'_> {
-        self.dest.as_ref().expect("a long round has a destination").bytes()
+    fn long_dest(&self) -> &Region {
+        self.dest.as_ref().expect("a long round has a destination")
     }
 }
 
@@ -133,6 +139,10 @@ pub struct Round {
     pending: Option<Step>,
     /// The contribution and the offset that folding or copying has reached.
     cursor: (usize, usize),
+    /// Where the peers at these positions take written steps.
+    peer_work: Vec<(usize, Address)>,
+    /// The written steps that are not known to have arrived. Their source is still in use.
+    writes: usize,
 }
 
 impl Round {
@@ -145,6 +155,7 @@ impl Round {
         self.callers.push(first.caller);
         self.callers.extend(conflict.map(|index| self.contributions[index].caller));
         self.result.clear();
+        self.peer_work.clear();
         let mut fetched = Vec::new();
         for contribution in self.contributions.iter().filter(|_| self.callers.len() == 1) {
             let mut part = &contribution.data;
@@ -172,7 +183,7 @@ impl Round {
     /// Frees what it keeps for the next round.
     pub fn shrink(&mut self) {
         if self.contributions.is_empty() {
-            (self.contributions, self.result) = Default::default();
+            (self.contributions, self.result, self.peer_work) = Default::default();
         }
     }
 
@@ -188,9 +199,18 @@ impl Round {
             && self.pending.as_ref().is_some_and(|step| sent(step) && !step.receive.is_empty())
     }
 
-    /// Takes a record that it [expects](Self::expects).
+    /// Takes a record that it [expects](Self::expects), or the news that a write has arrived.
     pub fn accept(&mut self, record: Record) -> Result<(), Fault> {
         match (self.phase, record.header.kind) {
+            (_, Arrived::KIND) if self.writes > 0 => {
+                self.writes -= 1;
+                Ok(())
+            }
+            (Phase::Moving, Written::KIND) => {
+                let step = self.pending.as_mut().filter(|step| step.arrival == Arrival::Final);
+                step.ok_or(record.unexpected())?.receive = 0..0;
+                Ok(())
+            }
             (Phase::Opening, Partial::KIND) => self.accept_partial(record.decode()?),
             (Phase::Moving, Piece::KIND) => self.accept_piece(record.decode::<Piece>()?.1),
             _ => Err(record.unexpected().into()),
@@ -207,6 +227,8 @@ impl Round {
             };
             if progress != Progress::Done {
                 return Ok(progress);
+            } else if self.phase == Phase::Copying && self.writes > 0 {
+                return Ok(Progress::Awaiting);
             }
             let (len, opening) = (self.contributions[0].len, schedule.opening_steps());
             self.step += usize::from(matches!(self.phase, Phase::Opening | Phase::Moving));
@@ -227,14 +249,16 @@ impl Round {
     }
 
     fn exchange(&mut self, context: &mut RoundContext) -> Result<Progress, Fault> {
-        let Some(Step { peer, mut send, .. }) = self.pending.clone() else {
+        let Some(Step { peer, mut send, arrival, .. }) = self.pending.clone() else {
             return Ok(Progress::Done);
         };
         let (node, rank) = context.layout.nodes[peer];
         let (team, disputed) = (context.layout.id, (self.callers.len() > 1).into());
         let at = Place { team, round: self.number, step: self.step as u16, disputed };
         if self.phase == Phase::Opening && !send.is_empty() {
-            let tail = self.callers.get(1).map_or(&self.result[..], bytes_of);
+            let work = self.contributions[self.work_index].written_to.as_ref();
+            let tail =
+                self.callers.get(1).map_or(work.map_or(&self.result[..], bytes_of), bytes_of);
             let header = Header::new::<Partial>(rank, tail.len());
             if !context.links.admits(node, header) {
                 return Ok(Progress::Paused);
@@ -247,6 +271,30 @@ impl Round {
             *context.budget = context.budget.saturating_sub(header.stride());
             send = 0..0;
         }
+        let is_long = context.links.fabric.min_lent.is_some_and(|min| send.len() >= min);
+        let peer_work =
+            self.peer_work.iter().find(|it| it.0 == peer && is_long && arrival == Arrival::Final);
+        if let Some(&(_, work)) = peer_work {
+            let header = Header::new::<Written>(rank, 0);
+            if !context.links.admits(node, header) {
+                return Ok(Progress::Paused);
+            }
+            let write = ZeroCopy {
+                local: self.work().part(send.clone()),
+                remote: Address { offset: work.offset.saturating_add(send.start as u64), ..work },
+                remote_key: RemoteKey::default(),
+                order: Order::Any,
+                reply: None,
+            };
+            context.links.push(node, Transfer::Write(write), Cause::Command)?;
+            record::encode(
+                context.links.extend(node, header, Cause::Command)?,
+                header,
+                &Written { at },
+            );
+            *context.budget = context.budget.saturating_sub(header.stride());
+            (send, self.writes) = (0..0, self.writes + 1);
+        }
         while !send.is_empty() && *context.budget > 0 {
             let len = send.len().min(context.links.fabric.max_copy);
             let header = Header::new::<Piece>(rank, len);
@@ -254,7 +302,7 @@ impl Round {
                 break;
             }
             let room = context.links.extend(node, header, Cause::Command)?;
-            self.work().read(send.start, record::encode(room, header, &Piece { at }));
+            self.work().bytes().read(send.start, record::encode(room, header, &Piece { at }));
             send.start += len;
             *context.budget = context.budget.saturating_sub(len);
         }
@@ -274,7 +322,7 @@ impl Round {
         &mut self,
         (Partial { at, caller, .. }, tail): (Partial, &[u8]),
     ) -> Result<(), Fault> {
-        let Some(Step { receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
+        let Some(Step { peer, receive, arrival, .. }) = &mut self.pending else { return Ok(()) };
         *receive = 0..0;
         let (disputed, Contribution { len, kernel, .. }) =
             (self.callers.len() > 1, &self.contributions[0]);
@@ -289,7 +337,10 @@ impl Round {
         } else if !disputed {
             let agreed = caller.signature.terms.agree(&self.callers[0].signature.terms);
             self.callers.insert(usize::from(*arrival == Arrival::Right), caller);
-            if agreed {
+            if agreed && *len > MAX_INLINE && tail.len() == size_of::<Address>() {
+                self.callers.pop();
+                self.peer_work.push((*peer, pod_read_unaligned(tail)));
+            } else if agreed {
                 if !tail.is_empty() && (tail.len() != *len || *len > MAX_INLINE) {
                     return Err(bad_length.into());
                 }
@@ -308,15 +359,15 @@ impl Round {
         let (at, arrival) = (receive.start, *arrival);
         receive.start += data.len();
         let kernel = self.contributions[0].kernel;
-        combine(self.work().part(at, data.len()), data.as_ptr(), kernel, arrival);
+        combine(self.work().bytes().part(at, data.len()), data.as_ptr(), kernel, arrival);
         Ok(())
     }
 
     /// The memory that a long round works in. On the holder's node it is only read.
-    fn work(&self) -> Shared<'_> {
+    fn work(&self) -> &Region {
         let owner = &self.contributions[self.work_index];
         let held = owner.source.as_ref().filter(|_| owner.mode == Mode::Spread);
-        held.map_or_else(|| owner.long_dest(), Region::bytes)
+        held.unwrap_or_else(|| owner.long_dest())
     }
 
     /// Folds the members' parts into the work, or copies the work out to them, a block at a time so
@@ -338,10 +389,10 @@ impl Round {
 
     /// Returns the bytes that it moved.
     fn sweep_block(&self, position: usize, block: Range<usize>) -> usize {
-        let (work, contribution) = (self.work(), &self.contributions[position]);
+        let (work, contribution) = (self.work().bytes(), &self.contributions[position]);
         if self.phase == Phase::Copying {
-            let [to, from] =
-                [contribution.long_dest(), work].map(|it| it.part(block.start, block.len()));
+            let [to, from] = [contribution.long_dest().bytes(), work]
+                .map(|it| it.part(block.start, block.len()));
             return combine(to, from.as_ptr(), contribution.kernel, Arrival::Final);
         }
         if contribution.mode == Mode::Join && position == 0 {

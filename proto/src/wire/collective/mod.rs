@@ -103,7 +103,8 @@ bodies! {
     }
     /// Between daemons: a step of a round's first phase, which compares the calls and combines short
     /// parts. The header names a member on the receiving node.
-    /// The tail holds the conflicting [`Caller`] if there is one, and else the partial result.
+    /// The tail holds the conflicting [`Caller`] if there is one, and else the partial result. In a
+    /// long round it may hold the [`Address`](crate::Address) at which the sender takes [`Written`] steps.
     35 => Partial {
         /// The step.
         at: Place,
@@ -114,6 +115,16 @@ bodies! {
     }
     /// Between daemons: the tail is the next piece of a long round's step.
     36 => Piece {
+        /// The step.
+        at: Place,
+    }
+    /// Between daemons: instead of pieces, all of a step has been written to its place in the result.
+    37 => Written {
+        /// The step.
+        at: Place,
+    }
+    /// Between daemons: a [`Written`] step has arrived, so its source is free.
+    38 => Arrived {
         /// The step.
         at: Place,
     }
