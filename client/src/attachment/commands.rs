@@ -61,7 +61,7 @@ impl CommandQueue {
     }
 
     /// Keeps `request` until its answer comes, and returns the token that the answer will carry.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, request: Request) -> u32 {
         self.answer_room -= request.reservation.answer_room();
         self.bulks += request.reservation.bulks();
@@ -83,8 +83,10 @@ impl CommandQueue {
         Ok(any)
     }
 
+    #[inline(always)]
     fn complete(&mut self, request: Request, data: &[u8], staging: Shared) {
         let Request { reservation, destination, chunk, entry, trackers } = request;
+        let chunk = chunk.map(|offset| offset as usize);
         let (from, available) = match chunk {
             Some(chunk) => (staging.part(chunk, CHUNK).as_ptr().cast_const(), CHUNK),
             None => (data.as_ptr(), data.len()),

@@ -83,7 +83,7 @@ impl Lane {
     }
 
     /// Counts a request, of which `accumulated` bytes are an accumulate.
-    #[inline]
+    #[inline(always)]
     pub fn count_request(
         &self,
         slot: &mut CommandSlot,
@@ -148,7 +148,7 @@ impl Earlier {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn count_request(
     slot: &mut CommandSlot,
     lane: usize,

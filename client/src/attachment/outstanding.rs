@@ -81,6 +81,7 @@ impl OnNode {
         self.flushes_done + self.flushes.len() as u64
     }
 
+    #[inline]
     pub fn answered(&mut self, number: u64) {
         match self.flushes.get_mut((number - self.flushes_done) as usize) {
             Some((unanswered, _)) => *unanswered -= 1,

@@ -27,7 +27,8 @@ pub(crate) enum Destination {
     },
     Shaped {
         base: *mut u8,
-        part: OwnedPart,
+        /// Boxed, since every request is copied twice and most are short gets.
+        part: Box<OwnedPart>,
     },
 }
 
@@ -37,7 +38,7 @@ unsafe impl Send for Destination {}
 pub(crate) struct Request {
     pub reservation: Reservation,
     pub destination: Destination,
-    pub chunk: Option<usize>,
+    pub chunk: Option<u32>,
     pub entry: Option<Entry>,
     /// The caller's tracker, and that of the segment which a bulk transfer uses.
     pub trackers: [Option<InFlight>; 2],

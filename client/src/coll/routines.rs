@@ -371,8 +371,9 @@ impl<'a> Execution<'a> {
         unsafe { self.complete(self.publishing(root, part, all, size_of::<Blocks>())) }.await?;
 
         let tracker = resources.context.attachment.scoped_tracker();
-        // Each starts with a different member, so that they do not all queue at the first.
-        let mut places = (0..from.len()).map(|step| (step + member.index) % from.len());
+        // Each starts with a different member, so that they do not all queue at the first. Its own
+        // block comes last, and is copied while the others travel.
+        let mut places = (1..=from.len()).map(|step| (step + member.index) % from.len());
         let started = places.try_for_each(|place| {
             let peer = from.start + place;
             let Blocks { first, stride } = published[peer % published.len()];

@@ -161,7 +161,7 @@ unsafe fn bulk(
                 // SAFETY: the chunk is this request's alone, and the source has `len` bytes.
                 unsafe { copy_whole(local, staging.as_ptr(), len) };
             }
-            request.chunk = Some(chunk);
+            request.chunk = Some(chunk as u32);
             (SegmentId::QUEUE, STAGING_AT + chunk)
         };
         let order = match stripe_lane {
@@ -220,7 +220,7 @@ pub(super) unsafe fn shaped(
         if direction == Direction::Get {
             let gather = |reply| Gather { from: patch, len: len as u64, reply };
             let destination =
-                Destination::Shaped { base, part: destinations.next_destination(len) };
+                Destination::Shaped { base, part: Box::new(destinations.next_destination(len)) };
             stream.send_request(owner(place), gather, entries, (destination, len), tracker)?;
         } else {
             // SAFETY: the source has as many readable bytes left as the remote shape.

@@ -23,7 +23,8 @@ const ORDERS: usize = usize::MAX >> 8;
 /// After this many turns without work beside busier shards, a shard is no longer polled.
 const IDLE_TURNS: u32 = 1000;
 /// For this many turns after it has had work, a shard shortens the turns of its job's other shard.
-const RECENT_TURNS: u32 = 8;
+/// That spans a round trip, but not the transfer that a collective's opening has led to.
+const RECENT_TURNS: u32 = 3;
 /// How soon a sleeping engine tries an accumulate lock again, since its release wakes nobody.
 const LOCK_RETRY: Duration = Duration::from_micros(200);
 

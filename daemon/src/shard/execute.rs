@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 use weft_proto::kernels::atomic::{NotRun, Operation};
 use weft_proto::kernels::shape::{self, Shape};
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::collective::{Partial, Piece};
+use weft_proto::wire::collective::{Arrived, Partial, Piece, Written};
 use weft_proto::wire::flow::{AskCredit, GrantCredit, Request};
 use weft_proto::wire::record::{
     Accumulate, Atomic, AtomicWord, Body, Describe, Described, Done, Fetch, Gather, MAX_DATA,
@@ -59,7 +59,9 @@ impl Shard {
                 self.withdrawn(node, rank, record.decode::<Withdrawn>()?.0.segment.segment);
                 Ok(())
             }
-            Partial::KIND | Piece::KIND => self.team_step(record),
+            Partial::KIND | Piece::KIND | Written::KIND | Arrived::KIND => {
+                self.team_step(node, record)
+            }
             _ => Err(record.unexpected().into()),
         }
     }
@@ -101,6 +103,7 @@ impl Shard {
         Ok(())
     }
 
+    #[inline]
     fn gather(
         &mut self,
         node: Node,
@@ -112,6 +115,11 @@ impl Shard {
             return Err(Malformed::new("the length of a get", len).into());
         }
         let segment = self.ranks.segment(from.base.of(rank))?;
+        if (from.base.entries, from.block, from.skip) == (0, len, 0) && len > 0 {
+            let source = segment.bytes(from.base.of(rank), len as usize)?;
+            source.read(0, self.links.answer(node, reply, len as usize)?);
+            return Ok(());
+        }
         let mut walk = segment.walk(rank, &from, Shape::decode(&from, tail)?.0, len as usize)?;
         let base = segment.usable().as_ptr().wrapping_add(from.base.offset as usize);
         let data = self.links.answer(node, reply, len as usize)?;

@@ -128,6 +128,7 @@ impl LocalRanks {
     }
 
     /// Completes a request of `rank` with `data`, which is no longer than a record's tail.
+    #[inline]
     pub fn answer(&mut self, rank: Rank, token: u64, data: &[u8]) -> Result<(), Fault> {
         let position = self.position(rank)?;
         self.queues.answer(position, token, data)?;

@@ -262,10 +262,12 @@ impl Writer {
     }
 
     /// Publishes a record made of `parts` after the header, or returns false if there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn copy_in(&mut self, ring: Ring, header: Header, parts: &[&[u8]]) -> bool {
-        let Some(mut at) = self.0.reserve(ring.positions, header.stride()) else { return false };
-        for part in std::iter::once(&bytes_of(&header)).chain(parts) {
+        let Some(at) = self.0.reserve(ring.positions, header.stride()) else { return false };
+        ring.data.write(at, bytes_of(&header));
+        let mut at = at + Header::LEN;
+        for part in parts {
             ring.data.write(at, part);
             at += part.len();
         }

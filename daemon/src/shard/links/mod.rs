@@ -9,9 +9,10 @@
 mod retained;
 mod rewind;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use weft_proto::control::peer::SegmentKeys;
 use weft_proto::deque::PopFrontWhen;
@@ -211,7 +212,7 @@ impl Links {
     }
 
     /// Sends a record of the daemon's own, and returns its `tail` to be filled.
-    #[inline]
+    #[inline(always)]
     pub fn send<B: Body>(
         &mut self,
         node: Node,
