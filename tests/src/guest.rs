@@ -1,4 +1,4 @@
-//! The Soft-RoCE guest. It boots once, runs this executable on all the chosen verbs cases, and
+//! A Soft-RoCE guest. It boots once, runs this executable on the verbs cases that it is given, and
 //! reports each on a line of its output. The cases of a device profile run in a child process.
 
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::profile::{self, Profile, TRAITS_VARIABLE};
+use crate::profile::{Profile, TRAITS_VARIABLE};
 use crate::{Case, Route, emulate_nic, repository, runner};
 
 /// Makes the test executable run the cases that the other arguments name, and report them.
@@ -128,7 +128,6 @@ impl Guest {
 
 /// Boots the guest and passes its reports on. The error says why no more will come.
 fn watch(runs: &[Run], reports: &Sender<Result<Report>>) -> Result<Infallible> {
-    profile::build_library()?;
     let runs: Vec<_> = runs.iter().filter(|run| run.case.build().is_ok()).collect();
     let limit = BOOT + runs.iter().map(|run| run.case.timeout).sum();
     let mut process = Command::new(repository("tests/beds/rxe-guest"))

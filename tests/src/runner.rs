@@ -1,6 +1,7 @@
 //! The test executable's `main`: the runner on the host, the runner in the guest, or a rank.
 
 use std::process::{Command, ExitCode};
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use clap::Parser;
 use libtest_mimic::{Arguments, Trial};
 
 use crate::guest::{self, GUEST_FLAG, Guest, Run};
-use crate::profile::Profile;
+use crate::profile::{self, Profile};
 use crate::program::FUNCTION_FLAG;
 use crate::{Bed, Case, Route, Suite, built, repository};
 
@@ -74,15 +75,29 @@ fn run_all(suite: &'static Suite) -> Result<ExitCode> {
     }
 
     let in_guest = runs.iter().copied().filter(|run| run.route == Route::Verbs && !arguments.list);
-    let guest: &Guest = Box::leak(Box::new(Guest::start(in_guest.collect())));
-    let trial = |it @ Run { case, route, .. }| {
+    let (plain, profiled): (Vec<_>, Vec<_>) = in_guest.partition(|run| run.profile.is_none());
+    if !plain.is_empty() || !profiled.is_empty() {
+        profile::build_library()?;
+    }
+    // The first guest takes longest. The second boots when the host's cases have freed a core.
+    runs.sort_by_key(|run| (run.route == Route::Verbs, run.profile.is_none()));
+    let first: &Guest = Box::leak(Box::new(Guest::start(plain)));
+    let second: &OnceLock<Guest> = Box::leak(Box::default());
+    let profiled: &[Run] = profiled.leak();
+    let trial = |it @ Run { case, route, profile }| {
         Trial::test(it.name(), move || {
-            let result = if route == Route::Verbs { guest.result(it) } else { run(case, route) };
+            let result = match (route, profile) {
+                (Route::Verbs, None) => first.result(it),
+                (Route::Verbs, _) => {
+                    second.get_or_init(|| Guest::start(profiled.into())).result(it)
+                }
+                _ => run(case, route),
+            };
             result.map_err(|error| format!("{error:#}").into())
         })
     };
     let conclusion = libtest_mimic::run(&with_filter(None), runs.into_iter().map(trial).collect());
-    guest.finish();
+    second.get().into_iter().chain([first]).for_each(Guest::finish);
     Ok(conclusion.exit_code())
 }
 

@@ -8,7 +8,11 @@ pub fn cases(suite: &mut Suite) {
     let package = Program::package();
     suite.test("package", |bed| script(bed, "package", true)).uses(&package);
     suite.test("three_hosts", |bed| script(bed, "three-hosts", true));
-    suite.test("systemd", |bed| script(bed, "systemd", false)).routes(&[Route::Verbs]).timeout(400).uses(&package);
+    suite
+        .test("systemd", |bed| script(bed, "systemd", false))
+        .routes(&[Route::Verbs])
+        .timeout(400)
+        .uses(&package);
 }
 
 fn script(bed: &Bed, name: &str, isolated: bool) -> Result<()> {

@@ -54,7 +54,10 @@ pub fn flaps_and_the_loss_of_each_rail(bed: &Bed) -> Result<()> {
         // On the rail that is left, a daemon can be replaced and a job can start.
         reload(bed, &daemons[1 - rail])?;
         Witness::start(bed, &daemons)?.testify()?;
-        logs(bed, &daemons[0], "is back on its own rail", || Ok(drop(outage)))?;
+        logs(bed, &daemons[0], "is back on its own rail", || {
+            drop(outage);
+            Ok(())
+        })?;
         counts(&|down, off_rail| down == 0 && off_rail == 0)?;
     }
     for _ in 0..FLAPS {
