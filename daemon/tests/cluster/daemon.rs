@@ -215,8 +215,8 @@ impl Cluster {
             Encoded::new(&daemon.jobs).unwrap(),
             daemon.shard.as_ref().map(|it| Encoded::new(it).unwrap()),
         );
-        // SAFETY: the old lifecycles and the old shard still hold each of them.
         let inherit = |&fd| {
+            // SAFETY: the old lifecycles and the old shard still hold each of them.
             (fd, Arc::new(unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().unwrap()))
         };
         let mentioned = jobs.descriptors.iter().chain(shard.iter().flat_map(|it| &it.descriptors));
