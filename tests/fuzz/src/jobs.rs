@@ -1,18 +1,21 @@
 //! A job of three ranks on two nodes, joined in memory. Whatever its ranks and peers do, it does
 //! not panic, comes to rest, and writes nothing outside its segments.
 
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytemuck::{Zeroable, bytes_of, cast_slice, pod_collect_to_vec};
-use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::mapping;
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
 use weft_proto::shm::shards::{ShardTable, Sharding};
 use weft_proto::wire::collective::{Enter, JoinTeam, MAX_INLINE, Mode};
 use weft_proto::wire::record::{Body, Extent, Header, MAX_LEN, Record, ReplyTo};
 use weft_proto::wire::team::{Run, TeamId};
 use weft_proto::{Node, Rank, Roster, SegmentId, ShardId};
-use weftd::memory::Memory;
+use weftd::memory::{Mapper, Memory, Origin};
 use weftd::shard::{Capabilities, Fault, Place, Segment, Shard, Transfer};
+use weftd::state::{Descriptors, Encoded, providing};
 
 const NODE_OF: [usize; 3] = [0, 1, 0];
 const DATA: SegmentId = SegmentId(1);
@@ -26,11 +29,13 @@ const MOST_STEPS: usize = 100_000;
 
 thread_local! {
     /// Each rank's queue and data. Mapping them for each input would take most of the time.
-    static MEMORY: [[Arc<Memory>; 2]; 3] = [(); 3].map(|()| {
+    static MEMORY: [[(Arc<OwnedFd>, Arc<Memory>); 2]; 3] = [(); 3].map(|()| {
         [queue::LEN, USABLE + GUARD.len()].map(|len| {
             let file = mapping::sealed_memfd(c"fuzz").unwrap();
             mapping::grow(&file, len).unwrap();
-            Arc::new(Memory::unregistered(Mapping::new(file).unwrap()))
+            let memfd = Arc::new(file);
+            let origin = Origin { memfd: memfd.clone(), len, is_registered: false };
+            (memfd, Memory::map(origin, |_| unreachable!()).unwrap())
         })
     });
     static TABLE: Arc<ShardTable> = {
@@ -48,7 +53,24 @@ struct Process {
     has_data: bool,
 }
 
+fn fabric(variant: usize) -> Capabilities {
+    let (rdma_read, min_lent) = (variant & 1 != 0, (variant & 1 == 0).then_some(4 << 10));
+    Capabilities { rdma_read, min_lent, ..Capabilities::BASELINE }
+}
+
+fn place(variant: usize) -> Option<Place> {
+    let (table, held) = (TABLE.with(Arc::clone), Arc::default());
+    (variant & 2 != 0).then_some(Place {
+        shard: ShardId::FIRST,
+        sharding: Sharding::SINGLE,
+        table,
+        held,
+    })
+}
+
 struct Bed {
+    variant: usize,
+    roster: Arc<Roster>,
     shards: [Shard; 2],
     ranks: [Process; 3],
 }
@@ -56,7 +78,7 @@ struct Bed {
 impl Bed {
     /// The low bits of `variant` choose the fabric, and whether the job has credits and a ready set.
     fn run(variant: usize, script: impl FnOnce(&mut Self) -> Result<(), Fault>) {
-        let ranks = MEMORY.with(Clone::clone).map(|[queue, data]| {
+        let ranks = MEMORY.with(Clone::clone).map(|[(_, queue), (_, data)]| {
             queue.bytes().write(0, &[0; CONTROL]);
             data.bytes().write(0, &[0; USABLE]);
             data.bytes().write(USABLE, &GUARD);
@@ -72,21 +94,14 @@ impl Bed {
         let roster = Arc::new(Roster::new(NODE_OF.map(|node| Node(node as u32))).unwrap());
         let shards = [Node(0), Node(1)].map(|node| {
             let queues = roster.ranks_on(node).iter().map(|it| ranks[it.index()].queue.clone());
-            let (rdma_read, min_lent) = (variant & 1 != 0, (variant & 1 == 0).then_some(4 << 10));
-            let fabric = Capabilities { rdma_read, min_lent, ..Capabilities::BASELINE };
-            let mut shard = Shard::new(roster.clone(), node, queues.collect(), fabric).unwrap();
-            if variant & 2 != 0 {
-                let (table, held) = (TABLE.with(Arc::clone), Arc::default());
-                shard.take_place(Place {
-                    shard: ShardId::FIRST,
-                    sharding: Sharding::SINGLE,
-                    table,
-                    held,
-                });
+            let mut shard =
+                Shard::new(roster.clone(), node, queues.collect(), fabric(variant)).unwrap();
+            if let Some(place) = place(variant) {
+                shard.take_place(place);
             }
             shard
         });
-        let mut bed = Self { shards, ranks };
+        let mut bed = Self { variant, roster, shards, ranks };
         (0..3).try_for_each(|rank| bed.toggle_data(rank)).unwrap();
         let outcome = script(&mut bed).and_then(|()| bed.settle());
         for shard in &mut bed.shards {
@@ -158,6 +173,24 @@ impl Bed {
         Ok(true)
     }
 
+    fn restore(&self, saved: &Encoded) -> std::io::Result<Shard> {
+        let segments = MEMORY.with(|all| all.concat());
+        let memfds = segments.iter().map(|(memfd, _)| (memfd.as_raw_fd(), memfd.clone()));
+        let descriptors = Descriptors(Rc::new(memfds.collect()));
+        let mapper = Mapper::new(move |origin| {
+            Ok(segments
+                .iter()
+                .find(|(memfd, _)| Arc::ptr_eq(memfd, &origin.memfd))
+                .unwrap()
+                .1
+                .clone())
+        });
+        let (roster, variant) = (self.roster.clone(), self.variant);
+        providing(descriptors, || {
+            Shard::restore(saved, roster, fabric(variant), place(variant), mapper)
+        })
+    }
+
     fn settle(&mut self) -> Result<(), Fault> {
         for _ in 0..MOST_STEPS {
             let turned = self.shards[0].turn(TURN_BYTES)? | self.shards[1].turn(TURN_BYTES)?;
@@ -189,32 +222,55 @@ pub fn frames(input: &[u8]) {
 /// A sequence of all that can happen to a job, in a code in which most records make some sense.
 pub fn engine(input: &[u8]) {
     let mut input = Input(input);
+    Bed::run(input.byte().into(), |bed| play(bed, input));
+}
+
+/// The saved state of a job after such a sequence. A spoiled copy is decoded or refused, and the job
+/// goes on from the whole one.
+pub fn state(input: &[u8]) {
+    let mut input = Input(input);
+    let changes =
+        [(); 3].map(|()| (u16::from_le_bytes([input.byte(), input.byte()]), input.byte()));
     Bed::run(input.byte().into(), |bed| {
-        while !input.0.is_empty() {
-            let code = usize::from(input.byte());
-            let (rank, node) = (code / 16 % 3, code / 16 % 2);
-            match code % 16 {
-                0..=3 => bed.submit(rank, Record::take(&mut cast_slice(&input.record()))?),
-                4 => enrol_all(bed, &mut input),
-                5 => enter_all(bed, &mut input),
-                6 | 7 => {
-                    bed.shards[node].receive(Node(1 - node as u32), cast_slice(&input.record()))?
-                }
-                8 => drop(bed.shards[node].turn(TURN_BYTES)?),
-                9 => bed.shards[node].arm(),
-                10 => drop(bed.carry(node)?),
-                11 | 12 => bed.settle()?,
-                13 => bed.empty_rings(rank),
-                14 => bed.toggle_data(rank)?,
-                // The rings' positions, the locks and the rest each start a cache line.
-                _ => {
-                    let offset = usize::from(input.byte()) * 64 % CONTROL;
-                    bed.ranks[rank].queue.bytes().write(offset, &input.field().to_le_bytes());
-                }
+        play(bed, input)?;
+        for node in 0..2 {
+            let saved = Encoded::new(&bed.shards[node]).unwrap();
+            let mut spoiled = saved.as_bytes().to_vec();
+            for (at, flipped) in changes {
+                spoiled[usize::from(at) % saved.as_bytes().len()] ^= flipped;
             }
+            drop(bed.restore(&spoiled.into()));
+            bed.shards[node] = bed.restore(&saved).unwrap();
         }
         Ok(())
     });
+}
+
+fn play(bed: &mut Bed, mut input: Input) -> Result<(), Fault> {
+    while !input.0.is_empty() {
+        let code = usize::from(input.byte());
+        let (rank, node) = (code / 16 % 3, code / 16 % 2);
+        match code % 16 {
+            0..=3 => bed.submit(rank, Record::take(&mut cast_slice(&input.record()))?),
+            4 => enrol_all(bed, &mut input),
+            5 => enter_all(bed, &mut input),
+            6 | 7 => {
+                bed.shards[node].receive(Node(1 - node as u32), cast_slice(&input.record()))?
+            }
+            8 => drop(bed.shards[node].turn(TURN_BYTES)?),
+            9 => bed.shards[node].arm(),
+            10 => drop(bed.carry(node)?),
+            11 | 12 => bed.settle()?,
+            13 => bed.empty_rings(rank),
+            14 => bed.toggle_data(rank)?,
+            // The rings' positions, the locks and the rest each start a cache line.
+            _ => {
+                let offset = usize::from(input.byte()) * 64 % CONTROL;
+                bed.ranks[rank].queue.bytes().write(offset, &input.field().to_le_bytes());
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Has every rank take its seat in a team of all, unless the input spoils that.

@@ -4,4 +4,4 @@ mod decoders;
 mod jobs;
 
 pub use decoders::{messages, stream, ticket};
-pub use jobs::{commands, engine, frames};
+pub use jobs::{commands, engine, frames, state};

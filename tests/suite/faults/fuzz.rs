@@ -10,10 +10,11 @@ use weft_tests::{Suite, repository};
 
 type Target = fn(&[u8]);
 
-const TARGETS: [(&str, Target, u64); 6] = [
+const TARGETS: [(&str, Target, u64); 7] = [
     ("commands", targets::commands, 100),
     ("frames", targets::frames, 100),
     ("engine", targets::engine, 20_000),
+    ("state", targets::state, 5000),
     ("stream", targets::stream, 100),
     ("messages", targets::messages, 1000),
     ("ticket", targets::ticket, 1000),
