@@ -14,7 +14,8 @@ def openshmem(ranks: int, over_tcp: bool = False) -> list[System]:
     """Weft, and then its peers."""
     transports = "-x UCX_TLS=tcp,self --mca btl tcp,self" if over_tcp else "-x UCX_TLS=sm,self"
     heap = "300M" if ranks == 2 else "32M"  # heap_random takes 256 MiB
-    options = f"-n {ranks} {transports} -x SHMEM_SYMMETRIC_HEAP_SIZE={heap}"
+    sizes = f"-x SHMEM_SYMMETRIC_HEAP_SIZE={heap} -x SHMEM_SYMMETRIC_SIZE={heap}"
+    options = f"-n {ranks} {transports} {sizes}"
     return [
         weft(f"-n {ranks} {'--nodes 2 --fabric tcp' if over_tcp else ''}"),
         open_mpi(f"{OMPI} {options}"),
@@ -122,7 +123,17 @@ def in_turn(trials: list[Trial], rounds: int) -> list[Figures]:
 
 def trial_of(system: System, source: str, arguments: list[str]) -> Trial:
     command = [*system.launcher, system.build(source), *arguments]
-    return lambda: read_figures(run(command, may_fail=system.is_peer))
+    limit = 20 if source in PROGRAMS.values() else 120
+    has_failed = False
+
+    def trial() -> Figures:
+        """A peer that gives no figure, and perhaps hangs, is not tried again."""
+        nonlocal has_failed
+        figures = {} if has_failed else read_figures(run(command, system.is_peer, limit))
+        has_failed = not figures
+        return figures
+
+    return trial
 
 
 def start_up(system: System) -> Trial:

@@ -19,9 +19,8 @@ ENVIRONMENT = os.environ | {
 }
 
 # These keep the peers' traffic on loopback.
-ANY_OMPI = "--oversubscribe --mca btl_tcp_if_include lo -x UCX_NET_DEVICES=lo"
-OMPI = f"{ANY_OMPI} --mca oob_tcp_if_include lo --mca memory ^patcher"
-OMPI_5 = f"{ANY_OMPI} --prtemca prte_if_include lo"
+OMPI_5 = "--oversubscribe --mca btl_tcp_if_include lo -x UCX_NET_DEVICES=lo"
+OMPI = f"{OMPI_5} --mca oob_tcp_if_include lo --mca memory ^patcher"
 HYDRA = "mpiexec.mpich -iface lo -genv UCX_NET_DEVICES lo"
 
 
@@ -49,10 +48,10 @@ def significant(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def run(command: list[str], may_fail: bool = False) -> str:
+def run(command: list[str], may_fail: bool = False, seconds: int = 120) -> str:
     """The output of a command. One that may fail gives what it had printed."""
     done = subprocess.run(
-        ["timeout", "-k", "2", "120", *command],
+        ["timeout", "-k", "2", str(seconds), *command],
         env=ENVIRONMENT,
         stdin=subprocess.DEVNULL,
         capture_output=True,
