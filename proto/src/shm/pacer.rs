@@ -17,9 +17,9 @@ const SPINS: u32 = 200;
 const YIELD_PERIOD: Duration = Duration::from_micros(500);
 /// Longer than a neighbour's burst of communication, and shorter than a time slice.
 const SLOW_YIELD: Duration = Duration::from_millis(1);
-/// After two slow yields in close succession, a thread does not yield for this many times the cost
-/// of one. So it loses about 3% of its time to finding out whether the neighbour still computes.
-const BACKOFF_FACTOR: u32 = 32;
+/// A [`YieldBan`] lasts at most this many times the cost of a slow yield. So a thread loses about 3%
+/// of its time to finding out whether the neighbour still computes.
+const MAX_BACKOFF_FACTOR: u32 = 32;
 /// That factor times a time slice of 4 ms, so that one stopped process does not ban yields for long.
 const LONGEST_BACKOFF: Duration = Duration::from_millis(128);
 /// Linux's default timer slack, below which a sleep is no shorter. Each later timeout doubles.
@@ -35,8 +35,33 @@ const ANSWER_SPIN: Duration = Duration::from_micros(25);
 const MAX_SKIPPED_SPINS: u32 = 256;
 
 thread_local! {
-    static NO_YIELDS_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    static YIELD_BAN: Cell<YieldBan> = const { Cell::new(YieldBan::NONE) };
     static LAST_BUSY_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// The time for which a thread blocks instead of yielding, after slow yields in close succession.
+#[derive(Clone, Copy)]
+struct YieldBan {
+    until: Option<Instant>,
+    factor: u32,
+}
+
+impl YieldBan {
+    const NONE: Self = Self { until: None, factor: 0 };
+
+    fn holds(self, now: impl FnOnce() -> Instant) -> bool {
+        self.until.is_some_and(|until| now() < until)
+    }
+
+    /// Blocking costs more than a quick yield, so the ban grows only while the slow ones keep coming.
+    /// A lone one is more likely a passing task than a neighbour that computes, and starts no ban.
+    fn after_slow_yield(self, start: Instant, cost: Duration) -> Self {
+        if self.until.is_none_or(|until| start - until >= 2 * cost) {
+            return Self { until: Some(start + cost), factor: self.factor / 2 };
+        }
+        let factor = (2 * self.factor).clamp(1, MAX_BACKOFF_FACTOR);
+        Self { until: Some(start + cost + LONGEST_BACKOFF.min(cost * factor)), factor }
+    }
 }
 
 /// The state of one wait. Make a new one whenever there is progress.
@@ -99,19 +124,14 @@ impl Pacer {
     fn try_yield(&mut self) -> bool {
         let before = Instant::now();
         let since = *self.yielding_since.get_or_insert(before);
-        let until = NO_YIELDS_UNTIL.get();
-        if before - since > YIELD_PERIOD || until.is_some_and(|until| before < until) {
+        let ban = YIELD_BAN.get();
+        if before - since > YIELD_PERIOD || ban.holds(|| before) {
             return false;
         }
         std::thread::yield_now();
         let cost = before.elapsed();
         if cost > SLOW_YIELD {
-            // A lone slow yield is more likely a passing task than a neighbour that computes.
-            let factor = match until {
-                Some(until) if before - until < 2 * cost => BACKOFF_FACTOR,
-                _ => 0,
-            };
-            NO_YIELDS_UNTIL.set(Some(before + cost + LONGEST_BACKOFF.min(cost * factor)));
+            YIELD_BAN.set(ban.after_slow_yield(before, cost));
         }
         true
     }
@@ -157,8 +177,7 @@ impl AnswerSpin {
     /// After a round without work: whether to poll again at once, or else to ask the [`Pacer`].
     #[inline]
     pub fn keep_polling(&mut self) -> bool {
-        let neighbour_computes = NO_YIELDS_UNTIL.get().is_some_and(|until| Instant::now() < until);
-        !neighbour_computes && self.keeps_core(Instant::now)
+        !YIELD_BAN.get().holds(Instant::now) && self.keeps_core(Instant::now)
     }
 
     fn keeps_core(&mut self, now: impl Fn() -> Instant) -> bool {
@@ -190,6 +209,21 @@ mod tests {
         let timeouts: Vec<_> = (0..100).map(|_| pacer.next_timeout().as_micros()).collect();
         assert_eq!(timeouts[..5], [50, 100, 200, 400, 800]);
         assert_eq!(timeouts[5..], [1000; 95]);
+    }
+
+    #[test]
+    fn bans_yields_for_longer_while_a_neighbour_computes() {
+        let (mut ban, mut now, cost) = (YieldBan::NONE, Instant::now(), 2 * SLOW_YIELD);
+        let mut banned_after = |gap| {
+            ban = ban.after_slow_yield(now + gap, cost);
+            let start = std::mem::replace(&mut now, ban.until.unwrap()) + gap + cost;
+            (now - start).as_micros() / cost.as_micros()
+        };
+        assert_eq!([Duration::ZERO; 8].map(&mut banned_after), [0, 1, 2, 4, 8, 16, 32, 32]);
+        // Its next phase of computing is soon recognised, unless many passing tasks came between.
+        assert_eq!([10 * cost, Duration::ZERO].map(&mut banned_after), [0, 32]);
+        assert_eq!([10 * cost; 6].map(&mut banned_after), [0; 6]);
+        assert_eq!(banned_after(Duration::ZERO), 1);
     }
 
     #[test]
