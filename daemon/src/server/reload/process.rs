@@ -17,7 +17,6 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sched::{CloneFlags, clone};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -147,23 +146,27 @@ pub fn inherit() -> io::Result<Option<(Encoded, Descriptors)>> {
 ///
 /// `exec` would otherwise unmap and unpin every page of every segment before the successor could start.
 /// This way that happens when the successor ends the process, and the pause does not grow with the pages.
+/// It has the lowest priority, or its end would take the core from an engine.
 fn keep_address_space() -> Option<Pid> {
     /// It ends by itself if the successor has died before it could ask for a signal.
     const LIFETIME: libc::timespec = libc::timespec { tv_sec: 600, tv_nsec: 0 };
-    let wait = || {
+    extern "C" fn wait(_: *mut libc::c_void) -> libc::c_int {
         // SAFETY: the calls touch no memory but `LIFETIME` and errno. The table of descriptors is a copy.
         unsafe {
             libc::syscall(libc::SYS_prctl, libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0);
+            libc::syscall(libc::SYS_setpriority, libc::PRIO_PROCESS, 0, 19);
             libc::syscall(libc::SYS_nanosleep, &LIFETIME, 0usize);
             libc::_exit(0)
         }
-    };
-    // SAFETY: the child runs only `wait`, which captures nothing, on a stack that is never freed.
-    unsafe {
-        clone(Box::new(wait), vec![0; 64 << 10].leak(), CloneFlags::CLONE_VM, Some(libc::SIGCHLD))
     }
-    .ok()
+    let stack = vec![0_u128; 4 << 10].leak().as_mut_ptr_range().end;
+    // The child of nix's `clone` finds its closure on the caller's stack, which by then has changed.
+    // SAFETY: the child runs only `wait`, on an aligned stack that is never freed.
+    let pid = unsafe {
+        libc::clone(wait, stack.cast(), libc::CLONE_VM | libc::SIGCHLD, std::ptr::null_mut())
+    };
+    Errno::result(pid).map(Pid::from_raw).ok()
 }
 
 /// Lets go of the predecessor's address space.
@@ -194,4 +197,24 @@ pub fn fingerprint(path: &Path) -> Option<[u64; 4]> {
     fs::metadata(path)
         .ok()
         .map(|it| [it.dev(), it.ino(), it.ctime() as u64, it.ctime_nsec() as u64])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_address_space_is_kept_whenever_the_child_starts() {
+        for _ in 0..100 {
+            let pid = keep_address_space().unwrap();
+            let sleeps =
+                || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") S ");
+            while !sleeps() {
+                assert_eq!(waitpid(pid, Some(WaitPidFlag::WNOHANG)), Ok(WaitStatus::StillAlive));
+                std::thread::yield_now();
+            }
+            kill(pid, Signal::SIGKILL).unwrap();
+            assert_eq!(waitpid(pid, None), Ok(WaitStatus::Signaled(pid, Signal::SIGKILL, false)));
+        }
+    }
 }
