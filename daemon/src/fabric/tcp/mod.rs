@@ -76,7 +76,8 @@ impl Domain for TcpDomain {
 
     fn open_shard(self: Arc<Self>, _rail: usize, _for_bulk: bool) -> io::Result<OpenedShard> {
         let (idle, links) = (Arc::new(Handover::new()), (0..self.nodes).map(|_| None).collect());
-        let transport = TcpTransport { idle: idle.clone(), links, received: Vec::new() };
+        let transport =
+            TcpTransport { idle: idle.clone(), links, received: Vec::new(), sent: Vec::new() };
         Ok((Arc::new(TcpConnector(idle)), Box::new(transport)))
     }
 }
@@ -133,6 +134,8 @@ struct TcpTransport {
     links: Vec<Option<Box<Link>>>,
     /// The links whose next receive is to be started.
     received: Vec<Node>,
+    /// Those whose next send is. One from pages ends at once, and must not lead to another in the same turn.
+    sent: Vec<Node>,
 }
 
 fn broken(node: Node, cause: impl ToString) -> Fault {
@@ -160,12 +163,7 @@ impl TcpTransport {
         Ok(())
     }
 
-    fn finish(
-        &mut self,
-        done: Completion,
-        shard: &mut Shard,
-        handle: &mut Handle,
-    ) -> Result<(), Fault> {
+    fn finish(&mut self, done: Completion, shard: &mut Shard) -> Result<(), Fault> {
         let Completion { peer, direction, result } = done;
         let link = self.link(peer).expect("only a link starts operations");
         let len = result.map_err(|error| broken(peer, error))?;
@@ -178,7 +176,7 @@ impl TcpTransport {
             Direction::Send => {
                 link.sending = false;
                 link.outbound.sent(len, shard)?;
-                self.send(peer, shard, handle);
+                self.sent.push(peer);
             }
         }
         Ok(())
@@ -203,13 +201,13 @@ impl Transport for TcpTransport {
     fn drive(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<bool, Fault> {
         let mut moved = false;
         while let Some(done) = handle.pop_completion() {
-            self.finish(done, shard, handle)?;
+            self.finish(done, shard)?;
             moved = true;
         }
         if self.idle.has_items() {
             self.adopt_idle(shard, handle)?;
         }
-        while let Some(peer) = shard.pop_filled() {
+        while let Some(peer) = self.sent.pop().or_else(|| shard.pop_filled()) {
             self.send(peer, shard, handle);
         }
         // Receives start last, since a rank may be waiting for a send.
@@ -229,6 +227,7 @@ impl Transport for TcpTransport {
 
     fn pause(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<(), Fault> {
         self.received.clear();
+        self.sent.clear();
         let mut idle = BTreeMap::new();
         for (peer, link) in (0..).map(Node).zip(&mut self.links) {
             let Some(Link { socket, inbound, outbound, .. }) = link.take().map(|it| *it) else {

@@ -1,6 +1,6 @@
 //! The stream under any splitting, and whole engines over loopback on both drivers.
 
-use std::io::Write as _;
+use std::io::{Read as _, Write as _};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use bytemuck::bytes_of;
 use nix::sys::eventfd::EventFd;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use weft_proto::shm::mapping::{self, Mapping, Shared};
+use weft_proto::shm::mapping::{self, Shared};
 use weft_proto::shm::queue::{self, Queue, Reader, Writer};
 use weft_proto::wire::record::{
     Body, Bulk, BulkOrigin, BulkTarget, Describe, Extent, Header, Location, Ping, Put, Read,
@@ -23,8 +23,8 @@ use super::wire::{self, Prefix};
 use super::{CAPABILITIES, Inbound, Outbound, Tcp};
 use crate::engine::{Assignment, Driver, Engine, Pacing, Report, ShardKey};
 use crate::fabric::Fabric;
-use crate::memory::Memory;
-use crate::reactor::IoVecs;
+use crate::memory::{Memory, Origin};
+use crate::reactor::{IoVecs, Reactor};
 use crate::shard::{Capabilities, Fault, Segment, Shard, Transfer};
 
 const SEGMENT: SegmentId = SegmentId(1);
@@ -34,7 +34,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 fn memory(len: usize) -> Arc<Memory> {
     let fd = mapping::sealed_memfd(c"test").unwrap();
     mapping::grow(&fd, len).unwrap();
-    Arc::new(Memory::unregistered(Mapping::new(fd).unwrap()))
+    let origin = Origin { memfd: Arc::new(fd), len, is_registered: false };
+    Memory::map(origin, |_| unreachable!()).unwrap()
 }
 
 fn location(offset: usize) -> Location {
@@ -339,6 +340,39 @@ fn engines_send_more_than_sockets_hold_both_ways() {
         for (client, expected) in clients.iter().zip(expected) {
             assert!(client.contents()[PART..] == expected, "wrong data on {drivers:?}");
         }
+    }
+}
+
+#[test]
+fn a_turn_sends_one_quantum_of_a_lent_write() {
+    const LEN: usize = 1 << 20;
+    const QUANTUM: usize = 16 << 10;
+    for driver in DRIVERS {
+        let ((mut client, origin), (_peer, target)) = (Client::new(0, LEN), Client::new(1, LEN));
+        let mut shards = [origin, target];
+        client.describe();
+        exchange(&mut client, &mut shards, &[QUANTUM]);
+        client.write(0, 0, LEN);
+
+        let (connector, mut transport) =
+            Tcp::new(driver).open(2).unwrap().open_shard(0, false).unwrap();
+        let (mut reactor, (socket, mut far)) = (Reactor::new(driver).unwrap(), connection());
+        far.set_nonblocking(true).unwrap();
+        connector.link(Node(1), 0).unwrap().start(socket, None);
+        let (start, mut arrived) = (Instant::now(), Vec::new());
+        while arrived.len() < LEN {
+            assert!(start.elapsed() < PATIENCE, "{} bytes have arrived", arrived.len());
+            let handle = &mut reactor.handle(0).with_limit(QUANTUM);
+            shards[0].turn(QUANTUM).unwrap();
+            transport.drive(&mut shards[0], handle).unwrap();
+            assert!(handle.bytes_moved() <= QUANTUM);
+            reactor.poll(Some(Duration::ZERO)).unwrap();
+            assert_eq!(
+                far.read_to_end(&mut arrived).unwrap_err().kind(),
+                std::io::ErrorKind::WouldBlock
+            );
+        }
+        reactor.clear(0);
     }
 }
 
