@@ -38,6 +38,14 @@ pub struct Handle(*mut Event);
 const SOURCES: usize = 2;
 const REST: usize = 4;
 
+/// A thread that tests this many events after it has started a transfer is not yet spinning. UPC++ tests
+/// five after each put, and a yield would have the engine send each put alone.
+const TESTS_AFTER_START: u32 = 8;
+
+thread_local! {
+    static TESTS_BEFORE_YIELD: Cell<u32> = const { Cell::new(0) };
+}
+
 impl Handle {
     /// `GEX_EVENT_INVALID`.
     pub const DONE: Self = Self(std::ptr::null_mut());
@@ -50,6 +58,7 @@ impl Handle {
 
     /// The event of a transfer, unless that is over already.
     pub fn of_transfer(all: Tracker, sources: Option<Tracker>) -> Self {
+        TESTS_BEFORE_YIELD.set(TESTS_AFTER_START);
         if all.is_done() { Self::DONE } else { Self::new(Operation::Transfer { all, sources }) }
     }
 
@@ -164,7 +173,10 @@ pub fn test(call: &str, mut is_complete: impl FnMut() -> bool) -> c_int {
         if is_complete() {
             return OK;
         }
-        job.relax().or_fail(call);
+        match TESTS_BEFORE_YIELD.replace(TESTS_BEFORE_YIELD.get().saturating_sub(1)) {
+            0 => job.relax().or_fail(call),
+            _ => job.poll().map(drop).or_fail(call),
+        }
         if is_complete() { OK } else { NOT_READY }
     })
 }
