@@ -28,7 +28,7 @@ use crate::text::printable;
 
 /// The number of the descriptor that holds a state. With `--check`, the daemon only tries it.
 const STATE_VARIABLE: &str = "WEFT_RELOAD_STATE";
-/// The process that holds the predecessor's address space.
+/// The processes that hold the address spaces of predecessors, with spaces between them.
 const REMAINS_VARIABLE: &str = "WEFT_RELOAD_REMAINS";
 /// What a daemon prints if it could take over. Release 0.1 would pass the check without a look at the state.
 pub const ACCEPTANCE: &str = "The state can be taken over.\n";
@@ -95,8 +95,10 @@ impl StateFile {
         let mut variables: HashMap<_, _> = std::env::vars_os().collect();
         let remains = keep_address_space();
         variables.insert(STATE_VARIABLE.into(), self.file.as_raw_fd().to_string().into());
-        variables
-            .insert(REMAINS_VARIABLE.into(), remains.map_or(0, Pid::as_raw).to_string().into());
+        // An earlier one may still be ending, and `exec` ends the thread that waits for it.
+        let unreaped = inherited_remains().into_iter().filter(|&pid| is_running_child(pid));
+        let pids: Vec<_> = unreaped.chain(remains).map(|pid| pid.to_string()).collect();
+        variables.insert(REMAINS_VARIABLE.into(), pids.join(" ").into());
         let entries =
             variables.into_iter().map(|(name, value)| text([name, value].join("=".as_ref())));
         let environment = entries.collect::<Result<Vec<_>, _>>()?;
@@ -171,14 +173,25 @@ fn keep_address_space() -> Option<Pid> {
 
 /// Lets go of the predecessor's address space.
 pub fn release_predecessor() {
-    let pid = std::env::var(REMAINS_VARIABLE).ok().and_then(|pid| pid.parse().ok());
-    pid.filter(|&pid| pid > 0).map(Pid::from_raw).into_iter().for_each(end_child);
+    inherited_remains().into_iter().for_each(end_child);
+}
+
+fn inherited_remains() -> Vec<Pid> {
+    let pids = std::env::var(REMAINS_VARIABLE).unwrap_or_default();
+    pids.split(' ')
+        .filter_map(|pid| pid.parse().ok())
+        .filter(|&pid| pid > 0)
+        .map(Pid::from_raw)
+        .collect()
+}
+
+/// Reaps it if it has ended.
+fn is_running_child(pid: Pid) -> bool {
+    waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive)
 }
 
 fn end_child(pid: Pid) {
-    if waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive)
-        && kill(pid, Signal::SIGKILL).is_ok()
-    {
+    if is_running_child(pid) && kill(pid, Signal::SIGKILL).is_ok() {
         let _ = std::thread::Builder::new().name("reaper".into()).spawn(move || waitpid(pid, None));
     }
 }
