@@ -19,7 +19,7 @@ use super::composed;
 use super::local::LocalRound;
 use super::membership::Membership;
 use super::round::{Round, until};
-use super::routines::{self, Execution};
+use super::routines::{self, Exchange, Execution};
 use crate::mutex::lock;
 use crate::profile::{self, measured};
 use crate::{Error, Result};
@@ -150,18 +150,29 @@ fn profiled(
 #[inline(always)]
 fn run_numbered(member: &Membership, sequence: u64, request: &mut Request) -> Result<()> {
     let call = request.check(member.index, member.size());
-    if let Some(slots) = &member.slots
-        && member.current_call.load(Ordering::Acquire) == sequence
-        && let Some(round) = routines::only_round(member, &call)
-        && round.len <= MAX_DATA
-    {
-        // One short round on this node, where the futures would cost more than the round.
-        // SAFETY: the round is the request's, its part fits a contribution, and the call is current.
-        let result = unsafe { run_short(member, slots, &call, &round) };
-        admit_next(member, sequence);
-        return result.map_err(|error| member.escalate(call.name(), error));
-    }
-    block_on(member, sequence, call)
+    let is_current = || member.current_call.load(Ordering::Acquire) == sequence;
+    let Some(slots) = member.slots.as_ref().filter(|_| is_current()) else {
+        return block_on(member, sequence, call);
+    };
+    // For one short round on this node, the futures would cost more than the round.
+    // SAFETY: the memory is the request's, what is given fits a contribution, and the call is current.
+    let result = unsafe {
+        if let Some(round) = routines::only_round(member, &call)
+            && round.len <= MAX_DATA
+        {
+            run_short(member, slots, &call, &round, (round.part, round.part_len))
+                .map(|entered| entered.deliver_short(&round))
+        } else if let Some(exchange) = call.get().and_then(|call| Exchange::of(member, call))
+            && let Some(source) = exchange.short_source(member)
+        {
+            run_short(member, slots, &call, &Round::BARRIER, source)
+                .map(|entered| exchange.deliver_short(entered))
+        } else {
+            return block_on(member, sequence, call);
+        }
+    };
+    admit_next(member, sequence);
+    result.map_err(|error| member.escalate(call.name(), error))
 }
 
 /// Starts a collective as a task, which keeps `buffers` until it is over.
@@ -226,25 +237,26 @@ async fn execute(
     result.map_err(|error| member.escalate(call.name(), error))
 }
 
+/// Gives `len` bytes of `data` to a round, and waits until all members have entered it and agree.
+///
 /// # Safety
-/// The round must be valid and no longer than [`MAX_DATA`], and `call` the member's current call.
+/// The round and the data must be valid and no longer than [`MAX_DATA`], and `call` the member's
+/// current call.
 #[inline(always)]
-unsafe fn run_short(
-    member: &Membership,
-    slots: &TeamSlots,
-    call: &CheckedCall,
+unsafe fn run_short<'a>(
+    member: &'a Membership,
+    slots: &'a TeamSlots,
+    call: &'a CheckedCall,
     round: &Round,
-) -> Result<()> {
-    // SAFETY: the part is no longer than the result, and the last call has ended its rounds.
-    let entered =
-        unsafe { LocalRound::enter(member, slots, call, round, round.part, round.part_len) }?;
+    (data, len): (*const u8, usize),
+) -> Result<LocalRound<'a>> {
+    // SAFETY: the data fits, and the last call has ended its rounds.
+    let entered = unsafe { LocalRound::enter(member, slots, call, round, data, len) }?;
     entered.check(match entered.first_poll(round)? {
         Some(mut late) => wait(member, call.name(), || entered.poll(&mut late))?,
         None => None,
     })?;
-    // SAFETY: the round is valid and short.
-    unsafe { entered.deliver_short(round) };
-    Ok(())
+    Ok(entered)
 }
 
 #[inline(never)]

@@ -30,7 +30,7 @@ struct Blocks {
 
 /// An exchange in which each member takes one block from each of some members.
 #[derive(Clone)]
-struct Exchange {
+pub(super) struct Exchange {
     source: *const u8,
     dest: *mut u8,
     block: usize,
@@ -45,6 +45,48 @@ struct Exchange {
 impl Exchange {
     fn all_to_all(source: *const u8, dest: *mut u8, block: usize, size: usize) -> Self {
         Self { source, dest, block, blocks: size, root: None, from: 0..size }
+    }
+
+    /// That of a gather, a scatter or an all-to-all.
+    #[inline]
+    pub fn of(member: &Membership, call: &Call) -> Option<Self> {
+        let block = call.count * call.datatype.size();
+        let all = Self::all_to_all(call.source, call.dest, block, member.size());
+        Some(match call.routine {
+            Routine::Gather { root } => {
+                Self { blocks: 1, from: if root == member.index { all.from } else { 0..0 }, ..all }
+            }
+            Routine::Scatter { root } => Self { root: Some(root), from: root..root + 1, ..all },
+            Routine::AllToAll | Routine::AllToAllStrided { source_stride: 1, dest_stride: 1 } => {
+                all
+            }
+            _ => return None,
+        })
+    }
+
+    /// What the member puts into its sync slot, if the blocks fit one. Release 0.1 uses other rounds.
+    #[inline]
+    pub fn short_source(&self, member: &Membership) -> Option<(*const u8, usize)> {
+        let (len, queues) = (self.blocks * self.block, &member.resources.context.attachment.queues);
+        let has_source = self.root.is_none_or(|root| root == member.index);
+        (len <= MAX_DATA && queues.shards.is_current())
+            .then_some((self.source, if has_source { len } else { 0 }))
+    }
+
+    /// Takes the member's blocks from the slots.
+    ///
+    /// # Safety
+    /// The destination must be valid, and all members must agree and have given their short sources.
+    #[inline]
+    pub unsafe fn deliver_short(&self, entered: LocalRound) {
+        let own_at = entered.all.own_index() % self.blocks * self.block;
+        for (place, peer) in self.from.clone().enumerate() {
+            // SAFETY: each source has a block for this member, and the destination one for each.
+            unsafe {
+                let own = entered.all.get(peer).data.as_ptr().add(own_at);
+                copy(own, self.dest.wrapping_add(place * self.block), self.block);
+            }
+        }
     }
 }
 
@@ -195,15 +237,10 @@ impl<'a> Execution<'a> {
             if let Some(round) = as_round(self.member, &call) {
                 return self.complete(round).await;
             }
-            let (source, dest) = (call.source, call.dest);
-            let all = Exchange::all_to_all(source, dest, block, size);
             let exchange = match call.routine {
-                Routine::Gather { .. } => Exchange { blocks: 1, from: 0..writes, ..all },
-                Routine::Scatter { root } => {
-                    Exchange { root: Some(root), from: root..root + 1, ..all }
-                }
                 Routine::Permute { to } => {
                     let sender = self.sender(call.name, to).await?;
+                    let all = Exchange::all_to_all(call.source, call.dest, block, size);
                     Exchange { blocks: 1, from: sender..sender + 1, ..all }
                 }
                 Routine::Reduce { ref op, .. }
@@ -212,7 +249,7 @@ impl<'a> Execution<'a> {
                 | Routine::ExclusiveScan { ref op } => {
                     return self.fold(&call, op, writes > 0).await;
                 }
-                _ => all,
+                _ => Exchange::of(self.member, &call).expect("all other routines are rounds"),
             };
             self.exchange(exchange).await
         }
@@ -292,20 +329,15 @@ impl<'a> Execution<'a> {
         let Exchange { source, dest, block, blocks, root, ref from } = exchange;
         let (sources, source_len) =
             (if root.is_some() { 1 } else { self.member.size() }, blocks * block);
-        let (member, attachment) = (self.member, &self.member.resources.context.attachment);
-        let slots = member.slots.as_ref().filter(|_| attachment.queues.shards.is_current());
-        if let Some(slots) = slots.filter(|_| source_len <= MAX_DATA) {
-            let len = if root.is_none_or(|root| root == member.index) { source_len } else { 0 };
-            // SAFETY: each source fits its member's contribution, which has a block for this member.
+        let member = self.member;
+        if let Some((slots, (data, len))) = member.slots.as_ref().zip(exchange.short_source(member))
+        {
+            // SAFETY: the source fits a contribution, and the wait checks that the members agree.
             unsafe {
                 let entered =
-                    LocalRound::enter(member, slots, &self.call, &Round::BARRIER, source, len)?;
+                    LocalRound::enter(member, slots, &self.call, &Round::BARRIER, data, len)?;
                 entered.wait(&Round::BARRIER).await?;
-                for (place, peer) in from.clone().enumerate() {
-                    let own =
-                        entered.all.get(peer).data.as_ptr().add(member.index % blocks * block);
-                    copy(own, dest.wrapping_add(place * block), block);
-                }
+                exchange.deliver_short(entered);
             }
             return Ok(());
         }
