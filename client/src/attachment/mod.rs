@@ -256,10 +256,15 @@ impl Attachment {
         })
     }
 
+    #[inline(always)]
+    pub fn is_over(&self) -> bool {
+        self.queue.control().verdict.0.is_given()
+    }
+
     /// Fails if the job is over. The caller must hold no command queue.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.queue.control().verdict.0.is_given() { Err(self.ended()) } else { Ok(()) }
+        if self.is_over() { Err(self.ended()) } else { Ok(()) }
     }
 
     #[cold]
@@ -304,9 +309,7 @@ impl Attachment {
     }
 
     fn send_abort(&self, status: i32, reason: &str) {
-        if let (false, Some(connection)) =
-            (self.queue.control().verdict.0.is_given(), &self.connection)
-        {
+        if let (false, Some(connection)) = (self.is_over(), &self.connection) {
             connection.abort(status, reason);
         }
     }

@@ -105,6 +105,12 @@ impl Stream {
         self.own.get().into_iter().chain(self.side_lanes())
     }
 
+    /// Whether it has never sent a command.
+    #[inline(always)]
+    pub fn is_unused(&self) -> bool {
+        self.own.get().is_none()
+    }
+
     /// False if nothing is outstanding.
     #[inline]
     pub fn is_busy(&self) -> bool {

@@ -10,7 +10,7 @@ use weft_proto::{Node, Rank, Roster};
 
 use crate::attachment::Attachment;
 use crate::attachment::stream::{Kind, Stream};
-use crate::profile::measured;
+use crate::profile::{self, measured};
 use crate::{Error, Result, Tracker};
 
 /// A stream of operations, which is fenced and quieted apart from all others.
@@ -83,6 +83,14 @@ impl Context {
     /// Returns the error that calls give from now on.
     pub fn abort(&self, status: i32, reason: &str) -> Error {
         self.attachment.abort(status, reason)
+    }
+
+    /// Whether the processor's fence is all that a [`fence`](Self::fence) or a [`quiet`](Self::quiet)
+    /// needs: the context has never reached another node, the job runs, and no profile counts calls.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn stays_on_node(&self) -> bool {
+        self.stream.is_unused() && !self.attachment.is_over() && !profile::is_on()
     }
 
     /// Makes the puts, atomics and accumulates so far take effect on their targets before any later

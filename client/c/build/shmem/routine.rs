@@ -100,6 +100,7 @@ impl Family {
         match self.runs.split_once("::") {
             Some(("rma", name)) => !["p", "g", "put", "get", "put_nbi", "get_nbi"].contains(&name),
             Some(("atomic", name)) => name.ends_with("_nbi"),
+            Some(("context", name)) => !["fence", "quiet"].contains(&name),
             Some(("setup", name)) => name == "finalize",
             Some(("team", name)) => name.starts_with("split") || name == "destroy",
             Some(("memory", name)) => !name.starts_with("cache") && !name.ends_with("ptr"),

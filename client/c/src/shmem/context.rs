@@ -1,5 +1,7 @@
 //! Contexts, and the ordering and completion of their operations.
 
+use std::sync::atomic::{self, Ordering};
+
 use weft::{Context, Rank, Team, Tracker};
 use weft_proto::shm::mapping::Shared;
 
@@ -47,8 +49,19 @@ impl ContextHandle {
     /// errors included, are left to the general path.
     #[inline(always)]
     pub fn plain<T>(self, address: *const T, count: usize, pe: i32) -> Option<Shared<'static>> {
-        runtime::attached().filter(|_| self == Self::DEFAULT)?;
-        Remote::new(address, pe).plain(count.checked_mul(size_of::<T>())?)
+        if self != Self::DEFAULT {
+            return None;
+        }
+        let bytes = runtime::attached().and(count.checked_mul(size_of::<T>()));
+        bytes.and_then(|len| Remote::new(address, pe).plain(len)).or_else(unlikely)
+    }
+
+    /// Whether a fence or a quiet needs nothing but the processor's own.
+    #[inline(always)]
+    fn is_plain(self) -> bool {
+        self == Self::DEFAULT
+            && setup::is_initialized()
+            && runtime::attached().is_some_and(|job| job.stays_on_node())
     }
 
     /// The context, unless the handle is `SHMEM_CTX_INVALID`.
@@ -85,6 +98,13 @@ impl ContextHandle {
             ),
         }
     }
+}
+
+/// Keeps the shortcut free of jumps.
+#[cold]
+#[inline(always)]
+fn unlikely<T>() -> Option<T> {
+    None
 }
 
 fn translate(team: &Team, remote: Remote, call: Call) -> i32 {
@@ -141,18 +161,23 @@ pub fn session_stop(handle: ContextHandle, call: Call) {
     handle.get(call);
 }
 
-#[inline(never)]
-pub fn fence(handle: ContextHandle, call: Call) {
-    if let Some(context) = handle.get(call) {
-        context.fence().or_fail(call);
-    }
+macro_rules! ordering {
+    ($($name:ident: $order:ident;)*) => {$(
+        #[inline(always)]
+        pub fn $name(handle: ContextHandle, call: Call) {
+            #[inline(never)]
+            fn general(handle: ContextHandle, call: Call) {
+                measured!(below_entry *call, {
+                    handle.get(call).map_or(Ok(()), |context| context.$name()).or_fail(call)
+                })
+            }
+            if handle.is_plain() { atomic::fence(Ordering::$order) } else { general(handle, call) }
+        }
+    )*};
 }
-
-#[inline(never)]
-pub fn quiet(handle: ContextHandle, call: Call) {
-    if let Some(context) = handle.get(call) {
-        context.quiet().or_fail(call);
-    }
+ordering! {
+    fence: Release;
+    quiet: SeqCst;
 }
 
 pub unsafe fn pe_quiet(pes: *const i32, count: usize, handle: ContextHandle, call: Call) {

@@ -123,7 +123,7 @@ unsafe fn read_directly<T>(
 
 macro_rules! contiguous {
     ($($name:ident: $directly:ident or $transfer:ident, $completion:ident;)*) => {$(
-        #[inline(never)]
+        #[inline(always)]
         pub unsafe fn $name<T>(
             dest: *mut T,
             source: *const T,

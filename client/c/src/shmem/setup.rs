@@ -18,7 +18,8 @@ const THREAD_MULTIPLE: i32 = 3;
 static DEPTH: AtomicUsize = AtomicUsize::new(0);
 static CHANGING: Mutex<()> = Mutex::new(());
 
-fn is_initialized() -> bool {
+#[inline(always)]
+pub fn is_initialized() -> bool {
     DEPTH.load(Ordering::Acquire) > 0
 }
 
