@@ -1,5 +1,6 @@
 //! What the command line asks for, resolved and checked: each rank's program and node.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::process::Command;
@@ -68,12 +69,12 @@ impl<'a> Plan<'a> {
     /// The command of `rank`, with the variables that the user has set for it.
     pub fn command(&self, rank: u32) -> Command {
         let wrapper = if self.options.gdb == Some(rank) { &GDB[..] } else { &[] };
-        let mut command = self.program(rank).command(wrapper);
-        let own: Vec<_> = self.program(rank).variables().map(|(name, _)| name).collect();
-        command.envs(programs::pairs(&self.options.genv).filter(|(name, _)| !own.contains(name)));
-        if let Some(folder) = &self.programs[0].wdir
-            && self.program(rank).wdir.is_none()
-        {
+        let program = self.program(rank);
+        let mut words =
+            wrapper.iter().map(OsStr::new).chain(program.command.iter().map(|it| &**it));
+        let mut command = Command::new(words.next().expect("clap requires a program"));
+        command.args(words).envs(self.variables(program));
+        if let Some(folder) = program.wdir.as_ref().or(self.programs[0].wdir.as_ref()) {
             command.current_dir(folder).env_remove("PWD");
         }
         command
@@ -83,9 +84,8 @@ impl<'a> Plan<'a> {
     pub fn threads(&self) -> usize {
         const NAME: &str = "OMP_NUM_THREADS";
         let inherited = std::env::var_os(NAME);
-        let of = |program: &Program| {
-            let all = programs::pairs(&self.options.genv).chain(program.variables());
-            let set = all.filter(|(name, _)| *name == NAME).last().map(|(_, value)| value);
+        let of = |program| {
+            let set = self.variables(program).get(OsStr::new(NAME)).copied();
             // A list gives the threads of nested levels.
             let levels = set.or(inherited.as_deref()).and_then(OsStr::to_str)?.split(',');
             levels
@@ -93,6 +93,11 @@ impl<'a> Plan<'a> {
                 .try_fold(1, |all: usize, level| all.checked_mul(level?))
         };
         self.programs.iter().filter_map(of).max().unwrap_or(1).max(1)
+    }
+
+    /// The variables that the user has set for `program`. Its own override those of `-genv`.
+    fn variables(&self, program: &'a Program) -> HashMap<&'a OsStr, &'a OsStr> {
+        programs::pairs(&self.options.genv).chain(program.variables()).collect()
     }
 
     fn program(&self, rank: u32) -> &Program {

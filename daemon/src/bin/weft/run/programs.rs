@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
@@ -91,17 +90,6 @@ impl Program {
     pub fn missing_variables(&self) -> impl Iterator<Item = &OsString> {
         let is_name = |word: &&OsString| !word.as_bytes().iter().any(|byte| b"=*".contains(byte));
         self.exports.iter().filter(is_name).filter(|name| std::env::var_os(name).is_none())
-    }
-
-    /// The command of one of its ranks, after the words of a `wrapper`.
-    pub fn command(&self, wrapper: &[&str]) -> Command {
-        let mut words = wrapper.iter().map(OsStr::new).chain(self.command.iter().map(|it| &**it));
-        let mut command = Command::new(words.next().expect("clap requires a program"));
-        command.args(words).envs(self.variables());
-        if let Some(folder) = &self.wdir {
-            command.current_dir(folder).env_remove("PWD");
-        }
-        command
     }
 }
 
