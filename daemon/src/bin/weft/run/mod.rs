@@ -125,5 +125,4 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     let plan = Plan::new(options)?;
     // SAFETY: the child of `fork` has one thread.
     relay::fork(|user| unsafe { options.profile.around(|| supervisor::run(&plan, user)) })
-        .map(ExitCode::from)
 }

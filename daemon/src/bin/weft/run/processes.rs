@@ -39,8 +39,9 @@ pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> io::Re
     Ok(Pid::from_raw(child.id().cast_signed()))
 }
 
-/// The exit status that a shell gives a command which fails to start with `error`.
-pub fn status_of_failed_spawn(error: &io::Error) -> u8 {
+/// Says that `weft SUBCOMMAND` could not start `command`, and returns the status that a shell would.
+pub fn report_failed_spawn(subcommand: &str, command: &Command, error: &io::Error) -> u8 {
+    eprintln!("weft {subcommand}: cannot start {}: {error}", command.get_program().display());
     if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
 }
 

@@ -1,6 +1,7 @@
 //! The user's process, which passes its signals down a pipe to the supervisor.
 
 use std::io::{PipeReader, Read, Write};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use nix::libc::SI_KERNEL;
@@ -41,7 +42,7 @@ impl User {
 }
 
 /// Runs `supervise` in a child, and returns its exit status in both processes.
-pub fn fork(supervise: impl FnOnce(User) -> Result<u8>) -> Result<u8> {
+pub fn fork(supervise: impl FnOnce(User) -> Result<u8>) -> Result<ExitCode> {
     // SAFETY: no handler is installed. An inherited SIG_IGN would discard the exit statuses.
     unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     let watched: SigSet = FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
@@ -55,7 +56,7 @@ pub fn fork(supervise: impl FnOnce(User) -> Result<u8>) -> Result<u8> {
         // Lets it write to the terminal from outside the foreground group.
         SigSet::from(Signal::SIGTTOU).thread_block()?;
         unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-        return supervise(User { pipe: reader, group });
+        return supervise(User { pipe: reader, group }).map(ExitCode::from);
     };
 
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC)?;
@@ -67,7 +68,7 @@ pub fn fork(supervise: impl FnOnce(User) -> Result<u8>) -> Result<u8> {
                 received.ssi_code == SI_KERNEL && received.ssi_signo != Signal::SIGHUP as u32;
             writer.write_all(&[received.ssi_signo as u8, typed.into()])?;
         } else if let Some(exit) = reap_until(child) {
-            return Ok(exit.status());
+            return Ok(exit.status().into());
         }
     }
 }

@@ -86,10 +86,7 @@ pub fn run(plan: &Plan, mut user: User) -> Result<u8> {
         let group = if has_terminal || plan.reader == Some(rank) { user.group } else { getpgrp() };
         match processes::spawn(&mut command, group, cores) {
             Ok(pid) => ranks.push((rank, pid)),
-            Err(error) => {
-                eprintln!("weft run: cannot start {}: {error}", command.get_program().display());
-                return Ok(processes::status_of_failed_spawn(&error));
-            }
+            Err(error) => return Ok(processes::report_failed_spawn("run", &command, &error)),
         }
     }
     let (forwarded, forwarding) = io::pipe()?;

@@ -33,19 +33,19 @@ pub fn main(options: &Options) -> Result<()> {
         let _ = io::stdout().write_all(Report { host: host.clone(), status }.line().as_bytes());
     };
     match serve(&host, options.network, report) {
-        Ok(None | Some(Exit::SUCCESS)) => {}
-        Ok(Some(exit)) => eprintln!("weft with-daemons: the daemon on {host} {exit}"),
+        Ok(Exit::SUCCESS) => {}
+        Ok(exit) => eprintln!("weft with-daemons: the daemon on {host} {exit}"),
         Err(error) => report(Status::Failed(format!("{error:#}"))),
     }
     // If an agent exited with a failure, srun would kill the others before they have cleaned up.
     Ok(())
 }
 
-/// Returns how the daemon ended, or None if the input ended before a plan came.
-fn serve(host: &str, network: Option<IpNet>, report: impl Fn(Status)) -> Result<Option<Exit>> {
+/// Returns how the daemon ended, or success if the input ended before a plan came.
+fn serve(host: &str, network: Option<IpNet>, report: impl Fn(Status)) -> Result<Exit> {
     let address = own_address(host, network)?;
     report(Status::Found(address));
-    let Some(line) = io::stdin().lines().next() else { return Ok(None) };
+    let Some(line) = io::stdin().lines().next() else { return Ok(Exit::SUCCESS) };
     let plan: Plan = serde_json::from_str(&line?).ok().context("weft has another version here")?;
 
     let signals = watch_signals()?;
@@ -56,7 +56,7 @@ fn serve(host: &str, network: Option<IpNet>, report: impl Fn(Status)) -> Result<
     let ended = run_daemon(&plan, address.addr(), &signals, report);
     // The daemon may have removed it.
     let _ = fs::remove_dir_all(&plan.folder);
-    ended.map(Some)
+    ended
 }
 
 /// A batch system sends a job's signals to all of its processes. A program that saves its state

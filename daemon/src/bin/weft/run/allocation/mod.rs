@@ -73,7 +73,7 @@ struct Agents {
 }
 
 pub fn main(options: &Options) -> Result<ExitCode> {
-    relay::fork(|user| supervise(options, user)).map(ExitCode::from)
+    relay::fork(|user| supervise(options, user))
 }
 
 fn supervise(options: &Options, mut user: User) -> Result<u8> {
@@ -105,10 +105,7 @@ fn supervise(options: &Options, mut user: User) -> Result<u8> {
     command.args(&options.command[1..]).env(SOCKET_VARIABLE, plan.socket());
     match processes::spawn(&mut command, user.group, None) {
         Ok(pid) => Ok(await_command(pid, &mut user, &agents.children)?.status()),
-        Err(error) => {
-            eprintln!("weft with-daemons: cannot start {}: {error}", options.command[0].display());
-            Ok(processes::status_of_failed_spawn(&error))
-        }
+        Err(error) => Ok(processes::report_failed_spawn("with-daemons", &command, &error)),
     }
 }
 

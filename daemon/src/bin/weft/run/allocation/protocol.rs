@@ -50,9 +50,11 @@ impl Plan {
             parent.as_os_str().len() <= MAX_FOLDER,
             "--folder is above {MAX_FOLDER} bytes long"
         );
+        let mut key = [0; 32];
+        getrandom::fill(&mut key)?;
         Ok(Self {
-            key: random_digits::<32>()?,
-            folder: parent.join(format!("weft-{}", random_digits::<8>()?)),
+            key: hex::encode(key),
+            folder: parent.join(format!("weft-{:016x}", getrandom::u64()?)),
             allow,
             fabric: options.fabric.map(Fabric::name).map(String::from),
             config: options.config.as_ref().map(path::absolute).transpose()?,
@@ -72,10 +74,4 @@ impl Report {
     pub fn parse(line: &[u8]) -> Option<Self> {
         serde_json::from_str(String::from_utf8_lossy(line).split_once(MARK)?.1).ok()
     }
-}
-
-fn random_digits<const BYTES: usize>() -> Result<String> {
-    let mut bytes = [0; BYTES];
-    getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
-    Ok(hex::encode(bytes))
 }
