@@ -101,6 +101,12 @@ enum Fabric {
     Tcp,
 }
 
+impl Fabric {
+    fn name(self) -> String {
+        self.to_possible_value().expect("no value is skipped").get_name().into()
+    }
+}
+
 impl Options {
     /// Whether the program starts the ranks itself, and so needs only the daemons.
     fn runs_launcher(&self) -> bool {

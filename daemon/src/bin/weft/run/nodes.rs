@@ -34,8 +34,7 @@ impl Nodes {
         {
             return Ok(system);
         }
-        let count = options.nodes.unwrap_or(1) as usize;
-        let private = Self::private(count, plan, footprint.make_folder()?)?;
+        let private = Self::private(plan, footprint.make_folder()?)?;
         let home = attach::connect(private.socket(0)).context("cannot reach weftd")?;
         Ok((private, home))
     }
@@ -78,8 +77,9 @@ impl Nodes {
         }
     }
 
-    fn private(count: usize, plan: &Plan, folder: &Path) -> Result<Self> {
-        let Options { fabric, engines, rails, .. } = *plan.options;
+    fn private(plan: &Plan, folder: &Path) -> Result<Self> {
+        let Options { nodes, fabric, engines, rails, .. } = *plan.options;
+        let count = nodes.unwrap_or(1) as usize;
         let networked = count > 1 || fabric.is_some();
         let fabric = fabric.unwrap_or(Fabric::Auto);
         let key = folder.join("key");
@@ -103,7 +103,7 @@ impl Nodes {
             let mut command = daemon_command(&socket)?;
             command.stdin(input);
             if networked {
-                command.args(["--listen", "127.0.0.1:0", "--fabric", fabric.name()]);
+                command.args(["--listen", "127.0.0.1:0", "--fabric", &fabric.name()]);
                 command.arg("--key-file").arg(&key);
             }
             // Each rail has a run of the devices, which the nodes take in turn.
@@ -125,16 +125,6 @@ impl Nodes {
             }
         }
         Ok(nodes)
-    }
-}
-
-impl Fabric {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Verbs => "verbs",
-            Self::Tcp => "tcp",
-        }
     }
 }
 

@@ -56,7 +56,7 @@ impl Plan {
             key: hex::encode(key),
             folder: parent.join(format!("weft-{:016x}", getrandom::u64()?)),
             allow,
-            fabric: options.fabric.map(Fabric::name).map(String::from),
+            fabric: options.fabric.map(Fabric::name),
             config: options.config.as_ref().map(path::absolute).transpose()?,
         })
     }
