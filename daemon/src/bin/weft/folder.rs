@@ -1,4 +1,4 @@
-//! What `weft armci` and `weft gasnet` need in order to make a folder for another project's build.
+//! What `weft armci`, `weft gasnet` and `weft manuals` need in order to fill a folder.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

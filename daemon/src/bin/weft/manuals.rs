@@ -1,12 +1,13 @@
 //! `weft manuals`: man pages and shell completions, made from the commands' own help.
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
+
+use crate::folder;
 
 /// Where each shell looks for the completions of the command NAME.
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -22,12 +23,7 @@ pub struct Options {
 }
 
 pub fn main(mut weft: Command, Options { share }: Options) -> Result<()> {
-    let write = |name: &str, text: Vec<u8>| {
-        let path = share.join(name);
-        let written =
-            fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, text));
-        written.with_context(|| format!("cannot write {}", path.display()))
-    };
+    let write = |name: &str, text| folder::write(&share.join(name), &String::from_utf8(text)?);
     let weftd = weftd::settings::command();
     for (shell, path) in COMPLETIONS {
         for command in [&weft, &weftd] {
