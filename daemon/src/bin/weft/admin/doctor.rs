@@ -9,7 +9,7 @@ use weft_proto::control::admin::{DiagnoseRequest, Diagnosis, Finding, name};
 use weftd::doctor::{examine_machine, finding};
 use weftd::settings::{self, Settings, values};
 
-use super::format::table;
+use super::format::headed;
 use super::{Common, connect};
 
 #[derive(clap::Args)]
@@ -33,13 +33,9 @@ pub async fn main(Options { peer, common }: Options) -> Result<ExitCode> {
     };
     let failed = findings.iter().any(|it| it.health() == Health::Failure);
     let diagnosis = Diagnosis { findings };
-    common.print(&diagnosis, || {
-        let row =
-            |it: &Finding| format!("{}\t{}\t{}", it.check, name::<Health>(it.health), it.detail);
-        table(
-            ["CHECK\tHEALTH\tDETAIL".into()].into_iter().chain(diagnosis.findings.iter().map(row)),
-        )
-    })?;
+    let row = |it: &Finding| format!("{}\t{}\t{}", it.check, name::<Health>(it.health), it.detail);
+    let rows = diagnosis.findings.iter().map(row);
+    common.print(&diagnosis, || headed("CHECK\tHEALTH\tDETAIL", rows))?;
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use nix::unistd::User;
 use tabwriter::TabWriter;
+use weft_proto::control::admin::Counters;
 
 /// Aligns lines whose cells are parted by tabs.
 pub fn table(lines: impl IntoIterator<Item = String>) -> String {
@@ -16,10 +17,15 @@ pub fn table(lines: impl IntoIterator<Item = String>) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into()
 }
 
-/// A table under `heading`, after an empty line; nothing if it has no rows.
+/// A table of `rows` under `heading`.
+pub fn headed(heading: &str, rows: impl IntoIterator<Item = String>) -> String {
+    table([heading.into()].into_iter().chain(rows))
+}
+
+/// The same after an empty line; nothing if it has no rows.
 pub fn section(heading: &str, rows: impl IntoIterator<Item = String>) -> String {
-    let lines: Vec<_> = [heading.into()].into_iter().chain(rows).collect();
-    if lines.len() > 1 { format!("\n{}", table(lines)) } else { String::new() }
+    let mut rows = rows.into_iter().peekable();
+    if rows.peek().is_some() { format!("\n{}", headed(heading, rows)) } else { String::new() }
 }
 
 pub fn bytes(bytes: u64) -> String {
@@ -37,9 +43,15 @@ fn scaled(number: u64, step: f64, units: &[&str]) -> String {
     }
 }
 
-pub fn time(time: Duration) -> String {
-    match time.as_secs() {
-        0 => format!("{} ms", time.as_millis()),
+/// The cells for operations, bytes sent and bytes received.
+pub fn load(counters: Option<Counters>) -> String {
+    let Counters { operations, bytes_sent, bytes_received, .. } = counters.unwrap_or_default();
+    format!("{}\t{}\t{}", count(operations), bytes(bytes_sent), bytes(bytes_received))
+}
+
+pub fn time(millis: u64) -> String {
+    match millis / 1000 {
+        0 => format!("{millis} ms"),
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..7200 => format!("{} min", seconds / 60),
         seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
@@ -47,16 +59,16 @@ pub fn time(time: Duration) -> String {
     }
 }
 
-fn moment(unix_millis: u64) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_millis(unix_millis)
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 pub fn since(unix_millis: u64) -> String {
-    time(moment(unix_millis).elapsed().unwrap_or_default())
+    time(now().saturating_sub(unix_millis))
 }
 
 pub fn until(unix_millis: u64) -> String {
-    time(moment(unix_millis).duration_since(SystemTime::now()).unwrap_or_default())
+    time(unix_millis.saturating_sub(now()))
 }
 
 /// Users' names, each looked up once.

@@ -1,13 +1,12 @@
 //! `weft jobs`: the list of jobs, or what the ranks of one are waiting for.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::Result;
 use weft_proto::control::admin::{self, GetJobRequest, Job, JobDetail, Rank, rank};
 use weftd::text;
 
-use super::format::{self, Users, bytes, count, section, table};
+use super::format::{self, Users, bytes, headed, load, section};
 use super::private::Daemons;
 use super::{Common, persist};
 
@@ -45,8 +44,7 @@ fn list(jobs: &[Job]) -> String {
         let (memory, age) = (bytes(job.bytes), format::since(job.created_at));
         format!("{id}\t{tag}\t{user}\t{state}\t{size}\t{local_ranks}\t{nodes}\t{memory}\t{age}\t{program}")
     });
-    let heading = "JOB\tTAG\tUSER\tSTATE\tRANKS\tHERE\tNODES\tMEMORY\tAGE\tPROGRAM";
-    table([heading.into()].into_iter().chain(rows))
+    headed("JOB\tTAG\tUSER\tSTATE\tRANKS\tHERE\tNODES\tMEMORY\tAGE\tPROGRAM", rows)
 }
 
 /// A line for each thing that some ranks do.
@@ -66,7 +64,7 @@ fn waits(detail: &JobDetail) -> String {
         lines += &format!("{} {activity}", text::ranks(ranks.iter().map(|rank| rank.rank)));
         if ranks[0].state() == rank::State::Waiting {
             let longest = ranks.iter().map(|rank| rank.waited_ms).max().unwrap_or_default();
-            lines += &format!(" for {}", format::time(Duration::from_millis(longest)));
+            lines += &format!(" for {}", format::time(longest));
         }
         let team = detail.teams.iter().find(|team| Some(&team.id) == ranks[0].team.as_ref());
         if let Some(team) = team.filter(|team| !team.absent_ranks.is_empty()) {
@@ -98,9 +96,8 @@ fn activity(rank: &Rank) -> String {
 
 fn tables(detail: &JobDetail) -> String {
     let ranks = detail.ranks.iter().map(|it| {
-        let waited = Some(it.waited_ms).filter(|_| it.state() == rank::State::Waiting);
-        let waited =
-            waited.map_or("-".into(), |millis| format::time(Duration::from_millis(millis)));
+        let is_waiting = it.state() == rank::State::Waiting;
+        let waited = if is_waiting { format::time(it.waited_ms) } else { "-".into() };
         format!("{}\t{}\t{}\t{}\t{waited}\t{}", it.rank, it.node, it.host, it.pid, activity(it))
     });
     let links = detail.job.iter().flat_map(|job| &job.links).map(|link| {
@@ -110,10 +107,7 @@ fn tables(detail: &JobDetail) -> String {
             admin::Link { off_rail: 1.., .. } => "off its rail",
             _ => "up",
         };
-        let counters = link.counters.unwrap_or_default();
-        let (sent, received) = (bytes(counters.bytes_sent), bytes(counters.bytes_received));
-        let operations = count(counters.operations);
-        format!("{}\t{}\t{state}\t{operations}\t{sent}\t{received}", link.node, link.address)
+        format!("{}\t{}\t{state}\t{}", link.node, link.address, load(link.counters))
     });
     let mut teams: Vec<_> = detail.teams.iter().collect();
     teams.sort_by_key(|team| !team.awaited);

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use weft_proto::control::admin::{
-    self, Amounts, Counters, GetNodeRequest, ListQuotasRequest, ListQuotasResponse, Node,
+    self, Amounts, GetNodeRequest, ListQuotasRequest, ListQuotasResponse, Node,
 };
 use weftd::settings::Resource;
 use weftd::text;
 
-use super::format::{self, Users, bytes, section, table};
+use super::format::{self, Users, bytes, load, section, table};
 use super::{Common, connect, persist};
 
 pub async fn main(options: Common) -> Result<()> {
@@ -82,11 +82,6 @@ fn engines(node: &Node) -> String {
     let rails = node.devices.iter().map(|it| format!("{}\t{}", it.name, load(it.counters)));
     section("ENGINE\tCORES\tJOBS\tOPERATIONS\tSENT\tRECEIVED\tDEVICE", rows)
         + &section("RAIL\tOPERATIONS\tSENT\tRECEIVED", rails)
-}
-
-fn load(counters: Option<Counters>) -> String {
-    let Counters { operations, bytes_sent, bytes_received, .. } = counters.unwrap_or_default();
-    format!("{}\t{}\t{}", format::count(operations), bytes(bytes_sent), bytes(bytes_received))
 }
 
 fn usage(quotas: &ListQuotasResponse) -> String {
