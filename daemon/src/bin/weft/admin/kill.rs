@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use weft_proto::control::admin::KillJobRequest;
+use weft_proto::control::admin::{Job, KillJobRequest};
 
 use super::private::Daemons;
 use super::{Common, explain, persist};
@@ -23,25 +23,24 @@ pub struct Options {
 pub async fn main(Options { jobs, reason, common }: Options) -> Result<ExitCode> {
     let (daemons, mut status) = (Daemons::find().await?, ExitCode::SUCCESS);
     for job in jobs {
-        let serving = match &daemons.main {
-            // The number of a job that has just ended there must not end a private one instead.
-            Some(main) if job.trim().parse::<u64>().is_ok() => Ok(main.clone()),
-            _ => daemons.serving(&job).await,
-        };
-        let Ok(mut client) = serving.inspect_err(|error| eprintln!("weft: {error}")) else {
-            status = ExitCode::FAILURE;
-            continue;
-        };
-        let request = KillJobRequest { job, reason: reason.clone() };
-        match persist(async || client.kill_job(request.clone()).await).await {
+        match kill(&daemons, KillJobRequest { job, reason: reason.clone() }).await {
             Ok(job) => {
-                common.print(&job, || format!("killed job {} ({})\n", job.id, job.program))?;
+                common.print(&job, || format!("killed job {} ({})\n", job.id, job.program))?
             }
-            Err(refusal) => {
-                eprintln!("weft: {}", explain(&refusal));
+            Err(error) => {
+                eprintln!("weft: {}", explain(error));
                 status = ExitCode::FAILURE;
             }
         }
     }
     Ok(status)
+}
+
+async fn kill(daemons: &Daemons, request: KillJobRequest) -> Result<Job> {
+    let mut client = match &daemons.main {
+        // The number of a job that has just ended there must not end a private one instead.
+        Some(main) if request.job.trim().parse::<u64>().is_ok() => main.clone(),
+        _ => daemons.serving(&request.job).await?,
+    };
+    Ok(persist(async || client.kill_job(request.clone()).await).await?)
 }

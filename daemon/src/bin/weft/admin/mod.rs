@@ -69,11 +69,10 @@ async fn connect_to(socket: &Path, patience: Duration) -> Result<Client> {
 pub fn run(command: impl Future<Output = Result<impl Termination>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(command).map(Termination::report).or_else(|error| {
-        match (error.downcast_ref::<tonic::Status>(), error.downcast_ref::<io::Error>()) {
-            (Some(status), _) => Err(anyhow!(explain(status))),
+        match error.downcast_ref::<io::Error>().map(io::Error::kind) {
             // Whoever read the output has seen enough.
-            (_, Some(io)) if io.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
-            _ => Err(error),
+            Some(io::ErrorKind::BrokenPipe) => Ok(ExitCode::SUCCESS),
+            _ => Err(explain(error)),
         }
     })
 }
@@ -98,9 +97,13 @@ fn is_cut(status: &tonic::Status) -> bool {
     std::error::Error::source(status).is_some()
 }
 
-fn explain(status: &tonic::Status) -> String {
-    match is_cut(status) {
-        true => format!("the daemon did not answer: {}", status.message()),
-        false => status.message().into(),
+/// Puts a failed call into words, and leaves any other error as it is.
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<tonic::Status>() {
+        Some(status) if is_cut(status) => {
+            anyhow!("the daemon did not answer: {}", status.message())
+        }
+        Some(status) => anyhow!("{}", status.message()),
+        None => error,
     }
 }
