@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use weft_proto::control::admin::{Counters, Sample, WatchCountersRequest};
+use weft_proto::control::admin::{Counters, Link, Sample, WatchCountersRequest};
 use weftd::settings::values;
 
 use super::format::{Users, bytes, count, table};
@@ -57,10 +57,9 @@ struct LinkRates {
 
 pub async fn main(Options { interval, count, common }: Options) -> Result<()> {
     let interval_ms = interval.as_millis().clamp(1, u32::MAX.into()) as u32;
-    let request = WatchCountersRequest { interval_ms };
-    let mut main = Daemons::find().await?.main.map(|client| Watch::new(client, interval));
+    let mut main = Daemons::find().await?.main.map(|client| Watch::new(client, interval_ms));
     if let Some(main) = &mut main {
-        main.report(request).await?;
+        main.report().await?;
     }
     let clear = if std::io::stdout().is_terminal() && count.is_none() { CLEAR_SCREEN } else { "" };
     let (mut private, mut users) = (BTreeMap::new(), Users::default());
@@ -72,18 +71,18 @@ pub async fn main(Options { interval, count, common }: Options) -> Result<()> {
             if let Entry::Vacant(entry) = private.entry(socket)
                 && let Ok(client) = connect_to(entry.key(), private::PATIENCE).await
             {
-                entry.insert(Watch::new(client, interval)).private_report(request).await;
+                entry.insert(Watch::new(client, interval_ms)).private_report().await;
             }
         }
         let mut report = match &mut main {
-            Some(main) => main.report(request).await?,
+            Some(main) => main.report().await?,
             None => {
                 tokio::time::sleep(interval).await;
                 Report { interval_ms: interval_ms.into(), ..Report::default() }
             }
         };
         for watch in private.values_mut() {
-            report.add_private(watch.private_report(request).await);
+            report.add_private(watch.private_report().await);
         }
         common.print(&report, || format!("{clear}{}\n", report.table(&mut users)))?;
     }
@@ -93,25 +92,26 @@ pub async fn main(Options { interval, count, common }: Options) -> Result<()> {
 /// The samples of one daemon.
 struct Watch {
     client: Client,
-    interval: Duration,
+    interval_ms: u32,
     samples: Option<tonic::Streaming<Sample>>,
     last: Option<Sample>,
 }
 
 impl Watch {
-    fn new(client: Client, interval: Duration) -> Self {
-        Self { client, interval, samples: None, last: None }
+    fn new(client: Client, interval_ms: u32) -> Self {
+        Self { client, interval_ms, samples: None, last: None }
     }
 
     /// The rates up to the next sample. The first report has none.
-    async fn report(&mut self, request: WatchCountersRequest) -> Result<Report> {
+    async fn report(&mut self) -> Result<Report> {
+        let request = WatchCountersRequest { interval_ms: self.interval_ms };
         let now = loop {
             if let Some(open) = &mut self.samples {
                 if let Ok(Some(sample)) = open.message().await {
                     break sample;
                 }
                 // A reload ends the stream, and the next one begins with a sample at once.
-                tokio::time::sleep(self.interval).await;
+                tokio::time::sleep(Duration::from_millis(self.interval_ms.into())).await;
             }
             self.samples = Some(persist(async || self.client.watch_counters(request).await).await?);
         };
@@ -121,9 +121,9 @@ impl Watch {
     }
 
     /// The same from one fresh sample, which a private daemon gives at once. It may have gone.
-    async fn private_report(&mut self, request: WatchCountersRequest) -> Report {
+    async fn private_report(&mut self) -> Report {
         self.samples = None;
-        let report = tokio::time::timeout(private::PATIENCE, self.report(request)).await;
+        let report = tokio::time::timeout(private::PATIENCE, self.report()).await;
         report.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
@@ -146,26 +146,14 @@ impl Report {
             .flat_map(|job| job.links.iter().map(|link| ((job.id, link.node), link.counters)))
             .collect();
         let jobs = now.jobs.iter().map(|job| {
-            let links = job.links.iter().map(|link| LinkRates {
-                node: link.node,
-                address: link.address.clone(),
-                per_second: rates(
-                    earlier.get(&(job.id, link.node)).copied().flatten(),
-                    link.counters,
-                ),
+            let links = job.links.iter().map(|&Link { node, ref address, counters, .. }| {
+                let before = earlier.get(&(job.id, node)).copied().flatten();
+                LinkRates { node, address: address.clone(), per_second: rates(before, counters) }
             });
             let links: Vec<_> = links.collect();
             let per_second = links.iter().map(|link| link.per_second).sum();
-            let (tag, program) = (job.tag.clone(), job.program.clone());
-            JobRates {
-                id: job.id,
-                tag,
-                is_private: false,
-                uid: job.uid,
-                program,
-                per_second,
-                links,
-            }
+            let (id, uid, tag, program) = (job.id, job.uid, job.tag.clone(), job.program.clone());
+            JobRates { id, tag, is_private: false, uid, program, per_second, links }
         });
         let mut jobs: Vec<_> = jobs.collect();
         jobs.sort_by_key(|job| std::cmp::Reverse(job.per_second.bytes_sent));
