@@ -76,19 +76,14 @@ fn group_note(report: &Report, which: &str) -> String {
     }
 }
 
-/// A bar for each group of ranks, drawn from the rank that has the most of `value`.
-fn extremes(
-    report: &Report,
-    value: impl Fn(&Rank) -> f64,
-    draw: impl Fn(&Rank, Bar) -> Bar,
-) -> Vec<Bar> {
+/// Each group of ranks: its rank that has the most of `value`, and its bar, still empty.
+fn extremes(report: &Report, value: impl Fn(&Rank) -> f64) -> impl Iterator<Item = (&Rank, Bar)> {
     let width = ranks_per_bar(report);
-    let group = |rank: &Rank| rank.rank as usize / width;
-    let groups = report.ranks.chunk_by(|a, b| group(a) == group(b));
-    let chosen =
-        groups.filter_map(|ranks| ranks.iter().max_by(|a, b| value(a).total_cmp(&value(b))));
-    let empty = |rank| Bar { first: group(rank) * width, width, parts: Vec::new(), note: None };
-    chosen.map(|rank| draw(rank, empty(rank))).collect()
+    let group = move |rank: &Rank| rank.rank as usize / width;
+    report.ranks.chunk_by(move |a, b| group(a) == group(b)).filter_map(move |ranks| {
+        let rank = ranks.iter().max_by(|a, b| value(a).total_cmp(&value(b)))?;
+        Some((rank, Bar { first: group(rank) * width, width, parts: Vec::new(), note: None }))
+    })
 }
 
 fn by_rank(
@@ -99,23 +94,19 @@ fn by_rank(
     unit: &str,
     height: u32,
 ) -> Result<Markup> {
-    let bars = extremes(report, &value, |rank, bar| {
+    let bars = extremes(report, &value).map(|(rank, bar)| {
         let note = marked.filter(|&it| it == rank.rank).map(|rank| format!("rank {rank}"));
         let colour = if note.is_some() { ALERT } else { COMPUTING };
         Bar { parts: vec![(value(rank), colour)], note, ..bar }
     });
-    plots::bars(&rank_axis(report, title), &bars, unit, height)
+    plots::bars(&rank_axis(report, title), bars.collect(), unit, height)
 }
 
 fn split(report: &Report) -> Result<Markup> {
-    let bars = extremes(
-        report,
-        |rank| rank.computing_seconds,
-        |rank, bar| Bar {
-            parts: rank.split().into_iter().zip(PARTS.map(|it| it.1)).collect(),
-            ..bar
-        },
-    );
+    let bars = extremes(report, |rank| rank.computing_seconds).map(|(rank, bar)| {
+        let parts = rank.split().into_iter().zip(PARTS.map(|it| it.1)).collect();
+        Bar { parts, ..bar }
+    });
     Ok(html! {
         section {
             h2 { "Each rank's time" }
@@ -125,7 +116,7 @@ fn split(report: &Report) -> Result<Markup> {
                 }
                 (group_note(report, "the busiest"))
             }
-            (plots::bars(&rank_axis(report, "rank"), &bars, "s", 190)?)
+            (plots::bars(&rank_axis(report, "rank"), bars.collect(), "s", 190)?)
         }
     })
 }
@@ -170,7 +161,7 @@ fn sizes(report: &Report) -> Result<Markup> {
             let parts = vec![(value(class.amount) as f64, COMMUNICATING)];
             Bar { first, width: 1, parts, note: None }
         });
-        plots::bars(&items, &bars.collect::<Vec<_>>(), unit, 130)
+        plots::bars(&items, bars.collect(), unit, 130)
     };
     Ok(html! {
         section {

@@ -100,13 +100,13 @@ fn axes<'a, 'b>(
     Ok(chart)
 }
 
-pub fn bars(items: &Items, bars: &[Bar], unit: &str, height: u32) -> Result<Markup> {
+pub fn bars(items: &Items, bars: Vec<Bar>, unit: &str, height: u32) -> Result<Markup> {
     let total = |bar: &Bar| bar.parts.iter().map(|part| part.0).sum::<f64>();
     let top = Some(bars.iter().map(total).fold(0.0, f64::max)).filter(|&top| top > 0.0);
     let top = top.unwrap_or(1.0) * 1.15;
     svg(height, |area, _| {
         let mut chart = axes(area, items, (0.0..top, 5), ("", &|at| units::tick(at, unit)))?;
-        for bar in bars {
+        for bar in &bars {
             let (left, right) = items.span(bar.first, bar.width);
             let gap = if bars.len() <= 40 { 0.1 * (right - left) } else { 0.0 };
             let mut base = 0.0;
@@ -117,13 +117,9 @@ pub fn bars(items: &Items, bars: &[Bar], unit: &str, height: u32) -> Result<Mark
             if let Some(note) = &bar.note {
                 let is_on_right = bar.first * 4 > items.count * 3;
                 let side = if is_on_right { HPos::Right } else { HPos::Left };
-                let anchor = Pos::new(side, VPos::Bottom);
+                let style = TextStyle::from(FONT).color(&ALERT).pos(Pos::new(side, VPos::Bottom));
                 let at = (if is_on_right { right - gap } else { left + gap }, base + top / 50.0);
-                chart.draw_series([Text::new(
-                    note.clone(),
-                    at,
-                    TextStyle::from(FONT).color(&ALERT).pos(anchor),
-                )])?;
+                chart.draw_series([Text::new(note.clone(), at, style)])?;
             }
         }
         Ok(())
@@ -140,12 +136,11 @@ pub fn heat_map(targets: &Items, cells: &[Vec<u64>], step: usize, unit: &str) ->
         let mut chart = axes(area, targets, rows, ("origin", &|at| targets.tick(at)))?;
         for (y, row) in cells.iter().enumerate() {
             let (bottom, top) = targets.span(y * step, step);
-            chart.draw_series(row.iter().enumerate().filter(|it| *it.1 > 0).map(
-                |(x, &cell)| {
-                    let (left, right) = targets.span(x * step, step);
-                    Rectangle::new([(left, bottom), (right, top)], fill(cell as f64))
-                },
-            ))?;
+            let used = row.iter().enumerate().filter(|it| *it.1 > 0);
+            chart.draw_series(used.map(|(x, &cell)| {
+                let (left, right) = targets.span(x * step, step);
+                Rectangle::new([(left, bottom), (right, top)], fill(cell as f64))
+            }))?;
         }
         let mut legend = ChartBuilder::on(scale)
             .margin_top(8)

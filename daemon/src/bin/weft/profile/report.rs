@@ -107,11 +107,8 @@ impl Report {
             }
             lateness.add(header.rank, &threads);
             let as_origin = tally.add(header.rank, &threads);
-            ranks.push(Rank {
-                waiting_in,
-                as_origin,
-                ..Rank::new(header, seconds(ended), busiest)
-            });
+            let rank = Rank::new(header, seconds(ended), busiest);
+            ranks.push(Rank { waiting_in, as_origin, ..rank });
         }
         let kept_waiting = lateness.by_rank(first.size);
         for rank in &mut ranks {

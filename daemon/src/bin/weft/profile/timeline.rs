@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use weft_proto::profile::{Event, Header, TIMELINE_EVENTS};
 
 use super::files::{Thread, field, shown};
@@ -30,15 +31,10 @@ struct Track {
 #[serde(tag = "ph")]
 enum Entry<'a> {
     #[serde(rename = "M")]
-    Metadata { name: &'static str, pid: u64, args: Label<'a> },
+    Metadata { name: &'static str, pid: u64, args: Value },
     /// Times are in microseconds.
     #[serde(rename = "X")]
     Complete { name: &'a str, pid: u64, tid: usize, ts: f64, dur: f64, args: Arguments },
-}
-
-#[derive(Serialize)]
-struct Label<'a> {
-    name: &'a str,
 }
 
 #[derive(Serialize)]
@@ -88,7 +84,7 @@ impl Timeline {
         // Perfetto takes process and thread 0 for the kernel's idle task.
         let pid = |track: &Track| u64::from(track.rank) + 1;
         let labels = self.tracks.iter().filter(|track| track.thread == 0).map(|track| {
-            let args = Label { name: &track.label };
+            let args = json!({ "name": track.label });
             Entry::Metadata { name: "process_name", pid: pid(track), args }
         });
         let calls = self.events.iter().filter_map(|&(index, event)| {
