@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, value_parser};
+use clap::{Args, Command, FromArgMatches, value_parser};
 
 use super::ignored::Ignored;
 use super::{MAX_RANKS, spelling};
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Args)]
 pub struct Program {
     /// The number of ranks (also -np) [default: 1]
     #[arg(short = 'n', long, short_alias = 'c', aliases = ["np", "n"], value_name = "N")]
@@ -41,13 +41,6 @@ pub struct Program {
     pub command: Vec<OsString>,
 }
 
-#[derive(Parser)]
-#[command(name = ":", no_binary_name = true, args_override_self = true)]
-struct Later {
-    #[command(flatten)]
-    program: Program,
-}
-
 impl Program {
     /// Cuts this program's words at each colon that starts another.
     pub fn split(mut self) -> Result<Vec<Self>> {
@@ -56,11 +49,13 @@ impl Program {
             .find(|&at| self.command[at] == ":" && starts_program(&self.command[at + 1..]))
         {
             let mut words = self.command.split_off(colon).split_off(1);
+            let parser = Command::new(":").no_binary_name(true).args_override_self(true);
             let next = spelling::respell::<Self>(&mut words)
-                .and_then(|_| Later::try_parse_from(words))
+                .and_then(|_| Self::augment_args(parser).try_get_matches_from(words))
+                .and_then(|matches| Self::from_arg_matches(&matches))
                 .map_err(|error| anyhow::anyhow!(first_paragraph(&error)))
                 .context("after `:` come only -n, -x, -env, -wdir and -H, and then a program")?;
-            programs.push(std::mem::replace(&mut self, next.program));
+            programs.push(std::mem::replace(&mut self, next));
         }
         programs.push(self);
         Ok(programs)
