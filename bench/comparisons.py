@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from systems import HYDRA, OMPI, OMPI_5, Figure, Figures, System
@@ -46,12 +46,8 @@ class Comparison:
     systems: list[System]
     source: str
     """The source of every case that is not a program of its own."""
-    targets: Mapping[str, float]
+    targets: dict[str, float]
     """How many times better than the best peer Weft is to be."""
-
-
-def targets(**ratios: float) -> Mapping[str, float]:
-    return ratios
 
 
 COMPARISONS = {
@@ -59,14 +55,14 @@ COMPARISONS = {
         NODE,
         SHMEM,
         {
-            **targets(put8=3, get8=6, fetch_add=3, ping_pong=1, busy_target=3),
-            **targets(put_rate=5, get_rate=6, add_rate=3.5, all_add_rate=2, strided_put=16),
+            **dict(put8=3, get8=6, fetch_add=3, ping_pong=1, busy_target=3),
+            **dict(put_rate=5, get_rate=6, add_rate=3.5, all_add_rate=2, strided_put=16),
             # Both sides are one memcpy.
-            **targets(put_4k=0.95, put_32k=0.95, get_32k=0.95),
-            **targets(put_1m=0.95, put_1m_private=0.95, get_1m=0.95),
-            **targets(heap_random=1.5, allocate=1.2, halo=1.1, lock=2),
-            **targets(barrier=1.5, sum_8=1.5, sum_1m=3, alltoall_8=1.5, alltoall_1m=1),
-            **targets(fcollect_1k=1.5, broadcast_1m=1.2, start_up=10),
+            **dict(put_4k=0.95, put_32k=0.95, get_32k=0.95),
+            **dict(put_1m=0.95, put_1m_private=0.95, get_1m=0.95),
+            **dict(heap_random=1.5, allocate=1.2, halo=1.1, lock=2),
+            **dict(barrier=1.5, sum_8=1.5, sum_1m=3, alltoall_8=1.5, alltoall_1m=1),
+            **dict(fcollect_1k=1.5, broadcast_1m=1.2, start_up=10),
             **dict.fromkeys(EXAMPLES, 1.1),
         },
     ),
@@ -74,33 +70,33 @@ COMPARISONS = {
         openshmem(8),
         SHMEM,
         {
-            **targets(halo=1, lock=2, barrier=2, sum_8=2, sum_1m=3),
-            **targets(alltoall_8=1.5, alltoall_1m=1.2, broadcast_1m=2, start_up=10),
+            **dict(halo=1, lock=2, barrier=2, sum_8=2, sum_1m=3),
+            **dict(alltoall_8=1.5, alltoall_1m=1.2, broadcast_1m=2, start_up=10),
         },
     ),
     "full": Comparison(
-        openshmem(64), SHMEM, targets(barrier=3, sum_8=3, sum_1m=4, alltoall_8=2, fcollect_1k=6)
+        openshmem(64), SHMEM, dict(barrier=3, sum_8=3, sum_1m=4, alltoall_8=2, fcollect_1k=6)
     ),
     "tcp": Comparison(
         TCP,
         SHMEM,
         {
             # A peer runs at a bare socket's round trip, to which Weft adds its context switches.
-            **targets(put8=0.8, get8=0.7, fetch_add=0.7, ping_pong=0.6, busy_target=120),
-            **targets(put_rate=100, get_rate=50, add_rate=100, all_add_rate=120, strided_put=600),
-            **targets(put_4k=4, put_32k=1.3, get_32k=0.85),
-            **targets(put_1m=1.15, put_1m_private=0.9, get_1m=1.15),
-            **targets(allocate=0.7, halo=2, lock=1.5),
-            **targets(barrier=0.75, sum_8=0.75, sum_1m=1.2, alltoall_8=2, alltoall_1m=1.2),
-            **targets(fcollect_1k=0.7, broadcast_1m=1),
+            **dict(put8=0.8, get8=0.7, fetch_add=0.7, ping_pong=0.6, busy_target=120),
+            **dict(put_rate=100, get_rate=50, add_rate=100, all_add_rate=120, strided_put=600),
+            **dict(put_4k=4, put_32k=1.3, get_32k=0.85),
+            **dict(put_1m=1.15, put_1m_private=0.9, get_1m=1.15),
+            **dict(allocate=0.7, halo=2, lock=1.5),
+            **dict(barrier=0.75, sum_8=0.75, sum_1m=1.2, alltoall_8=2, alltoall_1m=1.2),
+            **dict(fcollect_1k=0.7, broadcast_1m=1),
             **dict.fromkeys(EXAMPLES, 1.1),
         },
     ),
     "armci-node": Comparison(
-        ARMCI_NODE, ARMCI, targets(put_patch=8, get_patch=8, acc_patch=15, next_value=8)
+        ARMCI_NODE, ARMCI, dict(put_patch=8, get_patch=8, acc_patch=15, next_value=8)
     ),
     "armci-tcp": Comparison(
-        ARMCI_TCP, ARMCI, targets(put_patch=2.5, get_patch=2.2, acc_patch=1.6, next_value=1)
+        ARMCI_TCP, ARMCI, dict(put_patch=2.5, get_patch=2.2, acc_patch=1.6, next_value=1)
     ),
 }
 
