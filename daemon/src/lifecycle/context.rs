@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use weft_proto::Rank;
 use weft_proto::control::attach::Answer;
 use weft_proto::control::peer::PeerMessage;
-use weft_proto::shm::shards::Sharding;
 
 use super::{Action, ClientId, JobId, PeerId, PeerRole, Task, Usage};
 use crate::settings::Quotas;
@@ -47,11 +46,6 @@ impl Config {
 
     pub(super) fn alternates(&self) -> Vec<String> {
         self.alternates.iter().map(ToString::to_string).collect()
-    }
-
-    /// How many shards for records a job can have here.
-    pub(super) fn max_shards(&self) -> u32 {
-        self.engines.min(Sharding::MAX_WIDTH) as u32
     }
 }
 

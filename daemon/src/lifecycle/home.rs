@@ -85,28 +85,13 @@ impl Lifecycle {
     }
 
     fn arrive(&mut self, from: Daemon, arrive: Arrive, cx: &mut Context) -> Result<(), String> {
-        let Arrive {
-            rank,
-            size,
-            program,
-            address,
-            fabric,
-            shards,
-            rails,
-            reconnects,
-            alternates,
-            ..
-        } = arrive;
-        let agreed = self.admit(Rank(rank), size, &program, cx);
+        let Arrive { rank, size, shards, .. } = arrive;
+        let agreed = self.admit(Rank(rank), size, &arrive.program, cx);
         let Role::Home(home, _) = &mut self.role else { return Ok(()) };
+        let Arrive { address, fabric, rails, reconnects, alternates, .. } = arrive;
+        let introduction = Introduction { address, fabric, rails, reconnects, alternates };
         // Even a daemon that is refused is entered, so that it hears the verdict.
-        home.daemons.entry(from).or_insert(Introduction {
-            address,
-            fabric,
-            rails,
-            reconnects,
-            alternates,
-        });
+        home.daemons.entry(from).or_insert(introduction);
         agreed?;
         home.shards = Some(home.shards.map_or(shards, |least| least.min(shards)));
         if let Some(first) = home.arrivals.insert(Rank(rank), from) {

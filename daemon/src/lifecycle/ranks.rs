@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::{AddQueue, AddSegment, Answer, Ask, Attach, Opened};
 use weft_proto::control::peer::{Arrive, PeerMessage};
 use weft_proto::shm::queue::Rings;
-use weft_proto::shm::shards::SLOTS;
+use weft_proto::shm::shards::{SLOTS, Sharding};
 use weft_proto::wire::record::Extent;
 use weft_proto::{Rank, Roster, SegmentId, ShardId};
 
@@ -152,24 +152,19 @@ impl Lifecycle {
         self.ranks
             .insert(rank, LocalRank { pid: client.pid, state, segments, queues: HashMap::new() });
         self.staying += 1;
-        let (job, program) = (self.name.clone(), printable(&ask.name, MAX_PROGRAM));
-        let address = cx.config.address.map(|address| address.to_string()).unwrap_or_default();
-        let fabric = self.fabric.get_or_insert_with(|| cx.config.fabric.clone()).clone();
-        let (shards, rails) = (ask.shards.min(cx.config.max_shards()), cx.config.rails as u32);
-        // That is still TCP if this node gained verbs since the job's first rank.
-        let reconnects = cx.config.reconnects && fabric == cx.config.fabric;
-        let (rank, alternates) = (rank.0, cx.config.alternates());
+        let fabric = self.fabric.get_or_insert_with(|| cx.config.fabric.clone());
         let arrive = Arrive {
-            job,
-            rank,
+            job: self.name.clone(),
+            rank: rank.0,
             size,
-            program,
-            address,
-            fabric,
-            shards,
-            rails,
-            reconnects,
-            alternates,
+            program: printable(&ask.name, MAX_PROGRAM),
+            address: cx.config.address.map(|address| address.to_string()).unwrap_or_default(),
+            fabric: fabric.clone(),
+            shards: ask.shards.min(cx.config.engines.min(Sharding::MAX_WIDTH) as u32),
+            rails: cx.config.rails as u32,
+            // That is still TCP if this node gained verbs since the job's first rank.
+            reconnects: cx.config.reconnects && *fabric == cx.config.fabric,
+            alternates: cx.config.alternates(),
         };
         self.tell_home(PeerMessage::Arrive(arrive), cx);
         Ok(())
