@@ -20,6 +20,8 @@ pub struct Config {
     pub host: String,
     /// What other daemons dial; `None` if it serves its own machine alone.
     pub address: Option<SocketAddr>,
+    /// Why the node lacks that address, for as long as it does. It joins no job elsewhere meanwhile.
+    pub missing_address: Option<String>,
     /// Its other addresses, which they may try when that one does not answer.
     pub alternates: Vec<SocketAddr>,
     /// The networks that it may dial.
@@ -59,9 +61,6 @@ pub enum ClientRole {
 pub struct Context {
     #[serde(skip, default = "crate::state::provided")]
     pub config: Config,
-    /// Why the node lacks its address, for as long as it does.
-    #[serde(skip)]
-    pub missing_address: Option<String>,
     pub usage: Usage,
     #[serde(skip)]
     pub actions: VecDeque<Action>,
@@ -74,15 +73,7 @@ pub struct Context {
 impl Context {
     pub fn new(config: Config, quotas: Quotas) -> Self {
         let (actions, clients, peers) = Default::default();
-        Self {
-            config,
-            missing_address: None,
-            usage: Usage::new(quotas),
-            actions,
-            clients,
-            peers,
-            latest_peer: 0,
-        }
+        Self { config, usage: Usage::new(quotas), actions, clients, peers, latest_peer: 0 }
     }
 
     pub fn task(&mut self, job: JobId, task: Task) {
@@ -109,8 +100,8 @@ impl Context {
     }
 
     pub fn dial(&mut self, to: SocketAddr, job: JobId, role: PeerRole) -> Result<PeerId, String> {
-        let Config { host, address, .. } = &self.config;
-        if let Some(cause) = self.missing_address.as_ref().filter(|_| role == PeerRole::Home) {
+        let Config { host, address, missing_address, .. } = &self.config;
+        if let Some(cause) = missing_address.as_ref().filter(|_| role == PeerRole::Home) {
             return Err(format!("the daemon on {host} waits for its address: {cause}"));
         }
         if address.is_none() {

@@ -84,11 +84,6 @@ impl Registry {
         self.cx.config = config;
     }
 
-    /// Refuses to dial other daemons for as long as there is a `cause`.
-    pub fn await_address(&mut self, cause: Option<String>) {
-        self.cx.missing_address = cause;
-    }
-
     /// The users' quotas, and what they hold.
     pub fn usage(&mut self) -> &mut Usage {
         &mut self.cx.usage

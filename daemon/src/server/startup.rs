@@ -1,7 +1,6 @@
 //! The daemon's own life: starting, and keeping its service manager informed.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use mio::net::TcpListener;
@@ -119,7 +118,7 @@ impl Server {
         let config = configure(&mut settings, &engines);
         let workers = Workers::spawn()?;
         let mut server = Self {
-            jobs: Registry::new(config.clone(), settings.quotas.clone()),
+            jobs: Registry::new(config, settings.quotas.clone()),
             shards: Default::default(),
             clients: Clients::new(client_listener, workers.clone())?,
             peers: Peers::new(network, settings.link_timeout, workers.clone()),
@@ -136,14 +135,12 @@ impl Server {
             workers,
             engines,
         };
-        predecessor.into_iter().try_for_each(|it| server.take_over(it, config.clone(), trial))?;
-        server.jobs.await_address(server.engines.network.missing_address().cloned());
+        predecessor.into_iter().try_for_each(|it| server.take_over(it, trial))?;
         Ok(server)
     }
 
     /// Gives new jobs an address or a port that has come up. Running jobs keep what they have.
     pub(super) fn change_network(&mut self, network: Network) {
-        self.jobs.await_address(network.missing_address().cloned());
         if let Err(error) = self.engines.change_network(network, &self.settings) {
             log::warn!("cannot move the engines near their devices: {error}");
         }
@@ -229,17 +226,12 @@ fn configure(settings: &mut Settings, engines: &Engines) -> Config {
     }
     let address = settings.cluster.as_ref().map(|cluster| cluster.advertise);
     let address = address.filter(|address| !address.ip().is_unspecified());
-    let alternates = settings.cluster.as_ref().map(|cluster| {
-        let port = Some(cluster.listen.port())
-            .filter(|&port| port != 0)
-            .unwrap_or(cluster.advertise.port());
-        cluster.alternates().into_iter().map(move |ip| SocketAddr::new(ip, port))
-    });
     let host = super::calls::hostname();
     Config {
         host: address.map_or(host.clone(), |address| format!("{host}/{address}")),
         address,
-        alternates: alternates.into_iter().flatten().collect(),
+        missing_address: network.missing_address().cloned(),
+        alternates: settings.cluster.iter().flat_map(Cluster::alternates).collect(),
         allow: settings.cluster.iter().flat_map(|cluster| cluster.allow.clone()).collect(),
         fabric: network.fabric_name().into(),
         reconnects: network.fabric_name() == "verbs",

@@ -306,12 +306,14 @@ impl Cluster {
     }
 
     /// The other addresses at which the daemon listens, and other nodes may reach it.
-    pub fn alternates(&self) -> Vec<IpAddr> {
-        let mut own = self.allowed_addresses().unwrap_or_default();
-        own.retain(|&it| {
-            self.listen.ip().is_unspecified() && !it.is_loopback() && it != self.advertise.ip()
-        });
-        own
+    pub fn alternates(&self) -> Vec<SocketAddr> {
+        if !self.listen.ip().is_unspecified() {
+            return Vec::new();
+        }
+        let port = if self.listen.port() == 0 { self.advertise.port() } else { self.listen.port() };
+        let own = self.allowed_addresses().unwrap_or_default().into_iter();
+        let others = own.filter(|&it| !it.is_loopback() && it != self.advertise.ip());
+        others.map(|ip| SocketAddr::new(ip, port)).collect()
     }
 
     fn allowed_addresses(&self) -> io::Result<Vec<IpAddr>> {

@@ -15,7 +15,7 @@ use weft_proto::control::admin::node::State;
 use super::process;
 use crate::engine::ShardKey;
 use crate::fabric::verbs::{self, Verbs};
-use crate::lifecycle::{Config, Event, JobId, Registry, failure};
+use crate::lifecycle::{Event, JobId, Registry, failure};
 use crate::server::engines::Traffic;
 use crate::server::events::Timer;
 use crate::server::shards::{self, SavedJob, SavedShard};
@@ -220,14 +220,14 @@ impl Server {
     pub(in crate::server) fn take_over(
         &mut self,
         from: Predecessor,
-        config: Config,
         trial: bool,
     ) -> io::Result<()> {
         let Some(work) = from.saved.running else { return Ok(()) };
-        providing(from.descriptors, || self.restore(work, config, trial)).map_err(undecodable)
+        providing(from.descriptors, || self.restore(work, trial)).map_err(undecodable)
     }
 
-    fn restore(&mut self, work: SavedWork, config: Config, trial: bool) -> io::Result<()> {
+    fn restore(&mut self, work: SavedWork, trial: bool) -> io::Result<()> {
+        let config = self.jobs.config().clone();
         self.jobs = Registry::restore(&work.registry, config, self.settings.quotas.clone())?;
         self.jobs.usage().charging(|| self.clients.restore(&work.clients, &self.events))?;
         self.peers.restore(&work.peers, &self.events)?;
