@@ -10,6 +10,7 @@ use weft_proto::control::admin::node::State;
 use super::events::Timer;
 use super::{Server, systemd};
 use crate::lifecycle::Lifecycle;
+use crate::state::Moment;
 
 /// How often a stopping daemon asks the service manager for more time.
 const REMINDER: Duration = Duration::from_secs(3600);
@@ -25,29 +26,25 @@ pub fn signals() -> SigSet {
     STOPS.into_iter().chain(IGNORED).chain([Signal::SIGHUP]).collect()
 }
 
-pub struct Service {
-    pub state: State,
-    pub drain_deadline: Option<(Instant, SystemTime)>,
-}
-
 impl Server {
-    pub(super) fn is_stopping(&self) -> bool {
-        self.service.state == State::Stopping
+    pub(super) fn state(&self) -> State {
+        match self.drain_deadline {
+            _ if self.is_stopping => State::Stopping,
+            Some(_) => State::Draining,
+            None => State::Serving,
+        }
     }
 
     /// Whether new connections stay in the socket's backlog, so that their jobs wait through a
     /// restart. That cannot be while one of them may be a late rank of a job that is here.
     pub(super) fn leaves_clients_to_successor(&self) -> bool {
         self.sockets.is_activated
-            && self.is_stopping()
+            && self.is_stopping
             && !self.jobs.iter().any(Lifecycle::is_in_rendezvous)
     }
 
     pub(super) fn drain(&mut self, timeout: Duration) {
-        if !self.is_stopping() {
-            self.service.state = State::Draining;
-        }
-        self.service.drain_deadline = Some((Instant::now() + timeout, SystemTime::now() + timeout));
+        self.drain_deadline = Some((Moment(Instant::now() + timeout), SystemTime::now() + timeout));
         let news = format!("draining: jobs have {} to finish", humantime::format_duration(timeout));
         self.history.record(Kind::Draining, None, None, news);
         systemd::notify(&self.workers, NotifyState::Status("draining"));
@@ -56,20 +53,20 @@ impl Server {
     }
 
     pub(super) fn check_drain(&mut self) {
-        let Some((deadline, _)) = self.service.drain_deadline else { return };
+        let Some((Moment(deadline), _)) = self.drain_deadline else { return };
         let left = deadline.duration_since(Instant::now());
         if left.is_zero() {
             return self.jobs.end_jobs(|_| true, "was drained, and the job outlasted the deadline");
         }
-        if self.is_stopping() {
+        if self.is_stopping {
             systemd::extend_timeout(&self.workers, left);
         }
         self.events.set(Timer::Drain, left.min(REMINDER));
     }
 
     pub(super) fn resume(&mut self) {
-        if self.service.state == State::Draining {
-            (self.service.state, self.service.drain_deadline) = (State::Serving, None);
+        if self.state() == State::Draining {
+            self.drain_deadline = None;
             self.jobs.set_draining(false);
             self.events.cancel(Timer::Drain);
             self.history.record(Kind::Resumed, None, None, "taking new jobs again".into());
@@ -85,10 +82,10 @@ impl Server {
             log::warn!("ignoring {signal}");
         } else if info.ssi_signo == Signal::SIGHUP as u32 {
             self.begin_reload(None);
-        } else if self.is_stopping() {
+        } else if self.is_stopping {
             self.stop_now("was stopped");
         } else {
-            self.service.state = State::Stopping;
+            self.is_stopping = true;
             systemd::notify(&self.workers, NotifyState::Stopping);
             self.drain(self.settings.drain_timeout);
         }
@@ -96,7 +93,7 @@ impl Server {
     }
 
     pub(super) fn stop_now(&mut self, reason: &str) {
-        self.service.state = State::Stopping;
+        self.is_stopping = true;
         self.jobs.end_jobs(|_| true, reason);
         self.jobs.set_draining(true);
     }

@@ -28,7 +28,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use nix::sys::signalfd::SignalFd;
 use weft_proto::control::attach::Answer;
@@ -48,6 +48,7 @@ use crate::listener::ACCEPT_PAUSE;
 use crate::memory::Memory;
 use crate::settings::Settings;
 use crate::shard::{Segment, TeamStatus};
+use crate::state::Moment;
 use events::{Events, Source, Timer};
 
 /// How many messages or connections one source gets through before the others have a turn.
@@ -95,12 +96,13 @@ struct Server {
     reloads: reload::Reloads,
     doctor: Arc<Doctor>,
     history: history::History,
-    service: drain::Service,
+    is_stopping: bool,
+    drain_deadline: Option<(Moment, SystemTime)>,
 }
 
 impl Server {
     fn run(&mut self) -> io::Result<()> {
-        while !self.is_stopping() || self.jobs.iter().len() > 0 {
+        while !self.is_stopping || self.jobs.iter().len() > 0 {
             for source in self.events.wait()? {
                 self.serve(source);
             }

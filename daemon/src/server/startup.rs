@@ -7,10 +7,8 @@ use mio::net::TcpListener;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use sd_notify::NotifyState;
-use weft_proto::control::admin::node::State;
 
 use super::clients::Clients;
-use super::drain::{self, Service};
 use super::engines::Engines;
 use super::events::{Events, Source, Timer};
 use super::history::History;
@@ -19,7 +17,7 @@ use super::peers::Peers;
 use super::reload::{self, Predecessor, Reach, Reloads};
 use super::sockets::Sockets;
 use super::workers::Workers;
-use super::{Message, Server, systemd};
+use super::{Message, Server, drain, systemd};
 use crate::admin::Listeners;
 use crate::lifecycle::{Config, Registry};
 use crate::settings::{Cluster, Settings};
@@ -126,7 +124,8 @@ impl Server {
             admin_listeners: Some(admin),
             admin: None,
             history: History::new(),
-            service: Service { state: State::Serving, drain_deadline: None },
+            is_stopping: false,
+            drain_deadline: None,
             reloads: Reloads::new(executable, reach),
             sockets,
             settings,

@@ -147,7 +147,7 @@ impl Server {
 
     /// Fails if a job would not outlive the reload.
     fn check_jobs(&self) -> io::Result<()> {
-        if self.is_stopping() {
+        if self.is_stopping {
             return Err(io::Error::other("the daemon has been told to stop"));
         }
         let mut registering = Duration::ZERO;

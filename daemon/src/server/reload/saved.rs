@@ -10,7 +10,6 @@ use std::time::{Duration, SystemTime};
 use hmac::Mac;
 use sd_notify::NotifyState;
 use serde::{Deserialize, Serialize};
-use weft_proto::control::admin::node::State;
 
 use super::process;
 use crate::engine::ShardKey;
@@ -168,7 +167,7 @@ impl Server {
             timers: self.events.timers().map(|(timer, at)| (timer, Moment(at))).collect(),
             history: Encoded::new(&self.history)?,
             past_traffic: self.engines.past.clone(),
-            drain_deadline: self.service.drain_deadline.map(|(at, time)| (Moment(at), time)),
+            drain_deadline: self.drain_deadline,
         }))
     }
 
@@ -234,9 +233,7 @@ impl Server {
         work.timers.into_iter().for_each(|(timer, Moment(at))| self.events.set_at(timer, at));
         self.history = work.history.decode()?;
         self.engines.add_past(&work.past_traffic);
-        if let Some((Moment(at), time)) = work.drain_deadline {
-            (self.service.state, self.service.drain_deadline) = (State::Draining, Some((at, time)));
-        }
+        self.drain_deadline = work.drain_deadline;
         for (job, saved) in &work.shards {
             let lifecycle =
                 self.jobs.get(*job).and_then(|it| Some((it.running_plan()?, it.title())));
