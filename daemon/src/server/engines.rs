@@ -16,7 +16,7 @@ use crate::doctor::Doctor;
 use crate::engine::{Assignment, Driver, Engine, ShardKey};
 use crate::fabric::{Fabric, verbs};
 use crate::lifecycle::Plan;
-use crate::settings::{Cluster, DriverChoice, FabricChoice, Settings};
+use crate::settings::{Cluster, FabricChoice, Settings};
 use crate::shard::Fault;
 
 /// An engine, and what the control thread knows of it.
@@ -70,11 +70,7 @@ fn add_at(sums: &mut [Counters], at: usize, more: Counters) {
 
 impl Engines {
     pub fn open(settings: &Settings, mailbox: &Mailbox) -> io::Result<Self> {
-        let driver = match settings.tcp_driver {
-            DriverChoice::Auto => Driver::detect(),
-            DriverChoice::IoUring => Driver::IoUring,
-            DriverChoice::Mio => Driver::Mio,
-        };
+        let driver = settings.tcp_driver.unwrap_or_else(Driver::detect);
         let count = count(settings)?;
         let network = Network::find(settings, driver, count)?;
         if count < network.rails.len() {

@@ -21,6 +21,7 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 pub use key::ClusterKey;
 pub use quotas::{Quotas, Resource};
 
+use crate::engine::Driver;
 use crate::fabric::verbs;
 use crate::text::printable;
 use table::{SETTINGS, Setting, VARIABLES};
@@ -43,18 +44,6 @@ pub enum FabricChoice {
     Verbs,
     /// Sockets.
     Tcp,
-}
-
-/// Which kernel interface engines use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DriverChoice {
-    /// io_uring if the kernel allows it, else mio.
-    #[default]
-    Auto,
-    /// Completions, through io_uring.
-    IoUring,
-    /// Readiness, through epoll.
-    Mio,
 }
 
 /// How a daemon meets others.
@@ -80,7 +69,8 @@ pub struct Settings {
     pub cluster: Option<Cluster>,
     pub fabric: FabricChoice,
     pub devices: Vec<String>,
-    pub tcp_driver: DriverChoice,
+    /// None for io_uring if the kernel allows it, else mio.
+    pub tcp_driver: Option<Driver>,
     pub engines: Option<usize>,
     pub engine_cores: Vec<usize>,
     pub attach_timeout: Duration,
@@ -163,7 +153,7 @@ impl Draft {
             cluster: None,
             fabric: FabricChoice::default(),
             devices: Vec::new(),
-            tcp_driver: DriverChoice::default(),
+            tcp_driver: None,
             engines: None,
             engine_cores: Vec::new(),
             attach_timeout: Duration::ZERO,

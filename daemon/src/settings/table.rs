@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use weft_proto::control::attach::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 
 use super::values::{self, Parsed, address, choice, list, timeout};
-use super::{ClusterKey, DEFAULT_PORT, Draft, DriverChoice, FabricChoice, Resource};
+use super::{ClusterKey, DEFAULT_PORT, Draft, FabricChoice, Resource};
+use crate::engine::Driver;
 use crate::fabric::verbs;
 
 pub(super) struct Setting {
@@ -101,11 +102,11 @@ settings! { it, text;
 
 const FABRICS: &[(&str, FabricChoice)] =
     &[("auto", FabricChoice::Auto), ("verbs", FabricChoice::Verbs), ("tcp", FabricChoice::Tcp)];
-const DRIVERS: &[(&str, DriverChoice)] = &[
-    ("auto", DriverChoice::Auto),
-    ("io-uring", DriverChoice::IoUring),
-    ("uring", DriverChoice::IoUring),
-    ("mio", DriverChoice::Mio),
+const DRIVERS: &[(&str, Option<Driver>)] = &[
+    ("auto", None),
+    ("io-uring", Some(Driver::IoUring)),
+    ("uring", Some(Driver::IoUring)),
+    ("mio", Some(Driver::Mio)),
 ];
 
 fn device(text: &str) -> Parsed<String> {
