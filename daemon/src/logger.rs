@@ -25,7 +25,7 @@ struct Logger {
 }
 
 /// Starts the log. [`log::set_max_level`] changes its level later.
-pub fn start(level: LevelFilter) -> io::Result<()> {
+pub fn start(level: Option<Level>) -> io::Result<()> {
     let journal = std::env::var_os("JOURNAL_STREAM").is_some();
     let (lines, backlog) = mpsc::sync_channel(BACKLOG);
     let logger = Logger { journal, lines };
@@ -40,7 +40,7 @@ pub fn start(level: LevelFilter) -> io::Result<()> {
             let _ = io::stderr().write_all(text.as_bytes());
         }
     })?;
-    log::set_max_level(level);
+    log::set_max_level(level.map_or(LevelFilter::Off, |level| level.to_level_filter()));
     log::set_boxed_logger(Box::new(logger)).map_err(io::Error::other)
 }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use ipnet::IpNet;
-use log::LevelFilter;
+use log::Level;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 pub use key::ClusterKey;
@@ -63,6 +63,7 @@ pub struct Cluster {
 }
 
 /// Checked settings. `weftd --help` explains them.
+#[derive(Default)]
 #[allow(missing_docs)]
 pub struct Settings {
     pub socket: PathBuf,
@@ -76,7 +77,8 @@ pub struct Settings {
     pub attach_timeout: Duration,
     pub link_timeout: Duration,
     pub drain_timeout: Duration,
-    pub log_level: LevelFilter,
+    /// None if the log is off.
+    pub log_level: Option<Level>,
     pub metrics: Option<SocketAddr>,
     pub admin_group: Option<u32>,
     pub admin_tls: Option<(SocketAddr, Server)>,
@@ -85,6 +87,7 @@ pub struct Settings {
 }
 
 /// Settings that have not been checked against each other.
+#[derive(Default)]
 struct Draft {
     settings: Settings,
     /// What relative paths start from.
@@ -148,44 +151,15 @@ impl Settings {
 
 impl Draft {
     fn new(private: bool) -> io::Result<Self> {
-        let settings = Settings {
-            socket: PathBuf::new(),
-            cluster: None,
-            fabric: FabricChoice::default(),
-            devices: Vec::new(),
-            tcp_driver: None,
-            engines: None,
-            engine_cores: Vec::new(),
-            attach_timeout: Duration::ZERO,
-            link_timeout: Duration::ZERO,
-            drain_timeout: Duration::ZERO,
-            log_level: LevelFilter::Off,
-            metrics: None,
-            admin_group: None,
-            admin_tls: None,
-            quotas: Quotas::default(),
-            private,
-        };
-        let mut draft = Self {
-            settings,
-            folder: PathBuf::new(),
-            listen: None,
-            advertise: None,
-            allow: Vec::new(),
-            verbs: verbs::Options::default(),
-            key_file: PathBuf::new(),
-            admin_listen: None,
-            admin_certificate: None,
-            admin_key: None,
-            admin_client_ca: None,
-        };
+        let mut draft = Self::default();
+        draft.settings.private = private;
         for setting in SETTINGS.iter().filter(|setting| !setting.default.is_empty()) {
             (setting.set)(&mut draft, setting.default).map_err(io::Error::other)?;
         }
         draft.settings.quotas.defaults.bytes = Some(4 * nix::sys::sysinfo::sysinfo()?.ram_total());
         if private {
             // Its launcher reports why a job failed.
-            draft.settings.log_level = LevelFilter::Error;
+            draft.settings.log_level = Some(Level::Error);
         }
         Ok(draft)
     }

@@ -73,7 +73,7 @@ settings! { it, text;
     "drain-timeout" "TIME" "5min", "How long jobs may run on after SIGTERM or `weft drain`",
         it.settings.drain_timeout = values::duration(text)?;
     "log-level" "LEVEL" "info", "off, error, warn, info, debug or trace",
-        it.settings.log_level = values::log_level(text)?;
+        it.settings.log_level = values::log_level(text)?.to_level();
     "metrics-listen" "ADDRESS[:PORT]" "", "Where to serve Prometheus metrics",
         it.settings.metrics = Some(address(text, DEFAULT_PORT + 2)?);
     "admin-group" "GROUP" "", "The group that may administer the daemon, beside root",

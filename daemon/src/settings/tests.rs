@@ -106,7 +106,7 @@ fn the_file_of_release_0_1_keeps_its_meaning() {
     let expected = [
         r#"("/run/weft/other.sock", Some(0.0.0.0:7000), [10.1.0.0/16, fd00::/8], Some(10.1.0.1:0))"#,
         r#"("cluster.key", Verbs, ["mlx5_0", "mlx5_1:1:3"], Some(Mio))"#,
-        "(Some(4), [0, 1, 32], Debug)",
+        "(Some(4), [0, 1, 32], Some(Debug))",
         "[5400s, 45s, 500ms]",
         "(Some(127.0.0.1:7385), Some(0), Some([::]:7384))",
         r#"[Some("admin.crt"), Some("admin.key"), Some("/etc/ssl/admins.crt")]"#,
