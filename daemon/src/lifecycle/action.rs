@@ -132,6 +132,8 @@ pub enum Notice {
 
 /// What a job's shards are made from.
 pub struct Plan {
+    /// The job.
+    pub job: JobId,
     /// Where the job's ranks are.
     pub roster: Arc<Roster>,
     /// This node.

@@ -214,8 +214,9 @@ impl Lifecycle {
     pub(super) fn plan(&self, layout: &Layout, team_quota: usize) -> Plan {
         let &Layout { node, sharding, rail, rails, reconnects, .. } = layout;
         let ranks = self.ranks.values().map(|rank| (rank.pid, rank.queue().clone())).collect();
-        let (roster, fabric) = (layout.roster.clone(), self.fabric.clone().unwrap_or_default());
-        Plan { roster, node, fabric, rail, rails, sharding, reconnects, team_quota, ranks }
+        let (job, roster) = (self.id, layout.roster.clone());
+        let fabric = self.fabric.clone().unwrap_or_default();
+        Plan { job, roster, node, fabric, rail, rails, sharding, reconnects, team_quota, ranks }
     }
 
     fn prepared(&mut self, cx: &mut Context) {

@@ -5,7 +5,6 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
-use weft_proto::ShardId;
 use weft_proto::control::admin::{self, Counters, Device};
 
 use super::events::Mailbox;
@@ -215,30 +214,28 @@ impl Engines {
         Site { engine, cores, is_alone_on_core: self.are_pinned && sharers == 1, rail }
     }
 
-    /// Starts shard `key` of a job that has `width` shards for records.
-    pub fn start(&mut self, engine: usize, key: ShardKey, width: usize, assignment: Assignment) {
-        self.all[engine].jobs += counts_as_job(key.shard, width);
-        self.all[engine].engine.start(key, assignment);
+    pub fn start(&mut self, shard: &ShardHandle, assignment: Assignment) {
+        self.all[shard.engine].jobs += counts_as_job(shard);
+        self.all[shard.engine].engine.start(shard.key, assignment);
     }
 
     pub fn visit(
         &self,
-        engine: usize,
-        key: ShardKey,
+        shard: &ShardHandle,
         action: impl FnOnce(&mut Assignment) -> Result<(), Fault> + Send + 'static,
     ) {
-        self.all[engine].engine.visit(key, action);
+        self.all[shard.engine].engine.visit(shard.key, action);
     }
 
-    pub fn stop(&mut self, engine: usize, key: ShardKey, width: usize) {
-        self.all[engine].jobs -= counts_as_job(key.shard, width);
-        self.all[engine].engine.stop(key);
+    pub fn stop(&mut self, shard: &ShardHandle) {
+        self.all[shard.engine].jobs -= counts_as_job(shard);
+        self.all[shard.engine].engine.stop(shard.key);
     }
 }
 
 /// A shard for stripes shares its engine with one for records, and the two count once.
-fn counts_as_job(shard: ShardId, width: usize) -> usize {
-    usize::from(shard.index() < width)
+fn counts_as_job(shard: &ShardHandle) -> usize {
+    usize::from(!shard.carries_stripes)
 }
 
 /// How many engines the node gets.

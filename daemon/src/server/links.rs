@@ -8,13 +8,12 @@ use weft_proto::control::peer::Resume;
 use super::clients::explain;
 use super::workers::Queue;
 use super::{Message, Server};
-use crate::engine::ShardKey;
 use crate::fabric::NewLink;
 use crate::lifecycle::{EndRequest, Event, JobId, LinkEnd, LinkId, NoEnd, Notice, PeerId};
 
 impl Server {
     pub(super) fn prepare_link(&mut self, job: JobId, peer: PeerId, request: EndRequest) {
-        let connector = self.shards.get(&job).and_then(|it| it.connector(request.link.shard));
+        let connector = self.shard(job, request.link.shard).and_then(|it| it.connector.clone());
         let (Some(connector), end) = (connector, self.peers.take_link_end(peer)) else { return };
         let mailbox = self.events.mailbox.clone();
         self.workers.run(Queue::Links(job), move || {
@@ -45,15 +44,13 @@ impl Server {
         };
         let (greeting, rail, mailbox) = (end.greeting(), end.rail(), self.events.mailbox.clone());
         let is_wanted = self.peers.keep_link_end(peer, job, end);
-        let Some(shards) = self.shards.get(&job).filter(|_| is_wanted && resumes) else {
+        let Some(shard) = self.shard(job, link.shard).filter(|_| is_wanted && resumes) else {
             return self.jobs.handle_link_end(peer, Ok(LinkEnd { greeting, resume: None }));
         };
-        let (engine, key) =
-            (shards.all[link.shard.index()].engine, ShardKey { job: job.0, shard: link.shard });
-        self.engines.visit(engine, key, move |it| {
-            it.transport
-                .iter_mut()
-                .try_for_each(|links| links.disconnect(link.node, &mut it.shard))?;
+        self.engines.visit(shard, move |it| {
+            if let Some(transport) = &mut it.transport {
+                transport.disconnect(link.node, &mut it.shard)?;
+            }
             let resume = Some(it.shard.resume_point(link.node, rail));
             mailbox.post(Message::LinkResumable(peer, LinkEnd { greeting, resume }));
             Ok(())

@@ -17,7 +17,7 @@ use super::engines::Site;
 use super::network::{Network, Route};
 use super::placement;
 use super::registrar::Registrar;
-use crate::engine::{Assignment, Pacing};
+use crate::engine::{Assignment, Pacing, ShardKey};
 use crate::fabric::{Connector, Domain};
 use crate::lifecycle::Plan;
 use crate::memory::{Mapper, Memory, Origin};
@@ -26,7 +26,6 @@ use crate::state::{Descriptor, Encoded, providing};
 
 /// What the control thread keeps of a job's shards while engines run them.
 pub struct JobShards {
-    pub sharding: Sharding,
     pub all: Vec<ShardHandle>,
     /// How many have not yet been given back.
     pub running: usize,
@@ -48,9 +47,11 @@ pub struct Lasting {
 }
 
 pub struct ShardHandle {
+    pub key: ShardKey,
     pub engine: usize,
     pub rail: usize,
-    connector: Option<Arc<dyn Connector>>,
+    pub carries_stripes: bool,
+    pub connector: Option<Arc<dyn Connector>>,
     counters: Counters,
 }
 
@@ -107,16 +108,12 @@ impl JobShards {
     }
 
     pub fn view(&self) -> Vec<admin::Shard> {
-        let view = |(index, shard): (usize, &ShardHandle)| admin::Shard {
+        let view = |shard: &ShardHandle| admin::Shard {
             engine: shard.engine as u32,
-            carries_stripes: index >= self.sharding.width,
+            carries_stripes: shard.carries_stripes,
             counters: Some(shard.traffic()),
         };
-        self.all.iter().enumerate().map(view).collect()
-    }
-
-    pub fn connector(&self, shard: ShardId) -> Option<Arc<dyn Connector>> {
-        self.all.get(shard.index())?.connector.clone()
+        self.all.iter().map(view).collect()
     }
 
     pub fn is_on_verbs(&self) -> bool {
@@ -242,8 +239,10 @@ fn assemble(
             (false, false) => Pacing::Shared,
         };
         all.push(ShardHandle {
+            key: ShardKey { job: plan.job.0, shard: id },
             engine: site.engine,
             rail: site.rail,
+            carries_stripes: for_stripes,
             connector,
             counters: shard.counters(),
         });
@@ -255,11 +254,8 @@ fn assemble(
         shards: plan.sharding.map_or(0, |it| it.width as u32),
         min_zero_copy: limits.min_zero_copy,
     };
-    let running = all.len();
-    Ok(Prepared {
-        assignments,
-        shards: JobShards { sharding, all, running, registrar, queues, welcome, lasting },
-    })
+    let shards = JobShards { running: all.len(), all, registrar, queues, welcome, lasting };
+    Ok(Prepared { assignments, shards })
 }
 
 fn new_table(sharding: Sharding, ranks: usize) -> io::Result<Descriptor> {

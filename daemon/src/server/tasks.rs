@@ -1,5 +1,6 @@
 //! Carrying out a lifecycle's tasks on workers and engines, and passing their outcomes back to it.
 
+use std::iter::repeat_n;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,7 +12,7 @@ use weft_proto::control::attach::{Abort, Answer};
 use super::clients::explain;
 use super::events::Timer;
 use super::registrar::Registrar;
-use super::shards::{self, Prepared};
+use super::shards::{self, Prepared, ShardHandle};
 use super::workers::Queue;
 use super::{Message, Server};
 use crate::engine::{Report, ShardKey};
@@ -64,8 +65,8 @@ impl Server {
                 });
             }),
             Task::Withdraw(rank, id) => {
-                for shard in self.shards.get(&job).into_iter().flat_map(|it| it.sharding.iter()) {
-                    self.apply(job, shard, move |it| it.withdraw_segment(rank, id));
+                for shard in self.shards_of(job) {
+                    self.engines.visit(shard, move |it| it.shard.withdraw_segment(rank, id));
                 }
             }
             Task::Release(memfd) => self.workers.discard(Queue::Memory(job), memfd),
@@ -110,13 +111,12 @@ impl Server {
                 self.jobs.handle_event(job, Event::Prepared(Ok(())));
             }
             Message::Mapped(job, rank, id, segment) => {
-                let count = self.shards.get(&job).map_or(0, |it| it.all.len());
-                let late = Arc::new(AtomicUsize::new(count));
-                for (shard, segment) in (0..).map(ShardId).zip(std::iter::repeat_n(segment, count))
-                {
+                let shards = self.shards_of(job);
+                let late = Arc::new(AtomicUsize::new(shards.len()));
+                for (shard, segment) in shards.iter().zip(repeat_n(segment, shards.len())) {
                     let (mailbox, late) = (self.events.mailbox.clone(), late.clone());
-                    self.apply(job, shard, move |shard| {
-                        shard.add_segment(rank, id, segment)?;
+                    self.engines.visit(shard, move |it| {
+                        it.shard.add_segment(rank, id, segment)?;
                         if late.fetch_sub(1, Ordering::AcqRel) == 1 {
                             mailbox.post(Message::Event(job, Event::Registered(rank, Ok(()))));
                         }
@@ -144,9 +144,8 @@ impl Server {
     }
 
     pub(super) fn start_shards(&mut self, job: JobId, Prepared { assignments, shards }: Prepared) {
-        for (shard, assignment) in shards.sharding.iter().zip(assignments) {
-            let (engine, key) = (shards.all[shard.index()].engine, ShardKey { job: job.0, shard });
-            self.engines.start(engine, key, shards.sharding.width, assignment);
+        for (shard, assignment) in shards.all.iter().zip(assignments) {
+            self.engines.start(shard, assignment);
         }
         self.shards.insert(job, shards);
     }
@@ -190,9 +189,7 @@ impl Server {
         let Some(shards) = self.shards.get(&job) else {
             return self.jobs.handle_event(job, Event::Stopped);
         };
-        for (shard, handle) in shards.sharding.iter().zip(&shards.all) {
-            self.engines.stop(handle.engine, ShardKey { job: job.0, shard }, shards.sharding.width);
-        }
+        shards.all.iter().for_each(|shard| self.engines.stop(shard));
     }
 
     fn welcome(&mut self, job: JobId, clients: &[ClientId]) {
@@ -219,9 +216,16 @@ impl Server {
         shard: ShardId,
         action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
     ) {
-        if let Some(shards) = self.shards.get(&job) {
-            let key = ShardKey { job: job.0, shard };
-            self.engines.visit(shards.all[shard.index()].engine, key, |it| action(&mut it.shard));
+        if let Some(shard) = self.shard(job, shard) {
+            self.engines.visit(shard, |it| action(&mut it.shard));
         }
+    }
+
+    pub(super) fn shard(&self, job: JobId, shard: ShardId) -> Option<&ShardHandle> {
+        self.shards_of(job).get(shard.index())
+    }
+
+    fn shards_of(&self, job: JobId) -> &[ShardHandle] {
+        self.shards.get(&job).map_or(&[], |shards| &shards.all)
     }
 }

@@ -12,7 +12,6 @@ use sd_notify::NotifyState;
 use serde::{Deserialize, Serialize};
 
 use super::process;
-use crate::engine::ShardKey;
 use crate::fabric::verbs::{self, Verbs};
 use crate::lifecycle::{Event, JobId, Registry, failure};
 use crate::server::engines::Traffic;
@@ -187,18 +186,12 @@ impl Server {
     /// Each engine encodes its own.
     fn save_shards(&self) -> io::Result<BTreeMap<JobId, SavedJob>> {
         let (sender, encoded) = mpsc::channel();
-        for (&job, shards) in &self.shards {
-            for (shard, handle) in shards.sharding.iter().zip(&shards.all) {
-                let (sender, site) = (sender.clone(), (handle.engine, handle.rail));
-                self.engines.visit(
-                    handle.engine,
-                    ShardKey { job: job.0, shard },
-                    move |assignment| {
-                        let _ = sender.send(((job, shard), SavedShard::new(assignment, site)));
-                        Ok(())
-                    },
-                );
-            }
+        for shard in self.shards.values().flat_map(|job| &job.all) {
+            let (sender, key, site) = (sender.clone(), shard.key, (shard.engine, shard.rail));
+            self.engines.visit(shard, move |assignment| {
+                let _ = sender.send((key, SavedShard::new(assignment, site)));
+                Ok(())
+            });
         }
         drop(sender);
         let mut encoded: BTreeMap<_, _> =
@@ -206,10 +199,7 @@ impl Server {
         let save = |(&job, shards): (&JobId, &shards::JobShards)| {
             let missing =
                 || Err(io::Error::other(format!("an engine has not saved job {}", job.0)));
-            let all = shards
-                .sharding
-                .iter()
-                .map(|shard| encoded.remove(&(job, shard)).unwrap_or_else(missing));
+            let all = shards.all.iter().map(|it| encoded.remove(&it.key).unwrap_or_else(missing));
             Ok((job, shards.save(all.collect::<io::Result<_>>()?)?))
         };
         self.shards.iter().map(save).collect()
@@ -260,7 +250,7 @@ impl Server {
         self.jobs.resume();
         // What attempts remain are on TCP, where an end has no state of its own.
         for (peer, job, link) in self.jobs.link_attempts() {
-            let connector = self.shards.get(&job).and_then(|it| it.connector(link.shard));
+            let connector = self.shard(job, link.shard).and_then(|it| it.connector.as_ref());
             if let Some(Ok(end)) = connector.map(|it| it.link(link.node, 0)) {
                 self.peers.keep_link_end(peer, job, end);
             }
