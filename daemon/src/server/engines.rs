@@ -203,12 +203,7 @@ impl Engines {
         sites
     }
 
-    /// The sites of shards that a predecessor ran on these engines and rails.
-    pub fn sites_again(&self, places: impl Iterator<Item = (usize, usize)>) -> Vec<Site> {
-        places.map(|(engine, rail)| self.site(engine % self.all.len(), rail)).collect()
-    }
-
-    fn site(&self, engine: usize, rail: usize) -> Site {
+    pub fn site(&self, engine: usize, rail: usize) -> Site {
         let cores = self.all[engine].cores.clone();
         let sharers = self.all.iter().filter(|slot| slot.cores == cores).count();
         Site { engine, cores, is_alone_on_core: self.are_pinned && sharers == 1, rail }

@@ -13,7 +13,7 @@ use crate::memory::{Memory, Origin};
 #[derive(Clone, Default)]
 pub struct Registrar {
     /// None if the job has one node.
-    domain: Option<Arc<dyn Domain>>,
+    pub domain: Option<Arc<dyn Domain>>,
     /// The bytes that have been registered, and the time that it took.
     spent: Arc<Mutex<(u64, Duration)>>,
 }

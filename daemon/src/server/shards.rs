@@ -13,7 +13,7 @@ use weft_proto::shm::mapping::{self, sealed_memfd};
 use weft_proto::shm::shards::{ShardTable, Sharding};
 use weft_proto::{Node, ShardId};
 
-use super::engines::Site;
+use super::engines::{Engines, Site};
 use super::network::{Network, Route};
 use super::placement;
 use super::registrar::Registrar;
@@ -75,13 +75,6 @@ pub struct SavedShard {
     doorbell: Encoded,
 }
 
-impl SavedJob {
-    /// The engine and the rail of each shard.
-    pub fn sites(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.shards.iter().map(|shard| (shard.engine, shard.rail))
-    }
-}
-
 impl SavedShard {
     pub fn new(paused: &Assignment, (engine, rail): (usize, usize)) -> io::Result<Self> {
         let (shard, doorbell) =
@@ -128,8 +121,7 @@ impl JobShards {
 /// Makes a new job's shards. `sites` has one for each shard that carries records.
 pub fn prepare(plan: Plan, sites: &[Site], network: &Network) -> io::Result<Prepared> {
     let route = network.route(&plan)?;
-    let domain = network.open(&route, &plan, true)?;
-    let registrar = Registrar::new(domain.clone());
+    let registrar = Registrar::new(network.open(&route, &plan, true)?);
     let queues = plan.ranks.iter().map(|(_, queue)| registrar.register(queue));
     let queues = queues.collect::<io::Result<Vec<_>>>()?;
     let table = plan.sharding.map(|it| new_table(it, queues.len())).transpose()?;
@@ -146,7 +138,7 @@ pub fn prepare(plan: Plan, sites: &[Site], network: &Network) -> io::Result<Prep
         Ok((shard, doorbell))
     };
     let lasting = Lasting { route, descriptors: Vec::new(), table };
-    let mut prepared = assemble(&plan, sites, (domain, registrar), lasting, queues.clone(), make)?;
+    let mut prepared = assemble(&plan, sites, registrar, lasting, queues.clone(), make)?;
 
     let mut nodes = File::from(sealed_memfd(c"weft-roster")?);
     nodes.write_all(bytemuck::cast_slice(&plan.roster.iter().collect::<Vec<_>>()))?;
@@ -162,18 +154,15 @@ pub fn prepare(plan: Plan, sites: &[Site], network: &Network) -> io::Result<Prep
 /// `trial` keeps off the RDMA devices.
 pub fn restore(
     plan: Plan,
-    sites: &[Site],
-    network: &Network,
+    engines: &Engines,
     saved: &SavedJob,
     trial: bool,
     progress: impl Fn() + 'static,
 ) -> io::Result<Prepared> {
     let lasting: Lasting = saved.lasting.decode()?;
     let is_on_verbs = matches!(lasting.route, Route::Verbs(_));
-    let domain = network
-        .open(&lasting.route, &plan, false)
-        .map(|it| it.filter(|_| !(trial && is_on_verbs)))?;
-    let registrar = Registrar::new(domain.clone());
+    let domain = engines.network.open(&lasting.route, &plan, false)?;
+    let registrar = Registrar::new(domain.filter(|_| !(trial && is_on_verbs)));
     let own = registrar.clone();
     let mapper = Mapper::new(move |origin: Origin| {
         own.map(origin).inspect(|_| _ = is_on_verbs.then(&progress))
@@ -187,11 +176,11 @@ pub fn restore(
             Shard::restore(&saved.shard, plan.roster.clone(), limits, place, mapper.clone())?;
         Ok((shard, saved.doorbell.decode::<Descriptor>()?.0))
     };
-    let mut prepared = assemble(&plan, sites, (domain, registrar), lasting, queues, make)?;
+    let site = |saved: &SavedShard| engines.site(saved.engine % engines.count(), saved.rail);
+    let sites: Vec<_> = saved.shards.iter().map(site).collect();
+    let mut prepared = assemble(&plan, &sites, registrar, lasting, queues, make)?;
     for (assignment, saved) in prepared.assignments.iter_mut().zip(&saved.shards) {
-        if let Some((transport, saved)) =
-            assignment.transport.as_mut().zip(saved.transport.as_ref())
-        {
+        if let (Some(transport), Some(saved)) = (&mut assignment.transport, &saved.transport) {
             providing(mapper.clone(), || transport.restore(saved))?;
         }
     }
@@ -202,12 +191,12 @@ pub fn restore(
 fn assemble(
     plan: &Plan,
     sites: &[Site],
-    (domain, registrar): (Option<Arc<dyn Domain>>, Registrar),
+    registrar: Registrar,
     lasting: Lasting,
     queues: Vec<Arc<Memory>>,
     mut make: impl FnMut(ShardId, Capabilities, Option<Place>) -> io::Result<(Shard, OwnedFd)>,
 ) -> io::Result<Prepared> {
-    let sharding = plan.sharding.unwrap_or(Sharding::SINGLE);
+    let (sharding, domain) = (plan.sharding.unwrap_or(Sharding::SINGLE), &registrar.domain);
     let limits = domain.as_ref().map_or(Capabilities::BASELINE, |it| it.capabilities());
     let rank_cores = placement::cores_of(plan.ranks.iter().map(|&(pid, _)| pid));
     let working =
@@ -225,12 +214,8 @@ fn assemble(
             placement::on_cores(&site.cores, || domain.open_shard(site.rail, for_stripes))
         };
         let (connector, transport) = domain.clone().map(open).transpose()?.unzip();
-        let place = table.clone().map(|table| Place {
-            shard: id,
-            sharding,
-            table,
-            held: Arc::clone(&held),
-        });
+        let held = Arc::clone(&held);
+        let place = table.clone().map(|table| Place { shard: id, sharding, table, held });
         let (shard, doorbell) = make(id, limits, place)?;
         let is_reserved = site.is_alone_on_core && !rank_cores.contains(&site.cores[0]);
         let pacing = match (is_reserved && domain.is_some(), spare_cores) {

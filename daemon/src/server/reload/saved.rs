@@ -229,10 +229,9 @@ impl Server {
                 self.jobs.get(*job).and_then(|it| Some((it.running_plan()?, it.title())));
             let (plan, title) =
                 lifecycle.ok_or_else(|| io::Error::other("shards without a job"))?;
-            let (sites, workers) = (self.engines.sites_again(saved.sites()), self.workers.clone());
+            let workers = self.workers.clone();
             let feed_watchdog = move || systemd::notify(&workers, NotifyState::Watchdog);
-            match shards::restore(plan, &sites, &self.engines.network, saved, trial, feed_watchdog)
-            {
+            match shards::restore(plan, &self.engines, saved, trial, feed_watchdog) {
                 Ok(_) if trial => {}
                 Ok(prepared) => self.start_shards(*job, prepared),
                 Err(error) if trial => return Err(io::Error::other(format!("{title}: {error}"))),
