@@ -55,9 +55,15 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    fn add(&mut self, shard: &ShardHandle) {
+    pub fn add(&mut self, shard: &ShardHandle) {
         add_at(&mut self.engines, shard.engine, shard.traffic());
         add_at(&mut self.rails, shard.rail, shard.traffic());
+    }
+
+    /// Adds what a predecessor has counted.
+    pub fn add_all(&mut self, past: &Self) {
+        past.engines.iter().enumerate().for_each(|(at, &it)| add_at(&mut self.engines, at, it));
+        past.rails.iter().enumerate().for_each(|(at, &it)| add_at(&mut self.rails, at, it));
     }
 }
 
@@ -114,20 +120,6 @@ impl Engines {
         traffic
     }
 
-    /// Keeps the traffic of a shard that has ended.
-    pub fn add_traffic(&mut self, shard: &ShardHandle) {
-        self.past.add(shard);
-    }
-
-    /// Keeps the traffic that a predecessor has counted.
-    pub fn add_past(&mut self, past: &Traffic) {
-        past.engines
-            .iter()
-            .enumerate()
-            .for_each(|(at, &it)| add_at(&mut self.past.engines, at, it));
-        past.rails.iter().enumerate().for_each(|(at, &it)| add_at(&mut self.past.rails, at, it));
-    }
-
     pub fn devices(&self, traffic: &Traffic) -> Vec<Device> {
         let view = |(rail, fabric): (usize, Arc<dyn Fabric>)| {
             let name = self.network.device(rail);
@@ -147,15 +139,11 @@ impl Engines {
         self.all.iter().enumerate().map(view).collect()
     }
 
-    /// Whether every engine has taken its orders since the last call. An order for no job is dropped.
+    /// Whether every engine has taken its orders since the last call.
     pub fn answer_roll_call(&self) -> bool {
         let answered = Arc::strong_count(&self.roll_call) == 1;
-        for slot in self.all.iter().filter(|_| answered) {
-            let held = self.roll_call.clone();
-            slot.engine.apply(ShardKey::first_of(0), move |_| {
-                drop(held);
-                Ok(())
-            });
+        if answered {
+            self.drop_after_orders(self.roll_call.clone());
         }
         answered
     }
@@ -163,14 +151,20 @@ impl Engines {
     /// Waits until every engine has taken its orders, and returns false if the `deadline` came first.
     pub fn await_orders(&self, deadline: Instant) -> bool {
         let (held, released) = mpsc::channel::<()>();
-        for (slot, held) in self.all.iter().zip(std::iter::repeat_n(held, self.all.len())) {
-            slot.engine.apply(ShardKey::first_of(0), move |_| {
+        self.drop_after_orders(held);
+        released.recv_timeout(deadline.duration_since(Instant::now()))
+            == Err(mpsc::RecvTimeoutError::Disconnected)
+    }
+
+    /// Gives each engine a copy of `token`, in an order for no job, which it drops when it gets there.
+    fn drop_after_orders(&self, token: impl Clone + Send + 'static) {
+        for slot in &self.all {
+            let held = token.clone();
+            slot.engine.visit(ShardKey::first_of(0), move |_| {
                 drop(held);
                 Ok(())
             });
         }
-        released.recv_timeout(deadline.duration_since(Instant::now()))
-            == Err(mpsc::RecvTimeoutError::Disconnected)
     }
 
     pub fn set_paused(&self, is_paused: bool) {

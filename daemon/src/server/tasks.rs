@@ -84,9 +84,7 @@ impl Server {
             Task::Retire(lifecycle) => {
                 let shards = self.shards.remove(&job);
                 self.history.record_end(&lifecycle, shards.iter().map(|it| it.traffic()).sum());
-                for shard in shards.iter().flat_map(|it| &it.all) {
-                    self.engines.add_traffic(shard);
-                }
+                shards.iter().flat_map(|it| &it.all).for_each(|shard| self.engines.past.add(shard));
                 self.workers.discard(Queue::Memory(job), (lifecycle.into_memfds(), shards));
                 self.workers.run(Queue::Memory(job), memory::trim_heap);
             }

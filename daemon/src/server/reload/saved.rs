@@ -222,7 +222,7 @@ impl Server {
         self.peers.restore(&work.peers, &self.events)?;
         work.timers.into_iter().for_each(|(timer, Moment(at))| self.events.set_at(timer, at));
         self.history = work.history.decode()?;
-        self.engines.add_past(&work.past_traffic);
+        self.engines.past.add_all(&work.past_traffic);
         self.drain_deadline = work.drain_deadline;
         for (job, saved) in &work.shards {
             let lifecycle =
