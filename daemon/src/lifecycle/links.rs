@@ -80,6 +80,7 @@ impl Lifecycle {
 
     pub(super) fn dial_link(&mut self, id: LinkId, detour: u32, cx: &mut Context) {
         let Some((layout, link)) = self.phase.link(id) else { return };
+        let detour = detour % layout.rails.max(1);
         let choice = layout.address_choices.get(&id.node).copied().unwrap_or(0);
         let (choice, address) = layout.address(layout.addresses[id.node.index()], choice);
         match cx.dial(address, self.id, PeerRole::Link(id)) {
@@ -87,10 +88,8 @@ impl Lifecycle {
                 link.generation += u64::from(layout.reconnects);
                 let (from, to, shard) = (layout.node.0, id.node.0, id.shard.0);
                 let (job, generation) = (self.name.clone(), link.generation);
-                cx.send(
-                    peer,
-                    PeerMessage::OpenLink(OpenLink { job, from, to, shard, generation, detour }),
-                );
+                let open = OpenLink { job, from, to, shard, generation, detour };
+                cx.send(peer, PeerMessage::OpenLink(open));
                 let (step, dial) = (Step::DialerAwaitsGreeting, Connection { generation, detour });
                 link.begin(Attempt { peer, step, dial, address: Some(choice), resume: None });
             }
@@ -120,17 +119,11 @@ impl Lifecycle {
             return Some(());
         }
         link.abandon(cx);
-        let dial =
-            Connection { generation, detour: open.detour.min(layout.rails.saturating_sub(1)) };
-        link.begin(Attempt {
-            peer,
-            step: Step::AcceptorMakesItsEnd,
-            dial,
-            address: None,
-            resume: None,
-        });
+        let detour = open.detour.min(layout.rails.saturating_sub(1));
+        let (step, dial) = (Step::AcceptorMakesItsEnd, Connection { generation, detour });
+        link.begin(Attempt { peer, step, dial, address: None, resume: None });
         cx.accept(peer, self.id, PeerRole::Link(id));
-        let request = EndRequest { link: id, detour: dial.detour, greeting: None, resumes: false };
+        let request = EndRequest { link: id, detour, greeting: None, resumes: false };
         cx.task(self.id, Task::PrepareLink(peer, request));
         if is_new {
             self.begin_outage(id, cx);
@@ -142,8 +135,12 @@ impl Lifecycle {
         use Step::*;
         let Some((layout, link)) = self.phase.link(id) else { return };
         let Some(attempt) = &mut link.attempt else { return };
-        let (peer, resumes) = (attempt.peer, layout.reconnects);
+        let (peer, detour, resumes) = (attempt.peer, attempt.dial.detour, layout.reconnects);
         let has_resume = attempt.resume.is_some() == resumes;
+        let mut connect = |greeting| {
+            let request = EndRequest { link: id, detour, greeting: Some(greeting), resumes };
+            cx.task(self.id, Task::PrepareLink(peer, request));
+        };
         match (attempt.step, message) {
             (DialerAwaitsGreeting, PeerMessage::Crossed(())) => link.abandon(cx),
             (DialerAwaitsReady | AcceptorAwaitsGreeting, PeerMessage::Resume(resume))
@@ -152,17 +149,13 @@ impl Lifecycle {
                 link.generation = link.generation.max(resume.generation.min(u64::MAX / 2));
                 attempt.resume = Some(resume);
             }
-            (
-                step @ (DialerAwaitsGreeting | AcceptorAwaitsGreeting),
-                PeerMessage::Greeting(greeting),
-            ) if step == DialerAwaitsGreeting || has_resume => {
-                attempt.step =
-                    if step == DialerAwaitsGreeting { DialerConnects } else { AcceptorConnects };
-                let (detour, greeting) = (attempt.dial.detour, Some(greeting));
-                cx.task(
-                    self.id,
-                    Task::PrepareLink(peer, EndRequest { link: id, detour, greeting, resumes }),
-                );
+            (DialerAwaitsGreeting, PeerMessage::Greeting(greeting)) => {
+                attempt.step = DialerConnects;
+                connect(greeting);
+            }
+            (AcceptorAwaitsGreeting, PeerMessage::Greeting(greeting)) if has_resume => {
+                attempt.step = AcceptorConnects;
+                connect(greeting);
             }
             (DialerAwaitsReady, PeerMessage::Ready(())) if has_resume => self.start_link(id, cx),
             (_, PeerMessage::NoPath(cause)) => {
@@ -199,10 +192,8 @@ impl Lifecycle {
             }
         };
         if let Some(resume) = resume {
-            cx.send(
-                attempt.peer,
-                PeerMessage::Resume(Resume { generation: link.generation, ..resume }),
-            );
+            let resume = Resume { generation: link.generation, ..resume };
+            cx.send(attempt.peer, PeerMessage::Resume(resume));
         }
         attempt.step = match attempt.step {
             Step::DialerConnects => Step::DialerAwaitsReady,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::job::Phase;
+use super::links::Attempt;
 use super::{Lifecycle, LinkId, Notice, Task};
 
 /// Between two dials, a quarter of the outage so far is let pass, within these bounds.
@@ -57,10 +58,6 @@ pub enum Setback {
 impl Health {
     pub fn has_worked(&self) -> bool {
         self.worked_on.is_some()
-    }
-
-    pub fn is_down(&self) -> bool {
-        self.outage.is_some()
     }
 
     pub fn cause(&self) -> Option<&String> {
@@ -124,18 +121,15 @@ impl Lifecycle {
             link.abandon(cx);
             link.connection.take().inspect(|stopped| link.health.next_detour = stopped.detour);
         }
-        links
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.reconnect(id, None, cx));
+        for id in Vec::from_iter(links.keys().copied()) {
+            self.reconnect(id, None, cx);
+        }
     }
 
     fn reconnect(&mut self, id: LinkId, cause: Option<String>, cx: &mut Context) {
-        let Some((layout, link)) = self.phase.link(id) else { return };
-        let dials_now = !link.health.is_down() && link.attempt.is_none();
-        let detour = link.health.next_detour % layout.rails.max(1);
+        let Some((_, link)) = self.phase.link(id) else { return };
+        let dials_now = link.health.outage.is_none() && link.attempt.is_none();
+        let detour = link.health.next_detour;
         self.begin_outage(id, cx);
         cause.into_iter().for_each(|cause| self.blame(id, cause, cx));
         if dials_now {
@@ -174,9 +168,7 @@ impl Lifecycle {
         cx: &mut Context,
     ) {
         let Some((layout, link)) = self.phase.link(id) else { return };
-        let Some((dial, address)) = link.attempt.as_ref().map(|it| (it.dial, it.address)) else {
-            return;
-        };
+        let Some(Attempt { dial, address, .. }) = link.attempt else { return };
         link.abandon(cx);
         let is_final = setback == Setback::Refused && address.is_none_or(|choice| choice == 0);
         match (setback, address) {
@@ -189,7 +181,7 @@ impl Lifecycle {
     }
 
     pub(super) fn link_timed_out(&mut self, id: LinkId, cx: &mut Context) {
-        let Some((layout, link)) = self.phase.link(id) else { return };
+        let Some((_, link)) = self.phase.link(id) else { return };
         let Some(outage) = &mut link.health.outage else {
             link.health.returns += 1;
             cx.task(self.id, Task::SetLinkTimer(id, Some(link.health.return_delay())));
@@ -207,12 +199,11 @@ impl Lifecycle {
         }
         cx.task(self.id, Task::SetLinkTimer(id, Some(outage.pause())));
         let patience = ATTEMPT_PATIENCE * (1 << outage.expired_attempts.min(MOST_DOUBLINGS));
-        let (detour, is_connected) =
-            (link.health.next_detour % layout.rails.max(1), link.connection.is_some());
+        let detour = link.health.next_detour;
         if link.attempt.is_some() && outage.elapsed - outage.attempt_began >= patience {
             outage.expired_attempts += 1;
             self.attempt_failed(id, Setback::Unreachable, "its daemon does not answer".into(), cx);
-        } else if link.attempt.is_none() && !is_connected {
+        } else if link.attempt.is_none() && link.connection.is_none() {
             self.dial_link(id, detour, cx);
         }
     }
@@ -220,10 +211,8 @@ impl Lifecycle {
     /// Keeps the latest cause of an outage, and announces the first.
     fn blame(&mut self, id: LinkId, cause: String, cx: &mut Context) {
         let text = format!("{} is down: {cause}", self.name_link(id));
-        let Some(outage) = self.phase.link(id).and_then(|(_, link)| link.health.outage.as_mut())
-        else {
-            return;
-        };
+        let Some((_, link)) = self.phase.link(id) else { return };
+        let Some(outage) = &mut link.health.outage else { return };
         if outage.cause.replace(cause).is_none() {
             cx.task(self.id, Task::Notify(Notice::LinkDown, text));
         }
