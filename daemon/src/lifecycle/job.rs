@@ -38,7 +38,7 @@ pub struct Lifecycle {
     pub(super) role: Role,
     pub(super) ranks: BTreeMap<Rank, LocalRank>,
     /// How many local ranks have not left.
-    pub(super) staying: usize,
+    pub staying: usize,
     /// The verdict to give unless a better one comes before the timer runs out.
     pub(super) suspicion: Option<Abort>,
     pub(super) rejoins: Rejoins,

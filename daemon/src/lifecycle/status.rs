@@ -3,6 +3,7 @@
 //! The home passes a question out and each answer back, and keeps nothing. Whoever asked collects
 //! the answers, for as long as it cares to.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
@@ -71,11 +72,6 @@ impl Lifecycle {
         format!("job {} ({}, {}) of user {}", self.id.0, self.tag(), self.program, self.name.uid)
     }
 
-    /// How many of its ranks on this node have not left.
-    pub fn staying(&self) -> usize {
-        self.staying
-    }
-
     /// Its summary, with the `traffic` to each node. It leaves the list of shards empty.
     pub fn view(&self, traffic: impl Fn(Node) -> admin::Counters) -> admin::Job {
         let state = match (&self.phase, &self.role) {
@@ -84,21 +80,16 @@ impl Lifecycle {
             _ if self.is_ending() => job::State::Ending,
             _ => job::State::Attaching,
         };
-        let mut links: Vec<admin::Link> = Vec::new();
+        let mut links = BTreeMap::new();
         if let Phase::Ready(layout, all) | Phase::Running(layout, all) = &self.phase {
             for (&LinkId { node, .. }, link) in all {
-                if links.last().is_none_or(|last| last.node != node.0) {
-                    let (address, counters) =
-                        (layout.addresses[node.index()].to_string(), Some(traffic(node)));
-                    links.push(admin::Link {
-                        node: node.0,
-                        address,
-                        up: true,
-                        counters,
-                        ..Default::default()
-                    });
-                }
-                let view = links.last_mut().expect("one was just added");
+                let view = links.entry(node).or_insert_with(|| admin::Link {
+                    node: node.0,
+                    address: layout.addresses[node.index()].to_string(),
+                    up: true,
+                    counters: Some(traffic(node)),
+                    ..Default::default()
+                });
                 view.up &= link.connection.is_some() && link.health.cause().is_none();
                 view.off_rail += u32::from(link.is_off_rail());
                 link.health.cause().inspect(|cause| view.outage = printable(cause, MAX_CAUSE));
@@ -117,8 +108,8 @@ impl Lifecycle {
             local_ranks: self.ranks.len() as u32,
             segments: self.segments().count() as u32,
             bytes: self.segments().map(|segment| segment.bytes).sum(),
-            counters: Some(links.iter().filter_map(|link| link.counters).sum()),
-            links,
+            counters: Some(links.values().filter_map(|link| link.counters).sum()),
+            links: links.into_values().collect(),
             shards: Vec::new(),
         }
     }

@@ -143,7 +143,7 @@ impl Server {
             devices: self.engines.devices(&traffic),
             engines: self.engines.view(&traffic),
             jobs: self.jobs.iter().len() as u32,
-            ranks: self.jobs.iter().map(|job| job.staying() as u32).sum(),
+            ranks: self.jobs.iter().map(|job| job.staying as u32).sum(),
             jobs_finished: self.history.finished,
             jobs_failed: self.history.failed,
             counters: Some(self.traffic()),
