@@ -50,11 +50,8 @@ impl Mapper {
 }
 
 pub(crate) fn serialize<S: Serializer>(memory: &Arc<Memory>, to: S) -> Result<S::Ok, S::Error> {
-    memory
-        .origin
-        .as_ref()
-        .ok_or_else(|| ser::Error::custom("a segment has no memfd"))?
-        .serialize(to)
+    let origin = memory.origin.as_ref();
+    origin.ok_or_else(|| ser::Error::custom("a segment has no memfd"))?.serialize(to)
 }
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<Memory>, D::Error> {

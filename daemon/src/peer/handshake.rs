@@ -65,10 +65,8 @@ impl Handshake {
                 check(&acceptor)?;
                 let expected = proof(key, ACCEPTOR, dialer, &acceptor);
                 expected.verify_slice(&acceptor.proof).map_err(wrong_key)?;
-                (
-                    State::Proved,
-                    Some(PeerMessage::Proof(seal(proof(key, DIALER, dialer, &acceptor)))),
-                )
+                let reply = PeerMessage::Proof(seal(proof(key, DIALER, dialer, &acceptor)));
+                (State::Proved, Some(reply))
             }
             (State::Challenged { dialer, acceptor }, PeerMessage::Proof(given)) => {
                 proof(key, DIALER, dialer, acceptor).verify_slice(&given).map_err(wrong_key)?;

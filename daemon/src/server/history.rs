@@ -47,19 +47,16 @@ pub struct LinkCounts {
 
 impl History {
     pub fn new() -> Self {
-        let began = (Moment(Instant::now()), SystemTime::now());
-        let (finished, failed, traffic, reloads, links, refusals, events, queries) =
-            Default::default();
         Self {
-            began,
-            finished,
-            failed,
-            traffic,
-            reloads,
-            links,
-            refusals,
-            events,
-            queries,
+            began: (Moment(Instant::now()), SystemTime::now()),
+            finished: 0,
+            failed: 0,
+            traffic: Counters::default(),
+            reloads: 0,
+            links: LinkCounts::default(),
+            refusals: Throttle::default(),
+            events: None,
+            queries: HashMap::new(),
             latest_query: 0,
         }
     }

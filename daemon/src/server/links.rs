@@ -37,9 +37,8 @@ impl Server {
             Ok(end) => end,
             Err(error) => {
                 let lacks_path = error.kind() == io::ErrorKind::NetworkDown;
-                return self
-                    .jobs
-                    .handle_link_end(peer, Err(NoEnd { cause: explain(&error), lacks_path }));
+                let no_end = NoEnd { cause: explain(&error), lacks_path };
+                return self.jobs.handle_link_end(peer, Err(no_end));
             }
         };
         let (greeting, rail, mailbox) = (end.greeting(), end.rail(), self.events.mailbox.clone());

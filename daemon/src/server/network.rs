@@ -191,14 +191,6 @@ impl Network {
         address.into_iter().chain(ports).collect()
     }
 
-    pub fn fabric(&self, rail: usize) -> Option<Arc<dyn Fabric>> {
-        Some(match self.rails.get(rail)? {
-            Rail::Verbs(verbs) => verbs.clone(),
-            Rail::Tcp(_) => self.tcp.clone(),
-            Rail::Missing(why) => Arc::new(MissingVerbs(why.clone())),
-        })
-    }
-
     /// The name of the rail's device, as far as it is known.
     pub fn device(&self, rail: usize) -> &str {
         match &self.rails[rail] {
@@ -211,11 +203,16 @@ impl Network {
     }
 
     pub fn fabric_name(&self) -> &'static str {
-        self.fabric(0).map_or("none", |fabric| fabric.name())
+        self.fabrics().first().map_or("none", |fabric| fabric.name())
     }
 
     pub fn fabrics(&self) -> Vec<Arc<dyn Fabric>> {
-        (0..self.rails.len()).filter_map(|rail| self.fabric(rail)).collect()
+        let fabric = |rail: &Rail| match rail {
+            Rail::Tcp(_) => self.tcp.clone(),
+            Rail::Verbs(verbs) => verbs.clone(),
+            Rail::Missing(why) => Arc::new(MissingVerbs(why.clone())),
+        };
+        self.rails.iter().map(fabric).collect()
     }
 
     pub fn describe(&self) -> String {

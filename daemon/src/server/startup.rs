@@ -60,11 +60,8 @@ pub fn check(settings: Settings) -> io::Result<String> {
     }
     let address = settings.cluster.as_ref().map(Cluster::own_address).transpose()?;
     let address = address.map(|address| format!("address {address}; ")).unwrap_or_default();
-    Ok(format!(
-        "The settings are good: {address}fabric {}: {}\n",
-        network.fabric_name(),
-        network.describe()
-    ))
+    let (fabric, description) = (network.fabric_name(), network.describe());
+    Ok(format!("The settings are good: {address}fabric {fabric}: {description}\n"))
 }
 
 impl Server {
@@ -175,23 +172,17 @@ impl Server {
                 mailbox.post(Message::LauncherEnded);
             })?;
         }
-        if is_successor {
-            self.feed_watchdog();
-            return Ok(());
+        if !is_successor {
+            // Whoever waits for the daemon may next look for its addresses in the log.
+            log::logger().flush();
+            if self.settings.private {
+                let network = &self.engines.network;
+                let (fabric, description) = (network.fabric_name(), network.describe());
+                return writeln!(io::stdout(), "ready {fabric} {description}");
+            }
+            systemd::notify(&self.workers, NotifyState::Status("serving"));
+            systemd::notify(&self.workers, NotifyState::Ready);
         }
-        // Whoever waits for the daemon may next look for its addresses in the log.
-        log::logger().flush();
-        if self.settings.private {
-            let network = &self.engines.network;
-            return writeln!(
-                io::stdout(),
-                "ready {} {}",
-                network.fabric_name(),
-                network.describe()
-            );
-        }
-        systemd::notify(&self.workers, NotifyState::Status("serving"));
-        systemd::notify(&self.workers, NotifyState::Ready);
         self.feed_watchdog();
         Ok(())
     }

@@ -199,11 +199,8 @@ impl Server {
         let descriptors = std::mem::take(&mut shards.lasting.descriptors);
         let descriptors: Vec<_> = descriptors.iter().map(|it| it.0.as_fd()).collect();
         for &client in clients {
-            self.clients.answer(
-                client,
-                Some(Answer::Welcome(shards.welcome.clone())),
-                &descriptors,
-            );
+            let welcome = Answer::Welcome(shards.welcome.clone());
+            self.clients.answer(client, Some(welcome), &descriptors);
         }
     }
 

@@ -117,11 +117,8 @@ impl Server {
             return Err(format!("{} changed while it was checked", path.display()));
         }
         reload.asker.take().map(|asker| asker.send(Ok(())));
-        let news = format!(
-            "reloading: handing {} jobs over to {}",
-            self.jobs.iter().len(),
-            path.display()
-        );
+        let jobs = self.jobs.iter().len();
+        let news = format!("reloading: handing {jobs} jobs over to {}", path.display());
         self.history.record(Kind::Reloaded, None, None, news);
         self.admin.iter().for_each(|admin| admin.flush());
         log::logger().flush();
@@ -203,11 +200,8 @@ impl Server {
     /// Ends a reload, in the successor.
     pub(super) fn announce_takeover(&mut self) {
         self.history.reloads += 1;
-        log::info!(
-            "reloaded as weftd {}, with {} jobs",
-            env!("CARGO_PKG_VERSION"),
-            self.jobs.iter().len()
-        );
+        let (version, jobs) = (env!("CARGO_PKG_VERSION"), self.jobs.iter().len());
+        log::info!("reloaded as weftd {version}, with {jobs} jobs");
         process::release_predecessor();
     }
 }
