@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::{broadcast, mpsc, oneshot};
 use weft_proto::control::admin::{
-    Amounts, Event, Job, JobDetail, ListQuotasResponse, Node, Sample,
+    Amounts, Event, Job, JobDetail, KillJobRequest, ListQuotasResponse, Node, Sample,
 };
 use weft_proto::control::peer::StatusReport;
 
@@ -35,12 +35,7 @@ pub enum Call {
     Sample(Caller, Reply<Sample>),
     /// Answered with what is known at once, and the number of nodes that will send a report.
     Job(Caller, String, Reports, Reply<Option<(JobDetail, u32)>>),
-    Kill {
-        caller: Caller,
-        job: String,
-        reason: String,
-        reply: Reply<Option<Job>>,
-    },
+    Kill(Caller, KillJobRequest, Reply<Option<Job>>),
     Drain(Option<Duration>, Reply<Node>),
     Resume(Reply<Node>),
     /// Answered once the new file has accepted the state, or with the reason why it has not.

@@ -199,9 +199,9 @@ impl Admin for Calls {
     }
 
     async fn kill_job(&self, request: Request<KillJobRequest>) -> Reply<Job> {
-        let (caller, KillJobRequest { job, reason }) = (caller(&request)?, request.into_inner());
-        let call = |reply| Call::Kill { caller, job: job.clone(), reason, reply };
-        self.ask(caller, call).await?.map(Response::new).ok_or_else(|| no_job(&job))
+        let (caller, name) = (caller(&request)?, request.get_ref().job.clone());
+        let killed = self.ask(caller, |reply| Call::Kill(caller, request.into_inner(), reply));
+        killed.await?.map(Response::new).ok_or_else(|| no_job(&name))
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<Node> {

@@ -1,6 +1,6 @@
 //! Answering the admin thread's calls.
 
-use weft_proto::control::admin::{self, Amounts, JobDetail, Sample, job};
+use weft_proto::control::admin::{self, Amounts, JobDetail, KillJobRequest, Sample, job};
 use weft_proto::control::peer::StatusQuery;
 
 use super::Server;
@@ -30,9 +30,7 @@ impl Server {
             Call::Job(caller, job, reports, reply) => {
                 drop(reply.send(self.begin_query(caller, &job, reports)));
             }
-            Call::Kill { caller, job, reason, reply } => {
-                drop(reply.send(self.kill(caller, &job, &reason)));
-            }
+            Call::Kill(caller, request, reply) => drop(reply.send(self.kill(caller, &request))),
             Call::Drain(timeout, reply) => {
                 self.drain(timeout.unwrap_or(self.settings.drain_timeout));
                 drop(reply.send(self.view_node()));
@@ -60,15 +58,15 @@ impl Server {
         log::info!("the quotas of {whose} are now {own:?}");
     }
 
-    fn kill(&mut self, caller: Caller, name: &str, reason: &str) -> Option<admin::Job> {
-        let view = self.view_job(self.find_job(caller, name)?);
+    fn kill(&mut self, caller: Caller, request: &KillJobRequest) -> Option<admin::Job> {
+        let view = self.view_job(self.find_job(caller, &request.job)?);
         let who = match caller {
             Caller::User(uid) | Caller::Administrator(Some(uid)) => format!("user {uid}"),
             Caller::Administrator(None) => "an administrator".into(),
         };
         let mut verdict = format!("killed by {who} on {}", self.jobs.config().host);
-        if !reason.is_empty() {
-            verdict += &format!(": {}", printable(reason, MAX_KILL_REASON));
+        if !request.reason.is_empty() {
+            verdict += &format!(": {}", printable(&request.reason, MAX_KILL_REASON));
         }
         self.jobs.handle_event(JobId(view.id), Event::Failed(failure(verdict)));
         Some(admin::Job { state: job::State::Ending.into(), ..view })

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::broadcast;
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::admin::{Counters, Event};
 use weft_proto::control::peer::StatusReport;
 
-use crate::admin::unix_millis;
+use crate::admin::{Reports, unix_millis};
 use crate::lifecycle::{Client, JobId, Lifecycle};
 use crate::logger::Throttle;
 use crate::state::Moment;
@@ -33,7 +33,7 @@ pub struct History {
     events: Option<broadcast::Sender<Event>>,
     /// Who waits for the answers to each status query.
     #[serde(skip)]
-    queries: HashMap<u64, mpsc::UnboundedSender<StatusReport>>,
+    queries: HashMap<u64, Reports>,
     latest_query: u64,
 }
 
@@ -101,7 +101,7 @@ impl History {
     }
 
     /// The id of a new status query, whose reports go to `answers`.
-    pub fn begin_query(&mut self, answers: mpsc::UnboundedSender<StatusReport>) -> u64 {
+    pub fn begin_query(&mut self, answers: Reports) -> u64 {
         self.latest_query += 1;
         self.queries.retain(|_, answers| !answers.is_closed());
         self.queries.insert(self.latest_query, answers);
