@@ -6,7 +6,7 @@
 use weft_proto::Node;
 use weft_proto::control::peer::Resume;
 
-use super::{Fault, Need, Shard, Transfer};
+use super::{Fault, Need, Shard};
 
 /// News of a link, which names its connection by [`Resume::generation`].
 pub enum LinkNews {
@@ -17,31 +17,6 @@ pub enum LinkNews {
 }
 
 impl Shard {
-    /// Keeps a transfer that the fabric has posted to `node`, until it is confirmed or finished.
-    #[inline]
-    pub fn retain(&mut self, node: Node, transfer: Transfer) {
-        self.links.retain(node, transfer);
-    }
-
-    /// How many frames all links keep.
-    #[inline]
-    pub fn retained_frames(&self) -> usize {
-        self.links.retained_frames
-    }
-
-    /// Reports that `node` has run the next `count` of the retained frames.
-    #[inline]
-    pub fn confirm_frames(&mut self, node: Node, count: usize) {
-        self.links.confirm_frames(node, count);
-    }
-
-    /// As [`Self::transferred`], for the oldest retained write or read.
-    #[inline]
-    pub fn finish_copy(&mut self, node: Node) -> Result<(), Fault> {
-        let copy = self.links.finish_copy(node);
-        self.transferred(node, copy.expect("the fabric has retained it"))
-    }
-
     /// As [`Self::receive`], for one whole frame that its sender retains.
     #[inline]
     pub fn run_frame(&mut self, node: Node, records: &[u8]) -> Result<(), Fault> {
@@ -65,7 +40,7 @@ impl Shard {
     pub fn resume(&mut self, node: Node, rail: usize, peer: Option<&Resume>) -> Result<(), Fault> {
         let (unbroken, own) = (Resume::default(), self.keys_known_to(node, rail));
         let peer = peer.unwrap_or(&unbroken);
-        let arrived = self.links.rewind(node, rail, peer.frames_run)?;
+        let arrived = self.rewind(node, rail, peer.frames_run)?;
         self.links.rekey(node, &own, &peer.segments)?;
         arrived.into_iter().try_for_each(|write| self.transferred(node, write))
     }

@@ -9,42 +9,48 @@ use weft_proto::wire::record::{Body, Described, Header, Registered};
 use weft_proto::{Address, Node, Rank, SegmentId};
 
 use super::{Cause, Links, RemoteSegment, Transfer, ZeroCopy};
-use crate::shard::{Fault, Frame};
+use crate::shard::{Fault, Frame, Shard};
 
 type KeyTable<'a> = HashMap<(Rank, SegmentId), &'a SegmentKeys>;
 
-impl Links {
-    pub fn rail(&mut self, node: Node) -> usize {
-        self.link(node).rail
-    }
-
+impl Shard {
+    /// Keeps a transfer that the fabric has posted to `node`, until it is confirmed or finished.
     #[inline]
     pub fn retain(&mut self, node: Node, transfer: Transfer) {
-        self.retained_frames += usize::from(transfer.copy().is_none());
-        self.link(node).retained.keep(transfer);
+        self.links.retained_frames += usize::from(transfer.copy().is_none());
+        self.links.link(node).retained.keep(transfer);
     }
 
+    /// How many frames all links keep.
+    #[inline]
+    pub fn retained_frames(&self) -> usize {
+        self.links.retained_frames
+    }
+
+    /// Reports that `node` has run the next `count` of the retained frames.
     #[inline]
     pub fn confirm_frames(&mut self, node: Node, count: usize) {
         for _ in 0..count {
-            let frame = self.link(node).retained.confirm_frame();
-            self.retained_frames -= 1;
-            self.recycle(frame.expect("the fabric has retained it"));
+            let frame = self.links.link(node).retained.confirm_frame();
+            self.links.retained_frames -= 1;
+            self.links.recycle(frame.expect("the fabric has retained it"));
         }
     }
 
+    /// As [`Self::transferred`], for the oldest retained write or read.
     #[inline]
-    pub fn finish_copy(&mut self, node: Node) -> Option<ZeroCopy> {
-        self.link(node).retained.finish_copy()
+    pub fn finish_copy(&mut self, node: Node) -> Result<(), Fault> {
+        let copy = self.links.link(node).retained.finish_copy();
+        self.transferred(node, copy.expect("the fabric has retained it"))
     }
 
     /// Puts what must be posted again before the rest of the outbox, given how many frames `node` has
     /// run. Returns the writes that have arrived although no completion said so.
     pub fn rewind(&mut self, node: Node, rail: usize, run: u64) -> Result<Vec<ZeroCopy>, Fault> {
-        let confirmed = self.link(node).retained.frames_among(run)?;
+        let confirmed = self.links.link(node).retained.frames_among(run)?;
         self.confirm_frames(node, confirmed);
-        self.retained_frames -= self.link(node).retained.frames();
-        let link = self.link(node);
+        self.links.retained_frames -= self.links.link(node).retained.frames();
+        let link = self.links.link(node);
         let (again, arrived) = link.retained.take_all();
         for transfer in again.into_iter().rev() {
             link.copies += usize::from(transfer.copy().is_some());
@@ -54,6 +60,12 @@ impl Links {
         link.withdrawals.iter_mut().for_each(|(after, ..)| *after = link.copies_queued);
         link.rail = rail;
         Ok(arrived)
+    }
+}
+
+impl Links {
+    pub fn rail(&mut self, node: Node) -> usize {
+        self.link(node).rail
     }
 
     /// Replaces every key that was learned from `node` with one of its `remote` ones, and every key that
