@@ -10,19 +10,19 @@ use weft_proto::Node;
 use weft_proto::control::peer::Resume;
 
 use super::Port;
-use super::domain::{JobDomain, RailQueues, no_path};
+use super::domain::{JobDomain, RailQueues, ShardConnector, no_path};
 use super::greeting::{Destination, Greeting, SEQUENCE_MASK};
 use super::ibv::{Path, QueuePair};
 use super::link::{Link, Negotiated};
 use super::transport::Arrival;
-use crate::fabric::NewLink;
 use crate::fabric::handover::Handover;
+use crate::fabric::{Connector, NewLink};
 
 /// How long the NIC tries on a link that can be made again. It then waits 268 ms for each
 /// acknowledgement, which is what a lost packet costs, and still far above a congested round trip.
 const RETRY_TIME: Duration = Duration::from_millis(1800);
 
-pub(super) struct Connecting {
+struct Connecting {
     job: Arc<JobDomain>,
     held: RailQueues,
     port: Port,
@@ -34,14 +34,10 @@ pub(super) struct Connecting {
     transport: Arc<Handover<Arrival>>,
 }
 
-impl Connecting {
-    pub fn new(
-        job: Arc<JobDomain>,
-        held: RailQueues,
-        port: Port,
-        peer: Node,
-        transport: Arc<Handover<Arrival>>,
-    ) -> io::Result<Self> {
+impl Connector for ShardConnector {
+    fn link(&self, peer: Node, detour: usize) -> io::Result<Box<dyn NewLink>> {
+        let rail = (self.own_rail + detour) % self.job.devices.len();
+        let (port, held) = (self.job.port(rail)?, self.queues_on(rail)?);
         let RailQueues { sizes, queues, .. } = &held;
         let pair = QueuePair::new(queues, sizes.send_depth, sizes.link_receives())?;
         let local = Greeting {
@@ -58,7 +54,8 @@ impl Connecting {
             partition_key: port.partition_key.map(|key| key.value.into()),
             routable_gid: port.routable_gid.map(|gid| gid.address.octets().into()),
         };
-        Ok(Self { job, held, port, peer, pair: Some(pair), local, negotiated: None, transport })
+        let (job, transport, pair) = (self.job.clone(), self.arrivals.clone(), Some(pair));
+        Ok(Box::new(Connecting { job, held, port, peer, pair, local, negotiated: None, transport }))
     }
 }
 

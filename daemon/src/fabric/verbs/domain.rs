@@ -4,17 +4,15 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use weft_proto::Node;
 use weft_proto::shm::mapping::Mapping;
 
-use super::connect::Connecting;
 use super::ibv::{Context, Limits, ProtectionDomain, Queues};
 use super::rail::Rail;
 use super::sizes::QueueSizes;
 use super::transport::{Arrival, VerbsTransport};
 use super::{Costs, DeviceSpec, Options, Port};
 use crate::fabric::handover::Handover;
-use crate::fabric::{Connector, Domain, NewLink, OpenedShard};
+use crate::fabric::{Domain, OpenedShard};
 use crate::memory::Memory;
 use crate::shard::Capabilities;
 
@@ -25,7 +23,7 @@ const MIN_ZERO_COPY: u32 = 2048;
 /// A job's resources on verbs.
 pub struct JobDomain {
     /// The device of each rail, or why it could not be opened.
-    devices: Vec<Result<Arc<JobDevice>, String>>,
+    pub(super) devices: Vec<Result<Arc<JobDevice>, String>>,
     pub(super) nodes: usize,
     pub(super) options: Options,
     /// Whether the job's daemons make a broken link again.
@@ -61,7 +59,7 @@ impl JobDomain {
     pub fn check(self) -> io::Result<Self> {
         let mut causes = Vec::new();
         for rail in 0..self.devices.len() {
-            match self.device(rail).and_then(|device| device.port(&self.options)) {
+            match self.port(rail) {
                 Ok(_) => return Ok(self),
                 Err(error) => causes.push(error.to_string()),
             }
@@ -77,6 +75,18 @@ impl JobDomain {
             device => Ok(device),
         }
     }
+
+    /// The port of `rail` as it is now: a LID, an MTU or the index of a GID may change under a job.
+    pub(super) fn port(&self, rail: usize) -> io::Result<Port> {
+        let device = self.device(rail)?;
+        let context = &device.protection.context;
+        let mut known = device.port.lock().unwrap_or_else(PoisonError::into_inner);
+        let port = match known.take().filter(|port| port.is_current(context)) {
+            Some(port) => port,
+            None => Port::best_on(context, &device.spec, &self.options).map_err(no_path)?,
+        };
+        Ok(known.insert(port).clone())
+    }
 }
 
 impl JobDevice {
@@ -86,17 +96,6 @@ impl JobDevice {
         let (limits, protection) = (context.limits()?, ProtectionDomain::new(context)?);
         let (port, is_dead) = Default::default();
         Ok(Arc::new(Self { spec, limits, protection, port, is_dead }))
-    }
-
-    /// The port as it is now: a LID, an MTU or the index of a GID may change under a job.
-    fn port(&self, options: &Options) -> io::Result<Port> {
-        let context = &self.protection.context;
-        let mut known = self.port.lock().unwrap_or_else(PoisonError::into_inner);
-        let port = match known.take().filter(|port| port.is_current(context)) {
-            Some(port) => port,
-            None => Port::best_on(context, &self.spec, options).map_err(no_path)?,
-        };
-        Ok(known.insert(port).clone())
     }
 }
 
@@ -127,9 +126,9 @@ impl Domain for JobDomain {
     }
 
     fn open_shard(self: Arc<Self>, rail: usize, for_bulk: bool) -> io::Result<OpenedShard> {
-        let (arrivals, rails) = (Arc::new(Handover::new()), self.devices.len());
-        let transport = VerbsTransport::new(&self, rails, arrivals.clone())?;
-        let queues = Mutex::new(vec![None; rails]);
+        let arrivals = Arc::new(Handover::new());
+        let transport = VerbsTransport::new(&self, arrivals.clone())?;
+        let queues = Mutex::new(vec![None; self.devices.len()]);
         let connector = ShardConnector { job: self, own_rail: rail, for_bulk, queues, arrivals };
         if connector.job.device(rail).is_ok() {
             connector.queues_on(rail)?;
@@ -149,17 +148,17 @@ pub(super) struct RailQueues {
     pub queues: Arc<Queues>,
 }
 
-struct ShardConnector {
-    job: Arc<JobDomain>,
-    own_rail: usize,
+pub(super) struct ShardConnector {
+    pub job: Arc<JobDomain>,
+    pub own_rail: usize,
     for_bulk: bool,
     /// By rail. Those on another rail than its own are made when a link first moves there.
     queues: Mutex<Vec<Option<RailQueues>>>,
-    arrivals: Arc<Handover<Arrival>>,
+    pub arrivals: Arc<Handover<Arrival>>,
 }
 
 impl ShardConnector {
-    fn queues_on(&self, rail: usize) -> io::Result<RailQueues> {
+    pub fn queues_on(&self, rail: usize) -> io::Result<RailQueues> {
         let place = &mut self.queues.lock().unwrap_or_else(PoisonError::into_inner)[rail];
         if let Some(queues) = place {
             return Ok(queues.clone());
@@ -172,14 +171,5 @@ impl ShardConnector {
         let queues = RailQueues { rail, is_own: rail == self.own_rail, device, sizes, queues };
         self.arrivals.push(Arrival::Rail(Box::new(Rail::new(queues.clone(), nodes)?)));
         Ok(place.insert(queues).clone())
-    }
-}
-
-impl Connector for ShardConnector {
-    fn link(&self, peer: Node, detour: usize) -> io::Result<Box<dyn NewLink>> {
-        let rail = (self.own_rail + detour) % self.job.devices.len();
-        let port = self.job.device(rail)?.port(&self.job.options)?;
-        let (job, arrivals) = (self.job.clone(), self.arrivals.clone());
-        Ok(Box::new(Connecting::new(job, self.queues_on(rail)?, port, peer, arrivals)?))
     }
 }

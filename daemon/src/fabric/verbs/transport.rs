@@ -62,14 +62,10 @@ fn fabric_fault(error: impl Display) -> Fault {
 }
 
 impl VerbsTransport {
-    pub fn new(
-        job: &JobDomain,
-        rails: usize,
-        arrivals: Arc<Handover<Arrival>>,
-    ) -> io::Result<Self> {
+    pub fn new(job: &JobDomain, arrivals: Arc<Handover<Arrival>>) -> io::Result<Self> {
         Ok(Self {
             by_node: (0..job.nodes).map(|_| None).collect(),
-            rails: (0..rails).map(|_| None).collect(),
+            rails: job.devices.iter().map(|_| None).collect(),
             arrivals,
             listed: Vec::with_capacity(job.nodes),
             completions: Vec::with_capacity(Queues::POLL_BATCH),
