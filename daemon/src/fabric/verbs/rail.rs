@@ -7,7 +7,7 @@ use weft_proto::Node;
 
 use super::Costs;
 use super::domain::RailQueues;
-use super::ibv::{Chain, Completion, Outcome, QueuePair};
+use super::ibv::{Chain, Completion, QueuePair};
 use super::link::Sender;
 use super::loans::Loans;
 use crate::shard::Frame;
@@ -63,16 +63,8 @@ impl Rail {
     #[cold]
     pub fn complete_unlinked(&mut self, completion: Completion) {
         match self.stopped.values().any(|pair| pair.number() == completion.pair) {
-            true => self.discard(completion.outcome),
+            true => self.held.queues.discard(completion.outcome),
             false => self.early.push(completion),
-        }
-    }
-
-    /// Gives back the receive buffer that an outcome holds, if it holds one.
-    pub fn discard(&self, outcome: Outcome) {
-        if let Some(Err(error)) = outcome.into_buffer().map(|it| self.held.queues.repost_shared(it))
-        {
-            log::debug!("{error}");
         }
     }
 }

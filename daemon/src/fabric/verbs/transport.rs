@@ -182,7 +182,7 @@ impl VerbsTransport {
             }
             Outcome::Failed(ref failure) => {
                 let (fault, is_flushed) = (link.failed(failure), failure.is_flushed());
-                rail.discard(completion.outcome);
+                rail.held.queues.discard(completion.outcome);
                 // The cause of a flush is in a send's completion, or else in an event.
                 if !is_flushed {
                     self.faults.insert(0, fault);

@@ -119,7 +119,7 @@ impl QueuePair {
     /// Posts the buffer of such a message again.
     #[inline]
     pub fn repost(&self, received: Received) -> io::Result<()> {
-        self.post_receive(self.receive_buffers.index_of(&received))
+        self.post_receive(self.receive_buffers.index_at(received.address))
     }
 
     #[inline]

@@ -47,11 +47,10 @@ impl Buffers {
         0..self.0.bytes().len() / Frame::CAPACITY
     }
 
-    /// The buffer that holds a message.
+    /// The buffer that starts at `address`.
     #[inline]
-    pub(super) fn index_of(&self, received: &Received) -> usize {
-        let start = self.0.bytes().as_ptr().addr();
-        (received.address as usize).wrapping_sub(start) / Frame::CAPACITY
+    pub(super) fn index_at(&self, address: u64) -> usize {
+        (address as usize).wrapping_sub(self.0.bytes().as_ptr().addr()) / Frame::CAPACITY
     }
 
     /// Has `post` post the request to receive into the buffer `index`, which no [`Received`] holds.
@@ -67,10 +66,17 @@ impl Buffers {
         check("post a receive buffer", post(&mut request))
     }
 
+    fn post_shared(&self, queue: &Owned<ibv_srq>, index: usize) -> io::Result<()> {
+        // SAFETY: the request is valid during the call, and its buffer outlives the queue.
+        self.post_receive(index, |request| unsafe {
+            ibv_post_srq_recv(queue.as_ptr(), request, &mut null_mut())
+        })
+    }
+
     /// The bytes of a message, 8-byte aligned.
     #[inline]
     pub(super) fn contents<'a>(&'a self, received: &'a Received) -> &'a [u8] {
-        let bytes = self.buffer(self.index_of(received)).part(0, received.len);
+        let bytes = self.buffer(self.index_at(received.address)).part(0, received.len);
         // SAFETY: no other process maps the buffer, and the NIC has no request for it as long as
         // the `Received` exists.
         unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }
@@ -93,7 +99,7 @@ pub enum Outcome {
 
 /// A message, and the sole right to its buffer until [`QueuePair::repost`](super::QueuePair::repost).
 pub struct Received {
-    address: u64,
+    pub(super) address: u64,
     len: usize,
     /// The immediate data.
     pub imm: u32,
@@ -106,19 +112,6 @@ pub struct Failure {
     vendor_error: u32,
     /// The address of its buffer, if it was a receive.
     buffer: Option<u64>,
-}
-
-impl Outcome {
-    /// The receive buffer that it holds.
-    pub fn into_buffer(self) -> Option<Received> {
-        match self {
-            Self::Sent(_) => None,
-            Self::Received(received) => Some(received),
-            Self::Failed(failure) => {
-                failure.buffer.map(|address| Received { address, len: 0, imm: 0 })
-            }
-        }
-    }
 }
 
 impl Failure {
@@ -208,13 +201,16 @@ impl Queues {
         Ok(count)
     }
 
-    /// Posts a buffer of the shared receive queue again. A pair's own buffers end with it.
-    pub fn repost_shared(&self, received: Received) -> io::Result<()> {
-        let Some((queue, buffers)) = &self.shared_receives else { return Ok(()) };
-        // SAFETY: the request is valid during the call, and its buffer outlives the queue.
-        buffers.post_receive(buffers.index_of(&received), |request| unsafe {
-            ibv_post_srq_recv(queue.as_ptr(), request, &mut null_mut())
-        })
+    /// Gives the shared receive queue the buffer that an outcome holds. A pair's own buffers end
+    /// with it.
+    pub fn discard(&self, outcome: Outcome) {
+        if let Outcome::Received(Received { address, .. })
+        | Outcome::Failed(Failure { buffer: Some(address), .. }) = outcome
+            && let Some((queue, buffers)) = &self.shared_receives
+            && let Err(error) = buffers.post_shared(queue, buffers.index_at(address))
+        {
+            log::debug!("{error}");
+        }
     }
 
     /// Readable once a completion has followed [`Self::request_notification`].
@@ -256,12 +252,7 @@ fn shared_queue(
         let queue = ibv_create_srq(protection.domain.as_ptr(), &mut wanted);
         Owned::new("make a shared receive queue", queue, ibv_destroy_srq)
     }?;
-    for index in buffers.indices() {
-        // SAFETY: the request is valid during the call, and its buffer outlives the queue.
-        buffers.post_receive(index, |request| unsafe {
-            ibv_post_srq_recv(queue.as_ptr(), request, &mut null_mut())
-        })?;
-    }
+    buffers.indices().try_for_each(|index| buffers.post_shared(&queue, index))?;
     Ok((queue, buffers))
 }
 
