@@ -239,6 +239,7 @@ impl Context {
     /// Takes asynchronous events up to the first fatal one. A port that goes down is not fatal:
     /// queue pairs outlast a short outage, and report a long one themselves.
     pub fn take_fatal_event(&self) -> Option<FatalEvent> {
+        use Harm::*;
         use ibv_event_type::*;
         /// `ibv_async_event`, with an integer for the enum to which newer libraries add values.
         #[repr(C)]
@@ -246,42 +247,26 @@ impl Context {
             element: *mut ibv_qp,
             kind: u32,
         }
-        const FATAL: [(u32, bool, Harm, &str); 6] = [
-            (
-                IBV_EVENT_QP_FATAL as u32,
-                true,
-                Harm::PairLost,
-                "its queue pair went into the error state",
-            ),
-            (IBV_EVENT_QP_REQ_ERR as u32, true, Harm::Fatal, "the peer sent an invalid request"),
-            (
-                IBV_EVENT_QP_ACCESS_ERR as u32,
-                true,
-                Harm::Fatal,
-                "the peer named memory that is not registered",
-            ),
-            (IBV_EVENT_CQ_ERR as u32, false, Harm::Fatal, "the completion queue failed"),
-            (IBV_EVENT_SRQ_ERR as u32, false, Harm::Fatal, "the shared receive queue failed"),
-            (
-                IBV_EVENT_DEVICE_FATAL as u32,
-                false,
-                Harm::DeviceLost,
-                "the device failed or was removed",
-            ),
+        type Meaning = (u32, Harm, &'static str);
+        const OF_PAIR: [Meaning; 3] = [
+            (IBV_EVENT_QP_FATAL as u32, PairLost, "its queue pair went into the error state"),
+            (IBV_EVENT_QP_REQ_ERR as u32, Fatal, "the peer sent an invalid request"),
+            (IBV_EVENT_QP_ACCESS_ERR as u32, Fatal, "the peer named memory that is not registered"),
+        ];
+        const OTHERS: [Meaning; 3] = [
+            (IBV_EVENT_CQ_ERR as u32, Fatal, "the completion queue failed"),
+            (IBV_EVENT_SRQ_ERR as u32, Fatal, "the shared receive queue failed"),
+            (IBV_EVENT_DEVICE_FATAL as u32, DeviceLost, "the device failed or was removed"),
         ];
         let mut event = Event { element: std::ptr::null_mut(), kind: 0 };
         // SAFETY: the layouts agree, and a queue pair lives until its events are acknowledged.
         unsafe {
             while ibv_get_async_event(self.0.as_ptr(), (&raw mut event).cast()) == 0 {
-                let fatal = FATAL.iter().find(|(kind, ..)| *kind == event.kind);
-                let fatal = fatal.map(|&(_, of_pair, harm, cause)| FatalEvent {
-                    pair: of_pair.then(|| (*event.element).qp_num),
-                    harm,
-                    cause,
-                });
+                let is_it = move |(kind, ..): &Meaning| *kind == event.kind;
+                let pair = OF_PAIR.iter().any(is_it).then(|| (*event.element).qp_num);
                 ibv_ack_async_event((&raw mut event).cast());
-                if fatal.is_some() {
-                    return fatal;
+                if let Some((_, harm, cause)) = OF_PAIR.into_iter().chain(OTHERS).find(is_it) {
+                    return Some(FatalEvent { pair, harm, cause });
                 }
             }
         }
