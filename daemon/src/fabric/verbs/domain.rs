@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use weft_proto::shm::mapping::Mapping;
 
-use super::ibv::{Context, Limits, ProtectionDomain, Queues};
+use super::ibv::{ProtectionDomain, Queues};
 use super::rail::Rail;
 use super::sizes::QueueSizes;
 use super::transport::{Arrival, VerbsTransport};
@@ -34,7 +34,6 @@ pub struct JobDomain {
 /// What all shards of a job on one device share.
 pub(super) struct JobDevice {
     spec: DeviceSpec,
-    limits: Limits,
     protection: Arc<ProtectionDomain>,
     /// As it was when it was last found usable.
     port: Mutex<Option<Port>>,
@@ -92,10 +91,9 @@ impl JobDomain {
 impl JobDevice {
     fn open(rail: &str) -> io::Result<Arc<Self>> {
         let spec = DeviceSpec::parse(rail)?;
-        let context = Context::open(spec.name())?;
-        let (limits, protection) = (context.limits()?, ProtectionDomain::new(context)?);
+        let protection = ProtectionDomain::open(spec.name())?;
         let (port, is_dead) = Default::default();
-        Ok(Arc::new(Self { spec, limits, protection, port, is_dead }))
+        Ok(Arc::new(Self { spec, protection, port, is_dead }))
     }
 }
 
@@ -164,10 +162,9 @@ impl ShardConnector {
             return Ok(queues.clone());
         }
         let (device, nodes) = (self.job.device(rail)?.clone(), self.job.nodes);
-        let sizes = QueueSizes::new(nodes, &device.limits)?;
+        let sizes = QueueSizes::new(nodes, &device.protection.limits)?;
         let sizes = if self.for_bulk { sizes.for_bulk(nodes) } else { sizes };
-        let shared_receives = device.limits.shared_receives.map(|_| sizes.receives);
-        let queues = Queues::new(device.protection.clone(), shared_receives, sizes.completions)?;
+        let queues = Queues::new(device.protection.clone(), sizes.receives, sizes.completions)?;
         let queues = RailQueues { rail, is_own: rail == self.own_rail, device, sizes, queues };
         self.arrivals.push(Arrival::Rail(Box::new(Rail::new(queues.clone(), nodes)?)));
         Ok(place.insert(queues).clone())

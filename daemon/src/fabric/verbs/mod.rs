@@ -28,7 +28,7 @@ pub(crate) use port::DeviceSpec;
 pub use port::{Options, Port, Unusable};
 
 use super::{Domain, Fabric};
-use ibv::{Context, ProtectionDomain, QueuePair, Queues};
+use ibv::{ProtectionDomain, QueuePair, Queues};
 use sizes::QueueSizes;
 
 /// The names of the devices that have a usable port, sorted.
@@ -63,11 +63,9 @@ impl Port {
     /// Makes a queue pair, and says what the device granted.
     pub fn try_queue_pair(&self) -> io::Result<String> {
         let sizes = QueueSizes::new(2, &self.limits)?;
-        let shared_receives = self.limits.shared_receives.map(|_| 1);
-        let protection = ProtectionDomain::new(Context::open(&self.device)?)?;
-        let queues = Queues::new(protection, shared_receives, sizes.completions)?;
+        let queues = Queues::new(ProtectionDomain::open(&self.device)?, 1, sizes.completions)?;
         let inline = QueuePair::new(&queues, sizes.send_depth, 1)?.inline();
-        let receives = match shared_receives {
+        let receives = match self.limits.shared_receives {
             Some(_) => "a shared receive queue",
             None => "no shared receive queue, so each link has its own",
         };

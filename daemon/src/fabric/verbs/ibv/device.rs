@@ -278,7 +278,7 @@ impl Context {
 pub struct ProtectionDomain {
     pub(super) domain: Owned<ibv_pd>,
     pub context: Context,
-    relaxed_ordering: bool,
+    pub limits: Limits,
 }
 
 /// Pinned pages. They stay valid for the NIC even if their mapping goes first.
@@ -289,13 +289,14 @@ pub struct Registration {
 }
 
 impl ProtectionDomain {
-    pub fn new(context: Context) -> io::Result<Arc<Self>> {
-        let relaxed_ordering = context.limits()?.relaxed_ordering;
+    pub fn open(device: &str) -> io::Result<Arc<Self>> {
+        let context = Context::open(device)?;
+        let limits = context.limits()?;
         // SAFETY: the context is kept, and dropped after the domain.
         let domain = unsafe {
             Owned::new("make a protection domain", ibv_alloc_pd(context.0.as_ptr()), ibv_dealloc_pd)
         }?;
-        Ok(Arc::new(Self { domain, context, relaxed_ordering }))
+        Ok(Arc::new(Self { domain, context, limits }))
     }
 
     /// Opens `mapping` to this domain's queue pairs and their peers: in strict order, and in relaxed
@@ -314,7 +315,9 @@ impl ProtectionDomain {
     }
 
     fn relaxed(&self, mapping: &Mapping, access: u32) -> Option<Owned<ibv_mr>> {
-        self.relaxed_ordering.then(|| self.region(mapping, access | RELAXED_ORDERING).ok())?
+        self.limits
+            .relaxed_ordering
+            .then(|| self.region(mapping, access | RELAXED_ORDERING).ok())?
     }
 
     fn region(&self, mapping: &Mapping, access: u32) -> io::Result<Owned<ibv_mr>> {

@@ -155,14 +155,14 @@ impl Queues {
     /// The most completions that one poll takes.
     pub const POLL_BATCH: usize = 32;
 
-    /// Makes the queues, and posts that many `shared_receives`.
+    /// Makes the queues. If the device has a shared receive queue, that gets `receives` buffers.
     pub fn new(
         protection: Arc<ProtectionDomain>,
-        shared_receives: Option<usize>,
+        receives: usize,
         completions: usize,
     ) -> io::Result<Arc<Self>> {
-        let shared_receives = shared_receives.map(|count| shared_queue(&protection, count));
-        let shared_receives = shared_receives.transpose()?;
+        let is_shared = protection.limits.shared_receives.is_some();
+        let shared_receives = is_shared.then(|| shared_queue(&protection, receives)).transpose()?;
         let context = protection.context.0.as_ptr();
         // SAFETY: each object is dropped before its parents, here and as a field.
         let queues = unsafe {
