@@ -204,18 +204,9 @@ impl Link {
         }
         let Some(transfer) = job.pop_transfer(self.peer) else { return Step::Empty };
         match &transfer {
-            Transfer::Frame(frame) => {
-                self.add_frame(
-                    frame,
-                    buffer,
-                    job.retained_frames() >= sender.most_retained,
-                    sender,
-                );
-            }
-            Transfer::Write(direct) => {
-                self.add_transfer(Direction::Write, direct, &mut sender.chain)
-            }
-            Transfer::Read(direct) => self.add_transfer(Direction::Read, direct, &mut sender.chain),
+            Transfer::Frame(frame) => self.add_frame(frame, buffer, job.retained_frames(), sender),
+            Transfer::Write(direct) => self.add_transfer(Direction::Write, direct, sender),
+            Transfer::Read(direct) => self.add_transfer(Direction::Read, direct, sender),
         }
         job.retain(self.peer, transfer);
         Step::Taken
@@ -228,19 +219,19 @@ impl Link {
         &mut self,
         frame: &Frame,
         buffer: Option<Frame>,
-        is_scarce: bool,
+        retained: usize,
         sender: &mut Sender,
     ) {
+        let is_scarce = retained >= sender.most_retained;
         let (imm, len) = (self.credits.frame(is_scarce), frame.records().len());
-        let registered = |frame| Sge::of_frame(frame).expect("the frame is registered");
         match buffer {
             Some(mut buffer) => {
                 buffer.copy_from(frame);
                 sender.costs.copied_bytes += len as u64;
-                sender.chain.send(Sge::of_frame(&buffer).expect("a buffer is registered"), imm);
+                sender.chain.send(Sge::of_frame(&buffer), imm);
                 self.in_flight.push_back((self.count(&sender.chain), InFlight::CopyBuffer(buffer)));
             }
-            None if len > self.pair.inline() => sender.chain.send(registered(frame), imm),
+            None if len > self.pair.inline() => sender.chain.send(Sge::of_frame(frame), imm),
             None => sender.chain.send_inline(frame.records(), imm),
         }
         sender.costs.frame_bytes += len as u64;
@@ -251,14 +242,9 @@ impl Link {
     }
 
     #[inline]
-    fn add_transfer(&mut self, direction: Direction, direct: &ZeroCopy, chain: &mut Chain) {
-        self.add_piece(
-            direction,
-            (&direct.local, direct.remote_key),
-            direct.order != Order::Any,
-            0,
-            chain,
-        );
+    fn add_transfer(&mut self, direction: Direction, direct: &ZeroCopy, sender: &mut Sender) {
+        let (sides, ordered) = ((&direct.local, direct.remote_key), direct.order != Order::Any);
+        self.add_piece(direction, sides, ordered, 0, &mut sender.chain);
     }
 
     /// Adds the piece of a transfer that follows its `posted` bytes.

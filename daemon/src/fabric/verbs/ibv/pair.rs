@@ -34,12 +34,13 @@ impl Sge {
         Self(ibv_sge { addr, length: bytes.len() as u32, lkey: key })
     }
 
-    /// The records of a frame, if it is registered.
+    /// The records of a registered frame.
     #[inline]
-    pub fn of_frame(frame: &Frame) -> Option<Self> {
-        let (records, lkey) = (frame.records(), frame.local_key()?);
+    pub fn of_frame(frame: &Frame) -> Self {
+        let (records, lkey) =
+            (frame.records(), frame.local_key().expect("the frame is registered"));
         let addr = records.as_ptr().expose_provenance() as u64;
-        Some(Self(ibv_sge { addr, length: records.len() as u32, lkey }))
+        Self(ibv_sge { addr, length: records.len() as u32, lkey })
     }
 }
 
