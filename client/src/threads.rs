@@ -5,17 +5,13 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread::{Builder, JoinHandle};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
-
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 /// The [`thread_vector`] of each thread at work, for as many as there usually are.
 static VECTORS: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
 
 /// Starts a thread that never runs the program's signal handlers.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    // A thread inherits its mask, so no signal can reach it even before its first instruction.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let spawned = Builder::new().name(name.into()).spawn(|| {
+    let counted = || {
         RUNNING.fetch_add(1, SeqCst);
         let keeps =
             |slot: &&AtomicUsize| slot.compare_exchange(0, thread_vector(), SeqCst, SeqCst).is_ok();
@@ -23,9 +19,9 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Joi
         work();
         slot.inspect(|slot| slot.store(0, SeqCst));
         RUNNING.fetch_sub(1, SeqCst);
-    });
-    mask.thread_set_mask()?;
-    spawned
+    };
+    // A thread inherits its mask, so no signal can reach it even before its first instruction.
+    weft_proto::signals::deferred(|| Builder::new().name(name.into()).spawn(counted))
 }
 
 /// Where glibc has allocated this thread's table of thread-local storage. glibc points only to its

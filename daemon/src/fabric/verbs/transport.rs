@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use weft_proto::Node;
 use weft_proto::control::peer::Resume;
+use weft_proto::signals::uninterrupted;
 
 use super::Costs;
 use super::domain::JobDomain;
@@ -294,13 +294,8 @@ impl VerbsTransport {
             rails.chain([&mut self.costs]).for_each(|costs| totals.add(std::mem::take(costs)));
         }
         let mut events = [EpollEvent::empty(); 8];
-        let count = loop {
-            match self.epoll.wait(&mut events, EpollTimeout::ZERO) {
-                Err(Errno::EINTR) => {}
-                count => break count.map_err(fabric_fault)?,
-            }
-        };
-        for event in &events[..count] {
+        let count = uninterrupted(|| self.epoll.wait(&mut events, EpollTimeout::ZERO));
+        for event in &events[..count.map_err(fabric_fault)?] {
             let number = event.data() as u32;
             match event.data() - u64::from(number) {
                 CHANNEL => self.rails[number as usize].iter_mut().for_each(|rail| {
