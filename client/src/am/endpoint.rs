@@ -1,10 +1,8 @@
 //! Endpoints: the public face of active messages.
 
-use weft_proto::Rank;
-
 use super::handlers::{InHandler, MAX_ENDPOINTS, MAX_HANDLERS};
 use super::incoming::{Incoming, send};
-use super::outgoing::{self, Kind, Message, Peer, Sent};
+use super::outgoing::{Kind, Message, Peer, Sent};
 use crate::{Context, Error, Result};
 
 /// One of a rank's addresses for active messages, with its own handlers.
@@ -46,12 +44,6 @@ impl Context {
     /// Makes this rank's next endpoint.
     pub fn new_endpoint(&self) -> Result<Endpoint<'_>> {
         Ok(Endpoint { context: self, index: self.attachment.messages.handlers.add_endpoint()? })
-    }
-
-    /// Whether a request to `rank`, with any arguments and a medium payload of `len` bytes, would
-    /// leave without waiting. Another thread may take the room, and only polling renews it.
-    pub fn can_request(&self, rank: Rank, len: usize) -> bool {
-        outgoing::can_request(self, rank, len)
     }
 
     /// Runs `work` under the rules of a handler: its polls and tests leave active messages for later,

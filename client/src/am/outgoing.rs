@@ -179,17 +179,20 @@ impl<'a> Encoded<'a> {
     }
 }
 
-pub(super) fn can_request(context: &Context, rank: Rank, len: usize) -> bool {
-    let tail = size_of::<[u32; MAX_ARGUMENTS]>()
-        + len.clamp(size_of::<LongPayload>(), Message::MAX_MEDIUM);
-    let (messages, header) =
-        (&context.attachment.messages, Header::new::<record::Message>(rank, tail));
-    match context.roster().position_on(context.node(), rank) {
-        Some(position) => has_room_on_node(context, position, header),
-        None => {
-            rank.index() < context.size()
-                && messages.credits.can_spend(header, &messages.mailbox)
-                && context.attachment.has_room(context.attachment.queue_for(header), header, None)
+impl Context {
+    /// Whether a request to `rank`, with any arguments and a medium payload of `len` bytes, would
+    /// leave without waiting. Another thread may take the room, and only polling renews it.
+    pub fn can_request(&self, rank: Rank, len: usize) -> bool {
+        let tail = size_of::<[u32; MAX_ARGUMENTS]>()
+            + len.clamp(size_of::<LongPayload>(), Message::MAX_MEDIUM);
+        let (attachment, header) = (&self.attachment, Header::new::<record::Message>(rank, tail));
+        match self.roster().position_on(self.node(), rank) {
+            Some(position) => has_room_on_node(self, position, header),
+            None => {
+                rank.index() < self.size()
+                    && attachment.messages.credits.can_spend(header, &attachment.messages.mailbox)
+                    && attachment.has_room(attachment.queue_for(header), header, None)
+            }
         }
     }
 }
@@ -377,7 +380,6 @@ fn submit(context: &Context, message: Encoded, kind: Kind) -> Result<Sent> {
 
 pub(super) fn return_credit(context: &Context, to: Rank) -> Result<()> {
     let flags = record::Message::CREDIT_ONLY | record::Message::REPLY;
-    let body = record::Message { source: context.rank(), flags, ..Zeroable::zeroed() };
-    let header = Header::new::<record::Message>(to, 0);
-    submit(context, Encoded { header, body, arguments: &[], payload: &[] }, Kind::Reply).map(drop)
+    let ends = [context.rank(), to].map(Peer::from);
+    submit(context, Encoded::new(ends, (0, &[]), flags, &[]), Kind::Reply).map(drop)
 }

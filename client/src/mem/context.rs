@@ -11,7 +11,6 @@ use weft_proto::wire::record::{Describe, Extent, Location};
 use weft_proto::{Rank, SegmentId};
 
 use super::heap::Heap;
-use super::in_place::InPlaceRegistration;
 use super::mirror::COMMON;
 use super::pages::{Pages, page_size};
 use super::pointer::{GlobalPtr, Remote};
@@ -136,29 +135,6 @@ impl Context {
         let registration = self.register_pages(Arc::new(pages))?;
         *used = offset + len.next_multiple_of(layout.align());
         Ok(registration)
-    }
-
-    /// Registers `len` bytes of the program's own memory at `start`, which need no alignment. It
-    /// refuses memory that is not private, readable and writable, unless that lies in one of this
-    /// rank's segments.
-    ///
-    /// # Safety
-    /// They must stay readable and writable until the result is dropped. A write by another thread to
-    /// the same pages, during the first [`InPlaceRegistration::window`] or the drop, may be lost.
-    pub unsafe fn register_in_place(
-        &self,
-        start: *mut u8,
-        len: usize,
-    ) -> Result<Arc<InPlaceRegistration>> {
-        // SAFETY: the bytes stay readable and writable until the result is dropped.
-        unsafe { InPlaceRegistration::new(&self.attachment, start, len) }
-    }
-
-    #[deprecated = "renamed to `register_in_place`"]
-    #[allow(missing_docs, clippy::missing_safety_doc)]
-    pub unsafe fn lend(&self, start: *mut u8, len: usize) -> Result<Arc<InPlaceRegistration>> {
-        // SAFETY: the bytes stay readable and writable until the result is dropped.
-        unsafe { self.register_in_place(start, len) }
     }
 
     /// Opens a segment of any rank.

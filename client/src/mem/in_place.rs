@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use super::pages::{Pages, Span, page_size, vma};
 use super::registration::{Commit, Registration};
 use super::window::Window;
-use crate::attachment::Attachment;
 use crate::mutex::lock;
 use crate::{Context, Error, Result};
 
@@ -23,14 +22,19 @@ pub struct InPlaceRegistration {
 
 static RANGES: Mutex<Vec<Weak<InPlaceRegistration>>> = Mutex::new(Vec::new());
 
-impl InPlaceRegistration {
+impl Context {
+    /// Registers `len` bytes of the program's own memory at `start`, which need no alignment. It
+    /// refuses memory that is not private, readable and writable, unless that lies in one of this
+    /// rank's segments.
+    ///
     /// # Safety
-    /// The bytes stay readable and writable until the result is dropped.
-    pub(super) unsafe fn new(
-        attachment: &Attachment,
+    /// They must stay readable and writable until the result is dropped. A write by another thread to
+    /// the same pages, during the first [`InPlaceRegistration::window`] or the drop, may be lost.
+    pub unsafe fn register_in_place(
+        &self,
         start: *mut u8,
         len: usize,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<Arc<InPlaceRegistration>> {
         let (start, page) = (start.expose_provenance(), page_size());
         let end = start.checked_add(len).and_then(|end| end.checked_next_multiple_of(page));
         let end =
@@ -42,7 +46,7 @@ impl InPlaceRegistration {
 
         let mut ranges = lock(&RANGES);
         ranges.retain(|range| range.strong_count() > 0);
-        let own = attachment.own_segments();
+        let own = self.attachment.own_segments();
         if let Some(window) = own.find(start, len).and_then(|(id, ..)| own.window(id)) {
             let registration = ranges.iter().find_map(|other| {
                 let other = other.upgrade()?;
@@ -61,6 +65,15 @@ impl InPlaceRegistration {
         Ok(range)
     }
 
+    #[deprecated = "renamed to `register_in_place`"]
+    #[allow(missing_docs, clippy::missing_safety_doc)]
+    pub unsafe fn lend(&self, start: *mut u8, len: usize) -> Result<Arc<InPlaceRegistration>> {
+        // SAFETY: the bytes stay readable and writable until the result is dropped.
+        unsafe { self.register_in_place(start, len) }
+    }
+}
+
+impl InPlaceRegistration {
     /// The window on a segment that holds the memory, and perhaps more on either side.
     pub fn window(&self, context: &Context) -> Result<&Window> {
         if self.shared.get().is_none() {
