@@ -41,15 +41,11 @@ impl Team {
         let mut request = Request::agreement("allocate", RoutineKind::Allocate, datatype, len);
         progress::run(&self.0, &mut request)?;
 
-        let (own, failed) =
-            (self.0.resources.context.segment(len), GlobalPtr::new(Address::zeroed()));
-        let all = self.all_gather_one(
-            "allocate",
-            RoutineKind::Allocate,
-            own.as_ref().map_or(failed, Segment::ptr),
-        )?;
+        let (own, failed) = (self.0.resources.context.segment(len), GlobalPtr::zeroed());
+        let start = own.as_ref().map_or(failed, Segment::ptr);
+        let all = self.all_gather_one("allocate", RoutineKind::Allocate, start)?;
         let own = own?;
-        match all.iter().position(|start| start.address() == failed.address()) {
+        match all.iter().position(|&start| start == failed) {
             Some(index) => Err(Error::Mismatch(format!(
                 "rank {} could not allocate {len} elements of {} bytes",
                 self.0.rank(index),

@@ -115,11 +115,8 @@ impl Context {
 
     /// Makes a segment of new zero bytes with `layout`: a chunk for a [`Heap`].
     pub fn register_aligned(&self, layout: Layout) -> Result<Registration> {
-        self.register_pages(Arc::new(Pages::preferably_at(
-            0,
-            layout,
-            self.attachment.huge_pages()?,
-        )?))
+        let pages = Pages::preferably_at(0, layout, self.attachment.huge_pages()?)?;
+        self.register_pages(Arc::new(pages))
     }
 
     /// As [`Self::register_aligned`], at a place where neighbours can [mirror](Window::mirror) it.

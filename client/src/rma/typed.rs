@@ -255,16 +255,9 @@ impl Context {
         values: [u64; 2],
     ) -> Result<W> {
         let mut earlier = W::zeroed();
+        let into = (&raw mut earlier).cast();
         // SAFETY: the value outlives the call.
-        unsafe {
-            self.fetch_raw(
-                at.cast(),
-                operation,
-                values,
-                (&raw mut earlier).cast(),
-                Completion::Now,
-            )?
-        };
+        unsafe { self.fetch_raw(at.cast(), operation, values, into, Completion::Now)? };
         Ok(earlier)
     }
 }

@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::mman::MapFlags;
 
-use super::span::{READ_WRITE, Reserved, Span, below_this_frame, page_size};
+use super::span::{Reserved, Span, below_this_frame, page_size};
 use super::vma::Vma;
 use super::{Pages, untouched};
 use crate::mutex::lock;
@@ -90,7 +90,7 @@ extern "C" fn prepare() {
     let entries = lock(&ENTRIES);
     let frame = std::hint::black_box(&raw const entries).addr();
     let plan = || {
-        let list = Reserved::new((entries.len() + 1) * size_of::<Unsharing>(), READ_WRITE).ok()?;
+        let list = Reserved::writable((entries.len() + 1) * size_of::<Unsharing>()).ok()?;
         for (index, entry) in entries.iter().enumerate() {
             let (mut work, start) = (entry.start_unsharing(), entry.span.start);
             let reach = start.saturating_sub(FORK_FRAME)..start + page_size();
@@ -152,7 +152,7 @@ impl Entry {
 impl Unsharing {
     /// A private copy of `span`, with which the entry's span starts.
     fn copy_of(&self, span: Span) -> nix::Result<Reserved> {
-        let snapshot = Reserved::new(span.len, READ_WRITE)?;
+        let snapshot = Reserved::writable(span.len)?;
         let (fd, to) = (self.memfd, snapshot.0.start);
         // SAFETY: the span is mapped while the entry exists, and the snapshot is as long.
         unsafe {
@@ -176,9 +176,8 @@ impl Unsharing {
     /// frame of `fork` itself, which parent and child would otherwise both run on.
     fn detach_first_page(&self) -> Option<StackPage> {
         let page = self.first_page();
-        let (before, shared) =
-            (self.copy_of(page).ok()?, Reserved::new(page.len, READ_WRITE).ok()?);
-        let private = Reserved::new(page.len, READ_WRITE).ok()?;
+        let (before, shared) = (self.copy_of(page).ok()?, Reserved::writable(page.len).ok()?);
+        let private = Reserved::writable(page.len).ok()?;
         // SAFETY: the reservations are ours, and this thread's frames keep their contents.
         unsafe {
             shared.0.map(self.memfd(), MapFlags::MAP_SHARED).ok()?;

@@ -10,7 +10,7 @@ use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 pub use weft_proto::shm::mapping::page_size;
 
-pub const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// Whole pages of this process's address space.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,8 +82,8 @@ impl Span {
 }
 
 impl Reserved {
-    pub fn new(len: usize, access: ProtFlags) -> nix::Result<Self> {
-        Self::preferably_at(0, len, access)
+    pub fn writable(len: usize) -> nix::Result<Self> {
+        Self::preferably_at(0, len, READ_WRITE)
     }
 
     /// At `address` if that is free and not 0.
