@@ -40,8 +40,8 @@ impl Shard {
     pub fn resume(&mut self, node: Node, rail: usize, peer: Option<&Resume>) -> Result<(), Fault> {
         let (unbroken, own) = (Resume::default(), self.keys_known_to(node, rail));
         let peer = peer.unwrap_or(&unbroken);
-        let arrived = self.rewind(node, rail, peer.frames_run)?;
-        self.links.rekey(node, &own, &peer.segments)?;
+        let arrived = self.rewind(node, peer.frames_run)?;
+        self.links.rekey(node, rail, &own, &peer.segments)?;
         arrived.into_iter().try_for_each(|write| self.transferred(node, write))
     }
 }

@@ -46,7 +46,7 @@ impl Shard {
 
     /// Puts what must be posted again before the rest of the outbox, given how many frames `node` has
     /// run. Returns the writes that have arrived although no completion said so.
-    pub fn rewind(&mut self, node: Node, rail: usize, run: u64) -> Result<Vec<ZeroCopy>, Fault> {
+    pub(crate) fn rewind(&mut self, node: Node, run: u64) -> Result<Vec<ZeroCopy>, Fault> {
         let confirmed = self.links.link(node).retained.frames_among(run)?;
         self.confirm_frames(node, confirmed);
         self.links.retained_frames -= self.links.link(node).retained.frames();
@@ -58,7 +58,6 @@ impl Shard {
         }
         // Those writes finish before earlier reads, so only the count of all copies is safe to wait for.
         link.withdrawals.iter_mut().for_each(|(after, ..)| *after = link.copies_queued);
-        link.rail = rail;
         Ok(arrived)
     }
 }
@@ -68,15 +67,17 @@ impl Links {
         self.link(node).rail
     }
 
-    /// Replaces every key that was learned from `node` with one of its `remote` ones, and every key that
-    /// is about to be told to it with one of this node's `own`.
+    /// Moves the link to `rail`. Every key that was learned from `node` becomes one of its `remote`
+    /// ones, and every key that is about to be told to it becomes one of this node's `own`.
     pub fn rekey(
         &mut self,
         node: Node,
+        rail: usize,
         own: &[SegmentKeys],
         remote: &[SegmentKeys],
     ) -> Result<(), Fault> {
         let (link, own, remote) = (self.link(node), table(own), table(remote));
+        link.rail = rail;
         let segment = |(rank, segment), len| match remote.get(&(rank, segment)) {
             Some(keys) => Ok(RemoteSegment::new(keys, len)),
             None => Err(Fault::NoSegment { rank, segment }),
