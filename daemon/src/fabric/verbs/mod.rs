@@ -107,7 +107,7 @@ impl Costs {
 /// One port of an RDMA device.
 pub struct Verbs {
     spec: DeviceSpec,
-    options: Arc<Options>,
+    options: Options,
     port: Port,
     costs: Arc<Mutex<Costs>>,
 }
@@ -119,7 +119,7 @@ impl Verbs {
     pub fn open(device: Option<&str>, options: &Options) -> io::Result<Self> {
         let spec = device.map(DeviceSpec::parse).transpose()?.unwrap_or_default();
         let port = Port::best(&spec, options)?;
-        Ok(Self { spec, options: Arc::new(options.clone()), port, costs: Arc::default() })
+        Ok(Self { spec, options: options.clone(), port, costs: Arc::default() })
     }
 
     /// What to use from now on, if a better port has come up, or this one has changed.
@@ -181,7 +181,7 @@ impl Fabric for Verbs {
     }
 
     fn open(&self, nodes: usize) -> io::Result<Arc<dyn Domain>> {
-        let mut domain = JobDomain::open(&[self.rail()], (*self.options).clone(), nodes, false);
+        let mut domain = JobDomain::open(&[self.rail()], self.options.clone(), nodes, false);
         domain.costs = self.costs.clone();
         Ok(Arc::new(domain.check()?))
     }
