@@ -39,6 +39,10 @@ mod threads;
 // Seeing that a process is in a signal handler.
 mod wrap_up;
 
+// The program and the libraries in this process.
+#[doc(hidden)]
+pub mod loaded;
+
 // Counting calls, bytes and time for a profile.
 #[doc(hidden)]
 pub mod profile;

@@ -9,8 +9,7 @@ use nix::libc::RTLD_NOLOAD;
 use weft_proto::Rank;
 
 use super::{Launcher, as_bytes};
-use crate::profile::loaded;
-use crate::{Error, Result};
+use crate::{Error, Result, loaded};
 
 const STANDARD: Handles = Handles { world: 0x101, byte: 0x247 };
 const MPICH: Handles = Handles { world: 0x4400_0000, byte: 0x4c00_010d };

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use nix::libc::PT_LOAD;
 
-use super::loaded;
+use crate::loaded;
 
 const GO_ON: c_int = 0;
 const STOP: c_int = 4;

@@ -6,7 +6,6 @@
 
 mod cache;
 mod caller;
-pub mod loaded;
 mod own;
 mod recorder;
 mod session;

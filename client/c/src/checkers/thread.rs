@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use nix::libc;
+use weft::loaded;
 use weft::pages::page_size;
-use weft::profile::loaded;
 
 /// Stands for any function with up to six integers or pointers, and one as its result.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;

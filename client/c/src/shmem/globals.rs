@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use nix::libc::{self, PT_DYNAMIC, PT_GNU_RELRO, PT_INTERP, PT_LOAD, PT_NOTE};
+use weft::loaded::{self, Object};
 use weft::pages::{Pages, page_size};
-use weft::profile::loaded::{self, Object};
 use weft::{Job, Registration, SegmentId};
 
 use super::mpmd::{self, Identity};
