@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use nix::libc::{Elf64_Phdr, PF_W, dl_iterate_phdr, dl_phdr_info};
 
@@ -28,11 +29,14 @@ impl Object<'_> {
 }
 
 /// The main program.
-pub fn program() -> Object<'static> {
-    let first = find_map(|object| Some((object.base, std::ptr::from_ref(object.headers))));
-    let (base, headers) = first.expect("the loader lists the program");
-    // SAFETY: the program is never unloaded.
-    Object { path: None, base, headers: unsafe { &*headers } }
+pub fn program() -> &'static Object<'static> {
+    static PROGRAM: LazyLock<Object> = LazyLock::new(|| {
+        let first = find_map(|object| Some((object.base, std::ptr::from_ref(object.headers))));
+        let (base, headers) = first.expect("the loader lists the program");
+        // SAFETY: the program is never unloaded.
+        Object { path: None, base, headers: unsafe { &*headers } }
+    });
+    &PROGRAM
 }
 
 /// Shows `visit` each object, the program first, until it has an answer. It runs under a lock of

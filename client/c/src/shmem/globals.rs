@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use nix::libc::{self, PT_DYNAMIC, PT_GNU_RELRO, PT_INTERP, PT_LOAD, PT_NOTE};
-use weft::loaded::{self, Object};
+use weft::loaded::program;
 use weft::pages::{Pages, page_size};
 use weft::{Job, Registration, SegmentId};
 
@@ -19,7 +19,7 @@ use super::symmetric::Region;
 use super::{Call, collective};
 use crate::runtime::{OrFail, fail, lock};
 
-/// The pages of each of [`Executable::variables`].
+/// The pages of each of [`variables`].
 type Shared = weft::Result<Vec<Arc<Pages>>>;
 
 /// With the process that shared them: in a child of `fork` the variables are private again.
@@ -32,7 +32,7 @@ static PUBLISHED: Mutex<Vec<Region>> = Mutex::new(Vec::new());
 static SHARE_AT_LOAD: extern "C" fn() = share_at_load;
 
 extern "C" fn share_at_load() {
-    let names = Executable::find().symbol_names();
+    let names = symbol_names();
     let mentions = |part: &[u8]| names.windows(part.len()).any(|window| window == part);
     unsafe extern "C" {
         safe fn weft_is_linked_into_shmem_program() -> c_int;
@@ -63,9 +63,9 @@ fn share() {
         // SAFETY: the executable stays mapped, and the process has no other thread.
         unsafe { Pages::in_place(start, range.len()) }.map(Arc::new)
     };
-    let shared = Box::leak(Box::new(Executable::find().variables().map(replace).collect()));
+    let shared = Box::leak(Box::new(variables().map(replace).collect()));
     *lock(&SHARED) = Some((std::process::id(), shared));
-    if loaded::program().parts(PT_INTERP).next().is_none() {
+    if program().parts(PT_INTERP).next().is_none() {
         // SAFETY: the handler is a plain function.
         unsafe { libc::pthread_atfork(Some(refuse_fork), None, None) };
     }
@@ -92,20 +92,20 @@ pub fn publish(job: &Job, call: Call) {
         }
         Some(Err(error)) => fail(call, format_args!("the program's globals: {error}")),
     });
-    let executable = Executable::find();
-    let (program, build) = (executable.fingerprint(), executable.build_hash());
+    let (own_layout, build) = (fingerprint(), build_hash());
     let mut regions = Vec::new();
     let [count] = collective::greatest(job.world(), [own.len().max(1)], call);
     for window in (0..count).map(|index| own.get(index).map(Registration::window)) {
-        let [layout, id] = window.map_or([0; 2], |window| [program, window.segment().0.into()]);
+        let [layout, id] = window.map_or([0; 2], |window| [own_layout, window.segment().0.into()]);
         // Release 0.1 ignores the upper half of the second word.
         let published =
             job.world().all_gather_value([layout, u64::from(build) << 32 | id]).or_fail(call);
         let all =
             published.iter().map(|&[layout, id]| Identity { layout, build: (id >> 32) as u32 });
-        let image = executable.0.parts(PT_LOAD).map(|(part, _)| part).collect();
-        mpmd::record(Identity { layout: program, build }, all, image);
-        let segment = |[theirs, id]: [u64; 2]| (theirs == program).then_some(SegmentId(id as u32));
+        let image = program().parts(PT_LOAD).map(|(part, _)| part).collect();
+        mpmd::record(Identity { layout: own_layout, build }, all, image);
+        let segment =
+            |[theirs, id]: [u64; 2]| (theirs == own_layout).then_some(SegmentId(id as u32));
         regions.extend(window.map(|window| {
             let start = window.owner_address();
             Region::new(start..start + window.size(), published.into_iter().map(segment))
@@ -116,8 +116,12 @@ pub fn publish(job: &Job, call: Call) {
 
 /// The program's read-only memory around `address`, which is the same on every PE.
 pub fn constants_around(address: usize) -> Option<Range<usize>> {
-    static ALL: LazyLock<Vec<Range<usize>>> =
-        LazyLock::new(|| Executable::find().constants().collect());
+    static ALL: LazyLock<Vec<Range<usize>>> = LazyLock::new(|| {
+        let read_only = program().parts(PT_LOAD).filter(|(_, writable)| !writable);
+        let page = page_size();
+        let protected = program().parts(PT_GNU_RELRO).map(|(it, _)| it.start..it.end / page * page);
+        read_only.map(|(part, _)| part).chain(protected).collect()
+    });
     ALL.iter().find(|range| range.contains(&address)).cloned()
 }
 
@@ -125,64 +129,44 @@ pub fn withdraw() {
     lock(&PUBLISHED).clear();
 }
 
-/// The main program as it lies in memory.
-struct Executable(Object<'static>);
+/// The program's pages that stay writable after relocation.
+fn variables() -> impl Iterator<Item = Range<usize>> {
+    let protected = program().parts(PT_GNU_RELRO).next().unwrap_or_default().0;
+    let page = page_size();
+    program().parts(PT_LOAD).filter(|(_, writable)| *writable).filter_map(move |(part, _)| {
+        let start = if protected.contains(&part.start) { protected.end } else { part.start };
+        (start < part.end).then(|| start / page * page..part.end.next_multiple_of(page))
+    })
+}
 
-impl Executable {
-    fn find() -> Self {
-        Self(loaded::program())
-    }
+/// Tells programs apart, in a job that runs several.
+fn fingerprint() -> u64 {
+    let layout: Vec<_> = program().headers.iter().map(|it| (it.p_vaddr, it.p_memsz)).collect();
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(layout)
+}
 
-    /// The pages that stay writable after relocation.
-    fn variables(&self) -> impl Iterator<Item = Range<usize>> {
-        let protected = self.0.parts(PT_GNU_RELRO).next().unwrap_or_default().0;
-        let page = page_size();
-        self.0.parts(PT_LOAD).filter(|(_, writable)| *writable).filter_map(move |(part, _)| {
-            let start = if protected.contains(&part.start) { protected.end } else { part.start };
-            (start < part.end).then(|| start / page * page..part.end.next_multiple_of(page))
-        })
-    }
+/// Also tells apart programs with the same layout, by the notes that hold the build id. Never 0.
+fn build_hash() -> u32 {
+    // SAFETY: the notes lie in a loaded, read-only part of the executable.
+    let notes = program().parts(PT_NOTE).map(|(part, _)| unsafe {
+        std::slice::from_raw_parts(std::ptr::with_exposed_provenance::<u8>(part.start), part.len())
+    });
+    let whole = (fingerprint(), notes.collect::<Vec<_>>());
+    (BuildHasherDefault::<DefaultHasher>::new().hash_one(whole) as u32).max(1)
+}
 
-    fn constants(&self) -> impl Iterator<Item = Range<usize>> {
-        let read_only = self.0.parts(PT_LOAD).filter(|(_, writable)| !writable);
-        let page = page_size();
-        let protected =
-            self.0.parts(PT_GNU_RELRO).map(move |(it, _)| it.start..it.end / page * page);
-        read_only.map(|(part, _)| part).chain(protected)
-    }
-
-    /// Tells programs apart, in a job that runs several.
-    fn fingerprint(&self) -> u64 {
-        let layout: Vec<_> = self.0.headers.iter().map(|it| (it.p_vaddr, it.p_memsz)).collect();
-        BuildHasherDefault::<DefaultHasher>::new().hash_one(layout)
-    }
-
-    /// Also tells apart programs with the same layout, by the notes that hold the build id. Never 0.
-    fn build_hash(&self) -> u32 {
-        // SAFETY: the notes lie in a loaded, read-only part of the executable.
-        let notes = self.0.parts(PT_NOTE).map(|(part, _)| unsafe {
-            std::slice::from_raw_parts(
-                std::ptr::with_exposed_provenance::<u8>(part.start),
-                part.len(),
-            )
-        });
-        let whole = (self.fingerprint(), notes.collect::<Vec<_>>());
-        (BuildHasherDefault::<DefaultHasher>::new().hash_one(whole) as u32).max(1)
-    }
-
-    /// The names of the symbols that it imports and exports.
-    fn symbol_names(&self) -> &'static [u8] {
-        const DT_STRTAB: usize = 5;
-        const DT_STRSZ: usize = 10;
-        let Some((dynamic, _)) = self.0.parts(PT_DYNAMIC).next() else { return &[] };
-        let entries = std::ptr::with_exposed_provenance::<[usize; 2]>(dynamic.start);
-        // SAFETY: the dynamic section is an array of tags and values.
-        let entries = unsafe { std::slice::from_raw_parts(entries, dynamic.len() / 16) };
-        let value = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
-        let (Some(start), Some(len)) = (value(DT_STRTAB), value(DT_STRSZ)) else { return &[] };
-        // The loader relocates the entry unless the section is read-only.
-        let start = if start < self.0.base { self.0.base + start } else { start };
-        // SAFETY: that is where the string table lies.
-        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), len) }
-    }
+/// The names of the symbols that the program imports and exports.
+fn symbol_names() -> &'static [u8] {
+    const DT_STRTAB: usize = 5;
+    const DT_STRSZ: usize = 10;
+    let Some((dynamic, _)) = program().parts(PT_DYNAMIC).next() else { return &[] };
+    let entries = std::ptr::with_exposed_provenance::<[usize; 2]>(dynamic.start);
+    // SAFETY: the dynamic section is an array of tags and values.
+    let entries = unsafe { std::slice::from_raw_parts(entries, dynamic.len() / 16) };
+    let value = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
+    let (Some(start), Some(len)) = (value(DT_STRTAB), value(DT_STRSZ)) else { return &[] };
+    // The loader relocates the entry unless the section is read-only.
+    let start = if start < program().base { program().base + start } else { start };
+    // SAFETY: that is where the string table lies.
+    unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), len) }
 }
