@@ -102,8 +102,7 @@ pub fn publish(job: &Job, call: Call) {
             job.world().all_gather_value([layout, u64::from(build) << 32 | id]).or_fail(call);
         let all =
             published.iter().map(|&[layout, id]| Identity { layout, build: (id >> 32) as u32 });
-        let image = program().parts(PT_LOAD).map(|(part, _)| part).collect();
-        mpmd::record(Identity { layout: own_layout, build }, all, image);
+        mpmd::record(Identity { layout: own_layout, build }, all);
         let segment =
             |[theirs, id]: [u64; 2]| (theirs == own_layout).then_some(SegmentId(id as u32));
         regions.extend(window.map(|window| {

@@ -1,7 +1,9 @@
 //! Jobs that run several executables: which PEs run this one.
 
-use std::ops::Range;
 use std::sync::OnceLock;
+
+use nix::libc::PT_LOAD;
+use weft::loaded::program;
 
 /// What tells executables apart. A field is 0 if the PE has not published it.
 #[derive(Clone, Copy)]
@@ -19,26 +21,19 @@ impl Identity {
     }
 }
 
-struct Programs {
-    /// For each PE, whether it runs another executable.
-    is_other: Vec<bool>,
-    /// The addresses of this executable's variables and constants.
-    image: Vec<Range<usize>>,
-}
-
-static PROGRAMS: OnceLock<Programs> = OnceLock::new();
+/// For each PE, whether it runs another executable.
+static IS_OTHER: OnceLock<Vec<bool>> = OnceLock::new();
 
 /// Notes each PE's executable, which stays the same for as long as the job lasts.
-pub fn record(own: Identity, all: impl Iterator<Item = Identity>, image: Vec<Range<usize>>) {
-    let is_other = all.map(|other| own.differs_from(other)).collect();
-    PROGRAMS.get_or_init(|| Programs { is_other, image });
+pub fn record(own: Identity, all: impl Iterator<Item = Identity>) {
+    IS_OTHER.get_or_init(|| all.map(|other| own.differs_from(other)).collect());
 }
 
 pub fn runs_another(pe: i32) -> bool {
-    PROGRAMS.get().is_some_and(|programs| programs.is_other.get(pe as usize) == Some(&true))
+    IS_OTHER.get().is_some_and(|is_other| is_other.get(pe as usize) == Some(&true))
 }
 
 /// Whether `address` is a global of this executable, and `pe` runs another.
 pub fn lacks(pe: i32, address: *const u8) -> bool {
-    runs_another(pe) && PROGRAMS.wait().image.iter().any(|part| part.contains(&address.addr()))
+    runs_another(pe) && program().parts(PT_LOAD).any(|(part, _)| part.contains(&address.addr()))
 }
