@@ -4,9 +4,10 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use nix::libc;
+use nix::libc::PT_LOAD;
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use object::{Endianness, Object, ObjectSymbol, ReadCache, SymbolKind};
+use weft::loaded::program;
 use weft_proto::descriptors::StdioGuard;
 
 use super::lock;
@@ -30,22 +31,20 @@ pub fn name_of<T>(address: *const T) -> String {
 
 /// The addresses around `at` that have one name, or that lie outside the executable.
 fn look_up(at: usize) -> Option<(Range<usize>, Option<String>)> {
+    let parts = || program().parts(PT_LOAD).map(|(part, _)| part);
+    let (start, end) = (parts().map(|it| it.start).min()?, parts().map(|it| it.end).max()?);
+    if let Some(outside) = [0..start, end..usize::MAX].into_iter().find(|it| it.contains(&at)) {
+        return Some((outside, None));
+    }
     let file = {
         let _stdio = StdioGuard::hold();
         ReadCache::new(File::open("/proc/self/exe").ok()?)
     };
     let executable = ElfFile64::<Endianness, _>::parse(&file).ok()?;
-    // SAFETY: the call has no preconditions.
-    let shift = unsafe { libc::getauxval(libc::AT_ENTRY) }.wrapping_sub(executable.entry());
     let loaded = |start: u64, len: u64| {
-        let start = start.wrapping_add(shift) as usize;
+        let start = program().base.wrapping_add(start as usize);
         start..start.saturating_add(len as usize)
     };
-    let parts = || executable.segments().map(|part| loaded(part.address(), part.size()));
-    let (start, end) = (parts().map(|it| it.start).min()?, parts().map(|it| it.end).max()?);
-    if let Some(outside) = [0..start, end..usize::MAX].into_iter().find(|it| it.contains(&at)) {
-        return Some((outside, None));
-    }
     let symbols = executable.symbols().chain(executable.dynamic_symbols());
     let mut variables = symbols.filter(|symbol| symbol.kind() == SymbolKind::Data);
     let variable = variables.find(|it| loaded(it.address(), it.size()).contains(&at))?;
