@@ -37,13 +37,6 @@ pub struct Directory {
     private: Window,
 }
 
-/// The memory of one rank.
-pub struct Target<'a> {
-    call: &'a str,
-    armci: &'a Armci,
-    rank: Rank,
-}
-
 impl Chunk {
     pub fn of(window: &Window) -> Self {
         Self {
@@ -122,9 +115,33 @@ impl Armci {
         chunks.insert(chunk.addresses(), entry);
     }
 
+    /// The window that holds `address` of `rank`.
     #[inline]
-    pub fn target<'a>(&'a self, call: &'a str, rank: Rank) -> Target<'a> {
-        Target { call, armci: self, rank }
+    pub fn window(&self, call: &str, rank: Rank, address: *mut u8) -> &Window {
+        match self.directory.find(rank, address.addr()) {
+            Some((entry, _)) => entry.window(call, &self.context, rank),
+            None => self.unknown_window(call, rank, address),
+        }
+    }
+
+    #[inline]
+    pub fn place(&self, call: &str, rank: Rank, address: *mut u8) -> Place<'_> {
+        let window = self.window(call, rank, address);
+        window.at(address.addr() - window.owner_address())
+    }
+
+    #[cold]
+    fn unknown_window(&self, call: &str, rank: Rank, address: *mut u8) -> &Window {
+        let private = &self.directory.private;
+        let is_private =
+            address.addr() >= private.owner_address() && !pages::COMMON.contains(&address.addr());
+        if rank == self.context.rank() && is_private {
+            return private;
+        }
+        if self.find_objects(call, rank, address.addr()).is_none() {
+            fail(call, format_args!("ARMCI_Malloc gave no address {address:p} for rank {rank}"));
+        }
+        self.window(call, rank, address)
     }
 }
 
@@ -137,38 +154,4 @@ fn warn_once(rank: Rank, chunk: Chunk) {
             chunk.start
         ))
     });
-}
-
-impl Target<'_> {
-    /// The window that holds `address`.
-    #[inline]
-    pub fn window(&self, address: *mut u8) -> &Window {
-        match self.armci.directory.find(self.rank, address.addr()) {
-            Some((entry, _)) => entry.window(self.call, &self.armci.context, self.rank),
-            None => self.unknown_window(address),
-        }
-    }
-
-    #[inline]
-    pub fn place(&self, address: *mut u8) -> Place<'_> {
-        let window = self.window(address);
-        window.at(address.addr() - window.owner_address())
-    }
-
-    #[cold]
-    fn unknown_window(&self, address: *mut u8) -> &Window {
-        let (private, rank) = (&self.armci.directory.private, self.rank);
-        let is_private =
-            address.addr() >= private.owner_address() && !pages::COMMON.contains(&address.addr());
-        if rank == self.armci.context.rank() && is_private {
-            return private;
-        }
-        if self.armci.find_objects(self.call, rank, address.addr()).is_none() {
-            fail(
-                self.call,
-                format_args!("ARMCI_Malloc gave no address {address:p} for rank {rank}"),
-            );
-        }
-        self.window(address)
-    }
 }

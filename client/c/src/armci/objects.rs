@@ -75,7 +75,7 @@ profiled! { "P";
     // A neighbour's chunk is mapped at its owner's address, and stays so.
     fn ARMCI_Memat(info: Pointer<Info>, _: c_long) -> *mut u8 {
         let Info { address, owner, .. } = info.read(CALL, "the description");
-        armci(CALL).target(CALL, armci(CALL).rank(CALL, owner)).window(address);
+        armci(CALL).window(CALL, armci(CALL).rank(CALL, owner), address);
         address
     }
     fn ARMCI_Memdt(info: Pointer<Info>, _: c_long) { info.read(CALL, "the description"); }

@@ -80,9 +80,9 @@ impl Transfer {
         unsafe {
             let here = Patch::new(self.call, local_strides, counts, levels);
             let there = Patch::new(self.call, remote_strides, counts, levels);
-            self.run(|armci, target, completion| {
+            self.run(|armci, rank, completion| {
                 if !here.is_empty() {
-                    let remote = (target.place(remote), there.shape());
+                    let remote = (armci.place(self.call, rank, remote), there.shape());
                     self.shaped(armci, (local, here.shape()), remote, completion);
                 }
             })

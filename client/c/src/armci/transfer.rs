@@ -2,10 +2,9 @@
 
 use std::ffi::c_int;
 
-use weft::{Completion, Complex32, Complex64, Place, Scale, Shape};
+use weft::{Completion, Complex32, Complex64, Place, Rank, Scale, Shape};
 
 use super::completion::{Handle, Mode};
-use super::directory::Target;
 use super::{Armci, amount, armci};
 use crate::arguments::non_null;
 use crate::runtime::{OrFail, fail};
@@ -69,11 +68,10 @@ impl Transfer {
     /// # Safety
     /// The call's handle is null or valid.
     #[inline]
-    pub unsafe fn run(self, start: impl FnOnce(&Armci, &Target, Completion)) -> c_int {
+    pub unsafe fn run(self, start: impl FnOnce(&Armci, Rank, Completion)) -> c_int {
         let armci = armci(self.call);
         let rank = armci.rank(self.call, self.proc);
-        let start =
-            |completion: Completion| start(armci, &armci.target(self.call, rank), completion);
+        let start = |completion: Completion| start(armci, rank, completion);
         // The source of an accumulate is free on return, as is everything on this node.
         if armci.is_on_node(rank) || matches!(self.action, Action::Accumulate(_)) {
             start(Completion::Now);
@@ -121,12 +119,12 @@ impl Transfer {
         let len = amount(call, "the size", bytes);
         // SAFETY: the local side has `len` bytes until completion, and the handle is null or valid.
         unsafe {
-            self.run(|armci, target, completion| {
+            self.run(|armci, rank, completion| {
                 if len == 0 {
                     return;
                 }
-                let (remote, local) =
-                    (target.place(remote), non_null(call, "the local buffer", local).as_ptr());
+                let remote = armci.place(call, rank, remote);
+                let local = non_null(call, "the local buffer", local).as_ptr();
                 let whole = Shape::contiguous(len);
                 match self.action {
                     Action::Put => {

@@ -62,10 +62,11 @@ impl Transfer {
             let vectors = array(call, "the array of vectors", vectors, count).as_ref();
             let mut runs =
                 vectors.iter().flat_map(|vector| vector.runs(call, self.action)).peekable();
-            self.run(|armci, target, completion| {
+            self.run(|armci, rank, completion| {
                 while let Some(&Run { local: base, remote, .. }) = runs.peek() {
-                    let window = target.window(remote);
-                    let fits = |run: &Run| std::ptr::eq(target.window(run.remote), window);
+                    let window = armci.window(call, rank, remote);
+                    let fits =
+                        |run: &Run| std::ptr::eq(armci.window(call, rank, run.remote), window);
                     let (mut here, mut there) =
                         (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
                     for Run { local, remote, len } in

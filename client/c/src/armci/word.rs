@@ -20,8 +20,8 @@ impl Armci {
         op: Op,
         operands: [T; 2],
     ) -> T {
-        let (target, mut earlier) = (self.target(call, rank), T::zeroed());
-        let (at, into) = (target.place(address), (&raw mut earlier).cast());
+        let mut earlier = T::zeroed();
+        let (at, into) = (self.place(call, rank, address), (&raw mut earlier).cast());
         let (operation, operands) = (Operation { op, word: T::TYPE }, operands.map(T::to_word));
         // SAFETY: the destination is a word of that type, and is filled on return.
         unsafe { self.context.fetch_raw(at, operation, operands, into, Completion::Now) }
@@ -33,8 +33,8 @@ impl Armci {
 /// Stores a flag, which takes effect after the puts before it.
 fn set_flag(call: &str, flag: *mut u8, value: c_int, proc: c_int) -> c_int {
     let (armci, store) = (armci(call), Operation { op: Op::Store, word: WordType::I32 });
-    let target = armci.target(call, armci.rank(call, proc));
-    armci.context.atomic_raw(target.place(flag), store, value.to_word()).or_fail(call);
+    let flag = armci.place(call, armci.rank(call, proc), flag);
+    armci.context.atomic_raw(flag, store, value.to_word()).or_fail(call);
     0
 }
 
