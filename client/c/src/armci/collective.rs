@@ -105,10 +105,6 @@ impl Members<'_> {
         unsafe { self.team.run_raw(call) }.or_fail(name)
     }
 
-    fn sync(self) {
-        self.team.sync_as(self.call).or_fail(self.call)
-    }
-
     fn gather<T: Pod>(self, own: T) -> Vec<T> {
         let mut all = vec![own; self.team.size()];
         // SAFETY: the destination has an element for each member.
@@ -200,7 +196,7 @@ impl Members<'_> {
 impl Armci {
     pub fn barrier(&self, call: &'static str, group: &Group) {
         self.fence_all(call);
-        Members { call, team: &group.team }.sync()
+        group.team.sync_as(call).or_fail(call)
     }
 }
 
@@ -217,7 +213,9 @@ profiled! { "P";
 
 profiled! { "p";
     fn armci_msg_barrier() { armci(CALL).barrier(CALL, armci(CALL).groups.world()) }
-    fn armci_msg_group_barrier(group: Handle) { in_scope(CALL, Some(group), ALL, |all| all.sync()) }
+    fn armci_msg_group_barrier(group: Handle) {
+        armci(CALL).barrier(CALL, &armci(CALL).groups.get(CALL, group))
+    }
 }
 
 routines! {
