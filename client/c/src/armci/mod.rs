@@ -59,6 +59,7 @@ mod word;
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use weft::{Context, Rank};
@@ -78,7 +79,7 @@ struct Armci {
     groups: group::Groups,
     handles: completion::Handles,
     memory: memory::Memory,
-    mutexes: mutex::Mutexes,
+    mutexes: Mutex<mutex::Mutexes>,
     notices: messages::Notices,
     objects: objects::Objects,
 }

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::ptr::with_exposed_provenance_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use weft::{Op, QueueLock, Rank};
@@ -34,10 +34,7 @@ impl Word {
 }
 
 #[derive(Default)]
-pub struct Mutexes(Mutex<State>);
-
-#[derive(Default)]
-struct State {
+pub struct Mutexes {
     /// Those of `ARMCI_Create_mutexes`.
     world: Option<Set>,
     /// The number of the claim that holds each mutex, and its thread.
@@ -121,7 +118,7 @@ impl Armci {
                 .get(owner)
                 .is_some_and(|&(start, count)| (start..start + 8 * count).contains(address))
         };
-        lock(&self.mutexes.0).held.retain(|word, _| !is_gone(word));
+        lock(&self.mutexes).held.retain(|word, _| !is_gone(word));
     }
 
     fn mutex(&self, call: &str, set: Option<&Set>, mutex: c_int, proc: c_int) -> Word {
@@ -133,12 +130,12 @@ impl Armci {
     }
 
     fn world_mutex(&self, call: &str, mutex: c_int, proc: c_int) -> Word {
-        self.mutex(call, lock(&self.mutexes.0).world.as_ref(), mutex, proc)
+        self.mutex(call, lock(&self.mutexes).world.as_ref(), mutex, proc)
     }
 
     /// Returns whether it has the mutex, which it always does if it `waits`.
     fn lock(&self, call: &str, word: Word, waits: bool) -> bool {
-        let (mut state, thread) = (lock(&self.mutexes.0), thread::current().id());
+        let (mut state, thread) = (lock(&self.mutexes), thread::current().id());
         if waits && state.held.get(&word).is_some_and(|&(_, holder)| holder == thread) {
             fail(call, "this thread holds the mutex already");
         }
@@ -153,12 +150,12 @@ impl Armci {
             return false;
         }
         checkers::thread::acquired(word.name());
-        lock(&self.mutexes.0).held.insert(word, (claim.number, thread));
+        lock(&self.mutexes).held.insert(word, (claim.number, thread));
         true
     }
 
     fn unlock(&self, call: &str, word: Word) {
-        let held = lock(&self.mutexes.0).held.remove(&word);
+        let held = lock(&self.mutexes).held.remove(&word);
         let (number, _) = held.unwrap_or_else(|| fail(call, "this rank does not hold the mutex"));
         // The next holder sees what this one has written.
         self.fence_all(call);
@@ -170,15 +167,15 @@ impl Armci {
 profiled! { "P";
     fn ARMCI_Create_mutexes(count: c_int) -> c_int {
         let armci = armci(CALL);
-        if lock(&armci.mutexes.0).world.is_some() {
+        if lock(&armci.mutexes).world.is_some() {
             fail(CALL, "the earlier mutexes have not been destroyed");
         }
         let set = armci.create_mutexes(CALL, armci.groups.or_world(CALL, None), count);
-        set.map(|set| lock(&armci.mutexes.0).world = Some(set)).is_none().into()
+        set.map(|set| lock(&armci.mutexes).world = Some(set)).is_none().into()
     }
     fn ARMCI_Destroy_mutexes() -> c_int {
         if !runtime::is_over() {
-            let set = lock(&armci(CALL).mutexes.0).world.take();
+            let set = lock(&armci(CALL).mutexes).world.take();
             armci(CALL).destroy_mutexes(CALL, set);
         }
         0
