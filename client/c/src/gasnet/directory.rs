@@ -51,9 +51,9 @@ pub fn publish(binding: Binding) -> &'static Binding {
     entries(binding.endpoint as u16)[binding.start.rank.index()].binding.get_or_init(|| binding)
 }
 
-/// Stops the header from copying into the segment of an own endpoint.
-pub fn unmap(own: Peer) {
-    entry(own).window.shortcut.close();
+/// Stops the header from copying into the segment of this rank's `endpoint`.
+pub fn unmap(endpoint: u16) {
+    entry(Peer { rank: job("GASNet").rank(), endpoint }).window.shortcut.close();
 }
 
 /// The binding of `peer`, if that has been published or is this rank's own.

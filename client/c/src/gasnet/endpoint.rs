@@ -4,8 +4,6 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
-use weft::Peer;
-
 use super::client::{Client, client};
 use super::constants::Flags;
 use super::event::Handle;
@@ -58,10 +56,6 @@ impl Endpoint {
         unsafe { self.segment.load(Ordering::Acquire).as_ref() }
     }
 
-    fn as_peer(&self) -> Peer {
-        Peer { rank: job("GASNet").rank(), endpoint: self.index }
-    }
-
     /// Returns false if the endpoint has had a segment before.
     pub fn bind(&self, segment: &Segment) -> bool {
         let is_first = !self.was_bound.swap(true, Ordering::Relaxed);
@@ -76,7 +70,7 @@ impl Endpoint {
         for endpoint in ENDPOINTS.iter().filter_map(OnceLock::get) {
             if endpoint.segment().is_some_and(|bound| std::ptr::eq(bound, segment)) {
                 endpoint.segment.store(std::ptr::null_mut(), Ordering::Release);
-                directory::unmap(endpoint.as_peer());
+                directory::unmap(endpoint.index);
             }
         }
     }
