@@ -87,8 +87,8 @@ impl Outgoing {
         send: impl FnOnce(Message) -> weft::Result<()>,
     ) {
         // SAFETY: the arguments are readable, and the payload until it is released.
-        let (message, sources) = unsafe { self.put_long(call, job, peer, self.short()) };
-        send(message).or_fail(call);
+        let (message, (at, sources)) = unsafe { (self.short(), self.put_long(call, job, peer)) };
+        send(message.long_after_payload(at, self.len)).or_fail(call);
         match sources {
             Some(sources) if self.release.wants_event() => {
                 self.release.give(Handle::of_transfer(sources, None))
@@ -98,19 +98,18 @@ impl Outgoing {
         }
     }
 
-    /// Returns the message that announces the payload, and what tracks its buffer if that is busy.
-    unsafe fn put_long<'a>(
+    /// Returns where the payload goes, and what tracks its buffer if that is busy.
+    unsafe fn put_long(
         &self,
         call: &str,
         job: &Job,
         peer: Peer,
-        message: Message<'a>,
-    ) -> (Message<'a>, Option<Tracker>) {
+    ) -> (GlobalPtr<u8>, Option<Tracker>) {
         let Self { payload, len, to, .. } = *self;
         if len == 0 {
             // The handler gets the address as it is, and the target needs no segment.
             let nowhere = Address { rank: peer.rank, segment: SegmentId::QUEUE, offset: to as u64 };
-            return (message.long_after_payload(GlobalPtr::new(nowhere), 0), None);
+            return (GlobalPtr::new(nowhere), None);
         }
         if len > MAX_LONG {
             fail(
@@ -127,7 +126,7 @@ impl Outgoing {
         let completion = sources.as_ref().map_or(Completion::Now, Completion::Tracked);
         // SAFETY: the payload has `len` readable bytes until `completion`, when it is released.
         unsafe { job.put_payload_raw(place, payload, len, completion) }.or_fail(call);
-        (message.long_after_payload(place.ptr(), len), sources)
+        (place.ptr(), sources)
     }
 }
 
