@@ -123,7 +123,7 @@ impl Entry {
 }
 
 /// Registers the entries with a fixed index, and then gives the others the highest free ones.
-fn register(call: &str, endpoint: &Endpoint, table: &mut [Entry]) -> Result<(), c_int> {
+fn register(call: &str, endpoint: &Endpoint, table: &mut [Entry]) -> c_int {
     static REGISTERING: Mutex<()> = Mutex::new(());
     let _registering = lock(&REGISTERING);
     let endpoint = job(call).endpoint(endpoint.index).or_fail(call);
@@ -131,25 +131,19 @@ fn register(call: &str, endpoint: &Endpoint, table: &mut [Entry]) -> Result<(), 
         (FIRST_INDEX..=u8::MAX).filter(|&index| !endpoint.has_handler(index.into())).collect();
     for &Entry { index, function, count, .. } in table.iter() {
         if function.is_none() || (count > 16 && count != ANY_COUNT) {
-            return Err(refuse(
-                BAD_ARG,
-                call,
-                format_args!("handler {index} is null, or has over 16 arguments"),
-            ));
+            let cause = format_args!("handler {index} is null, or has over 16 arguments");
+            return refuse(BAD_ARG, call, cause);
         }
         if index != 0 {
-            let taken = |_| {
-                refuse(
-                    BAD_ARG,
-                    call,
-                    format_args!("handler index {index} is taken, or below {FIRST_INDEX}"),
-                )
+            let Ok(position) = free.binary_search(&index) else {
+                let cause = format_args!("handler index {index} is taken, or below {FIRST_INDEX}");
+                return refuse(BAD_ARG, call, cause);
             };
-            free.remove(free.binary_search(&index).map_err(taken)?);
+            free.remove(position);
         }
     }
     if table.iter().filter(|entry| entry.index == 0).count() > free.len() {
-        return Err(refuse(RESOURCE, call, "an endpoint has room for 128 handlers"));
+        return refuse(RESOURCE, call, "an endpoint has room for 128 handlers");
     }
     for entry in table {
         if entry.index == 0 {
@@ -160,7 +154,7 @@ fn register(call: &str, endpoint: &Endpoint, table: &mut [Entry]) -> Result<(), 
             .register(entry.index.into(), move |incoming| entry.run(function, incoming))
             .or_fail(call);
     }
-    Ok(())
+    OK
 }
 
 #[unsafe(no_mangle)]
@@ -171,7 +165,7 @@ unsafe extern "C" fn gex_EP_RegisterHandlers(
 ) -> c_int {
     const CALL: &str = "gex_EP_RegisterHandlers";
     // SAFETY: `table` has `count` entries, which nothing else uses during this call.
-    register(CALL, valid(CALL, endpoint), unsafe { items_mut(table, count) }).err().unwrap_or(OK)
+    register(CALL, valid(CALL, endpoint), unsafe { items_mut(table, count) })
 }
 
 /// `gasnet_handlerentry_t`.
@@ -208,7 +202,7 @@ unsafe extern "C" fn gasnet_attach(
         legacy.index = entry.index;
     }
     let attached = measured!(CALL, segment::attach(CALL, world, (len > 0).then_some(len)));
-    registered.and(attached).err().unwrap_or(OK)
+    if registered != OK { registered } else { attached.err().unwrap_or(OK) }
 }
 
 /// `gex_Token_Info_t`.

@@ -172,16 +172,10 @@ extern "C" fn gex_MK_Create(
     arguments: Option<&KindArguments>,
     _flags: Flags,
 ) -> c_int {
-    match arguments {
-        Some(KindArguments { flags: 0, class: 0 }) => give(made, MK_HOST),
-        _ => {
-            return refuse(
-                BAD_ARG,
-                "gex_MK_Create",
-                "the only class of memory is GEX_MK_CLASS_HOST",
-            );
-        }
-    }
+    let Some(KindArguments { flags: 0, class: 0 }) = arguments else {
+        return refuse(BAD_ARG, "gex_MK_Create", "the only class of memory is GEX_MK_CLASS_HOST");
+    };
+    give(made, MK_HOST);
     OK
 }
 
