@@ -43,16 +43,10 @@ extern "C" fn gasnet_coll_barrier_notify(member: Option<&Member>, id: c_int, fla
             fail(name, "the last barrier has not been waited for");
         }
         let mut votes = vec![vote(id, flags)];
-        let (routine, dest) = (Routine::AllReduce { op: Op::Max }, votes.as_mut_ptr().cast::<u8>());
+        let (routine, datatype) = (Routine::AllReduce { op: Op::Max }, Datatype::of::<i64>());
+        let dest = votes.as_mut_ptr().cast::<u8>();
         let call = match flags & UNNAMED {
-            0 => Call {
-                name,
-                routine,
-                datatype: Datatype::of::<i64>(),
-                source: dest,
-                dest,
-                count: 2,
-            },
+            0 => Call { name, routine, datatype, source: dest, dest, count: 2 },
             _ => Call::barrier(name),
         };
         // SAFETY: the collective owns the vote, so it outlasts even a member that is destroyed early.

@@ -113,14 +113,9 @@ impl Call<'_> {
         (size.len > 0).then(|| {
             let (peer, reach) = (valid(call, self.member).peer(call, self.rank), size.reach);
             let lowest = base.addr().wrapping_add_signed(reach.start);
-            let place = directory::place(call, peer, lowest, reach.end.abs_diff(reach.start));
-            Transfer {
-                call,
-                form,
-                flags,
-                place: place.skip(reach.start.unsigned_abs()),
-                len: size.len,
-            }
+            let span = directory::place(call, peer, lowest, reach.end.abs_diff(reach.start));
+            let place = span.skip(reach.start.unsigned_abs());
+            Transfer { call, form, flags, place, len: size.len }
         })
     }
 
