@@ -21,7 +21,7 @@ impl Context {
     ///
     /// # Safety
     /// The source must stay readable until `completion`. With `len` 0 it may be anything.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn put_raw(
         &self,

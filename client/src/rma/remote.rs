@@ -75,9 +75,19 @@ pub(super) unsafe fn put_inline(
     from: *const u8,
     len: usize,
 ) -> Result<()> {
-    if len == 0 {
-        return stream.attachment.check();
+    match len {
+        0 => stream.attachment.check(),
+        // SAFETY: the source has `len` bytes. A word is by far the most usual, and gets its own code.
+        8 => unsafe { put_record(stream, to, from, 8) },
+        // SAFETY: the source has `len` bytes.
+        _ => unsafe { put_record(stream, to, from, len) },
     }
+}
+
+/// # Safety
+/// `from` must be readable for `len` bytes.
+#[inline(always)]
+unsafe fn put_record(stream: &Stream, to: Place, from: *const u8, len: usize) -> Result<()> {
     // SAFETY: the tail and the source both have `len` bytes.
     let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
     stream.send_write(owner(to), || Put { to: to.address().into() }, len, fill)
