@@ -8,6 +8,7 @@ mod epoll;
 mod uring;
 
 use std::collections::{HashMap, VecDeque};
+use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
@@ -18,7 +19,10 @@ use nix::libc::{self, MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
 use nix::sys::sendfile::sendfile;
 use slab::Slab;
 use weft_proto::Node;
-use weft_proto::shm::mapping::Shared;
+use weft_proto::shm::mapping::{Shared, copy_whole};
+
+/// Joining this many bytes for one `send` costs less than the kernel takes to read a list of buffers.
+const MAX_JOINED: usize = 1024;
 
 /// The kernel interface under a reactor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,14 +163,24 @@ impl Sources {
     fn try_now(&mut self, index: usize, direction: Direction) -> bool {
         let Source { fd, operations, .. } = &mut self.all[index];
         let Operation { buffers, message, ready, .. } = &mut operations[direction as usize];
+        let offered: usize = buffers.as_slice().iter().map(|buffer| buffer.iov_len).sum();
         // SAFETY: the operation is in flight, so its buffers are valid by the contract of
-        // `Handle::start`. `message` points to their list, and the source owns the socket.
+        // `Handle::start`. `message` points to their list, `joined` has room for all their bytes, and
+        // the source owns the socket.
         let moved = Errno::result(unsafe {
             match (direction, buffers.as_slice()) {
                 (Direction::Receive, [buffer]) => {
                     libc::recv(*fd, buffer.iov_base, buffer.iov_len, MSG_DONTWAIT)
                 }
                 (Direction::Receive, _) => libc::recvmsg(*fd, message, MSG_DONTWAIT),
+                (Direction::Send, parts) if offered <= MAX_JOINED => {
+                    let mut joined = MaybeUninit::<[u8; MAX_JOINED]>::uninit();
+                    parts.iter().fold(joined.as_mut_ptr().cast::<u8>(), |end, part| {
+                        copy_whole(part.iov_base.cast(), end, part.iov_len);
+                        end.add(part.iov_len)
+                    });
+                    libc::send(*fd, joined.as_ptr().cast(), offered, MSG_DONTWAIT | MSG_NOSIGNAL)
+                }
                 (Direction::Send, _) => libc::sendmsg(*fd, message, MSG_DONTWAIT | MSG_NOSIGNAL),
             }
         });
@@ -178,7 +192,6 @@ impl Sources {
             Err(error) => Err(error.into()),
             Ok(moved) => {
                 // A short read has emptied a stream (epoll(7)), which saves the call that says so.
-                let offered: usize = buffers.as_slice().iter().map(|buffer| buffer.iov_len).sum();
                 *ready = direction == Direction::Send || moved as usize == offered;
                 Ok(moved as usize)
             }
