@@ -32,6 +32,12 @@ impl Attachment {
         Pacer::new(self.welcome.spare_cores)
     }
 
+    /// Watches for a store from another process before a wait begins, and returns whether it has come.
+    #[inline(always)]
+    pub fn comes_soon(&self, has_come: impl FnMut() -> bool) -> bool {
+        self.welcome.spare_cores && !self.has_handlers() && Pacer::watch(has_come)
+    }
+
     /// Spins or yields, and returns false if the caller should [`sleep`](Self::sleep) instead.
     #[inline(always)]
     pub fn keep_polling(&self, pacer: &mut Pacer) -> bool {

@@ -215,21 +215,26 @@ impl<'a> LocalRound<'a> {
         context.roster().ranks_on(context.node())[self.all.position(index)]
     }
 
-    /// Moves `missing_index` to the next member that has not arrived, and says if the wait is over.
+    /// Whether the round is over. In a small team, it moves `missing_index` to the next member that
+    /// has not arrived.
+    #[inline(always)]
+    pub fn is_over(self, missing_index: &mut usize) -> bool {
+        match self.all.is_combined() {
+            true => self.all.released().is_some(),
+            false => self.all.first_missing(*missing_index).map(|it| *missing_index = it).is_none(),
+        }
+    }
+
+    /// As [`Self::is_over`], but the wait also ends if a member will never arrive.
     #[inline(always)]
     pub fn poll(self, missing_index: &mut usize) -> Option<Absence> {
-        let is_combined = self.all.is_combined();
-        if is_combined && self.all.released().is_some() {
+        if self.is_over(missing_index) {
             return Some(None);
-        } else if is_combined
-            && !self.member.resources.context.attachment.sync_slots.is_any_closing()
-        {
-            return None;
+        } else if self.all.is_combined() {
+            self.member.resources.context.attachment.sync_slots.is_any_closing().then_some(())?;
+            *missing_index = self.all.first_missing(*missing_index)?;
         }
-        let Some(index) = self.all.first_missing(*missing_index) else {
-            return (!is_combined).then_some(None);
-        };
-        *missing_index = index;
+        let index = *missing_index;
         if self.member.resources.context.attachment.sync_slots.failure().is_some() {
             return Some(Some(no_slot(self.member).to_string()));
         }
@@ -282,7 +287,7 @@ impl<'a> LocalRound<'a> {
 
     /// # Safety
     /// The round must be valid, and no longer than [`MAX_DATA`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn deliver_short(self, round: &Round) {
         let Round { mode, len, dest, .. } = *round;
         if len == 0 || dest.is_null() {

@@ -252,10 +252,13 @@ unsafe fn run_short<'a>(
 ) -> Result<LocalRound<'a>> {
     // SAFETY: the data fits, and the last call has ended its rounds.
     let entered = unsafe { LocalRound::enter(member, slots, call, round, data, len) }?;
-    entered.check(match entered.first_poll(round)? {
-        Some(mut late) => wait(member, call.name(), || entered.poll(&mut late))?,
-        None => None,
-    })?;
+    let mut absence = None;
+    if let Some(mut late) = entered.first_poll(round)?
+        && !member.resources.context.attachment.comes_soon(|| entered.is_over(&mut late))
+    {
+        absence = wait(member, call.name(), || entered.poll(&mut late))?;
+    }
+    entered.check(absence)?;
     Ok(entered)
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use weft_proto::shm::note::{Note, Published};
+use weft_proto::shm::order::read_completely;
 
 use crate::{Context, Result};
 
@@ -26,6 +27,9 @@ impl Context {
         mut done: impl FnMut() -> bool,
         note: impl Fn() -> Note,
     ) -> Result<()> {
+        if self.attachment.comes_soon(|| read_completely(&mut done)) {
+            return Ok(());
+        }
         let (mut checks, mut noting) = (0_u32, None);
         self.wait_for(|| {
             done() || {

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 
 use super::presence::{Core, Presence};
 
+/// Looks at a word before a wait for it begins. With a `pause` each they last about a microsecond, in
+/// which a neighbour's store usually comes. Entering and leaving the wait would add a quarter to that.
+const WATCHES: u32 = 32;
 /// Polls before the first yield. With a `pause` each they last a few microseconds, about one round
 /// trip over RDMA, so the usual wait makes no system call.
 const SPINS: u32 = 200;
@@ -77,6 +80,18 @@ impl Pacer {
     #[inline]
     pub fn new(spare_core: bool) -> Self {
         Self { spins_left: if spare_core { SPINS } else { 0 }, ..Self::default() }
+    }
+
+    /// Spins briefly on `has_come` alone, with a core to spare, and returns whether it holds.
+    #[inline(always)]
+    pub fn watch(mut has_come: impl FnMut() -> bool) -> bool {
+        for _ in 0..WATCHES {
+            if has_come() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        false
     }
 
     /// Pauses briefly and returns true if the caller should poll again, or false if it should block.
