@@ -467,10 +467,11 @@ impl<'a> CheckedCall<'a> {
     }
 
     /// Writes the texts of the signature.
-    #[inline]
+    #[inline(always)]
     pub fn describe(&self, name: &mut Text<40>, note: &mut Text<64>) {
         name.set(self.request.call.name);
         match self.request.flaw {
+            None if self.request.call.datatype.name.is_empty() => note.set(""),
             None => note.set(self.request.call.datatype.name),
             Some(flaw) => note.set(&flaw.to_string()),
         }

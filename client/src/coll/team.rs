@@ -97,7 +97,7 @@ impl Team {
     ///
     /// # Safety
     /// The source and the destination must hold the blocks that the routine gives this member.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn run_raw(&self, call: Call) -> Result<()> {
         // SAFETY: the buffers hold the routine's blocks, and the request ends before this returns.

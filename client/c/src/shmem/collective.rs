@@ -3,6 +3,7 @@
 use weft::team::{self, Datatype, Number, Op, Routine};
 use weft::{Complex32, Complex64, Team};
 
+use super::context::{self, ContextHandle};
 use super::team::TeamHandle;
 use super::{Call, setup};
 use crate::long_double;
@@ -47,7 +48,7 @@ impl Buffers {
     }
 
     /// Runs a collective that only moves data.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn exchange(self, team: &Team, routine: Routine, call: Call) {
         let datatype = Datatype::opaque(self.element);
         // SAFETY: the buffers hold the routine's blocks, in elements of this size.
@@ -55,11 +56,11 @@ impl Buffers {
     }
 
     /// Runs a collective that combines elements.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn combine(
         self,
         team: &Team,
-        routine: fn(Op) -> Routine,
+        routine: impl FnOnce(Op) -> Routine,
         (op, number): (Op, Option<Number>),
         call: Call,
     ) {
@@ -71,6 +72,8 @@ impl Buffers {
         unsafe { self.run(team, routine(op), datatype, call) }
     }
 
+    /// Inlined, so that the call is built in place. Copying what has just been stored stalls the CPU.
+    #[inline(always)]
     unsafe fn run(self, team: &Team, routine: Routine, datatype: Datatype, call: Call) {
         let Self { dest, source, count, .. } = self;
         // SAFETY: the buffers are as long as the routine needs.
@@ -79,11 +82,13 @@ impl Buffers {
     }
 }
 
+#[inline(always)]
 pub fn all_reduce(op: Op) -> Routine {
     Routine::AllReduce { op }
 }
 
 /// The greatest of each value in `team`.
+#[inline]
 pub fn greatest<const N: usize>(team: &Team, mut values: [usize; N], call: Call) -> [usize; N] {
     let (at, how) = (values.as_mut_ptr(), (Op::Max, u64::NUMBER));
     // SAFETY: the array is both buffers.
@@ -91,12 +96,13 @@ pub fn greatest<const N: usize>(team: &Team, mut values: [usize; N], call: Call)
     values
 }
 
+#[inline]
 pub fn sync_team(team: &Team, call: Call) {
     team.sync_as(call).or_fail(call)
 }
 
 pub fn barrier_all(call: Call) {
-    setup::job(call).quiet().or_fail(call);
+    context::quiet(ContextHandle::DEFAULT, call);
     sync_all(call);
 }
 

@@ -82,8 +82,7 @@ impl Terms {
     /// Whether members with these two terms can go ahead together.
     #[inline]
     pub fn agree(&self, other: &Self) -> bool {
-        bytemuck::cast::<_, [u64; 3]>(*self) == bytemuck::cast::<_, [u64; 3]>(*other)
-            && self.flawed == 0
+        self == other && self.flawed == 0
     }
 
     /// The first of `count` members that does not agree with member 0, which is 0 if that is flawed.
