@@ -122,7 +122,7 @@ impl<'a> RemoteRounds<'a> {
         if mode == Mode::Spread && part_len > 0 {
             sent.delivery = Some((part, dest, len));
             dest_at = if long { source_at } else { dest_at };
-        } else if let Some(location) = resources.locate(dest, len).filter(|_| is_direct) {
+        } else if let Some(location) = is_direct.then(|| resources.locate(dest, len)).flatten() {
             dest_at = location;
         } else if long {
             let block = sent.staged[1].insert(resources.block(len)?);

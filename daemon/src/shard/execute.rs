@@ -129,7 +129,7 @@ impl Shard {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn atomic(
         &mut self,
         rank: Rank,
