@@ -1,5 +1,6 @@
 //! What can go wrong, in words that name the cause.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::{fmt, io};
 
@@ -82,4 +83,10 @@ impl Error {
     pub(crate) fn check_limit(what: &'static str, value: usize, limit: usize) -> Result<()> {
         if value <= limit { Ok(()) } else { Err(Self::Limit { what, value, limit }) }
     }
+}
+
+/// Writes a line to standard error in one piece.
+pub fn say(message: impl fmt::Display) {
+    // There is nowhere else to say that this failed.
+    let _ = io::stderr().write_all(format!("weft: {message}\n").as_bytes());
 }

@@ -88,6 +88,7 @@ pub mod pages {
 /// What `libweft.so` and `weft run` share with this crate in order to live with a C program.
 #[doc(hidden)]
 pub mod process {
+    pub use crate::error::say;
     pub use crate::launch::is_reported;
     pub use crate::mutex::{abandon_locks, lock};
     pub use crate::threads::{running, spawn};

@@ -20,6 +20,7 @@ use weft_proto::Rank;
 use weft_proto::profile::{self, Counters, Event, Header, Traffic, padded};
 
 use super::IS_ON;
+use crate::error::say;
 use super::writer::Writer;
 use crate::Ending;
 use crate::mutex::lock;
@@ -229,9 +230,4 @@ fn clock() -> u64 {
     ClockId::CLOCK_MONOTONIC
         .now()
         .map_or(0, |now| now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64)
-}
-
-pub(super) fn say(message: std::fmt::Arguments) {
-    // There is nowhere else to say that this failed.
-    let _ = io::stderr().write_all(format!("weft: {message}\n").as_bytes());
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use weft_proto::profile::WRITER_MARK;
 
 use super::caller::object_at;
-use super::session::say;
+use crate::error::say;
 
 /// How long rank 0 waits for the page, for which the debug information of a large program is read.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -16,7 +16,7 @@ use nix::unistd::{getpid, gettid};
 use weft::{Ending, Error, Job, process};
 
 use super::state::{IS_CHILD, attached};
-use super::{caller, debugger, signals};
+use super::{caller, debugger, say, signals};
 use crate::checkers;
 
 /// How long an ending process waits for a stream that another thread holds, as one in `fgets` does.
@@ -152,12 +152,6 @@ impl<T, E: Display> OrFail<T> for Result<T, E> {
     fn or_fail(self, call: &str) -> T {
         self.unwrap_or_else(|cause| fail(call, cause))
     }
-}
-
-/// Writes a line to standard error in one piece.
-pub fn say(message: impl Display) {
-    // There is nowhere else to say that this failed.
-    let _ = std::io::stderr().write_all(format!("weft: {message}\n").as_bytes());
 }
 
 /// Has `hook` called when the job ends without this process having asked for it.

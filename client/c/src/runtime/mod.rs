@@ -16,10 +16,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use weft::Job;
-pub use weft::process::lock;
+pub use weft::process::{lock, say};
 
 pub use ending::{
-    OrFail, before_end, exit_job, fail, fail_with_status, flush, is_over, not_initialized, say,
+    OrFail, before_end, exit_job, fail, fail_with_status, flush, is_over, not_initialized,
 };
 pub use exit::on_exit;
 pub use signals::in_handler as in_signal_handler;
