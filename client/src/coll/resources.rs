@@ -1,9 +1,10 @@
 //! What all teams of a rank share: scratch memory in segments, and windows on other members'.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+use rustc_hash::FxHashMap;
 use weft_proto::flow::budget;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::record::Location;
@@ -27,7 +28,7 @@ pub(super) struct Resources {
     pub round_budget: AtomicUsize,
     scratch: Mutex<Scratch>,
     /// The most recently opened come first.
-    windows: Mutex<HashMap<Rank, VecDeque<Arc<Window>>>>,
+    windows: Mutex<FxHashMap<Rank, VecDeque<Arc<Window>>>>,
 }
 
 /// Blocks of powers of two, cut from segments that stay until the job ends.
