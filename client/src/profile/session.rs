@@ -20,9 +20,9 @@ use weft_proto::Rank;
 use weft_proto::profile::{self, Counters, Event, Header, Traffic, padded};
 
 use super::IS_ON;
-use crate::error::say;
 use super::writer::Writer;
 use crate::Ending;
+use crate::error::say;
 use crate::mutex::lock;
 
 /// A thread's timeline holds at least this many events, however large the job.

@@ -2,7 +2,9 @@
 //!
 //! The first half, on one PE, is the tail. The second is each PE's own link to its successor.
 
-use weft::{QueueLock, Rank};
+use std::sync::OnceLock;
+
+use weft::{Context, Op, Operation, QueueLock, Rank, WordType};
 use weft_proto::shm::note::{Note, Queued};
 
 use super::context::{self, ContextHandle};
@@ -51,8 +53,14 @@ impl Lock {
         setup::job(self.call).wait_with_note(is_set, note).or_fail(self.call);
     }
 
-    fn grant_to(&self, pe: i32) {
-        atomic::or(self.link, HELD, pe, CTX, self.call);
+    /// Sets `bits` in the link of `pe`. The queue moves on only once they have arrived, so they take
+    /// a context of their own, and no quiet of the program spends a round trip on them.
+    fn tell(&self, pe: i32, bits: u32) {
+        static CONTEXT: OnceLock<Context> = OnceLock::new();
+        let context = CONTEXT.get_or_init(|| setup::job(self.call).new_context());
+        let (link, or) =
+            (Remote::new(self.link, pe), Operation { op: Op::Or, word: WordType::U32 });
+        link.check(context.atomic_raw(link.place(self.call), or, bits.into()), self.call);
     }
 
     fn fail(&self, cause: &str) -> ! {
@@ -80,14 +88,14 @@ impl QueueLock for Lock {
         if predecessor == self.claim() || predecessor > setup::n_pes(self.call) as u32 {
             self.fail("the lock did not start as 0, or two threads of this PE set it");
         }
-        atomic::or(self.link, self.claim() << 1, predecessor as i32 - 1, CTX, self.call);
+        self.tell(predecessor as i32 - 1, self.claim() << 1);
         self.await_link(HELD, Some(Rank(predecessor - 1)));
     }
 
     fn hand_over(&self) {
         self.await_link(!HELD, None);
         let successor = atomic::swap(self.link, 0, self.me, CTX, self.call) >> 1;
-        self.grant_to(successor as i32 - 1);
+        self.tell(successor as i32 - 1, HELD);
     }
 }
 
@@ -97,7 +105,7 @@ pub fn set(word: *mut i64, call: Call) {
         lock.fail("this PE holds the lock already");
     }
     if lock.acquire() {
-        lock.grant_to(lock.me);
+        lock.tell(lock.me, HELD);
     }
 }
 
@@ -105,7 +113,7 @@ pub fn test(word: *mut i64, call: Call) -> i32 {
     let lock = Lock::at(word, call);
     let is_taken = lock.try_acquire();
     if is_taken {
-        lock.grant_to(lock.me)
+        lock.tell(lock.me, HELD)
     } else {
         setup::job(call).relax().or_fail(call)
     }
