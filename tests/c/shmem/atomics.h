@@ -114,6 +114,22 @@ static void locks_are_fair(void) {
     shmem_barrier_all();
 }
 
+/* No quiet waits for a hand-over, yet none may be under way once a barrier has followed it. */
+static void locks_are_at_rest_after_a_barrier(void) {
+    enum { ROUNDS = 8 };
+    long *lock = shmem_calloc(1, sizeof *lock);
+    for (int i = 0; i < ROUNDS; i++) {
+        if (me == i % npes) shmem_set_lock(lock);
+        shmem_barrier_all();
+        if (me != i % npes) shmem_set_lock(lock);
+        shmem_clear_lock(lock);
+        shmem_barrier_all();
+        CHECK(*lock == 0);
+        shmem_barrier_all();
+    }
+    shmem_free(lock);
+}
+
 static void test_atomics(void) {
 #define RUN(NAME, T) atomics_##NAME();
     INTEGER_WORDS(RUN)
@@ -122,4 +138,5 @@ static void test_atomics(void) {
     atomics_from_threads();
     locks_exclude();
     locks_are_fair();
+    locks_are_at_rest_after_a_barrier();
 }
