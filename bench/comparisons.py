@@ -1,10 +1,11 @@
-"""Weft beside its peers: one source, runs taken in turn, and medians compared."""
+"""Weft beside its peers: one source, and each case run by the systems in turn."""
 
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from systems import HYDRA, OMPI, OMPI_5, Figure, Figures, System
 from systems import armci_mpi, open_mpi, open_mpi_5, read_figures, run, weft
@@ -143,13 +144,12 @@ def start_up(system: System) -> Trial:
     return trial
 
 
-def trial_of_cases(system: System, source: str, cases: list[str]) -> Trial:
-    parts = [trial_of(system, PROGRAMS[case], []) for case in cases if case in PROGRAMS]
-    if "start_up" in cases:
-        parts.append(start_up(system))
-    if rest := [case for case in cases if case not in (*PROGRAMS, "start_up")]:
-        parts.append(trial_of(system, source, rest))
-    return lambda: {case: figure for part in parts for case, figure in part().items()}
+def trial_of_case(system: System, source: str, case: str) -> Trial:
+    if case == "start_up":
+        return start_up(system)
+    if case in PROGRAMS:
+        return trial_of(system, PROGRAMS[case], [])
+    return trial_of(system, source, [case])
 
 
 @dataclass(frozen=True)
@@ -165,18 +165,26 @@ class Outcome:
         return self.ours.lead_over(self.theirs)
 
 
+def compare_case(comparison: Comparison, case: str, rounds: int) -> Outcome:
+    """The round with the median lead over the best peer.
+
+    A machine's speed can change within seconds, so only the runs of one round are compared.
+    """
+    trials = [trial_of_case(system, comparison.source, case) for system in comparison.systems]
+    by_peer: dict[str, list[Outcome]] = {}
+    for _ in range(rounds):
+        ours, *peers = (trial() for trial in trials)
+        for system, theirs in zip(comparison.systems[1:], peers):
+            if case in theirs:
+                target = comparison.targets[case]
+                outcome = Outcome(case, ours[case], theirs[case], system.name, target)
+                by_peer.setdefault(system.name, []).append(outcome)
+    if not by_peer:
+        sys.exit(f"no peer ran {case}")
+    lead = attrgetter("lead")
+    return min((sorted(it, key=lead)[(len(it) - 1) // 2] for it in by_peer.values()), key=lead)
+
+
 def compare(comparison: Comparison, rounds: int, only: list[str]) -> list[Outcome]:
     cases = [case for case in comparison.targets if not only or case in only]
-    if not cases:
-        return []
-    trials = [trial_of_cases(system, comparison.source, cases) for system in comparison.systems]
-    ours, *peers = in_turn(trials, rounds)
-
-    def outcome(case: str) -> Outcome:
-        named = zip(peers, comparison.systems[1:])
-        if not (ran := [(peer[case], system.name) for peer, system in named if case in peer]):
-            sys.exit(f"no peer ran {case}")
-        best, name = min(ran, key=lambda it: ours[case].lead_over(it[0]))
-        return Outcome(case, ours[case], best, name, comparison.targets[case])
-
-    return [outcome(case) for case in cases]
+    return [compare_case(comparison, case, rounds) for case in cases]
