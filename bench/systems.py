@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -85,11 +86,14 @@ class System:
 
     def build(self, source: str) -> str:
         program = TARGET / "bench" / self.name.replace(" ", "-") / Path(source).stem
-        program.parent.mkdir(parents=True, exist_ok=True)
-        run(
-            [*self.compiler, "-O2", str(ROOT / source), "-o", str(program), *self.libraries.split()]
-        )
+        build_once(program, *self.compiler, "-O2", str(ROOT / source), *self.libraries.split())
         return str(program)
+
+
+@cache
+def build_once(program: Path, *command: str) -> None:
+    program.parent.mkdir(parents=True, exist_ok=True)
+    run([*command, "-o", str(program)])
 
 
 def weft(options: str) -> System:
