@@ -7,10 +7,14 @@
 #include <dlfcn.h>
 #include <gasnetex.h>
 #include <message.h>
+#include <sched.h>
 #include <shmem.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static const char *library;
 static int rank, size;
@@ -20,6 +24,23 @@ static void require(int holds, const char *what) {
     if (holds) return;
     fprintf(stderr, "wrong: %s\n", what);
     exit(1);
+}
+
+static int is_parent_running(void) {
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/%d/stat", getppid());
+    FILE *stat = fopen(path, "r");
+    require(stat && fscanf(stat, "%*d (%*[^)]) %c", &state) == 1, path);
+    fclose(stat);
+    return state == 'R';
+}
+
+/* A PMIx server answers PMIx_Finalize before it notes that call, and loses count of a client that
+ * hangs up in between: see docs/launchers.md. This hangs up only once the launcher has come to
+ * rest. */
+int shutdown(int socket, int how) {
+    while (getenv("PMIX_RANK") && is_parent_running()) sched_yield();
+    return syscall(SYS_shutdown, socket, how);
 }
 
 static int mpi(const char *name) {

@@ -45,7 +45,7 @@ fn build(bed: &Bed, mpi: Mpi, linked: bool) -> Result<(PathBuf, String)> {
     bed.run(library.arg(repository("tests/c/launch/mpi_steps.c")))?.succeeded()?;
     let mut build = bed.weft();
     build.args(["cc", "-o"]).arg(&program).arg(repository("tests/c/launch/beside_mpi.c"));
-    build.args(["-ldl", "-Wl,--no-as-needed,--allow-shlib-undefined"]);
+    build.args(["-ldl", "-rdynamic", "-Wl,--no-as-needed,--allow-shlib-undefined"]);
     bed.run(build.args(linked.then_some(&steps)))?.succeeded()?;
     Ok((program, steps.display().to_string()))
 }
