@@ -22,12 +22,13 @@ use super::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
 const ATOMIC_TRIES: u32 = 1 << 16;
 
 impl Shard {
-    /// The kinds that come in floods are inlined into the loop over a frame.
-    #[inline(always)]
+    #[inline]
     pub(super) fn execute(&mut self, node: Node, record: Record) -> Result<(), Fault> {
         let rank = record.header.rank;
         match record.header.kind {
             Put::KIND => self.put(rank, record.decode()?),
+            Scatter::KIND => self.scatter(rank, record.decode()?),
+            Accumulate::KIND => self.accumulate(node, record),
             Gather::KIND => self.gather(node, rank, record.decode()?),
             Atomic::KIND => {
                 let (Atomic { word, operand }, _) = record.decode()?;
@@ -39,20 +40,6 @@ impl Shard {
                 self.links.answer(node, reply, 8)?.copy_from_slice(&earlier.to_le_bytes());
                 Ok(())
             }
-            Done::KIND => {
-                let (Done { token }, data) = record.decode()?;
-                self.ranks.answer(rank, token, data)
-            }
-            _ => self.execute_other(node, record),
-        }
-    }
-
-    #[inline(never)]
-    fn execute_other(&mut self, node: Node, record: Record) -> Result<(), Fault> {
-        let rank = record.header.rank;
-        match record.header.kind {
-            Scatter::KIND => self.scatter(rank, record.decode()?),
-            Accumulate::KIND => self.accumulate(node, record),
             Ping::KIND => self.links.answer(node, record.decode::<Ping>()?.0.reply, 0).map(drop),
             Read::KIND if !self.links.fabric.rdma_read => self.read(node, rank, record.decode()?.0),
             Message::KIND => self.ranks.deliver(record).map(drop),
@@ -61,6 +48,10 @@ impl Shard {
                 false => Ok(()),
             },
             AskCredit::KIND | GrantCredit::KIND => self.credit(node, record),
+            Done::KIND => {
+                let (Done { token }, data) = record.decode()?;
+                self.ranks.answer(rank, token, data)
+            }
             Describe::KIND => self.describe(node, rank, record.decode()?.0),
             Described::KIND => self.described(node, rank, record.decode()?),
             Withdraw::KIND => self.links.forget(node, rank, record.decode::<Withdraw>()?.0.segment),
@@ -138,7 +129,7 @@ impl Shard {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn atomic(
         &mut self,
         rank: Rank,
