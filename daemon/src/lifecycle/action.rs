@@ -12,6 +12,7 @@ use weft_proto::shm::shards::Sharding;
 use weft_proto::{Node, Rank, Roster, SegmentId, ShardId};
 
 use super::{ClientId, JobId, Lifecycle, LinkId, Memfd, PeerId, SegmentEntry};
+use crate::shard::{Fault, LinkNews};
 
 /// Something that the server must do.
 pub enum Action {
@@ -164,15 +165,13 @@ pub enum Event {
     Registered(Rank, Result<(), String>),
     /// A shard has something to send on this link.
     LinkWanted(LinkId),
-    /// One of its links to this node has failed.
-    LinkFailed(Node, String),
-    /// The link's connection of this generation has carried something.
-    LinkWorks(LinkId, u64),
-    /// It has been stopped: for lack of a path if there is a cause, and else by one of the daemons.
-    LinkStopped(LinkId, u64, Option<String>),
+    /// A shard has news of this link.
+    Link(LinkId, LinkNews),
     /// The link's timer has run out.
     LinkTimeout(LinkId),
-    /// It cannot go on, for a cause on this node.
+    /// One of its shards has failed.
+    Fault(Fault),
+    /// It cannot go on, for another cause on this node.
     Failed(Abort),
     /// An administrator asks, under this id, what its ranks wait for.
     StatusWanted(u64),

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::Abort;
-use weft_proto::control::peer::{JobName, PeerMessage, Placement};
+use weft_proto::control::peer::{JobName, PeerMessage, Placement, StatusQuery};
 use weft_proto::shm::shards::Sharding;
 use weft_proto::{Node, Rank, Roster};
 
@@ -19,6 +19,7 @@ use super::ranks::LocalRank;
 use super::rejoin::Rejoins;
 use super::{Charge, ClientId, Event, JobId, PeerId, Plan, Task, failure};
 use crate::settings::Resource;
+use crate::shard::{Fault, LinkNews};
 use crate::text;
 
 /// The life of one job on this node.
@@ -115,14 +116,17 @@ impl Lifecycle {
             }
             Event::Registered(rank, outcome) => self.registered(rank, outcome, cx),
             Event::LinkWanted(link) => self.open_link(link, cx),
-            Event::LinkFailed(node, cause) => self.link_failed(node, &cause, cx),
-            Event::LinkWorks(link, generation) => self.link_works(link, generation, cx),
-            Event::LinkStopped(link, generation, cause) => {
+            Event::Link(link, LinkNews::Works(generation)) => self.link_works(link, generation, cx),
+            Event::Link(link, LinkNews::Stopped(generation, cause)) => {
                 self.link_stopped(link, generation, cause, cx)
             }
             Event::LinkTimeout(link) => self.link_timed_out(link, cx),
+            Event::Fault(Fault::Link { node, cause }) => self.link_failed(node, &cause, cx),
+            Event::Fault(fault) => self.fail(failure(fault.to_string()), cx),
             Event::Failed(verdict) => self.fail(verdict, cx),
-            Event::StatusWanted(id) => self.begin_query(id, cx),
+            Event::StatusWanted(id) => {
+                self.route_query(StatusQuery { id, origin: self.origin() }, cx)
+            }
             Event::Status(report) => self.route_report(report, cx),
         }
     }

@@ -22,10 +22,6 @@ const MAX_MISSING: usize = 4096;
 const MAX_CAUSE: usize = 960;
 
 impl Lifecycle {
-    pub(super) fn begin_query(&mut self, id: u64, cx: &mut Context) {
-        self.route_query(StatusQuery { id, origin: self.origin() }, cx);
-    }
-
     pub(super) fn route_query(&mut self, query: StatusQuery, cx: &mut Context) {
         let is_ours = self.is_origin_of(query);
         if is_ours || matches!(self.role, Role::Home(..)) {
@@ -50,7 +46,7 @@ impl Lifecycle {
         query.origin == self.origin()
     }
 
-    fn origin(&self) -> Option<u32> {
+    pub(super) fn origin(&self) -> Option<u32> {
         let node = self.layout()?.node;
         matches!(self.role, Role::Member(..)).then_some(node.0)
     }

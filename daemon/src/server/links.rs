@@ -10,6 +10,7 @@ use super::workers::Queue;
 use super::{Message, Server};
 use crate::fabric::NewLink;
 use crate::lifecycle::{EndRequest, Event, JobId, LinkEnd, LinkId, NoEnd, Notice, PeerId};
+use crate::shard::{Fault, LinkNews};
 
 impl Server {
     pub(super) fn prepare_link(&mut self, job: JobId, peer: PeerId, request: EndRequest) {
@@ -66,9 +67,10 @@ impl Server {
         let generation = resume.as_ref().map(|resume| resume.generation);
         let event = match (self.peers.start_link(peer, resume, &mut self.events), generation) {
             (true, _) => return self.apply(job, link.shard, |_| Ok(())),
-            (false, Some(generation)) => Event::LinkStopped(link, generation, None),
+            (false, Some(generation)) => Event::Link(link, LinkNews::Stopped(generation, None)),
             (false, None) => {
-                Event::LinkFailed(link.node, "the connection broke as the link was made".into())
+                let cause = "the connection broke as the link was made".into();
+                Event::Fault(Fault::Link { node: link.node, cause })
             }
         };
         self.jobs.handle_event(job, event);

@@ -16,9 +16,9 @@ use super::shards::{self, Prepared, ShardHandle};
 use super::workers::Queue;
 use super::{Message, Server};
 use crate::engine::{Report, ShardKey};
-use crate::lifecycle::{ClientId, Event, JobId, Lifecycle, LinkId, Task, failure};
+use crate::lifecycle::{ClientId, Event, JobId, Lifecycle, LinkId, Task};
 use crate::memory;
-use crate::shard::{Fault, LinkNews, Need, Segment, Shard};
+use crate::shard::{Fault, Need, Segment, Shard};
 
 impl Server {
     pub(super) fn carry_out(&mut self, job: JobId, task: Task) {
@@ -152,17 +152,11 @@ impl Server {
         let (job, link) = (JobId(key.job), |node| LinkId { node, shard: key.shard });
         let event = match report {
             Report::Need(Need::Link(node)) => Event::LinkWanted(link(node)),
-            Report::Need(Need::Tell(node, LinkNews::Works(generation))) => {
-                Event::LinkWorks(link(node), generation)
-            }
-            Report::Need(Need::Tell(node, LinkNews::Stopped(generation, cause))) => {
-                Event::LinkStopped(link(node), generation, cause)
-            }
+            Report::Need(Need::Tell(node, news)) => Event::Link(link(node), news),
             Report::Need(Need::Release(memory)) => {
                 return self.workers.discard(Queue::Memory(job), memory);
             }
-            Report::Failed(Fault::Link { node, cause }) => Event::LinkFailed(node, cause),
-            Report::Failed(fault) => Event::Failed(failure(fault.to_string())),
+            Report::Failed(fault) => Event::Fault(fault),
             Report::Stopped(assignment) => {
                 self.workers.discard(Queue::Memory(job), assignment);
                 let Some(shards) = self.shards.get_mut(&job) else { return };

@@ -13,7 +13,6 @@ use weft_proto::control::peer::PeerMessage;
 use weft_proto::{Node, ShardId};
 use weftd::lifecycle::{
     Action, ClientId, Config, Event, JobId, LinkId, Notice, PeerId, PeerRole, Registry, Task,
-    failure,
 };
 use weftd::memory::{Mapper, Memory, Origin};
 use weftd::shard::{Fault, Need, Segment, Shard};
@@ -252,11 +251,7 @@ impl Cluster {
             Ok(worked) => worked,
             Err(fault) => {
                 *failed = true;
-                let event = match fault {
-                    Fault::Link { node, cause } => Event::LinkFailed(node, cause),
-                    fault => Event::Failed(failure(fault.to_string())),
-                };
-                return jobs.handle_event(JOB, event);
+                return jobs.handle_event(JOB, Event::Fault(fault));
             }
         };
         while let Some(need) = shard.pop_need() {

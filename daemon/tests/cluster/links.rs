@@ -11,7 +11,7 @@ use weft_proto::shm::mapping::Shared;
 use weft_proto::{Address, Node, ShardId};
 use weftd::lifecycle::{EndRequest, Event, LinkEnd, LinkId, NoEnd, PeerId};
 use weftd::memory::{Keys, Memory, Origin, Region};
-use weftd::shard::{Capabilities, Fault, RemoteKey, Transfer};
+use weftd::shard::{Capabilities, Fault, LinkNews, RemoteKey, Transfer};
 
 use crate::daemon::JOB;
 use crate::network::{Cluster, Owner, Packet};
@@ -140,7 +140,7 @@ impl Cluster {
             self.close(end);
             self.daemons[node]
                 .jobs
-                .handle_event(JOB, Event::LinkStopped(link_to(to), generation, cause));
+                .handle_event(JOB, Event::Link(link_to(to), LinkNews::Stopped(generation, cause)));
         }
     }
 
@@ -224,7 +224,10 @@ impl Cluster {
             }
             Data::Probe => Some(Data::ProbeAnswered),
             Data::ProbeAnswered => {
-                daemon.jobs.handle_event(JOB, Event::LinkWorks(link_to(from), link.generation));
+                daemon.jobs.handle_event(
+                    JOB,
+                    Event::Link(link_to(from), LinkNews::Works(link.generation)),
+                );
                 None
             }
             Data::Credit => {
