@@ -1,5 +1,6 @@
 //! What a lifecycle asks for, and what it is told.
 
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -64,7 +65,7 @@ pub enum Task {
     Withdraw(Rank, SegmentId),
     /// Close a memfd, which is slow if that frees its pages.
     Release(Arc<OwnedFd>),
-    /// Make or connect this end of a link, and call [`handle_link_end`](super::Registry::handle_link_end).
+    /// Make or connect this end of a link, and report [`Event::LinkEnd`].
     PrepareLink(PeerId, EndRequest),
     /// Hand the connection and its end of the link to the shard's fabric, with the other end's resume
     /// point if the job's links reconnect.
@@ -102,24 +103,6 @@ pub struct LinkEnd {
     pub greeting: Vec<u8>,
     /// The shard's resume point, if that was asked for.
     pub resume: Option<Resume>,
-}
-
-/// Why this node cannot make its end of a link.
-pub struct NoEnd {
-    /// For people.
-    pub cause: String,
-    /// Whether that may pass, or another rail may do.
-    pub lacks_path: bool,
-}
-
-/// How a connection to another daemon was lost.
-pub struct Loss {
-    /// For people.
-    pub cause: String,
-    /// Whether the other side had proved the cluster key.
-    pub was_proved: bool,
-    /// Whether the network is at fault, and not the other machine.
-    pub is_unreachable: bool,
 }
 
 /// A change in a job's connections.
@@ -165,6 +148,9 @@ pub enum Event {
     Registered(Rank, Result<(), String>),
     /// A shard has something to send on this link.
     LinkWanted(LinkId),
+    /// This node's end is ready for the link that is being made on this connection. With
+    /// [`io::ErrorKind::NetworkDown`], the cause of a failure may pass, or another rail may do.
+    LinkEnd(PeerId, io::Result<LinkEnd>),
     /// A shard has news of this link.
     Link(LinkId, LinkNews),
     /// The link's timer has run out.

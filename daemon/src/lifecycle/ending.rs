@@ -11,7 +11,7 @@ use weft_proto::control::peer::{Failure, PeerMessage};
 
 use super::context::Context;
 use super::job::{Phase, Role};
-use super::{Lifecycle, Loss, PeerId, Task, failure};
+use super::{Lifecycle, PeerId, Task, failure};
 use crate::text::{self, printable};
 
 /// How long the home waits for the cause of a broken link.
@@ -62,8 +62,13 @@ impl Lifecycle {
     }
 
     /// Takes the loss of a connection of the job's star.
-    pub(super) fn lose_daemon(&mut self, peer: PeerId, loss: &Loss, cx: &mut Context) {
-        let cause = &loss.cause;
+    pub(super) fn lose_daemon(
+        &mut self,
+        peer: PeerId,
+        cause: &str,
+        was_proved: bool,
+        cx: &mut Context,
+    ) {
         let verdict = match &self.role {
             Role::Home(home, _) => {
                 let daemon = home.describe(home.daemon_at(peer));
@@ -73,7 +78,7 @@ impl Lifecycle {
                 return self.rejoins.open.retain(|_, open| *open != peer);
             }
             Role::Member(_, address) => {
-                let verb = if loss.was_proved { "lost" } else { "cannot reach" };
+                let verb = if was_proved { "lost" } else { "cannot reach" };
                 let lost = failure(format!("{verb} the job's home daemon at {address}: {cause}"));
                 self.suspicion.take().filter(|it| it.lost_rank.is_some()).unwrap_or(lost)
             }

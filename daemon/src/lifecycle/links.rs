@@ -4,6 +4,7 @@
 //! made in the same way, with the two ends' resume points besides: see [`super::outage`].
 
 use std::collections::BTreeMap;
+use std::io;
 
 use serde::{Deserialize, Serialize};
 use weft_proto::control::peer::{OpenLink, PeerMessage, Resume};
@@ -13,7 +14,7 @@ use weft_proto::{Node, ShardId};
 use super::context::Context;
 use super::job::{Layout, Phase};
 use super::outage::{Health, Setback};
-use super::{EndRequest, Lifecycle, LinkEnd, LinkId, NoEnd, PeerId, PeerRole, Task, failure};
+use super::{EndRequest, Lifecycle, LinkEnd, LinkId, PeerId, PeerRole, Task, failure};
 
 pub type Links = BTreeMap<LinkId, Link>;
 
@@ -169,24 +170,26 @@ impl Lifecycle {
     }
 
     /// Takes the outcome of [`Task::PrepareLink`].
-    pub(super) fn link_end_prepared(
+    pub(super) fn link_end_made(
         &mut self,
-        id: LinkId,
-        end: Result<LinkEnd, NoEnd>,
+        peer: PeerId,
+        end: io::Result<LinkEnd>,
         cx: &mut Context,
     ) {
+        let Some(&(_, PeerRole::Link(id))) = cx.peers.get(&peer) else { return };
         let Some((layout, link)) = self.phase.link(id) else { return };
         let Some(attempt) = &mut link.attempt else { return };
         let LinkEnd { greeting, resume } = match end {
             Ok(end) => end,
             // The settings of a link that has worked are right, so its port may be halfway up.
-            Err(NoEnd { cause, lacks_path })
-                if layout.reconnects && (lacks_path || link.health.has_worked()) =>
+            Err(error)
+                if layout.reconnects
+                    && (error.kind() == io::ErrorKind::NetworkDown || link.health.has_worked()) =>
             {
-                cx.send(attempt.peer, PeerMessage::NoPath(cause.clone()));
-                return self.attempt_failed(id, Setback::NoPath, cause, cx);
+                cx.send(attempt.peer, PeerMessage::NoPath(error.to_string()));
+                return self.attempt_failed(id, Setback::NoPath, error.to_string(), cx);
             }
-            Err(NoEnd { cause, .. }) => {
+            Err(cause) => {
                 let (host, node) = (&cx.config.host, self.describe(id.node));
                 return self.fail(failure(format!("{host} cannot link to {node}: {cause}")), cx);
             }

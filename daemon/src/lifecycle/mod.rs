@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::Abort;
 use weft_proto::{Node, ShardId};
 
-pub use action::{Action, EndRequest, Event, LinkEnd, Loss, NoEnd, Notice, PeerRole, Plan, Task};
+pub use action::{Action, EndRequest, Event, LinkEnd, Notice, PeerRole, Plan, Task};
 pub use context::Config;
 pub use job::Lifecycle;
 pub use quota::{Charge, Usage};

@@ -1,6 +1,7 @@
 //! A node's jobs: it begins and retires their lifecycles, and routes each input to its own.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::io;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -18,8 +19,8 @@ use super::job::{Phase, Role};
 use super::outage::Setback;
 use super::ranks::{Handled, LocalRank, attached_twice, check_rank};
 use super::{
-    Action, ClientId, Config, Event, JobId, Lifecycle, LinkEnd, LinkId, Loss, Memfd, NoEnd, PeerId,
-    PeerRole, SegmentEntry, Task, Usage, failure,
+    Action, ClientId, Config, Event, JobId, Lifecycle, LinkId, Memfd, PeerId, PeerRole,
+    SegmentEntry, Task, Usage, failure,
 };
 use crate::settings::{Quotas, Resource};
 
@@ -156,17 +157,18 @@ impl Registry {
         }
     }
 
-    /// Takes the loss of a connection.
-    pub fn handle_peer_lost(&mut self, peer: PeerId, loss: Loss) {
+    /// Takes the loss of a connection, whose other side may have proved the cluster key.
+    pub fn handle_peer_lost(&mut self, peer: PeerId, cause: &io::Error, was_proved: bool) {
+        use io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
         let Some((job, role)) = self.cx.peers.remove(&peer) else { return };
-        let setback = match loss {
-            Loss { is_unreachable: true, .. } => Setback::Unreachable,
-            Loss { was_proved: true, .. } => Setback::Closed,
-            Loss { was_proved: false, .. } => Setback::Refused,
+        let setback = match cause.kind() {
+            HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut => Setback::Unreachable,
+            _ if was_proved => Setback::Closed,
+            _ => Setback::Refused,
         };
         self.update(job, |job, cx| match role {
-            PeerRole::Home => job.lose_daemon(peer, &loss, cx),
-            PeerRole::Link(link) => job.attempt_failed(link, setback, loss.cause, cx),
+            PeerRole::Home => job.lose_daemon(peer, &cause.to_string(), was_proved, cx),
+            PeerRole::Link(link) => job.attempt_failed(link, setback, cause.to_string(), cx),
         });
     }
 
@@ -174,13 +176,6 @@ impl Registry {
     pub fn handle_peer_stalled(&mut self, peer: PeerId) {
         if let Some(&(job, PeerRole::Home)) = self.cx.peers.get(&peer) {
             self.update(job, Lifecycle::home_stalled);
-        }
-    }
-
-    /// Takes the outcome of [`Task::PrepareLink`].
-    pub fn handle_link_end(&mut self, peer: PeerId, end: Result<LinkEnd, NoEnd>) {
-        if let Some(&(job, PeerRole::Link(link))) = self.cx.peers.get(&peer) {
-            self.update(job, |job, cx| job.link_end_prepared(link, end, cx));
         }
     }
 

@@ -78,7 +78,7 @@ impl Clients {
         self.keep_spare();
         let (socket, room) = match socket::accept4(&self.listener, flags) {
             Err(full @ nix::Error::EMFILE) if self.spare.take().is_some() => {
-                (socket::accept4(&self.listener, flags), Err(explain(&full.into())))
+                (socket::accept4(&self.listener, flags), Err(explain(full.into()).to_string()))
             }
             accepted => (accepted, Ok(())),
         };
@@ -142,7 +142,9 @@ impl Clients {
                     io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
                         how_lost = Some("ended".into());
                     }
-                    _ if is_out_of_descriptors(&error) => self.refuse(id, explain(&error), history),
+                    _ if is_out_of_descriptors(&error) => {
+                        self.refuse(id, explain(error).to_string(), history)
+                    }
                     _ => how_lost = Some(format!("sent a bad request ({error})")),
                 }
             }
@@ -214,13 +216,13 @@ fn is_out_of_descriptors(error: &io::Error) -> bool {
 }
 
 /// An error of the daemon's own, with the name of the limit if that is the cause.
-pub fn explain(error: &io::Error) -> String {
+pub fn explain(error: io::Error) -> io::Error {
     match resource::getrlimit(resource::Resource::RLIMIT_NOFILE) {
-        Ok((limit, _)) if is_out_of_descriptors(error) => format!(
+        Ok((limit, _)) if is_out_of_descriptors(&error) => io::Error::other(format!(
             "the daemon on {} has used up its limit of {limit} descriptors (`LimitNOFILE` in its \
              unit, or `ulimit -n`)",
             super::calls::hostname()
-        ),
-        _ => error.to_string(),
+        )),
+        _ => error,
     }
 }

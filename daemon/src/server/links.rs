@@ -9,7 +9,7 @@ use super::clients::explain;
 use super::workers::Queue;
 use super::{Message, Server};
 use crate::fabric::NewLink;
-use crate::lifecycle::{EndRequest, Event, JobId, LinkEnd, LinkId, NoEnd, Notice, PeerId};
+use crate::lifecycle::{EndRequest, Event, JobId, LinkEnd, LinkId, Notice, PeerId};
 use crate::shard::{Fault, LinkNews};
 
 impl Server {
@@ -22,7 +22,7 @@ impl Server {
             let connected = end.map_or_else(make, |(_, end)| Ok(end)).and_then(|mut end| {
                 request.greeting.iter().try_for_each(|it| end.connect(it)).map(|()| end)
             });
-            mailbox.post(Message::LinkEnd(job, peer, request, connected));
+            mailbox.post(Message::LinkEnd(job, peer, request, connected.map_err(explain)));
         });
     }
 
@@ -36,23 +36,19 @@ impl Server {
     ) {
         let end = match end {
             Ok(end) => end,
-            Err(error) => {
-                let lacks_path = error.kind() == io::ErrorKind::NetworkDown;
-                let no_end = NoEnd { cause: explain(&error), lacks_path };
-                return self.jobs.handle_link_end(peer, Err(no_end));
-            }
+            Err(error) => return self.jobs.handle_event(job, Event::LinkEnd(peer, Err(error))),
         };
         let (greeting, rail, mailbox) = (end.greeting(), end.rail(), self.events.mailbox.clone());
+        let made = move |resume| Event::LinkEnd(peer, Ok(LinkEnd { greeting, resume }));
         let is_wanted = self.peers.keep_link_end(peer, job, end);
         let Some(shard) = self.shard(job, link.shard).filter(|_| is_wanted && resumes) else {
-            return self.jobs.handle_link_end(peer, Ok(LinkEnd { greeting, resume: None }));
+            return self.jobs.handle_event(job, made(None));
         };
         self.engines.visit(shard, move |it| {
             if let Some(transport) = &mut it.transport {
                 transport.disconnect(link.node, &mut it.shard)?;
             }
-            let resume = Some(it.shard.resume_point(link.node, rail));
-            mailbox.post(Message::LinkResumable(peer, LinkEnd { greeting, resume }));
+            mailbox.post(Message::Event(job, made(Some(it.shard.resume_point(link.node, rail)))));
             Ok(())
         });
     }

@@ -41,9 +41,7 @@ use crate::admin::{Admin, Call, Listeners};
 use crate::doctor::Doctor;
 use crate::engine::{Report, ShardKey};
 use crate::fabric::NewLink;
-use crate::lifecycle::{
-    Action, ClientId, EndRequest, Event, JobId, LinkEnd, Loss, PeerId, Registry,
-};
+use crate::lifecycle::{Action, ClientId, EndRequest, Event, JobId, PeerId, Registry};
 use crate::listener::ACCEPT_PAUSE;
 use crate::memory::Memory;
 use crate::settings::Settings;
@@ -66,8 +64,6 @@ enum Message {
     QueueMapped(JobId, Rank, (ShardId, usize), Arc<Memory>),
     /// A worker has made or connected this node's end of a link.
     LinkEnd(JobId, PeerId, EndRequest, io::Result<Box<dyn NewLink>>),
-    /// An engine has stopped the connection that such an end is to replace.
-    LinkResumable(PeerId, LinkEnd),
     /// An engine answers a status query.
     Teams(JobId, StatusQuery, Vec<TeamStatus>),
     Admin(Call),
@@ -115,7 +111,7 @@ impl Server {
                     Timer::Peer(peer) => {
                         let silence =
                             io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time");
-                        self.lose_peer(peer, &silence);
+                        self.lose_peer(peer, silence);
                     }
                     Timer::Stall(peer) if self.peers.is_stalled(peer, &mut self.events) => {
                         self.jobs.handle_peer_stalled(peer);
@@ -157,11 +153,12 @@ impl Server {
             _ if self.leaves_clients_to_successor() => return false,
             _ => self.clients.accept(&self.events, self.jobs.usage(), &mut self.history),
         };
-        if let Some(error) = accepted.as_ref().err().filter(|it| !would_block(it)) {
+        let Err(error) = accepted else { return true };
+        if !would_block(&error) {
             log::warn!("cannot accept a connection: {}", clients::explain(error));
             self.events.set(Timer::Resume(listener), ACCEPT_PAUSE);
         }
-        accepted.is_ok()
+        false
     }
 
     fn read_client(&mut self, id: ClientId) -> bool {
@@ -182,18 +179,15 @@ impl Server {
             Ok(Some(message)) => self.jobs.handle_message(peer, message),
             Ok(None) => {}
             Err(error) if would_block(&error) => return false,
-            Err(error) => self.lose_peer(peer, &error),
+            Err(error) => self.lose_peer(peer, error),
         }
         true
     }
 
-    fn lose_peer(&mut self, peer: PeerId, error: &io::Error) {
-        use io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
-        let is_unreachable =
-            matches!(error.kind(), HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut);
+    fn lose_peer(&mut self, peer: PeerId, error: io::Error) {
         let cause = clients::explain(error);
-        let was_proved = self.peers.lose(peer, &cause, &mut self.events);
-        self.jobs.handle_peer_lost(peer, Loss { cause, was_proved, is_unreachable });
+        let was_proved = self.peers.lose(peer, &cause.to_string(), &mut self.events);
+        self.jobs.handle_peer_lost(peer, &cause, was_proved);
     }
 
     fn carry_out_actions(&mut self) {
@@ -211,7 +205,7 @@ impl Server {
                 Action::WatchProcess(client) => clients.watch_process(client, events),
                 Action::Dial(peer, address, role) => {
                     if let Err(error) = peers.dial(peer, address, role, events) {
-                        self.lose_peer(peer, &error);
+                        self.lose_peer(peer, error);
                     }
                 }
                 Action::Accept(peer, role) => peers.claim(peer, role, events),

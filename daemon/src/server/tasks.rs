@@ -31,7 +31,9 @@ impl Server {
                 self.workers.run(Queue::Memory(job), move || {
                     mailbox.post(match shards::prepare(plan, &sites, &network) {
                         Ok(prepared) => Message::Prepared(job, Box::new(prepared)),
-                        Err(error) => Message::Event(job, Event::Prepared(Err(explain(&error)))),
+                        Err(error) => {
+                            Message::Event(job, Event::Prepared(Err(explain(error).to_string())))
+                        }
                     });
                 });
             }
@@ -133,7 +135,6 @@ impl Server {
             Message::LinkEnd(job, peer, request, end) => {
                 self.link_end_made(job, peer, request, end)
             }
-            Message::LinkResumable(peer, end) => self.jobs.handle_link_end(peer, Ok(end)),
             Message::SettingsChecked(checked) => self.finish_reload(checked),
             Message::Teams(job, query, teams) => self.answer_query(job, query, teams),
             Message::Admin(call) => self.answer_call(call),

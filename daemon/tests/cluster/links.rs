@@ -3,13 +3,14 @@
 //! A NIC checks each key against what is registered now on that rail, so a stale one is caught.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use weft_proto::control::peer::Resume;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::{Address, Node, ShardId};
-use weftd::lifecycle::{EndRequest, Event, LinkEnd, LinkId, NoEnd, PeerId};
+use weftd::lifecycle::{EndRequest, Event, LinkEnd, LinkId, PeerId};
 use weftd::memory::{Keys, Memory, Origin, Region};
 use weftd::shard::{Capabilities, Fault, LinkNews, RemoteKey, Transfer};
 
@@ -64,7 +65,7 @@ pub struct Link {
 pub struct Registrations(Arc<Mutex<Vec<Arc<Memory>>>>);
 
 impl Registrations {
-    pub fn map(&self, origin: Origin) -> std::io::Result<Arc<Memory>> {
+    pub fn map(&self, origin: Origin) -> io::Result<Arc<Memory>> {
         static LATEST_KEY: AtomicU32 = AtomicU32::new(1);
         let keys = [(); RAILS].map(|()| LATEST_KEY.fetch_add(1, Relaxed));
         let keys = keys.map(|key| Keys { remote: key, relaxed_remote: key, ..Keys::default() });
@@ -103,7 +104,7 @@ impl Cluster {
     pub fn prepare_link(&mut self, node: usize, peer: PeerId, request: EndRequest) {
         let rail = request.detour as usize;
         let end = match self.daemons[node].port_down_until[rail] > self.now {
-            true => Err(NoEnd { cause: format!("port {rail} is down"), lacks_path: true }),
+            true => Err(io::Error::new(io::ErrorKind::NetworkDown, format!("port {rail} is down"))),
             false => {
                 self.daemons[node].end_rails.insert(peer, rail);
                 if request.resumes {
@@ -116,7 +117,7 @@ impl Cluster {
                 })
             }
         };
-        self.daemons[node].jobs.handle_link_end(peer, end);
+        self.daemons[node].jobs.handle_event(JOB, Event::LinkEnd(peer, end));
     }
 
     pub fn start_link(&mut self, node: usize, peer: PeerId, to: Node, resume: Option<Resume>) {

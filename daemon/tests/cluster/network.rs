@@ -4,6 +4,7 @@
 //! can happen.
 
 use std::collections::VecDeque;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,7 +15,7 @@ use weft_proto::control::ticket::JobKey;
 use weft_proto::shm::mapping;
 use weft_proto::wire::team::TeamId;
 use weft_proto::{Node, Rank, Roster, VERSION};
-use weftd::lifecycle::{Client, ClientId, Event, Loss, Memfd, PeerId, Received};
+use weftd::lifecycle::{Client, ClientId, Event, Memfd, PeerId, Received};
 use weftd::shard::Shard;
 
 use crate::daemon::{Daemon, JOB};
@@ -275,9 +276,7 @@ impl Cluster {
             _ if is_stalled => {}
             (Owner::Lifecycle(peer), Packet::Message(it)) => daemon.jobs.handle_message(peer, it),
             (Owner::Lifecycle(peer), Packet::Closed | Packet::Cut) => {
-                let loss =
-                    Loss { cause: "it was closed".into(), was_proved: true, is_unreachable: false };
-                daemon.jobs.handle_peer_lost(peer, loss);
+                daemon.jobs.handle_peer_lost(peer, &io::Error::other("it was closed"), true);
                 self.close(end);
             }
             (Owner::Fabric(from), Packet::Data(data)) => self.receive(node, from, data),

@@ -17,6 +17,7 @@ use weft_proto::control::admin::event::Kind;
 pub(super) use process::{ACCEPTANCE, installed_path};
 pub(super) use saved::{Predecessor, Reach};
 
+use super::clients::explain;
 use super::{Message, Server};
 use crate::admin::Reply;
 use process::StateFile;
@@ -48,8 +49,8 @@ impl Reloads {
         Self { executable, reach, failure: String::new(), under_way: None }
     }
 
-    fn blame_file(&self, error: &io::Error) -> String {
-        format!("{} {error}", self.executable.display())
+    fn blame_file(&self, error: io::Error) -> io::Error {
+        io::Error::other(format!("{} {error}", self.executable.display()))
     }
 }
 
@@ -81,17 +82,17 @@ impl Server {
             std::thread::Builder::new().name("reload".into()).spawn(check)
         });
         if let Err(error) = started {
-            self.fail_reload(super::clients::explain(&error));
+            self.fail_reload(explain(error));
         }
     }
 
     pub(super) fn finish_reload(&mut self, checked: io::Result<()>) {
         if let Err(error) = checked {
-            return self.fail_reload(self.reloads.blame_file(&error));
+            return self.fail_reload(self.reloads.blame_file(error));
         }
         let mut deferred = Vec::new();
         let cause = match self.settle(&mut deferred).and_then(|()| self.check_jobs()) {
-            Err(error) => error.to_string(),
+            Err(error) => error,
             Ok(()) => {
                 let Err(cause) = self.hand_over(&mut deferred);
                 self.engines.set_paused(false);
@@ -103,18 +104,16 @@ impl Server {
         deferred.into_iter().for_each(|message| self.events.mailbox.post(message));
     }
 
-    fn hand_over(&mut self, deferred: &mut Vec<Message>) -> Result<Infallible, String> {
-        let explain = |error: io::Error| super::clients::explain(&error);
+    fn hand_over(&mut self, deferred: &mut Vec<Message>) -> io::Result<Infallible> {
         self.feed_watchdog();
         self.engines.set_paused(true);
-        self.settle(deferred).map_err(explain)?;
+        self.settle(deferred)?;
         let file = self.save().and_then(StateFile::new).map_err(explain)?;
         let path = self.reloads.executable.clone();
-        file.check(&path, self.pause_patience())
-            .map_err(|error| self.reloads.blame_file(&error))?;
+        file.check(&path, self.pause_patience()).map_err(|error| self.reloads.blame_file(error))?;
         let reload = self.reloads.under_way.as_mut().expect("a reload is under way");
         if process::fingerprint(&path) != reload.fingerprint {
-            return Err(format!("{} changed while it was checked", path.display()));
+            return Err(self.reloads.blame_file(io::Error::other("changed while it was checked")));
         }
         reload.asker.take().map(|asker| asker.send(Ok(())));
         let jobs = self.jobs.iter().len();
@@ -122,7 +121,7 @@ impl Server {
         self.history.record(Kind::Reloaded, None, None, news);
         self.admin.iter().for_each(|admin| admin.flush());
         log::logger().flush();
-        file.execute(&path).map_err(|error| self.reloads.blame_file(&error))
+        file.execute(&path).map_err(|error| self.reloads.blame_file(error))
     }
 
     /// How long the new file may take over the state: neither other nodes nor the watchdog give up by then.
@@ -131,7 +130,7 @@ impl Server {
         (self.settings.link_timeout.min(watchdog) / 2).max(SETTLING_PATIENCE)
     }
 
-    fn fail_reload(&mut self, cause: String) {
+    fn fail_reload(&mut self, cause: io::Error) {
         let cause = format!("cannot reload, so the old daemon goes on serving: {cause}");
         self.history.record(Kind::ReloadFailed, None, None, cause.clone());
         let reload = self.reloads.under_way.take().expect("a reload is under way");

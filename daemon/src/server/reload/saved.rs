@@ -85,7 +85,7 @@ pub struct Predecessor {
 }
 
 fn undecodable(error: io::Error) -> io::Error {
-    io::Error::other(format!("cannot take the state: {}", crate::server::clients::explain(&error)))
+    io::Error::other(format!("cannot take the state: {}", crate::server::clients::explain(error)))
 }
 
 impl Predecessor {
