@@ -143,7 +143,7 @@ pub enum Event {
     /// Its timer has run out.
     Timeout,
     /// Its shards run, or could not be made.
-    Prepared(Result<(), String>),
+    Prepared(io::Result<()>),
     /// The segment or queue that a rank waits for is usable, or could not be registered.
     Registered(Rank, Result<(), String>),
     /// A shard has something to send on this link.

@@ -56,8 +56,8 @@ const BATCH: usize = 32;
 enum Message {
     Event(JobId, Event),
     Engine(ShardKey, Report),
-    /// A worker has made a job's shards.
-    Prepared(JobId, Box<shards::Prepared>),
+    /// A worker has made a job's shards, or failed to.
+    Prepared(JobId, io::Result<Box<shards::Prepared>>),
     /// A worker has mapped and registered a segment.
     Mapped(JobId, Rank, SegmentId, Segment),
     /// A worker has mapped a queue for this slot of a shard.

@@ -29,12 +29,8 @@ impl Server {
             Task::Prepare(plan) => {
                 let (sites, network) = (self.engines.choose(&plan), self.engines.network.clone());
                 self.workers.run(Queue::Memory(job), move || {
-                    mailbox.post(match shards::prepare(plan, &sites, &network) {
-                        Ok(prepared) => Message::Prepared(job, Box::new(prepared)),
-                        Err(error) => {
-                            Message::Event(job, Event::Prepared(Err(explain(error).to_string())))
-                        }
-                    });
+                    let prepared = shards::prepare(plan, &sites, &network);
+                    mailbox.post(Message::Prepared(job, prepared.map(Box::new).map_err(explain)));
                 });
             }
             Task::Welcome(clients) => self.welcome(job, &clients),
@@ -107,8 +103,8 @@ impl Server {
                 self.workers.discard(Queue::Memory(job), message);
             }
             Message::Prepared(job, prepared) => {
-                self.start_shards(job, *prepared);
-                self.jobs.handle_event(job, Event::Prepared(Ok(())));
+                let started = prepared.map(|it| self.start_shards(job, *it));
+                self.jobs.handle_event(job, Event::Prepared(started));
             }
             Message::Mapped(job, rank, id, segment) => {
                 let shards = self.shards_of(job);
