@@ -5,27 +5,19 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use nix::sys::socket::{SockaddrStorage, sockopt};
+use tempfile::TempPath;
 
 /// How long a listener rests when it cannot accept, as when descriptors have run out.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// A socket's name, which is removed when this is dropped.
-pub struct SocketFile(pub PathBuf);
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        // The launcher of a private daemon may have removed it already.
-        let _ = fs::remove_file(&self.0);
-    }
-}
-
-/// Listens at `path`, in place of a socket that a dead daemon left there.
-pub fn listen(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, SocketFile)> {
+/// Listens at `path`, in place of a socket that a dead daemon left there. Dropping the
+/// [`TempPath`] removes the name.
+pub fn listen(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, TempPath)> {
     bind(path, kind, mode).map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::PermissionDenied => "; choose another with --socket or WEFT_SOCKET",
@@ -35,7 +27,7 @@ pub fn listen(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, So
     })
 }
 
-fn bind(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, SocketFile)> {
+fn bind(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, TempPath)> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let new_socket = || socket::socket(AddressFamily::Unix, kind, flags, None);
     let address = UnixAddr::new(path)?;
@@ -51,7 +43,7 @@ fn bind(path: &Path, kind: SockType, mode: u32) -> io::Result<(OwnedFd, SocketFi
     }
     let listener = new_socket()?;
     socket::bind(listener.as_raw_fd(), &address)?;
-    let file = SocketFile(path.into());
+    let file = TempPath::try_from_path(path)?;
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     socket::listen(&listener, Backlog::MAXALLOWABLE)?;
     Ok((listener, file))

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::socket::SockType;
 use serde::{Deserialize, Serialize};
+use tempfile::TempPath;
 use weft_proto::control::admin::socket_beside;
 
 use super::systemd::Activated;
-use crate::listener::{self, SocketFile};
+use crate::listener;
 use crate::settings::Settings;
 use crate::state::Descriptor;
 
@@ -31,7 +32,7 @@ pub struct Sockets {
     inherited: BTreeMap<String, (SocketAddr, Descriptor)>,
     /// Removes the names when the daemon ends.
     #[serde(skip)]
-    owned: Vec<SocketFile>,
+    owned: Vec<TempPath>,
 }
 
 impl Sockets {
@@ -78,7 +79,7 @@ impl Sockets {
     pub fn begin_serving(&mut self) {
         self.inherited.clear();
         if self.owned.is_empty() {
-            self.owned = self.files.iter().cloned().map(SocketFile).collect();
+            self.owned = self.files.iter().flat_map(TempPath::try_from_path).collect();
         }
     }
 }
