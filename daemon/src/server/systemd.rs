@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
@@ -55,5 +55,5 @@ pub fn extend_timeout(workers: &Workers, time: Duration) {
 
 /// Gives the last notifications a moment to go out.
 pub fn flush(workers: &Workers) {
-    workers.flush(Queue::ServiceManager, Duration::from_secs(1));
+    workers.await_idle(|&it| it == Queue::ServiceManager, Instant::now() + Duration::from_secs(1));
 }

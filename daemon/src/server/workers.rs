@@ -7,8 +7,8 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Instant;
 
 use crate::lifecycle::JobId;
 
@@ -23,6 +23,12 @@ pub enum Queue {
     Refused(u32),
     /// Notifying the service manager, which blocks if that does not read.
     ServiceManager,
+}
+
+impl Queue {
+    pub fn is_for_job(&self) -> bool {
+        matches!(self, Self::Memory(_) | Self::Links(_))
+    }
 }
 
 type Task = Box<dyn FnOnce() + Send>;
@@ -68,23 +74,11 @@ impl Workers {
         self.run(queue, || drop(value));
     }
 
-    /// Waits until the tasks that are in `queue` have run, or `patience` has passed.
-    pub fn flush(&self, queue: Queue, patience: Duration) {
-        let (done, awaited) = mpsc::channel::<()>();
-        self.discard(queue, done);
-        let _ = awaited.recv_timeout(patience);
-    }
-
-    /// Waits until no job has a task, and returns false if the `deadline` came first.
-    pub fn await_idle(&self, deadline: Instant) -> bool {
-        let is_busy = |state: &mut State| {
-            state.queues.keys().any(|it| matches!(it, Queue::Memory(_) | Queue::Links(_)))
-        };
-        let waited = self.0.2.wait_timeout_while(
-            self.lock(),
-            deadline.duration_since(Instant::now()),
-            is_busy,
-        );
+    /// Waits until no `chosen` queue has a task, and returns false if the `deadline` came first.
+    pub fn await_idle(&self, chosen: fn(&Queue) -> bool, deadline: Instant) -> bool {
+        let is_busy = |state: &mut State| state.queues.keys().any(chosen);
+        let patience = deadline.duration_since(Instant::now());
+        let waited = self.0.2.wait_timeout_while(self.lock(), patience, is_busy);
         !waited.expect("a panic ends the daemon").1.timed_out()
     }
 
@@ -121,6 +115,9 @@ impl Workers {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -18,6 +18,7 @@ pub(super) use process::{ACCEPTANCE, installed_path};
 pub(super) use saved::{Predecessor, Reach};
 
 use super::clients::explain;
+use super::workers::Queue;
 use super::{Message, Server};
 use crate::admin::Reply;
 use process::StateFile;
@@ -75,7 +76,7 @@ impl Server {
                 let checked =
                     StateFile::new(state).and_then(|file| file.check(&path, SERVING_PATIENCE));
                 if checked.is_ok() {
-                    workers.await_idle(deadline);
+                    workers.await_idle(Queue::is_for_job, deadline);
                 }
                 mailbox.post(Message::SettingsChecked(checked));
             };
@@ -174,7 +175,8 @@ impl Server {
         loop {
             self.jobs.end_suspects();
             self.carry_out_actions();
-            let is_idle = self.workers.await_idle(deadline) && self.engines.await_orders(deadline);
+            let is_idle = self.workers.await_idle(Queue::is_for_job, deadline)
+                && self.engines.await_orders(deadline);
             if !is_idle || Instant::now() > deadline {
                 return Err(io::Error::other(
                     "a job's memory is still being registered or freed; try again",
