@@ -84,8 +84,9 @@ impl Server {
         predecessor.iter().try_for_each(|it| it.constrain(&mut settings, trial))?;
         let engines = Engines::open(&settings, &events.mailbox)?;
         let may_wait = match &predecessor {
-            // A mistake in new settings must not pass for a port that is down.
-            Some(predecessor) => predecessor.has_same_reach(&reach),
+            // The same address and ports may be down just now, but a mistake in new settings must not
+            // pass for that.
+            Some(predecessor) => predecessor.saved.reach == reach,
             // A launcher cannot wait, and without `listen` no port would ever be used.
             None => !settings.private && settings.cluster.is_some(),
         };
@@ -94,7 +95,9 @@ impl Server {
         }
 
         let (mut sockets, executable) = match &predecessor {
-            Some(predecessor) => (predecessor.sockets(&settings)?, predecessor.executable()),
+            Some(predecessor) => {
+                (predecessor.sockets(&settings)?, predecessor.saved.executable.clone())
+            }
             None => (Sockets::open(&settings)?, reload::installed_path()?),
         };
         let peer_listener = settings.cluster.as_mut().map(|it| listen_for_peers(it, &mut sockets));

@@ -21,6 +21,7 @@ use super::clients::explain;
 use super::workers::Queue;
 use super::{Message, Server};
 use crate::admin::Reply;
+use crate::state::Encoded;
 use process::StateFile;
 
 /// How long the new file may take over the settings, and jobs over their slow calls, while the daemon
@@ -70,7 +71,8 @@ impl Server {
         let (path, mailbox) = (self.reloads.executable.clone(), self.events.mailbox.clone());
         let (fingerprint, workers) = (process::fingerprint(&path), self.workers.clone());
         self.reloads.under_way = Some(Reload { asker, fingerprint, is_repeated: false });
-        let started = self.check_jobs().and_then(|()| self.save_without_jobs()).and_then(|state| {
+        let started = self.check_jobs().and_then(|()| {
+            let state = Encoded::new(&self.without_jobs()?)?;
             let check = move || {
                 let deadline = Instant::now() + SERVING_PATIENCE;
                 let checked =

@@ -52,10 +52,10 @@ impl Reach {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedDaemon {
-    executable: PathBuf,
+pub struct SavedDaemon {
+    pub executable: PathBuf,
     sockets: Encoded,
-    reach: Reach,
+    pub reach: Reach,
     /// What its jobs' tickets and rosters say.
     address: Option<SocketAddr>,
     /// The daemons that its jobs have to reach; none if no job has or may get another node.
@@ -80,7 +80,7 @@ struct SavedWork {
 
 /// The daemon that this process replaces.
 pub struct Predecessor {
-    saved: SavedDaemon,
+    pub saved: SavedDaemon,
     descriptors: Descriptors,
 }
 
@@ -97,19 +97,10 @@ impl Predecessor {
         Ok(Some(Self { saved: state.decode().map_err(undecodable)?, descriptors }))
     }
 
-    pub fn executable(&self) -> PathBuf {
-        self.saved.executable.clone()
-    }
-
     pub fn sockets(&self, settings: &Settings) -> io::Result<Sockets> {
         let sockets =
             providing(self.descriptors.clone(), || self.saved.sockets.decode::<Sockets>());
         sockets.map_err(undecodable)?.inherit(settings)
-    }
-
-    /// Whether the settings ask for the same address and ports, which may then be down just now.
-    pub fn has_same_reach(&self, reach: &Reach) -> bool {
-        self.saved.reach == *reach
     }
 
     /// Refuses settings that would cut jobs off, and keeps what the predecessor has chosen for them.
@@ -152,13 +143,9 @@ impl Predecessor {
 }
 
 impl Server {
-    pub(super) fn save_without_jobs(&self) -> io::Result<Encoded> {
-        self.save_with(None)
-    }
-
     /// The engines must be paused, and the workers idle.
     pub(super) fn save(&self) -> io::Result<Encoded> {
-        self.save_with(Some(SavedWork {
+        let work = SavedWork {
             registry: Encoded::new(&self.jobs)?,
             shards: self.save_shards()?,
             clients: self.clients.save()?,
@@ -167,19 +154,20 @@ impl Server {
             history: Encoded::new(&self.history)?,
             past_traffic: self.engines.past.clone(),
             drain_deadline: self.drain_deadline,
-        }))
+        };
+        Encoded::new(&SavedDaemon { running: Some(work), ..self.without_jobs()? })
     }
 
-    fn save_with(&self, running: Option<SavedWork>) -> io::Result<Encoded> {
+    pub(super) fn without_jobs(&self) -> io::Result<SavedDaemon> {
         let others: Vec<_> = self.jobs.iter().filter_map(|job| job.other_daemons()).collect();
-        Encoded::new(&SavedDaemon {
+        Ok(SavedDaemon {
             executable: self.reloads.executable.clone(),
             sockets: Encoded::new(&self.sockets)?,
             reach: self.reloads.reach.clone(),
             address: self.jobs.config().address,
             other_daemons: (!others.is_empty()).then(|| others.into_iter().flatten().collect()),
             rails: self.engines.network.verbs_rails(),
-            running,
+            running: None,
         })
     }
 
@@ -206,11 +194,7 @@ impl Server {
     }
 
     /// Takes all that a predecessor has saved. A `trial` registers no memory and starts nothing.
-    pub(in crate::server) fn take_over(
-        &mut self,
-        from: Predecessor,
-        trial: bool,
-    ) -> io::Result<()> {
+    pub fn take_over(&mut self, from: Predecessor, trial: bool) -> io::Result<()> {
         let Some(work) = from.saved.running else { return Ok(()) };
         providing(from.descriptors, || self.restore(work, trial)).map_err(undecodable)
     }
