@@ -1,7 +1,7 @@
 //! Saves a segment as its memfd. The successor maps and registers each memfd of a job once.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::rc::Rc;
@@ -24,28 +24,23 @@ pub struct Origin {
     pub is_registered: bool,
 }
 
-type Map = dyn Fn(Origin) -> io::Result<Arc<Memory>>;
-
 /// Makes the memory of a job's segments. It must be provided to decode any.
 #[derive(Clone)]
-pub struct Mapper {
-    map: Rc<Map>,
-    mapped: Rc<RefCell<HashMap<RawFd, Arc<Memory>>>>,
-}
+pub struct Mapper(Rc<dyn Fn(Origin) -> io::Result<Arc<Memory>>>);
 
 impl Mapper {
     /// One that calls `map` once for each memfd.
     pub fn new(map: impl Fn(Origin) -> io::Result<Arc<Memory>> + 'static) -> Self {
-        Self { map: Rc::new(map), mapped: Rc::default() }
+        let mapped = RefCell::new(HashMap::<RawFd, Arc<Memory>>::new());
+        Self(Rc::new(move |origin| match mapped.borrow_mut().entry(origin.memfd.as_raw_fd()) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(place) => Ok(place.insert(map(origin)?).clone()),
+        }))
     }
 
     /// The memory that comes from `origin`.
     pub fn get(&self, origin: Origin) -> io::Result<Arc<Memory>> {
-        use std::collections::hash_map::Entry;
-        Ok(match self.mapped.borrow_mut().entry(origin.memfd.as_raw_fd()) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(place) => place.insert((self.map)(origin)?).clone(),
-        })
+        self.0(origin)
     }
 }
 

@@ -56,13 +56,6 @@ impl Source {
             (_, id) => Self::Peer(PeerId(id)),
         }
     }
-
-    fn interest(self) -> Interest {
-        match self {
-            Self::Peer(_) => Interest::READABLE | Interest::WRITABLE,
-            _ => Interest::READABLE,
-        }
-    }
 }
 
 /// The owner of a deadline. Each has at most one.
@@ -121,7 +114,11 @@ impl Events {
     /// Reports each change of `fd` as `source`, until it is closed.
     pub fn watch(&self, fd: impl AsFd, source: Source) -> io::Result<()> {
         let fd = fd.as_fd().as_raw_fd();
-        self.poll.registry().register(&mut SourceFd(&fd), source.token(), source.interest())
+        let interest = match source {
+            Source::Peer(_) => Interest::READABLE | Interest::WRITABLE,
+            _ => Interest::READABLE,
+        };
+        self.poll.registry().register(&mut SourceFd(&fd), source.token(), interest)
     }
 
     pub fn unwatch(&self, fd: impl AsFd) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! The processes of a reload: the one that checks a state, the successor, and the one that outlives both.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::ffi::{CString, OsString};
 use std::fs::{self, File};
@@ -131,14 +131,13 @@ pub fn inherit() -> io::Result<Option<(Encoded, Descriptors)>> {
     let file = File::from(take(number.parse().map_err(io::Error::other)?)?);
     let mut bytes = vec![0; file.metadata()?.len() as usize];
     file.read_exact_at(&mut bytes, 0)?;
-    let Envelope { version, mut descriptors, state } = Encoded::from(bytes).decode()?;
+    let Envelope { version, descriptors, state } = Encoded::from(bytes).decode()?;
     if version > VERSION {
         let cause =
             format!("the state has format {version}, and this release reads up to {VERSION}");
         return Err(io::Error::other(cause));
     }
-    descriptors.sort_unstable();
-    descriptors.dedup();
+    let mut descriptors = BTreeSet::from_iter(descriptors);
     descriptors.retain(|&fd| fd > libc::STDERR_FILENO && fd != file.as_raw_fd());
     let descriptors = descriptors.into_iter().map(|fd| Ok((fd, Arc::new(take(fd)?))));
     Ok(Some((state, Descriptors(Rc::new(descriptors.collect::<io::Result<_>>()?)))))
