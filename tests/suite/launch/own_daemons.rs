@@ -17,6 +17,15 @@ pub fn cases(suite: &mut Suite) {
         |bed: &Bed| script(bed, &mut bed.command(repository("tests/install/own-daemons-verbs")));
     suite.test("own_daemons", on_two_devices).routes(&[Route::Verbs]);
     suite.test("own_daemon_outlives_warnings", outlives_warnings);
+    suite.test("own_daemons_are_awaited_asleep", sleeps_beside_a_silent_starter);
+}
+
+/// The remote shell closes its output and stays. A wait that spins runs into the limit on CPU time.
+fn sleeps_beside_a_silent_starter(bed: &Bed) -> Result<()> {
+    let line = "ulimit -t 1; exec \"$0\" with-daemons --hosts elsewhere.invalid --timeout 3s \
+                --remote-shell 'sh -c \"exec cat >/dev/null\"' true";
+    let job = bed.run(bed.command("sh").args(["-c", line]).arg(built("weft")))?;
+    job.exited(1)?.has("only 0 of 1 nodes").map(drop)
 }
 
 fn script(bed: &Bed, command: &mut Command) -> Result<()> {

@@ -10,7 +10,7 @@ mod protocol;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -68,6 +68,8 @@ struct Agents {
     count: usize,
     /// What they all print.
     reports: PipeReader,
+    /// Keeps `reports` from ending, since a pipe that has ended is always readable.
+    output: PipeWriter,
     unfinished: Vec<u8>,
     children: SignalFd,
 }
@@ -141,10 +143,11 @@ impl Agents {
         processes::allow_descriptors(commands.len() as u64)?;
         let (reports, output) = io::pipe()?;
         let children = processes::signal_fd(Signal::SIGCHLD.into())?;
-        let mut agents = Self { starters: vec![], count, reports, unfinished: vec![], children };
+        let mut agents =
+            Self { starters: vec![], count, reports, output, unfinished: vec![], children };
         for (name, mut command) in commands {
             // They are not killed with this process, since their agents still have to clean up.
-            let child = command.stdin(Stdio::piped()).stdout(output.try_clone()?).spawn();
+            let child = command.stdin(Stdio::piped()).stdout(agents.output.try_clone()?).spawn();
             let program = command.get_program().display();
             agents.starters.push((name, child.with_context(|| format!("cannot start {program}"))?));
         }
@@ -175,7 +178,9 @@ impl Agents {
                 self.count
             );
             // What an agent has said explains its exit, so that comes first.
-            if (!printed || !self.read(&mut reports)?) && exited {
+            if printed {
+                self.read(&mut reports)?;
+            } else if exited {
                 self.children.read_signal()?;
                 for (name, starter) in &mut self.starters {
                     if let Some(status) = starter.try_wait()? {
@@ -187,8 +192,8 @@ impl Agents {
         Ok(reports)
     }
 
-    /// Reads once, and returns whether any agent can still print.
-    fn read(&mut self, reports: &mut Vec<Report>) -> Result<bool> {
+    /// Reads once, and adds the reports that are complete.
+    fn read(&mut self, reports: &mut Vec<Report>) -> Result<()> {
         let mut buffer = [0; 4096];
         let len = self.reports.read(&mut buffer)?;
         for piece in buffer[..len].split_inclusive(|&byte| byte == b'\n') {
@@ -202,7 +207,7 @@ impl Agents {
                 }
             }
         }
-        Ok(len > 0)
+        Ok(())
     }
 }
 
