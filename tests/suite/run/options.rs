@@ -11,6 +11,7 @@ pub fn cases(suite: &mut Suite) {
     suite.test("says_what_to_use_instead", says_what_to_use_instead);
     suite.test("tags_each_line", tags_each_line);
     suite.test("gives_each_program_its_options", gives_each_program_its_options);
+    suite.test("wdir_drops_only_an_inherited_pwd", wdir_drops_only_an_inherited_pwd);
     suite.test("leaves_a_program_its_colons", leaves_a_program_its_colons);
     suite.test("deals_ranks_over_nodes", deals_ranks_over_nodes).routes(&[Route::TcpUring]);
     let programs = [&[][..], &["-static-libweft"]].map(|it| suite.c_program("launch/ring.c", it));
@@ -109,6 +110,16 @@ fn gives_each_program_its_options(bed: &Bed) -> Result<()> {
     let lines =
         ["0/4 first all x=1 sub", "1/4 second -own", "2/4 second -own", "3/4 third all sub"];
     ensure!(sorted_lines(&job) == lines, "{job}");
+    Ok(())
+}
+
+fn wdir_drops_only_an_inherited_pwd(bed: &Bed) -> Result<()> {
+    for option in ["-genv PWD /given", "-env PWD /given", "-x PWD=/given"] {
+        let job = oshrun(bed, &format!("-wdir / {option} printenv PWD"))?.succeeded()?;
+        ensure!(job.stdout == "/given\n", "{job}");
+    }
+    let job = oshrun(bed, "-wdir / printenv PWD")?.exited(1)?;
+    ensure!(job.stdout.is_empty(), "{job}");
     Ok(())
 }
 

@@ -73,10 +73,11 @@ impl<'a> Plan<'a> {
         let mut words =
             wrapper.iter().map(OsStr::new).chain(program.command.iter().map(|it| &**it));
         let mut command = Command::new(words.next().expect("clap requires a program"));
-        command.args(words).envs(self.variables(program));
+        command.args(words);
         if let Some(folder) = program.wdir.as_ref().or(self.programs[0].wdir.as_ref()) {
             command.current_dir(folder).env_remove("PWD");
         }
+        command.envs(self.variables(program));
         command
     }
 
