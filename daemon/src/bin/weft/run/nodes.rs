@@ -1,6 +1,5 @@
 //! The daemons that a job runs on: the system's, or private ones that stand for nodes.
 
-use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -18,7 +17,7 @@ use super::{Fabric, Options};
 
 pub struct Nodes {
     /// One for each node.
-    sockets: Vec<PathBuf>,
+    pub sockets: Vec<PathBuf>,
     /// Each node's private daemon, which lives while its pipe is open. Empty for the system's.
     daemons: Vec<(Pid, PipeWriter)>,
 }
@@ -35,18 +34,8 @@ impl Nodes {
             return Ok(system);
         }
         let private = Self::private(plan, footprint.make_folder()?)?;
-        let home = attach::connect(private.socket(0)).context("cannot reach weftd")?;
+        let home = attach::connect(&private.sockets[0]).context("cannot reach weftd")?;
         Ok((private, home))
-    }
-
-    pub fn socket(&self, node: usize) -> &Path {
-        &self.sockets[node]
-    }
-
-    /// Every node's socket, one in each line.
-    pub fn sockets(&self) -> OsString {
-        let sockets: Vec<_> = self.sockets.iter().map(|socket| socket.as_os_str()).collect();
-        sockets.join("\n".as_ref())
     }
 
     /// The node whose private daemon is `pid`.
@@ -57,22 +46,19 @@ impl Nodes {
     fn system() -> Result<Option<(Self, OwnedFd)>> {
         let named = attach::socket_from_environment();
         let socket = named.clone().unwrap_or_else(|| DEFAULT_SOCKET.into());
+        let path = socket.display();
         match attach::connect(&socket) {
             Ok(home) => Ok(Some((Self { sockets: vec![socket], daemons: Vec::new() }, home))),
             Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 if named.is_some() {
                     eprintln!(
-                        "weft run: no daemon answers at {} ({SOCKET_VARIABLE}); using a private one",
-                        socket.display()
+                        "weft run: no daemon answers at {path} ({SOCKET_VARIABLE}); using a private one"
                     );
                 }
                 Ok(None)
             }
             Err(error) => Err(error).with_context(|| {
-                format!(
-                    "cannot reach weftd at {} (--nodes 1 starts a private one)",
-                    socket.display()
-                )
+                format!("cannot reach weftd at {path} (--nodes 1 starts a private one)")
             }),
         }
     }

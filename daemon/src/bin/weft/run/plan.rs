@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::Write;
+use std::iter::repeat_n;
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
@@ -20,16 +21,12 @@ pub struct Plan<'a> {
     pub options: &'a Options,
     pub topology: Topology,
     programs: Vec<Program>,
-    pub ranks: Vec<PlannedRank>,
+    /// For each rank, its index in `programs`.
+    program_of: Vec<usize>,
     /// The rank that runs under an interactive debugger.
     pub debugged: Option<u32>,
     /// The rank that reads standard input.
     pub reader: Option<u32>,
-}
-
-pub struct PlannedRank {
-    program: usize,
-    pub node: usize,
 }
 
 impl<'a> Plan<'a> {
@@ -41,13 +38,17 @@ impl<'a> Plan<'a> {
         programs.iter().try_for_each(Program::check)?;
         let topology = Topology::of_this_process()?;
         let counts = count_ranks(options, &programs, &topology)?;
-        let size = counts.iter().sum();
-        let owners = counts.iter().enumerate().flat_map(|(at, &count)| (0..count).map(move |_| at));
-        let nodes = place(options, size)?;
-        let ranks =
-            owners.zip(nodes).map(|(program, node)| PlannedRank { program, node }).collect();
+        let owners = counts.into_iter().enumerate().flat_map(|(at, count)| repeat_n(at, count));
+        let program_of = owners.collect();
 
-        let mut plan = Self { options, topology, programs, ranks, debugged: None, reader: None };
+        let mut plan =
+            Self { options, topology, programs, program_of, debugged: None, reader: None };
+        let (size, nodes) = (plan.size(), options.nodes.unwrap_or(1) as usize);
+        let has_rank = |node| (0..size).any(|rank| plan.node(rank) == node);
+        ensure!(
+            options.runs_launcher() || (0..nodes).all(has_rank),
+            "--nodes {nodes} needs a rank for each node, but -n is {size}"
+        );
         plan.debugged = options.gdb.or_else(|| plan.only_debugger());
         plan.reader = options.stdin.map_or(plan.debugged.or(Some(0)), |reader| reader.0);
         for (option, rank) in [("--gdb", options.gdb), ("--stdin", plan.reader)] {
@@ -63,7 +64,18 @@ impl<'a> Plan<'a> {
     }
 
     pub fn size(&self) -> u32 {
-        self.ranks.len() as u32
+        self.program_of.len() as u32
+    }
+
+    /// The ranks lie in blocks that differ by at most one in length, unless the user says otherwise.
+    pub fn node(&self, rank: u32) -> usize {
+        let nodes = self.options.nodes.unwrap_or(1);
+        let node = match self.options.per_node() {
+            _ if self.options.binding.cycles_over_nodes() => rank % nodes,
+            Some(per_node) => rank / per_node,
+            None => rank * nodes / self.size(),
+        };
+        node as usize
     }
 
     /// The command of `rank`, with the variables that the user has set for it.
@@ -102,7 +114,7 @@ impl<'a> Plan<'a> {
     }
 
     fn program(&self, rank: u32) -> &Program {
-        &self.programs[self.ranks[rank as usize].program]
+        &self.programs[self.program_of[rank as usize]]
     }
 
     fn only_debugger(&self) -> Option<u32> {
@@ -125,7 +137,7 @@ impl<'a> Plan<'a> {
 }
 
 /// The ranks of each program.
-fn count_ranks(options: &Options, programs: &[Program], topology: &Topology) -> Result<Vec<u32>> {
+fn count_ranks(options: &Options, programs: &[Program], topology: &Topology) -> Result<Vec<usize>> {
     let slots = programs.iter().map(hosts::slots).collect::<Result<Vec<_>>>()?;
     let nodes = u64::from(options.nodes.unwrap_or(1));
     let room = (options.per_node().map(|ranks| u64::from(ranks) * nodes))
@@ -144,21 +156,5 @@ fn count_ranks(options: &Options, programs: &[Program], topology: &Topology) -> 
         ensure!(options.gdb.is_none(), "--gdb would debug {name}; have it start gdb instead");
     }
     options.binding.check_room(size as usize, topology)?;
-    Ok(counts.map(|count| count as u32).collect())
-}
-
-/// The node of each rank: in blocks that differ by at most one in length, unless told otherwise.
-fn place(options: &Options, size: u32) -> Result<Vec<usize>> {
-    let nodes = options.nodes.unwrap_or(1);
-    let node_of = |rank| match options.per_node() {
-        _ if options.binding.cycles_over_nodes() => rank % nodes,
-        Some(per_node) => rank / per_node,
-        None => rank * nodes / size,
-    };
-    let placed: Vec<_> = (0..size).map(|rank| node_of(rank) as usize).collect();
-    ensure!(
-        options.runs_launcher() || (0..nodes as usize).all(|node| placed.contains(&node)),
-        "--nodes {nodes} needs a rank for each node, but -n is {size}"
-    );
-    Ok(placed)
+    Ok(counts.map(|count| count as usize).collect())
 }

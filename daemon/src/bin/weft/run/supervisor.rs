@@ -63,7 +63,7 @@ pub fn run(plan: &Plan, mut user: User) -> Result<u8> {
     let options = plan.options;
     let mut footprint = Footprint::track();
     // Each rank costs four descriptors here, and each CPU that is claimed one.
-    processes::allow_descriptors((4 * plan.ranks.len() + plan.topology.0.len()) as u64)?;
+    processes::allow_descriptors((4 * plan.size() as usize + plan.topology.0.len()) as u64)?;
     let mut claims = Claims::default();
     let masks = binding::bind(plan, &mut claims);
 
@@ -73,11 +73,11 @@ pub fn run(plan: &Plan, mut user: User) -> Result<u8> {
     let mut ranks = Vec::new();
     for (rank, cores) in (0..).zip(masks) {
         let mut command = rank_command(plan, rank, &mut output)?;
-        command.env(attach::SOCKET_VARIABLE, nodes.socket(plan.ranks[rank as usize].node));
+        command.env(attach::SOCKET_VARIABLE, &nodes.sockets[plan.node(rank)]);
         if options.runs_launcher() {
-            command
-                .env(attach::SOCKETS_VARIABLE, nodes.sockets())
-                .env_remove(attach::TICKET_VARIABLE);
+            let sockets: Vec<_> = nodes.sockets.iter().map(|socket| socket.as_os_str()).collect();
+            let lines = sockets.join("\n".as_ref());
+            command.env(attach::SOCKETS_VARIABLE, lines).env_remove(attach::TICKET_VARIABLE);
         } else {
             command.env(attach::TICKET_VARIABLE, &ticket).env_remove(attach::SOCKETS_VARIABLE);
         }

@@ -21,7 +21,7 @@ use super::plan::Plan;
 /// The CPUs of each rank, or none where it may use all. `claims` keeps other jobs off them.
 pub fn bind(plan: &Plan, claims: &mut Claims) -> Vec<Option<CpuSet>> {
     let options = &plan.options.binding;
-    let mut masks = vec![None; plan.ranks.len()];
+    let mut masks = vec![None; plan.size() as usize];
     if plan.options.runs_launcher() {
         return masks;
     }
@@ -30,7 +30,7 @@ pub fn bind(plan: &Plan, claims: &mut Claims) -> Vec<Option<CpuSet>> {
     let shares = plan.topology.shares(plan.options.nodes.unwrap_or(1) as usize);
     let mut in_use = BTreeSet::new();
     for (node, share) in shares.iter().enumerate() {
-        let ranks: Vec<_> = (0..masks.len()).filter(|&it| plan.ranks[it].node == node).collect();
+        let ranks: Vec<_> = (0..masks.len()).filter(|&it| plan.node(it as u32) == node).collect();
         let bindings =
             policy.as_ref().and_then(|it| lay_out_and_claim(it, share, ranks.len(), claims));
         for (at, rank) in ranks.into_iter().enumerate() {
