@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sched::CpuSet;
 use nix::unistd::{Pid, getpgrp};
 use weft_proto::control::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
 use weftd::settings::ClusterKey;
@@ -82,7 +81,7 @@ impl Nodes {
         let mut nodes = Self { sockets: Vec::new(), daemons: Vec::new() };
         let mut announcements = Vec::new();
         for (index, share) in plan.topology.shares(count).iter().enumerate() {
-            let cores = (count > 1).then(|| share.mask());
+            let cores = (count > 1).then(|| share.numbers());
             let socket = folder.join(format!("{index}/weftd.sock"));
             std::fs::create_dir(folder.join(index.to_string()))?;
             let (input, lifeline) = io::pipe()?;
@@ -122,7 +121,7 @@ pub fn daemon_command(socket: &Path) -> io::Result<Command> {
 }
 
 /// Starts a private daemon on `cores`, and returns it with its output for [`await_ready`].
-pub fn spawn_daemon(mut command: Command, cores: Option<CpuSet>) -> Result<(Pid, PipeReader)> {
+pub fn spawn_daemon(mut command: Command, cores: Option<Vec<usize>>) -> Result<(Pid, PipeReader)> {
     let (announcement, output) = io::pipe()?;
     let pid = processes::spawn(command.stdout(output), getpgrp(), cores)
         .with_context(|| format!("cannot start {}", command.get_program().display()))?;

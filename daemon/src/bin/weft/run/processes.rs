@@ -26,15 +26,17 @@ use super::outcome::Exit;
 const MAX_TEMPORARY_PATH: usize = 64;
 
 /// Starts `command` on `cores`, in process group `group`.
-pub fn spawn(command: &mut Command, group: Pid, cores: Option<CpuSet>) -> io::Result<Pid> {
+pub fn spawn(command: &mut Command, group: Pid, cores: Option<Vec<usize>>) -> io::Result<Pid> {
     let prepare = move || {
         prctl::set_pdeathsig(Signal::SIGKILL)?;
         if let Some(cores) = &cores {
-            sched_setaffinity(Pid::from_raw(0), cores)?;
+            let mut mask = CpuSet::new();
+            cores.iter().try_for_each(|&core| mask.set(core))?;
+            sched_setaffinity(Pid::from_raw(0), &mask)?;
         }
         Ok(SigSet::empty().thread_set_mask()?)
     };
-    // SAFETY: `prepare` only makes system calls.
+    // SAFETY: `prepare` allocates nothing and takes no lock.
     let child = unsafe { command.process_group(group.as_raw()).pre_exec(prepare) }.spawn()?;
     Ok(Pid::from_raw(child.id().cast_signed()))
 }

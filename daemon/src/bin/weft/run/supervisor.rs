@@ -65,13 +65,13 @@ pub fn run(plan: &Plan, mut user: User) -> Result<u8> {
     // Each rank costs four descriptors here, and each CPU that is claimed one.
     processes::allow_descriptors((4 * plan.size() as usize + plan.topology.0.len()) as u64)?;
     let mut claims = Claims::default();
-    let masks = binding::bind(plan, &mut claims);
+    let allowed = binding::bind(plan, &mut claims);
 
     let (nodes, daemon) = Nodes::open(plan, &mut footprint)?;
     let ticket = new_ticket(&daemon)?;
     let mut output = Output::default();
     let mut ranks = Vec::new();
-    for (rank, cores) in (0..).zip(masks) {
+    for (rank, cores) in (0..).zip(allowed) {
         let mut command = rank_command(plan, rank, &mut output)?;
         command.env(attach::SOCKET_VARIABLE, &nodes.sockets[plan.node(rank)]);
         if options.runs_launcher() {

@@ -9,8 +9,6 @@ mod topology;
 
 use std::collections::BTreeSet;
 
-use nix::sched::CpuSet;
-
 pub use claims::Claims;
 use layout::{Binding, Policy};
 pub use options::Options;
@@ -19,36 +17,36 @@ pub use topology::Topology;
 use super::plan::Plan;
 
 /// The CPUs of each rank, or none where it may use all. `claims` keeps other jobs off them.
-pub fn bind(plan: &Plan, claims: &mut Claims) -> Vec<Option<CpuSet>> {
+pub fn bind(plan: &Plan, claims: &mut Claims) -> Vec<Option<Vec<usize>>> {
     let options = &plan.options.binding;
-    let mut masks = vec![None; plan.size() as usize];
+    let mut allowed = vec![None; plan.size() as usize];
     if plan.options.runs_launcher() {
-        return masks;
+        return allowed;
     }
     // A lone rank has nobody to be kept apart from, and may be a script that starts many processes.
     let policy = options.policy(plan.threads()).filter(|_| plan.size() > 1 || options.binds());
     let shares = plan.topology.shares(plan.options.nodes.unwrap_or(1) as usize);
     let mut in_use = BTreeSet::new();
     for (node, share) in shares.iter().enumerate() {
-        let ranks: Vec<_> = (0..masks.len()).filter(|&it| plan.node(it as u32) == node).collect();
+        let ranks: Vec<_> = (0..allowed.len()).filter(|&it| plan.node(it as u32) == node).collect();
         let bindings =
             policy.as_ref().and_then(|it| lay_out_and_claim(it, share, ranks.len(), claims));
         for (at, rank) in ranks.into_iter().enumerate() {
-            masks[rank] = match &bindings {
-                Some(bindings) => Some(mask(bindings[at].allowed.iter().copied())),
-                None => (shares.len() > 1).then(|| share.mask()),
+            allowed[rank] = match &bindings {
+                Some(bindings) => Some(bindings[at].allowed.clone()),
+                None => (shares.len() > 1).then(|| share.numbers()),
             };
         }
         in_use.extend(bindings.into_iter().flatten().flat_map(|binding| binding.claimed));
     }
     claims.keep(|cpu| in_use.contains(&cpu));
     if options.report_bindings {
-        for (rank, mask) in masks.iter().enumerate() {
-            let cpus = mask.as_ref().map(|mask| format!("bound to CPUs {}", list(mask)));
+        for (rank, cpus) in allowed.iter().enumerate() {
+            let cpus = cpus.clone().map(|cpus| format!("bound to CPUs {}", list(cpus)));
             eprintln!("weft run: rank {rank} is {}", cpus.as_deref().unwrap_or("not bound"));
         }
     }
-    masks
+    allowed
 }
 
 /// Lays the ranks out anew for each CPU that a job which starts at the same time gets first.
@@ -60,7 +58,7 @@ fn lay_out_and_claim(
 ) -> Option<Vec<Binding>> {
     let mut taken = BTreeSet::new();
     loop {
-        taken.extend(share.0.iter().map(|cpu| cpu.number).filter(|&cpu| claims.is_taken(cpu)));
+        taken.extend(share.numbers().into_iter().filter(|&cpu| claims.is_taken(cpu)));
         let bindings = policy.lay_out(share, ranks, |cpu| taken.contains(&cpu))?;
         let mut wanted = bindings.iter().flat_map(|binding| &binding.claimed);
         match wanted.find(|&cpu| !taken.contains(cpu) && !claims.claim(*cpu)) {
@@ -70,21 +68,9 @@ fn lay_out_and_claim(
     }
 }
 
-impl Topology {
-    pub fn mask(&self) -> CpuSet {
-        mask(self.0.iter().map(|cpu| cpu.number))
-    }
-}
-
-fn mask(cpus: impl Iterator<Item = usize>) -> CpuSet {
-    let mut mask = CpuSet::new();
-    cpus.for_each(|cpu| mask.set(cpu).expect("the number came from a mask"));
-    mask
-}
-
 /// As `taskset` writes it: `0-3,8`.
-fn list(mask: &CpuSet) -> String {
-    let cpus: Vec<_> = (0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect();
+fn list(mut cpus: Vec<usize>) -> String {
+    cpus.sort_unstable();
     let runs = cpus.chunk_by(|left, right| left + 1 == *right).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -91,11 +91,10 @@ impl Options {
     /// How to bind ranks that each run `threads`, unless the user wants no binding.
     pub(super) fn policy(&self, threads: usize) -> Option<Policy> {
         let mapping = self.mapping();
-        let older = (self.bind_to_core.then_some(Level::Core))
-            .or(self.bind_to_socket.then_some(Level::Socket));
         let bind = match self.bind_to {
             Some(BindTo { level, .. }) => Some(level?),
-            None => older,
+            None if self.bind_to_core => Some(Level::Core),
+            None => self.bind_to_socket.then_some(Level::Socket),
         };
         Some(Policy {
             unit: self.unit(),

@@ -45,7 +45,7 @@ fn lay_out(line: &str, ranks: usize, threads: usize, taken: &[usize]) -> Option<
 
 fn lists(line: &str, ranks: usize) -> String {
     let bindings = lay_out(line, ranks, 1, &[]).unwrap_or_default().into_iter();
-    bindings.map(|it| list(&mask(it.allowed.into_iter()))).collect::<Vec<_>>().join(" ")
+    bindings.map(|it| list(it.allowed)).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn each_option_gives_its_cpus() {
 
 #[test]
 fn nodes_share_no_core() {
-    let lists: Vec<_> = NODE.shares(2).iter().map(|share| list(&share.mask())).collect();
+    let lists: Vec<_> = NODE.shares(2).iter().map(|share| list(share.numbers())).collect();
     assert_eq!(lists, ["0-63,128-191", "64-127,192-255"]);
 }
 

@@ -5,16 +5,16 @@ use std::path::Path;
 use anyhow::Result;
 use weftd::settings::values;
 
-/// A kind of part of the machine.
+/// A kind of part of the machine, from the outermost to the innermost.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Level {
-    Thread,
-    Core,
-    L2,
-    L3,
-    Numa,
-    Socket,
     Machine,
+    Socket,
+    Numa,
+    L3,
+    L2,
+    Core,
+    Thread,
 }
 
 /// A hardware thread.
@@ -22,7 +22,7 @@ pub enum Level {
 pub struct Cpu {
     pub number: usize,
     /// For each level, the first CPU of the part that holds this one.
-    parts: [usize; Level::Machine as usize + 1],
+    parts: [usize; Level::Thread as usize + 1],
 }
 
 impl Cpu {
@@ -60,15 +60,15 @@ impl Topology {
             let socket = first("topology/core_siblings_list").unwrap_or(0);
             let node = numa.iter().find(|it| it.contains(&number)).map_or(socket, |it| it[0]);
             let (l2, l3) = (cache("2").unwrap_or(core), cache("3").unwrap_or(socket));
-            Cpu { number, parts: [number, core, l2, l3, node, socket, 0] }
+            Cpu { number, parts: [0, socket, node, l3, l2, core, number] }
         };
         let mut cpus: Vec<_> = numbers.map(cpu).collect();
-        cpus.sort_by_key(|cpu| {
-            let mut outermost_first = cpu.parts;
-            outermost_first.reverse();
-            outermost_first
-        });
+        cpus.sort_by_key(|cpu| cpu.parts);
         Self(cpus)
+    }
+
+    pub fn numbers(&self) -> Vec<usize> {
+        self.0.iter().map(|cpu| cpu.number).collect()
     }
 
     /// The CPUs of each part at `level`.
