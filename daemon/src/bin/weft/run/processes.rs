@@ -120,9 +120,9 @@ pub fn reap_until(child: Pid) -> Option<Exit> {
     std::iter::from_fn(reap).find(|&(pid, _)| pid == child).map(|(_, exit)| exit)
 }
 
-/// A non-blocking descriptor that reports `signals`, which must be blocked.
-pub fn signal_fd(signals: SigSet) -> nix::Result<SignalFd> {
-    SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+/// A non-blocking descriptor that reports SIGCHLD, which must be blocked.
+pub fn child_signals() -> nix::Result<SignalFd> {
+    SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
 /// Waits until one of `fds` can be read, and returns which can.

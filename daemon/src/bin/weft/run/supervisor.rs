@@ -164,7 +164,7 @@ fn rank_command(plan: &Plan, rank: u32, output: &mut Output) -> Result<Command> 
 
 impl Supervisor<'_> {
     fn watch(mut self, user: &mut User) -> Result<Outcome> {
-        let children = processes::signal_fd(Signal::SIGCHLD.into())?;
+        let children = processes::child_signals()?;
         while !self.ranks.is_empty() || self.stage == Stage::Running {
             let patience = self.next.map(|(_, due)| due.saturating_duration_since(Instant::now()));
             let daemon = self.daemon.as_ref().map(AsFd::as_fd);

@@ -3,7 +3,6 @@
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{Context, Result, bail};
@@ -11,13 +10,12 @@ use ipnet::IpNet;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
-use nix::sys::signalfd::SignalFd;
 use nix::unistd::gethostname;
 use weftd::settings::values::ip_of;
 
 use super::super::nodes::{await_ready, daemon_command, spawn_daemon};
 use super::super::outcome::Exit;
-use super::super::processes::{self, Footprint, readable, reap_until};
+use super::super::processes::{Footprint, reap_until};
 use super::protocol::{Plan, Report, Status};
 
 #[derive(clap::Args)]
@@ -53,7 +51,7 @@ fn serve(host: &str, network: Option<IpNet>, report: impl Fn(Status)) -> Result<
     DirBuilder::new().mode(0o700).create(&plan.folder).with_context(|| {
         format!("cannot make {folder}; --folder must exist on each node, and not be shared by two")
     })?;
-    let ended = run_daemon(&plan, address.addr(), &signals, report);
+    let ended = run_daemon(&plan, address.addr(), signals, report);
     // The daemon may have removed it.
     let _ = fs::remove_dir_all(&plan.folder);
     ended
@@ -61,7 +59,7 @@ fn serve(host: &str, network: Option<IpNet>, report: impl Fn(Status)) -> Result<
 
 /// A batch system sends a job's signals to all of its processes. A program that saves its state
 /// at such a warning still needs its daemon, which inherits the signals that we ignore.
-fn watch_signals() -> Result<SignalFd> {
+fn watch_signals() -> Result<SigSet> {
     use Signal::*;
     for ignored in [SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU] {
         // SAFETY: no handler is installed.
@@ -69,15 +67,10 @@ fn watch_signals() -> Result<SignalFd> {
     }
     let watched = SigSet::from_iter([SIGCHLD, SIGINT, SIGTERM]);
     watched.thread_block()?;
-    Ok(processes::signal_fd(watched)?)
+    Ok(watched)
 }
 
-fn run_daemon(
-    plan: &Plan,
-    ip: IpAddr,
-    signals: &SignalFd,
-    report: impl Fn(Status),
-) -> Result<Exit> {
+fn run_daemon(plan: &Plan, ip: IpAddr, signals: SigSet, report: impl Fn(Status)) -> Result<Exit> {
     let _footprint = Footprint::track();
     let mut key = tempfile::NamedTempFile::new_in(&plan.folder)?;
     key.write_all(plan.key.as_bytes())?;
@@ -96,8 +89,7 @@ fn run_daemon(
     report(Status::Ready(fabric));
 
     loop {
-        readable([Some(signals.as_fd())], None)?;
-        if signals.read_signal()?.is_some_and(|signal| signal.ssi_signo != Signal::SIGCHLD as u32) {
+        if signals.wait()? != Signal::SIGCHLD {
             // Clean up now, since SIGKILL tends to follow. Running jobs keep their connections.
             let _ = fs::remove_dir_all(&plan.folder);
         }

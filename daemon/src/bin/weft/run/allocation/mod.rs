@@ -142,7 +142,7 @@ impl Agents {
         let (count, commands) = hosts::starters(options)?;
         processes::allow_descriptors(commands.len() as u64)?;
         let (reports, output) = io::pipe()?;
-        let children = processes::signal_fd(Signal::SIGCHLD.into())?;
+        let children = processes::child_signals()?;
         let mut agents =
             Self { starters: vec![], count, reports, output, unfinished: vec![], children };
         for (name, mut command) in commands {
