@@ -7,8 +7,8 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use weft_proto::signals::uninterrupted;
 
 use super::wire::{Inherited, Wire, field, read_line};
 
@@ -30,10 +30,7 @@ fn serve(mut mpi: &UnixStream, slurm: &UnixStream) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let mut ends = [mpi, slurm].map(|end| PollFd::new(end.as_fd(), PollFlags::POLLIN));
-        match poll(&mut ends, PollTimeout::NONE) {
-            Err(Errno::EINTR) => continue,
-            polled => polled?,
-        };
+        uninterrupted(|| poll(&mut ends, PollTimeout::NONE))?;
         let (mut from, mut to) =
             if ends[0].any() == Some(false) { (slurm, mpi) } else { (mpi, slurm) };
         match from.read(&mut buffer)? {
