@@ -10,17 +10,15 @@ mod metrics;
 mod service;
 pub mod status;
 
-use std::convert::Infallible;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use tonic::Status;
 use tonic::body::Body;
-use tonic::codegen::{BoxFuture, Service, http};
+use tonic::codegen::{Service, http};
 use tonic::transport::Server;
 use weft_proto::control::admin::DESCRIPTORS;
 use weft_proto::control::admin::admin_server::{AdminServer, SERVICE_NAME};
@@ -47,7 +45,7 @@ pub struct Admin(tokio::runtime::Handle);
 impl Admin {
     /// Gives the answers and events that it has been handed a moment to reach their sockets.
     pub fn flush(&self) {
-        /// A yield lets every other ready task run, and an event passes through three.
+        /// A yield lets every other ready task run, and an event passes through two.
         const YIELDS: usize = 4;
         let (done, awaited) = std::sync::mpsc::channel::<()>();
         self.0.spawn(async move {
@@ -91,20 +89,25 @@ impl Listeners {
     }
 
     async fn run(self, calls: Calls) -> anyhow::Result<()> {
-        let (health, health_service) = tonic_health::server::health_reporter();
+        let (health, mut health_service) = tonic_health::server::health_reporter();
         tokio::spawn(calls.clone().report_health(health));
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let admin = AdminServer::new(calls.clone()).max_decoding_message_size(MAX_REQUEST);
-        let router = Router(std::sync::Arc::new([
-            route(SERVICE_NAME, admin),
-            route("grpc.health.v1.Health", health_service),
-            route("grpc.reflection.v1.ServerReflection", reflection().build_v1()?),
-            route("grpc.reflection.v1alpha.ServerReflection", reflection().build_v1alpha()?),
-        ]));
+        let (mut v1, mut v1alpha) = (reflection().build_v1()?, reflection().build_v1alpha()?);
+        let mut admin = AdminServer::new(calls.clone()).max_decoding_message_size(MAX_REQUEST);
+        // tonic's own router would bring a whole web framework into the build.
+        let router = tower::service_fn(move |request: http::Request<Body>| {
+            match request.uri().path().split('/').nth(1) {
+                Some(SERVICE_NAME) => admin.call(request),
+                Some("grpc.health.v1.Health") => health_service.call(request),
+                Some("grpc.reflection.v1.ServerReflection") => v1.call(request),
+                Some("grpc.reflection.v1alpha.ServerReflection") => v1alpha.call(request),
+                _ => Box::pin(async { Ok(Status::unimplemented("no such service").into_http()) }),
+            }
+        });
         if let Some(listener) = self.metrics {
             tokio::spawn(metrics::serve(connections::tcp(listener)?, calls));
         }
@@ -123,36 +126,4 @@ pub fn unix_millis(time: SystemTime) -> u64 {
 
 fn bounded(server: Server) -> Server {
     server.max_concurrent_streams(MAX_STREAMS)
-}
-
-type Responding = BoxFuture<http::Response<Body>, Infallible>;
-type Route = (&'static str, Box<dyn Fn(http::Request<Body>) -> Responding + Send + Sync>);
-
-fn route<S>(name: &'static str, service: S) -> Route
-where
-    S: Service<http::Request<Body>, Future = Responding> + Clone + Send + Sync + 'static,
-{
-    (name, Box::new(move |request| service.clone().call(request)))
-}
-
-/// Picks a service by name. tonic's own router would bring a whole web framework into the build.
-#[derive(Clone)]
-struct Router(std::sync::Arc<[Route]>);
-
-impl Service<http::Request<Body>> for Router {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = Responding;
-
-    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Responding {
-        let wanted = request.uri().path().split('/').nth(1);
-        match self.0.iter().find(|(name, _)| Some(*name) == wanted) {
-            Some((_, service)) => service(request),
-            None => Box::pin(async { Ok(Status::unimplemented("no such service").into_http()) }),
-        }
-    }
 }

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::{BroadcastStream, IntervalStream};
+use tonic::codegen::BoxStream;
 use tonic::transport::server::TlsConnectInfo;
 use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
@@ -29,7 +30,8 @@ const QUERY_PATIENCE: Duration = Duration::from_secs(3);
 const SHORTEST_INTERVAL_MS: u32 = 100;
 
 type Reply<T> = Result<Response<T>, Status>;
-type Updates<T> = ReceiverStream<Result<T, Status>>;
+/// Polled no faster than it is read, and dropped when its reader goes.
+type Updates<T> = BoxStream<T>;
 
 #[derive(Clone)]
 pub struct Calls {
@@ -70,6 +72,10 @@ impl Calls {
         }
     }
 
+    async fn sample(self, caller: Caller) -> Result<Sample, Status> {
+        self.ask(caller, |reply| Call::Sample(caller, reply)).await
+    }
+
     /// Keeps the health service current: a daemon that drains is not serving.
     pub async fn report_health(self, health: HealthReporter) -> Result<(), Status> {
         let daemon = Caller::Administrator(None);
@@ -108,6 +114,10 @@ fn no_job(name: &str) -> Status {
     Status::not_found(format!("there is no job {} that you may see", printable(name, 40)))
 }
 
+fn missed() -> Event {
+    Event { at: unix_millis(SystemTime::now()), kind: Kind::Missed.into(), ..Event::default() }
+}
+
 #[tonic::async_trait]
 impl Admin for Calls {
     type WatchCountersStream = Updates<Sample>;
@@ -132,8 +142,7 @@ impl Admin for Calls {
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
-        let caller = caller(&request)?;
-        let jobs = self.ask(caller, |reply| Call::Sample(caller, reply)).await?.jobs;
+        let jobs = self.clone().sample(caller(&request)?).await?.jobs;
         Ok(Response::new(ListJobsResponse { jobs }))
     }
 
@@ -167,35 +176,19 @@ impl Admin for Calls {
                 return Err(Status::invalid_argument(least));
             }
         };
-        Ok(stream(async move |samples| {
-            let mut ticks = tokio::time::interval(Duration::from_millis(interval.into()));
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            while let Ok(room) = samples.reserve().await {
-                ticks.tick().await;
-                room.send(calls.ask(caller, |reply| Call::Sample(caller, reply)).await);
-            }
-        }))
+        let mut ticks = tokio::time::interval(Duration::from_millis(interval.into()));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let samples = IntervalStream::new(ticks).then(move |_| calls.clone().sample(caller));
+        Ok(Response::new(Box::pin(samples)))
     }
 
     async fn watch_events(&self, request: Request<WatchEventsRequest>) -> Reply<Updates<Event>> {
         let caller = caller(&request)?;
-        let mut events = self.ask(caller, Call::Subscribe).await?;
-        Ok(stream(async move |out| {
-            loop {
-                let event = match events.recv().await {
-                    Ok(event) if event.uid.is_none_or(|owner| caller.sees(owner)) => event,
-                    Ok(_) => continue,
-                    Err(RecvError::Lagged(_)) => {
-                        let at = unix_millis(SystemTime::now());
-                        Event { at, kind: Kind::Missed.into(), ..Event::default() }
-                    }
-                    Err(RecvError::Closed) => return,
-                };
-                if out.send(Ok(event)).await.is_err() {
-                    return;
-                }
-            }
-        }))
+        let events = BroadcastStream::new(self.ask(caller, Call::Subscribe).await?);
+        let visible = events
+            .map(|event| event.unwrap_or_else(|_lagged| missed()))
+            .filter(move |event| event.uid.is_none_or(|owner| caller.sees(owner)));
+        Ok(Response::new(Box::pin(visible.map(Ok))))
     }
 
     async fn kill_job(&self, request: Request<KillJobRequest>) -> Reply<Job> {
@@ -246,19 +239,4 @@ impl Admin for Calls {
         log::set_max_level(values::log_level(&level).map_err(Status::invalid_argument)?);
         self.ask(caller, Call::Node).await.map(Response::new)
     }
-}
-
-/// A stream that `produce` fills no faster than it is read, and only while it has a reader.
-fn stream<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
-    produce: impl FnOnce(mpsc::Sender<Result<T, Status>>) -> F,
-) -> Response<Updates<T>> {
-    let (sender, updates) = mpsc::channel(1);
-    let producing = produce(sender.clone());
-    tokio::spawn(async move {
-        tokio::select! {
-            () = producing => {}
-            () = sender.closed() => {}
-        }
-    });
-    Response::new(ReceiverStream::new(updates))
 }
