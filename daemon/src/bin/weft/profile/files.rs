@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use bytemuck::{Zeroable, bytes_of_mut, cast_slice_mut, zeroed_box, zeroed_vec};
 use weft_proto::Roster;
 use weft_proto::profile::{self, Counters, Event, Header, Name, Site, TeamWaits, Traffic};
+use weftd::text::printable;
 
 /// The most characters of a name that are shown. C++ has symbols of many kilobytes.
 const LONGEST_NAME: usize = 200;
@@ -95,19 +96,13 @@ impl Thread {
     }
 }
 
-/// A program's text, made fit to show: short, and with nothing that a terminal would obey or that
-/// would turn the direction of the text around it.
+/// A program's text, made short and [`printable`].
 pub fn shown(text: impl AsRef<OsStr>) -> String {
-    let (text, mut shown) = (text.as_ref().to_string_lossy(), String::new());
-    for letter in text.chars().take(LONGEST_NAME) {
-        match letter.is_control()
-            || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
-            true => shown.extend(letter.escape_default()),
-            false => shown.push(letter),
-        }
+    let text = text.as_ref().to_string_lossy();
+    match text.char_indices().nth(LONGEST_NAME) {
+        Some((end, _)) => printable(&text[..end], usize::MAX) + "…",
+        None => printable(&text, usize::MAX),
     }
-    shown + if text.chars().nth(LONGEST_NAME).is_some() { "…" } else { "" }
 }
 
 /// As [`shown`], for a header's field.
