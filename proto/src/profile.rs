@@ -113,6 +113,7 @@ pub struct Site {
 
 /// Some puts, gets, atomic operations, accumulates and active messages.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[cfg_attr(feature = "admin", derive(serde::Serialize))]
 #[repr(C)]
 #[allow(missing_docs)]
 pub struct Traffic {

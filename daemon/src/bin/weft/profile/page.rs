@@ -3,11 +3,11 @@
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
+use weft_proto::profile::Traffic;
 
 use super::plots::{self, ALERT, Bar, COMMUNICATING, COMPUTING, Items, MAX_BARS, WAITING};
 use super::report::{Ending, Rank, Report};
 use super::routines::Cost;
-use super::traffic::Amount;
 use super::{findings, summary, units};
 
 const PARTS: [(&str, RGBColor); 3] =
@@ -125,7 +125,7 @@ fn heat(
     report: &Report,
     measure: &str,
     cells: &[Vec<u64>],
-    value: fn(Amount) -> u64,
+    value: fn(Traffic) -> u64,
     unit: &str,
 ) -> Result<Markup> {
     let step = report.traffic.ranks_per_cell;
@@ -156,7 +156,7 @@ fn sizes(report: &Report) -> Result<Markup> {
         label: &label,
         ticks: 12,
     };
-    let plot = |value: fn(Amount) -> u64, unit| {
+    let plot = |value: fn(Traffic) -> u64, unit| {
         let bars = report.sizes.iter().enumerate().map(|(first, class)| {
             let parts = vec![(value(class.amount) as f64, COMMUNICATING)];
             Bar { first, width: 1, parts, note: None }

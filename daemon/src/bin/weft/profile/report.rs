@@ -6,14 +6,14 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use weft_proto::profile::Header;
+use weft_proto::profile::{Header, Traffic};
 
 use super::files::{self, Thread, field, shown};
 use super::findings::{self, HotTarget, LateRank};
 use super::lateness::Lateness;
 use super::routines::{Cost, Routine, Routines};
 use super::timeline::Timeline;
-use super::traffic::{Amount, Matrix, SizeClass, Tally};
+use super::traffic::{Matrix, SizeClass, Tally};
 use super::units::seconds;
 
 #[derive(Serialize)]
@@ -55,9 +55,9 @@ pub struct Rank {
     /// How long the other ranks waited for it in collectives, all together.
     pub kept_waiting_seconds: f64,
     /// Its operations on other ranks.
-    pub as_origin: Amount,
+    pub as_origin: Traffic,
     /// Other ranks' operations on it.
-    pub as_target: Amount,
+    pub as_target: Traffic,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -166,8 +166,8 @@ impl Rank {
             communicating_seconds: in_weft - waiting_seconds,
             waiting_seconds,
             kept_waiting_seconds: 0.0,
-            as_origin: Amount::default(),
-            as_target: Amount::default(),
+            as_origin: Traffic::default(),
+            as_target: Traffic::default(),
         }
     }
 

@@ -12,12 +12,6 @@ const MAX_CELLS: usize = 128;
 /// The pairs that are listed exactly: all, in a job whose heat map has a cell for each.
 const MAX_PAIRS: usize = MAX_CELLS * MAX_CELLS;
 
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Amount {
-    pub operations: u64,
-    pub bytes: u64,
-}
-
 #[derive(Serialize)]
 pub struct Matrix {
     /// The consecutive ranks that share a row or a column.
@@ -36,7 +30,7 @@ pub struct Pair {
     pub origin: u32,
     pub target: u32,
     #[serde(flatten)]
-    pub amount: Amount,
+    pub amount: Traffic,
 }
 
 #[derive(Serialize)]
@@ -44,20 +38,19 @@ pub struct SizeClass {
     /// The class has the transfers above half of this. The last one has all larger ones too.
     pub up_to_bytes: u64,
     #[serde(flatten)]
-    pub amount: Amount,
+    pub amount: Traffic,
 }
 
 pub struct Tally {
     matrix: Matrix,
-    targets: Vec<Amount>,
-    sizes: [Amount; SIZE_CLASSES],
+    targets: Vec<Traffic>,
+    sizes: [Traffic; SIZE_CLASSES],
 }
 
-impl Amount {
-    fn add(&mut self, Traffic { operations, bytes }: Traffic) {
-        self.operations = self.operations.saturating_add(operations);
-        self.bytes = self.bytes.saturating_add(bytes);
-    }
+/// A scribbled file may hold any number, so a total saturates.
+fn add_to(total: &mut Traffic, Traffic { operations, bytes }: Traffic) {
+    total.operations = total.operations.saturating_add(operations);
+    total.bytes = total.bytes.saturating_add(bytes);
 }
 
 impl Tally {
@@ -69,30 +62,28 @@ impl Tally {
         let operations = bytes.clone();
         Self {
             matrix: Matrix { ranks_per_cell, targets_per_count, bytes, operations, pairs },
-            targets: vec![Amount::default(); size],
-            sizes: [Amount::default(); SIZE_CLASSES],
+            targets: vec![Traffic::default(); size],
+            sizes: [Traffic::default(); SIZE_CLASSES],
         }
     }
 
     /// Counts a rank in, and returns its operations on other ranks.
-    pub fn add(&mut self, origin: u32, threads: &[Thread]) -> Amount {
-        let (matrix, mut on_others) = (&mut self.matrix, Amount::default());
+    pub fn add(&mut self, origin: u32, threads: &[Thread]) -> Traffic {
+        let (matrix, mut on_others) = (&mut self.matrix, Traffic::default());
         let mut row = vec![Traffic::default(); threads.first().map_or(0, |it| it.targets.len())];
         for thread in threads {
             row.iter_mut().zip(&thread.targets).for_each(|(sum, traffic)| sum.add(*traffic));
-            self.sizes.iter_mut().zip(thread.counters.sizes).for_each(|(sum, it)| sum.add(it));
+            self.sizes.iter_mut().zip(thread.counters.sizes).for_each(|(sum, it)| add_to(sum, it));
         }
-        for (group, traffic) in row.into_iter().enumerate().filter(|(_, it)| it.operations > 0) {
-            let (target, Traffic { operations, bytes }) =
-                (group * matrix.targets_per_count, traffic);
+        for (group, amount) in row.into_iter().enumerate().filter(|(_, it)| it.operations > 0) {
+            let target = group * matrix.targets_per_count;
             if group != origin as usize / matrix.targets_per_count {
-                on_others.add(traffic);
-                self.targets[target].add(traffic);
+                add_to(&mut on_others, amount);
+                add_to(&mut self.targets[target], amount);
             }
             let (y, x) = (origin as usize / matrix.ranks_per_cell, target / matrix.ranks_per_cell);
-            matrix.bytes[y][x] = matrix.bytes[y][x].max(bytes);
-            matrix.operations[y][x] = matrix.operations[y][x].max(operations);
-            let amount = Amount { operations, bytes };
+            matrix.bytes[y][x] = matrix.bytes[y][x].max(amount.bytes);
+            matrix.operations[y][x] = matrix.operations[y][x].max(amount.operations);
             matrix.pairs.push(Pair { origin, target: target as u32, amount });
         }
         if matrix.pairs.len() > 2 * MAX_PAIRS {
@@ -103,7 +94,7 @@ impl Tally {
     }
 
     /// The other ranks' operations on `rank`.
-    pub fn as_target(&self, rank: u32) -> Amount {
+    pub fn as_target(&self, rank: u32) -> Traffic {
         self.targets[rank as usize]
     }
 
