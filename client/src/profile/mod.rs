@@ -77,7 +77,7 @@ pub fn c_call<T, F: FnOnce() -> T>(routine: &'static str, local: &usize, body: F
 }
 
 /// A call that is under way on this thread, and the site of the call around it.
-struct Span(Own, SiteIndex);
+struct Span(&'static Own, SiteIndex);
 
 impl Span {
     #[inline(never)]
@@ -120,7 +120,7 @@ pub(crate) fn transfer(target: Rank, len: usize) {
 
 /// This thread waits until this is dropped. Waits are never sampled, since a single one may be most
 /// of a run.
-pub(crate) struct Wait(Own);
+pub(crate) struct Wait(&'static Own);
 
 impl Wait {
     /// None if profiling is off, or the thread is in no call, or waits already.

@@ -9,7 +9,7 @@ use crate::mutex::lock;
 
 thread_local! {
     /// It has no destructor, since exit handlers still call Weft after those have run.
-    static OWN: Cell<Option<Own>> = const { Cell::new(None) };
+    static OWN: Cell<Option<&'static Own>> = const { Cell::new(None) };
     /// Set while the thread gets its recorder, and for good if it can have none.
     static IS_REFUSED: Cell<bool> = const { Cell::new(false) };
     static RETURN_AT_EXIT: ReturnAtExit = const { ReturnAtExit };
@@ -19,15 +19,12 @@ thread_local! {
 static SPARE: Mutex<Vec<Spare>> = Mutex::new(Vec::new());
 
 /// This thread's recorder.
-#[derive(Clone, Copy)]
-pub(super) struct Own(&'static Owned);
-
-struct Owned {
+pub(super) struct Own {
     session: &'static Session,
     recorder: RefCell<Recorder>,
 }
 
-struct Spare(Own);
+struct Spare(&'static Own);
 
 // SAFETY: a thread gives its recorder up only when it ends, outside of any call.
 unsafe impl Send for Spare {}
@@ -46,19 +43,19 @@ impl Drop for ReturnAtExit {
 
 impl Own {
     #[inline(always)]
-    pub fn get() -> Option<Self> {
-        OWN.get().filter(|own| own.0.session.is_latest()).or_else(Self::claim)
+    pub fn get() -> Option<&'static Self> {
+        OWN.get().filter(|own| own.session.is_latest()).or_else(Self::claim)
     }
 
     #[cold]
-    fn claim() -> Option<Self> {
+    fn claim() -> Option<&'static Self> {
         let session = Session::latest().filter(|_| !IS_REFUSED.replace(true))?;
         // It is gone only if this thread is exiting already.
         let _ = RETURN_AT_EXIT.try_with(|_| ());
-        let spare = lock(&SPARE).pop().map(|spare| spare.0).filter(|own| own.0.session.is_latest());
+        let spare = lock(&SPARE).pop().map(|spare| spare.0).filter(|own| own.session.is_latest());
         let own = spare.or_else(|| {
             let recorder = RefCell::new(Recorder::new(session, session.thread_file()?));
-            Some(Self(Box::leak(Box::new(Owned { session, recorder }))))
+            Some(&*Box::leak(Box::new(Self { session, recorder })))
         })?;
         OWN.set(Some(own));
         IS_REFUSED.set(false);
@@ -67,7 +64,7 @@ impl Own {
 
     /// None in a signal handler that has interrupted the recorder.
     #[inline(always)]
-    pub fn with<T>(self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-        self.0.recorder.try_borrow_mut().ok().map(|mut recorder| work(&mut recorder))
+    pub fn with<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+        self.recorder.try_borrow_mut().ok().map(|mut recorder| work(&mut recorder))
     }
 }
