@@ -2,9 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
+use std::process::Command;
 
+use nix::sys::socket::{Shutdown, shutdown};
 use serde_json::Value;
 use tonic::Code;
 use weft_proto::control::admin::admin_client::AdminClient;
@@ -12,12 +15,13 @@ use weft_proto::control::admin::{
     self, DrainRequest, GetJobRequest, KillJobRequest, ListJobsRequest,
 };
 use weft_proto::control::attach::{Ask, Attach};
-use weft_tests::{Bed, Context, Daemon, Result, Route, Signal, Suite, ensure, repository};
+use weft_tests::{Bed, Context, Daemon, Result, Route, Signal, Suite, built, ensure, repository};
 
 use super::raw::{self, Raw, contains};
 
 pub fn cases(suite: &mut Suite) {
     suite.test("list_and_kill", list_and_kill).routes(&[Route::Node, Route::TcpMio]);
+    suite.test("kill_words_a_dropped_connection", kill_words_a_dropped_connection);
     suite.test("drain", drain);
     suite.test("silent_node", silent_node).routes(&[Route::TcpMio]);
     suite.test("metrics", metrics);
@@ -70,6 +74,42 @@ fn list_and_kill(bed: &Bed) -> Result<()> {
     let node = json(bed, &["status"])?["node"].take();
     ensure!(node["jobs"] == 0 && node["jobs_failed"] == 1, "{node}");
     Ok(())
+}
+
+fn kill_words_a_dropped_connection(bed: &Bed) -> Result<()> {
+    // With a private job of the same name, the command first asks the system's daemon for its jobs.
+    let socket = bed.path("weft-private/weftd.sock");
+    std::fs::DirBuilder::new().mode(0o700).create(bed.path("weft-private"))?;
+    let process = bed.daemon(0, &["--socket", &socket.to_string_lossy()])?.process;
+    let private = [Daemon { process, socket }];
+    let _ranks = raw::job(&private, &private[0].ticket()?, 1)?;
+    let list = bed.run(bed.weft().args(["jobs", "--json"]).env("WEFT_SOCKET", &private[0].socket));
+    let list: Value = serde_json::from_str(&list?.succeeded()?.stdout)?;
+    let tag = list["jobs"][0]["tag"].as_str().context("a tag")?;
+
+    // In this command's mount namespace, the system's socket is the one in the scratch folder.
+    let script = "mount -t tmpfs run /run && mkdir /run/weft && \
+                  mount --bind ${WEFT_SOCKET%/*} /run/weft && exec env -u WEFT_SOCKET $0 kill $1";
+    let mut look_up = bed.command("unshare");
+    look_up.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(built("weft")).arg(tag);
+
+    let fails_plainly = |command: &mut Command| {
+        let failed = bed.run(command)?.exited(1)?;
+        failed.has("weft: the daemon did not answer: ")?.lacks("message:").map(drop)
+    };
+    let listener = UnixListener::bind(admin::socket_beside(&bed.path("weftd.sock")))?;
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while let Ok((mut connection, _)) = listener.accept() {
+                // Dropped before the client has written, it would count as never made.
+                let _ = connection.read(&mut [0]);
+            }
+        });
+        let outcome = fails_plainly(bed.weft().args(["kill", "1"]));
+        let outcome = outcome.and_then(|()| fails_plainly(&mut look_up));
+        shutdown(listener.as_raw_fd(), Shutdown::Both)?;
+        outcome
+    })
 }
 
 fn drain(bed: &Bed) -> Result<()> {
