@@ -60,22 +60,25 @@ impl OwnSegments {
         last.is_some_and(|(start, id)| start + self.by_id[id].window.size() > addresses.start)
     }
 
-    /// Makes the slot of `done` available again, under the name `next`. A fixed name such as
-    /// [`SegmentId::LISTING`] did not come from [`Self::take_id`], and is not handed out.
+    /// Makes the slot of `done` available again, under the name `next`. [`SegmentId::LISTING`] did
+    /// not come from [`Self::take_id`], and its slot serves other segments only if no other is free.
     fn give_back(&mut self, done: SegmentId, next: SegmentId) {
-        if done.slot() <= self.slots_used as usize {
+        if done.slot() != SegmentId::LISTING.slot() {
             self.free.push(next);
+        } else if done != SegmentId::LISTING {
+            self.free.insert(0, next);
         }
     }
 
     fn take_id(&mut self) -> Result<SegmentId> {
-        if let Some(id) = self.free.pop() {
-            return Ok(id);
-        }
-        let count = self.slots_used as usize + 1;
-        Error::check_limit("the number of a rank's segments", count, SegmentId::SLOTS - 1)?;
-        self.slots_used += 1;
-        Ok(SegmentId(self.slots_used))
+        let listings = usize::from(self.by_id.contains_key(&SegmentId::LISTING));
+        let held = self.slots_used as usize - self.free.len() + listings;
+        Error::check_limit("the number of a rank's segments", held + 1, SegmentId::SLOTS - 1)?;
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.slots_used += 1;
+            SegmentId(self.slots_used)
+        });
+        Ok(if id == SegmentId::LISTING { id.successor() } else { id })
     }
 }
 
@@ -214,5 +217,44 @@ impl Drop for Registration {
         if withdrawn.is_ok() {
             attachment.own_segments_mut().give_back(segment, segment.successor());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use weft_proto::{Node, Rank};
+
+    use super::*;
+
+    fn take_all(own: &mut OwnSegments) -> Vec<SegmentId> {
+        std::iter::from_fn(|| own.take_id().ok()).collect()
+    }
+
+    #[test]
+    fn every_slot_serves_but_no_segment_is_named_as_the_listing() {
+        let ids = take_all(&mut OwnSegments::default());
+        let slots: HashSet<_> = ids.iter().map(|id| id.slot()).collect();
+        assert_eq!((ids.len(), slots.len()), (SegmentId::SLOTS - 1, SegmentId::SLOTS - 1));
+        assert!(!ids.contains(&SegmentId::LISTING));
+    }
+
+    #[test]
+    fn the_listing_keeps_its_slot_and_counts_against_the_limit() {
+        let mut own = OwnSegments::default();
+        for id in take_all(&mut own) {
+            own.give_back(id, id.successor());
+        }
+        let (segment, extent) = (SegmentId::LISTING, Extent { owner_address: 0, len: 0 });
+        let window = Window { rank: Rank(0), segment, node: Node(0), extent, mapped: None };
+        own.by_id.insert(segment, Own { window, transfers: Tracker::new() });
+        let ids = take_all(&mut own);
+        assert_eq!(ids.len(), SegmentId::SLOTS - 2);
+        assert!(ids.iter().all(|id| id.slot() != segment.slot()));
+
+        own.by_id.remove(&segment);
+        own.give_back(segment, segment.successor());
+        assert_eq!(take_all(&mut own).len(), 1);
     }
 }
