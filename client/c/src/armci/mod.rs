@@ -104,7 +104,7 @@ impl Armci {
 
     #[inline]
     fn is_on_node(&self, rank: Rank) -> bool {
-        self.context.roster().node_of(rank) == Some(self.context.node())
+        runtime::is_on_node(&self.context, rank)
     }
 }
 

@@ -10,7 +10,7 @@ use weft::directory::LazyWindow;
 use weft::{Address, Peer, Place, Window};
 
 use super::endpoint::Endpoint;
-use crate::runtime::{OrFail, fail, job};
+use crate::runtime::{OrFail, fail, is_on_node, job};
 
 /// A bound segment, as its owner publishes it.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -67,9 +67,7 @@ pub fn binding(peer: Peer) -> Option<&'static Binding> {
 
 /// Where this process has the segment of `peer`, if that has one and is on this node.
 pub fn local_address(call: &str, peer: Peer) -> Option<*mut u8> {
-    let job = job(call);
-    job.roster().position_on(job.node(), peer.rank)?;
-    let (bound, window) = open(call, peer)?;
+    let (bound, window) = is_on_node(job(call), peer.rank).then(|| open(call, peer))??;
     Some(window.as_ptr()?.wrapping_add(bound.start.offset as usize))
 }
 

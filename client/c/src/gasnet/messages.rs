@@ -11,7 +11,7 @@ use super::implicit::{self, Part};
 use super::member::Member;
 use super::transfer::Release;
 use super::{directory, items, valid};
-use crate::runtime::{OrFail, fail, job};
+use crate::runtime::{OrFail, fail, is_on_node, job};
 
 /// `gex_AM_LUBRequestLong`.
 pub const MAX_LONG: usize = 1 << 30;
@@ -132,9 +132,8 @@ impl Outgoing {
 
 /// Whether a request with a payload of `len` bytes can be sent without waiting.
 pub fn has_room(job: &Job, peer: Peer, is_long: bool, len: usize) -> bool {
-    let is_on_node = job.roster().node_of(peer.rank) == Some(job.node());
     job.can_request(peer.rank, if is_long { 0 } else { len })
-        && (!is_long || is_on_node || job.can_put(len))
+        && (!is_long || is_on_node(job, peer.rank) || job.can_put(len))
 }
 
 /// # Safety

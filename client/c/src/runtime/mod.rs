@@ -15,8 +15,8 @@ mod symbols;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use weft::Job;
 pub use weft::process::{lock, say};
+use weft::{Context, Job, Rank};
 
 pub use ending::{
     OrFail, before_end, exit_job, fail, fail_with_status, flush, is_over, not_initialized,
@@ -85,6 +85,12 @@ pub fn leave_unless_shared(call: &str) {
 #[inline]
 pub fn job(call: &str) -> &'static Job {
     attached().unwrap_or_else(|| not_initialized(call))
+}
+
+/// Whether `rank` is a rank of this node.
+#[inline]
+pub fn is_on_node(context: &Context, rank: Rank) -> bool {
+    context.roster().node_of(rank) == Some(context.node())
 }
 
 /// Whether a call that finalizes has nothing to do. In a signal handler it could not meet the other
