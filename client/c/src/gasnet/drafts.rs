@@ -23,7 +23,7 @@ struct Draft {
     release: Release,
     count: c_uint,
     /// What `payload` points to if the program has brought no buffer, aligned for any type.
-    _buffer: Box<[MaybeUninit<u128>]>,
+    buffer: Box<[MaybeUninit<u128>]>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,42 +36,32 @@ enum Addressee {
     Reply(*mut Token<'static, 'static>),
 }
 
-/// The arguments that all four calls have.
-struct PrepareArguments {
-    payload: *const u8,
-    least: usize,
-    most: usize,
-    release: Release,
-    flags: Flags,
-    count: c_uint,
-}
-
-fn prepare(
-    call: &str,
-    addressee: Addressee,
-    kind: Flags,
-    arguments: PrepareArguments,
-) -> Option<Box<Draft>> {
-    let PrepareArguments { mut payload, least, most, mut release, flags, count } = arguments;
-    let limit = if kind == AM_LONG && !payload.is_null() { MAX_LONG } else { Message::MAX_MEDIUM };
-    if least > limit.min(most) {
-        fail(
-            call,
-            format_args!("least_payload is {least}, most_payload {most}, and the limit {limit}"),
-        );
+impl Draft {
+    /// Shortens the draft, which is as long as the program would like, to what can be sent.
+    fn prepare(mut self, call: &str, least: usize, flags: Flags) -> Option<Box<Self>> {
+        let (most, is_long, needs_buffer) =
+            (self.len, self.kind == AM_LONG, self.payload.is_null());
+        let limit = if is_long && !needs_buffer { MAX_LONG } else { Message::MAX_MEDIUM };
+        self.len = limit.min(most);
+        if least > self.len {
+            fail(
+                call,
+                format_args!(
+                    "least_payload is {least}, most_payload {most}, and the limit {limit}"
+                ),
+            );
+        }
+        if let (Addressee::Request { to, .. }, IMMEDIATE) = (self.addressee, flags & IMMEDIATE) {
+            let has_room = |&len: &usize| messages::has_room(job(call), to, is_long, len);
+            self.len = [self.len, least].into_iter().find(has_room)?;
+        }
+        if needs_buffer {
+            self.buffer = Box::new_uninit_slice(self.len.div_ceil(size_of::<u128>()));
+            self.payload = self.buffer.as_mut_ptr().cast_const().cast();
+            self.release = Release::NOW;
+        }
+        Some(Box::new(self))
     }
-    let mut len = limit.min(most);
-    if let (Addressee::Request { to, .. }, IMMEDIATE) = (addressee, flags & IMMEDIATE) {
-        len = [len, least]
-            .into_iter()
-            .find(|&len| messages::has_room(job(call), to, kind == AM_LONG, len))?;
-    }
-    let mut buffer =
-        Box::new_uninit_slice(if payload.is_null() { len.div_ceil(size_of::<u128>()) } else { 0 });
-    if payload.is_null() {
-        (payload, release) = (buffer.as_mut_ptr().cast_const().cast(), Release::NOW);
-    }
-    Some(Box::new(Draft { addressee, kind, payload, len, release, count, _buffer: buffer }))
 }
 
 macro_rules! prepares {
@@ -84,7 +74,8 @@ macro_rules! prepares {
             let call = stringify!($request);
             let member = valid(call, member);
             let addressee = Addressee::Request { from: member.endpoint.index, to: member.peer(call, rank) };
-            prepare(call, addressee, $kind, PrepareArguments { payload, least, most, release, flags, count })
+            Draft { addressee, kind: $kind, payload, len: most, release, count, buffer: Box::default() }
+                .prepare(call, least, flags)
         }
 
         #[unsafe(no_mangle)]
@@ -92,8 +83,9 @@ macro_rules! prepares {
             token: *mut Token<'static, 'static>, payload: *const u8, least: usize, most: usize,
             $($hint: usize,)? release: Release, flags: Flags, count: c_uint,
         ) -> Option<Box<Draft>> {
-            let arguments = PrepareArguments { payload, least, most, release, flags, count };
-            prepare(stringify!($reply), Addressee::Reply(token), $kind, arguments)
+            let addressee = Addressee::Reply(token);
+            Draft { addressee, kind: $kind, payload, len: most, release, count, buffer: Box::default() }
+                .prepare(stringify!($reply), least, flags)
         }
     )*};
 }
