@@ -55,17 +55,14 @@ extern "C" fn gasnet_coll_barrier_notify(member: Option<&Member>, id: c_int, fla
     })
 }
 
-fn take_notified(call: &str, member: &Member) -> Pending<Vec<Vote>> {
-    let notified = lock(&member.barrier).notified.take();
-    notified.unwrap_or_else(|| fail(call, "there has been no gasnet_barrier_notify"))
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_coll_barrier_wait(member: Option<&Member>, id: c_int, flags: c_int) -> c_int {
     const CALL: &str = "gasnet_barrier_wait";
     measured!(CALL, {
         let member = valid(CALL, member);
-        let votes = take_notified(CALL, member).wait().or_fail(CALL)[0];
+        let notified = lock(&member.barrier).notified.take();
+        let notified = notified.ok_or("there has been no gasnet_barrier_notify").or_fail(CALL);
+        let votes = notified.wait().or_fail(CALL)[0];
         let ([greatest, negated_least], own) = (votes, vote(id, flags));
         let agreed = c_int::try_from(greatest).ok().filter(|_| greatest == -negated_least);
         lock(&member.barrier).result = agreed;

@@ -53,16 +53,14 @@ extern "C" fn gex_Client_Init(
     exit::prepare(exit_team);
     let largest_segment =
         team.all_reduce_value(segment::size_limit(job) as u64, Op::Min).or_fail(CALL);
-    let made = CLIENT.get_or_init(|| Client {
+    CLIENT.get_or_init(|| Client {
         name: name.get().unwrap_or_default().into(),
         flags,
         data: AtomicPtr::default(),
         world: Member::of_team(Endpoint::add(0, 0), team, 0, None),
         largest_segment: largest_segment as usize,
     });
-    give(client, made);
-    give(endpoint, made.world.endpoint);
-    give(world, &made.world);
+    gasnet_QueryGexObjects(client, endpoint, world, None);
     OK
 }
 

@@ -9,7 +9,7 @@ use super::constants::Flags;
 use super::event::Handle;
 use super::member::Member;
 use super::segment::Segment;
-use super::status::{BAD_ARG, OK, RESOURCE, refuse};
+use super::status::{BAD_ARG, OK, RESOURCE, give_or_refuse, refuse};
 use super::{Out, directory, give, items, valid};
 use crate::runtime::{OrFail, fail, job};
 
@@ -32,14 +32,8 @@ impl Endpoint {
     pub fn add(index: u16, flags: Flags) -> &'static Self {
         ENDPOINTS[usize::from(index)].get_or_init(|| {
             let (data, segment, was_bound) = Default::default();
-            Box::new(Self {
-                index,
-                flags,
-                data,
-                segment,
-                was_bound,
-                pairs: [const { OnceLock::new() }; _],
-            })
+            let pairs = [const { OnceLock::new() }; _];
+            Box::new(Self { index, flags, data, segment, was_bound, pairs })
         })
     }
 
@@ -98,11 +92,8 @@ extern "C" fn gex_EP_Create(
 ) -> c_int {
     const CALL: &str = "gex_EP_Create";
     valid(CALL, client);
-    match job(CALL).new_endpoint() {
-        Ok(endpoint) => give(made, Endpoint::add(endpoint.index(), flags)),
-        Err(cause) => return refuse(RESOURCE, CALL, cause),
-    }
-    OK
+    let endpoint = job(CALL).new_endpoint().map_err(|cause| refuse(RESOURCE, CALL, cause));
+    give_or_refuse(made, endpoint.map(|endpoint| Endpoint::add(endpoint.index(), flags)))
 }
 
 #[unsafe(no_mangle)]

@@ -23,7 +23,7 @@ const ANY_COUNT: c_uint = c_uint::MAX;
 const ALL_INFO: u32 = 0b11111;
 
 /// `gex_AM_Entry_t`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 struct Entry {
     index: u8,
@@ -187,15 +187,8 @@ unsafe extern "C" fn gasnet_attach(
     // SAFETY: `table` has `count` entries, which nothing else uses during this call.
     let table = unsafe { items_mut(table, count.try_into().unwrap_or(0)) };
     let flags = AM_SHORT | AM_MEDIUM | AM_LONG | AM_REQUEST | AM_REPLY;
-    let (data, name) = Default::default();
-    let upgrade = |&LegacyEntry { index, function }: &_| Entry {
-        index,
-        function,
-        flags,
-        count: ANY_COUNT,
-        data,
-        name,
-    };
+    let any = Entry { flags, count: ANY_COUNT, ..Entry::default() };
+    let upgrade = |&LegacyEntry { index, function }: &_| Entry { index, function, ..any };
     let mut entries: Vec<_> = table.iter().map(upgrade).collect();
     let registered = register(CALL, world.endpoint, &mut entries);
     for (legacy, entry) in table.iter_mut().zip(entries).filter(|(legacy, _)| legacy.index == 0) {

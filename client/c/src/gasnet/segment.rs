@@ -13,7 +13,7 @@ use super::constants::{Flags, MK_HOST, PAGE};
 use super::directory::Binding;
 use super::endpoint::{self, Endpoint};
 use super::member::Member;
-use super::status::{BAD_ARG, OK, RESOURCE, refuse};
+use super::status::{BAD_ARG, OK, RESOURCE, give_or_refuse, refuse};
 use super::{Out, give, tools, valid};
 use crate::runtime::{OrFail, job};
 
@@ -119,12 +119,7 @@ extern "C" fn gex_Segment_Attach(
     len: usize,
 ) -> c_int {
     const CALL: &str = "gex_Segment_Attach";
-    measured!(CALL, {
-        attach(CALL, valid(CALL, member), Some(len))
-            .map(|segment| give(made, segment))
-            .err()
-            .unwrap_or(OK)
-    })
+    measured!(CALL, give_or_refuse(made, attach(CALL, valid(CALL, member), Some(len))))
 }
 
 #[unsafe(no_mangle)]
@@ -142,10 +137,7 @@ unsafe extern "C" fn gex_Segment_Create(
         if kind != MK_HOST {
             return refuse(BAD_ARG, CALL, "the only kind of memory is GEX_MK_HOST");
         }
-        Segment::new(CALL, address, len, flags)
-            .map(|segment| give(made, segment))
-            .err()
-            .unwrap_or(OK)
+        give_or_refuse(made, Segment::new(CALL, address, len, flags))
     })
 }
 

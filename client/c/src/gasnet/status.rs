@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::{Out, give};
 use crate::runtime::say;
 
 pub const OK: c_int = 0;
@@ -21,6 +22,11 @@ pub fn refuse(code: c_int, call: &str, cause: impl Display) -> c_int {
         say(format_args!("{call}: {cause}"));
     }
     code
+}
+
+/// Hands the program what a call has made, or else returns the code of its refusal.
+pub fn give_or_refuse<T>(out: Out<T>, made: Result<T, c_int>) -> c_int {
+    made.map(|made| give(out, made)).err().unwrap_or(OK)
 }
 
 fn describe(code: c_int) -> [&'static CStr; 2] {
