@@ -14,13 +14,13 @@ use crate::runtime::{OrFail, fail, lock};
 /// GASNet's handlers have the low numbers.
 const HANDLER: u16 = Endpoint::HANDLERS as u16 - 1;
 
-/// Keeps the program's tags apart from those of the mutexes and the notices.
-#[derive(Clone, Copy)]
-pub enum Channel {
-    Program,
-    Mutexes,
-    Notices,
-}
+/// A channel and a tag.
+type Topic = (u32, u32);
+
+/// The channels keep the program's tags apart from those of the mutexes and the notices.
+const PROGRAM: u32 = 0;
+pub const MUTEXES: u32 = 1;
+const NOTICES: u32 = 2;
 
 /// For each rank, the notices that have been sent to it and taken from it.
 #[derive(Default)]
@@ -34,9 +34,6 @@ impl Notices {
         *count
     }
 }
-
-/// A channel and a tag.
-type Topic = (u32, u32);
 
 /// The messages that have arrived, and that no receive has matched yet.
 struct Unmatched {
@@ -105,24 +102,17 @@ impl Unmatched {
 }
 
 impl Armci {
-    pub fn send(&self, call: &str, channel: Channel, tag: u32, to: Rank, data: &[u8]) {
+    pub fn send(&self, call: &str, (channel, tag): Topic, to: Rank, data: &[u8]) {
         static SENT: AtomicU32 = AtomicU32::new(0);
         let endpoint = self.context.endpoint(0).or_fail(call);
-        let arguments =
-            [channel as u32, tag, SENT.fetch_add(1, Ordering::Relaxed), data.len() as u32];
+        let arguments = [channel, tag, SENT.fetch_add(1, Ordering::Relaxed), data.len() as u32];
         for part in data.chunks(Message::MAX_MEDIUM).chain(data.is_empty().then_some(data)) {
             endpoint.request(to, Message::new(HANDLER, &arguments).medium(part)).or_fail(call);
         }
     }
 
-    pub fn receive(
-        &self,
-        call: &str,
-        channel: Channel,
-        tag: u32,
-        from: Option<Rank>,
-    ) -> (Rank, Vec<u8>) {
-        self.receive_with_note(call, channel, tag, from, || {
+    pub fn receive(&self, call: &str, topic: Topic, from: Option<Rank>) -> (Rank, Vec<u8>) {
+        self.receive_with_note(call, topic, from, || {
             let sender = from.map_or("any rank".into(), |rank| format!("rank {rank}"));
             Note { text: format!("a message from {sender} in {call}"), queued: None }
         })
@@ -131,14 +121,13 @@ impl Armci {
     pub fn receive_with_note(
         &self,
         call: &str,
-        channel: Channel,
-        tag: u32,
+        topic: Topic,
         from: Option<Rank>,
         note: impl Fn() -> Note,
     ) -> (Rank, Vec<u8>) {
         let mut message = None;
         let has_come = || {
-            message = lock(&UNMATCHED).take((channel as u32, tag), from);
+            message = lock(&UNMATCHED).take(topic, from);
             message.is_some()
         };
         self.context.wait_with_note(has_come, note).or_fail(call);
@@ -158,7 +147,7 @@ unsafe fn receive(
     from: Option<Rank>,
 ) -> c_int {
     let room = amount(call, "the buffer's size", room);
-    let (sender, data) = armci(call).receive(call, Channel::Program, tag.cast_unsigned(), from);
+    let (sender, data) = armci(call).receive(call, (PROGRAM, tag.cast_unsigned()), from);
     let len = data.len();
     if len > room {
         fail(
@@ -175,7 +164,7 @@ unsafe fn receive(
 routines! {
     fn armci_msg_snd(tag: c_int, buffer: *mut u8, bytes: c_int, to: c_int) {
         let (armci, data) = (armci(CALL), array(CALL, "the buffer", buffer, amount(CALL, "the size", bytes)));
-        armci.send(CALL, Channel::Program, tag.cast_unsigned(), armci.rank(CALL, to), data.as_ref())
+        armci.send(CALL, (PROGRAM, tag.cast_unsigned()), armci.rank(CALL, to), data.as_ref())
     }
     fn armci_msg_rcv(tag: c_int, buffer: *mut u8, room: c_int, received: Option<&mut c_int>, from: c_int) {
         receive(CALL, tag, (buffer, room), received, Some(armci(CALL).rank(CALL, from)));
@@ -183,12 +172,12 @@ routines! {
     fn armci_notify(proc: c_int) -> c_int {
         let (armci, rank) = (armci(CALL), armci(CALL).rank(CALL, proc));
         armci.fence_all(CALL);
-        armci.send(CALL, Channel::Notices, 0, rank, &[]);
+        armci.send(CALL, (NOTICES, 0), rank, &[]);
         armci.notices.count(rank, false)
     }
     fn armci_notify_wait(proc: c_int, count: Option<&mut c_int>) -> c_int {
         let (armci, rank) = (armci(CALL), armci(CALL).rank(CALL, proc));
-        armci.receive(CALL, Channel::Notices, 0, Some(rank));
+        armci.receive(CALL, (NOTICES, 0), Some(rank));
         let number = armci.notices.count(rank, true);
         count.into_iter().for_each(|count| *count = number);
         number

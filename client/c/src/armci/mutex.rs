@@ -12,7 +12,7 @@ use weft::{Op, QueueLock, Rank};
 use weft_proto::shm::note::{Note, Queued};
 
 use super::group::{Group, Handle};
-use super::messages::Channel;
+use super::messages::MUTEXES;
 use super::{Armci, amount, armci, index};
 use crate::checkers;
 use crate::runtime::{self, OrFail, fail, lock};
@@ -84,8 +84,8 @@ impl QueueLock for Claim<'_> {
     fn wait_behind(&self, predecessor: u64) {
         let Self { armci, call, number, .. } = *self;
         let (rank, tag) = (Rank((predecessor >> 32) as u32 - 1), predecessor as u32 + 1);
-        armci.send(call, Channel::Mutexes, tag, rank, &number.to_ne_bytes());
-        armci.receive_with_note(call, Channel::Mutexes, number, Some(rank), || {
+        armci.send(call, (MUTEXES, tag), rank, &number.to_ne_bytes());
+        armci.receive_with_note(call, (MUTEXES, number), Some(rank), || {
             let Word { owner, mutex, .. } = self.word;
             let queued = Some(Queued { lock: self.word.name(), predecessor: rank });
             Note { text: format!("mutex {mutex} of rank {owner} in {call}"), queued }
@@ -94,8 +94,8 @@ impl QueueLock for Claim<'_> {
 
     fn hand_over(&self) {
         let Self { armci, call, number, .. } = *self;
-        let (successor, tag) = armci.receive(call, Channel::Mutexes, number + 1, None);
-        armci.send(call, Channel::Mutexes, bytemuck::pod_read_unaligned(&tag), successor, &[]);
+        let (successor, tag) = armci.receive(call, (MUTEXES, number + 1), None);
+        armci.send(call, (MUTEXES, bytemuck::pod_read_unaligned(&tag)), successor, &[]);
     }
 }
 
