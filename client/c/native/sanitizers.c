@@ -12,10 +12,16 @@ WEAK(__lsan_unregister_root_region);
 extern void __asan_loadN(void *, long) __attribute__((weak));
 extern void __asan_storeN(void *, long) __attribute__((weak));
 
-const function weft_address_sanitizer[] = {
+static const function address_sanitizer[] = {
     __asan_poison_memory_region, __asan_unpoison_memory_region, (function)__asan_loadN,
     (function)__asan_storeN,     __lsan_register_root_region,   __lsan_unregister_root_region,
 };
+
+const function *weft_address_sanitizer(void) {
+    for (unsigned i = 0; i < sizeof address_sanitizer / sizeof(function); i++)
+        if (!address_sanitizer[i]) return 0;
+    return address_sanitizer;
+}
 
 WEAK(AnnotateIgnoreWritesBegin);
 WEAK(AnnotateIgnoreWritesEnd);

@@ -1,10 +1,10 @@
 //! The interface of AddressSanitizer's runtime.
 
-use std::sync::LazyLock;
-
 /// A function of an address and a length. None of them touches the memory itself.
 type OnBytes = extern "C" fn(usize, usize);
 
+/// The table in `native/sanitizers.c`.
+#[repr(C)]
 pub struct Sanitizer {
     pub poison: OnBytes,
     pub unpoison: OnBytes,
@@ -16,21 +16,8 @@ pub struct Sanitizer {
     pub remove_roots: OnBytes,
 }
 
-pub fn sanitizer() -> Option<&'static Sanitizer> {
-    static FOUND: LazyLock<Option<Sanitizer>> = LazyLock::new(|| {
-        unsafe extern "C" {
-            safe static weft_address_sanitizer: [Option<OnBytes>; 6];
-        }
-        let [poison, unpoison, check_load, check_store, add_roots, remove_roots] =
-            weft_address_sanitizer;
-        Some(Sanitizer {
-            poison: poison?,
-            unpoison: unpoison?,
-            check_load: check_load?,
-            check_store: check_store?,
-            add_roots: add_roots?,
-            remove_roots: remove_roots?,
-        })
-    });
-    FOUND.as_ref()
+unsafe extern "C" {
+    /// None unless the process has all of the functions.
+    #[link_name = "weft_address_sanitizer"]
+    pub safe fn sanitizer() -> Option<&'static Sanitizer>;
 }

@@ -17,6 +17,9 @@ static NEWEST: Mutex<Newest> = Mutex::new(Newest(null_mut()));
 
 struct Allocator;
 
+/// The allocator under memcheck.
+struct Listed;
+
 /// What starts each allocation under memcheck.
 struct Links {
     older: *mut Links,
@@ -35,85 +38,69 @@ pub fn keep_thread_reachable() {
     }
 }
 
-#[cold]
-fn allocate_listed(layout: Layout) -> *mut u8 {
-    let Ok((whole, offset)) = Layout::new::<Links>().extend(layout) else { return null_mut() };
-    // SAFETY: the new memory starts with room for links, and those in the list are alive.
-    unsafe {
-        let links = System.alloc_zeroed(whole).cast::<Links>();
-        if links.is_null() {
-            return null_mut();
+// SAFETY: each block lies behind its links in an allocation of the system, with its own alignment.
+unsafe impl GlobalAlloc for Listed {
+    #[cold]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let Ok((whole, offset)) = Layout::new::<Links>().extend(layout) else { return null_mut() };
+        // SAFETY: the new memory starts with room for links, and those in the list are alive.
+        unsafe {
+            let links = System.alloc_zeroed(whole).cast::<Links>();
+            if links.is_null() {
+                return null_mut();
+            }
+            let mut newest = lock(&NEWEST);
+            links.write(Links { older: newest.0, newer: null_mut() });
+            if let Some(older) = std::mem::replace(&mut newest.0, links).as_mut() {
+                older.newer = links;
+            }
+            links.cast::<u8>().add(offset)
         }
-        let mut newest = lock(&NEWEST);
-        links.write(Links { older: newest.0, newer: null_mut() });
-        if let Some(older) = std::mem::replace(&mut newest.0, links).as_mut() {
-            older.newer = links;
+    }
+
+    #[cold]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let Ok((whole, offset)) = Layout::new::<Links>().extend(layout) else { return };
+        // SAFETY: the links are that far before the block, and those in the list are alive.
+        unsafe {
+            let (links, mut newest) = (block.sub(offset).cast::<Links>(), lock(&NEWEST));
+            let Links { older, newer } = links.read();
+            *newer.as_mut().map_or(&mut newest.0, |newer| &mut newer.older) = older;
+            if let Some(older) = older.as_mut() {
+                older.newer = newer;
+            }
+            System.dealloc(links.cast(), whole);
         }
-        links.cast::<u8>().add(offset)
     }
 }
 
-/// # Safety
-/// `block` is from [`allocate_listed`], with `layout`.
-#[cold]
-unsafe fn free_listed(block: *mut u8, layout: Layout) {
-    let Ok((whole, offset)) = Layout::new::<Links>().extend(layout) else { return };
-    // SAFETY: the links are that far before the block, and those in the list are alive.
-    unsafe {
-        let (links, mut newest) = (block.sub(offset).cast::<Links>(), lock(&NEWEST));
-        let Links { older, newer } = links.read();
-        *newer.as_mut().map_or(&mut newest.0, |newer| &mut newer.older) = older;
-        if let Some(older) = older.as_mut() {
-            older.newer = newer;
-        }
-        System.dealloc(links.cast(), whole);
-    }
+/// Passes a call on to the allocator that this process uses.
+macro_rules! forward {
+    ($method:ident $arguments:tt) => {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { if memcheck::is_running() { Listed.$method $arguments } else { System.$method $arguments } }
+    };
 }
 
 // SAFETY: a process is under memcheck always or never, so each block is freed as it was allocated.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if memcheck::is_running() {
-            return allocate_listed(layout);
-        }
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
+        forward!(alloc(layout))
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        if memcheck::is_running() {
-            return allocate_listed(layout);
-        }
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc_zeroed(layout) }
+        forward!(alloc_zeroed(layout))
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe {
-            match memcheck::is_running() {
-                true => free_listed(block, layout),
-                false => System.dealloc(block, layout),
-            }
-        }
+        forward!(dealloc(block, layout))
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller promises that `size` makes a layout, and that the block has `layout`.
-        unsafe {
-            if !memcheck::is_running() {
-                return System.realloc(block, layout, size);
-            }
-            let moved = allocate_listed(Layout::from_size_align_unchecked(size, layout.align()));
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, layout.size().min(size));
-                free_listed(block, layout);
-            }
-            moved
-        }
+        forward!(realloc(block, layout, size))
     }
 }
