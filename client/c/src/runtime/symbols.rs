@@ -17,25 +17,21 @@ const LONGEST_NAME: usize = 120;
 
 /// The variable that holds `address`, as `name` or `name+8`, or else the address.
 pub fn name_of<T>(address: *const T) -> String {
-    static FOUND: Mutex<Vec<(Range<usize>, Option<String>)>> = Mutex::new(Vec::new());
+    static FOUND: Mutex<Vec<(Range<usize>, String)>> = Mutex::new(Vec::new());
     let (mut found, at) = (lock(&FOUND), address.addr());
-    if !found.iter().any(|(range, _)| range.contains(&at)) {
+    let is_in_executable = program().parts(PT_LOAD).any(|(part, _)| part.contains(&at));
+    if is_in_executable && !found.iter().any(|(range, _)| range.contains(&at)) {
         found.extend(look_up(at));
     }
     match found.iter().find(|(range, _)| range.contains(&at)) {
-        Some((range, Some(name))) if range.start == at => name.clone(),
-        Some((range, Some(name))) => format!("{name}+{}", at - range.start),
-        _ => format!("{address:p}"),
+        Some((range, name)) if range.start == at => name.clone(),
+        Some((range, name)) => format!("{name}+{}", at - range.start),
+        None => format!("{address:p}"),
     }
 }
 
-/// The addresses around `at` that have one name, or that lie outside the executable.
-fn look_up(at: usize) -> Option<(Range<usize>, Option<String>)> {
-    let parts = || program().parts(PT_LOAD).map(|(part, _)| part);
-    let (start, end) = (parts().map(|it| it.start).min()?, parts().map(|it| it.end).max()?);
-    if let Some(outside) = [0..start, end..usize::MAX].into_iter().find(|it| it.contains(&at)) {
-        return Some((outside, None));
-    }
+/// The addresses and the name of the variable that holds `at`.
+fn look_up(at: usize) -> Option<(Range<usize>, String)> {
     let file = {
         let _stdio = StdioGuard::hold();
         ReadCache::new(File::open("/proc/self/exe").ok()?)
@@ -50,5 +46,5 @@ fn look_up(at: usize) -> Option<(Range<usize>, Option<String>)> {
     let variable = variables.find(|it| loaded(it.address(), it.size()).contains(&at))?;
     let name = backtrace::SymbolName::new(variable.name_bytes().ok()?).to_string();
     let name = name.chars().take(LONGEST_NAME).collect();
-    Some((loaded(variable.address(), variable.size()), Some(name)))
+    Some((loaded(variable.address(), variable.size()), name))
 }
