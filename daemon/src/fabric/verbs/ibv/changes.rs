@@ -1,11 +1,9 @@
 //! Sleeping until an RDMA device or one of its ports changes.
 
-use std::ffi::CStr;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::AsFd;
 
-use nix::errno::Errno;
-use nix::libc::{self, IN_ATTRIB, IN_CLOEXEC, IN_CREATE, IN_DELETE};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
 use super::{Context, device_names};
 
@@ -14,7 +12,7 @@ pub struct PortChanges {
     /// Each hears of its ports' states, GIDs, LIDs and partition keys.
     devices: Vec<Context>,
     /// Hears of devices that come or go, and of udev giving access to them.
-    device_files: nix::Result<OwnedFd>,
+    device_files: nix::Result<Inotify>,
 }
 
 impl PortChanges {
@@ -39,20 +37,13 @@ impl PortChanges {
     }
 }
 
-/// An inotify descriptor.
-fn watch_device_files() -> nix::Result<OwnedFd> {
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    let files = unsafe { OwnedFd::from_raw_fd(Errno::result(libc::inotify_init1(IN_CLOEXEC))?) };
-    let watch = |folder: &CStr, events| {
-        // SAFETY: the call only reads the string.
-        Errno::result(unsafe {
-            libc::inotify_add_watch(files.as_raw_fd(), folder.as_ptr(), events)
-        })
-    };
-    let watch_devices = || watch(c"/dev/infiniband", IN_CREATE | IN_DELETE | IN_ATTRIB);
+fn watch_device_files() -> nix::Result<Inotify> {
+    let files = Inotify::init(InitFlags::IN_CLOEXEC)?;
+    let changes = AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE | AddWatchFlags::IN_ATTRIB;
+    let watch_devices = || files.add_watch("/dev/infiniband", changes);
     if watch_devices().is_err() {
         // The folder comes with the first device, which may be just now.
-        watch(c"/dev", IN_CREATE)?;
+        files.add_watch("/dev", AddWatchFlags::IN_CREATE)?;
         let _ = watch_devices();
     }
     Ok(files)
