@@ -115,23 +115,17 @@ impl Vma {
             )
         } else if !(span.start | span.len).is_multiple_of(*page_size) {
             format!("it covers only part of a huge page of {page_size} bytes")
-        } else {
-            self.objection_to_private()?.into()
-        })
-    }
-
-    fn objection_to_private(&self) -> Option<&'static str> {
-        if !self.access.starts_with("rw") {
-            Some("it is not both readable and writable")
+        } else if !access.starts_with("rw") {
+            "it is not both readable and writable".into()
         } else if self.has(&["wf"]) {
-            Some("it has MADV_WIPEONFORK, which shared memory cannot keep")
+            "it has MADV_WIPEONFORK, which shared memory cannot keep".into()
         } else if self.has(&["um", "uw", "ui"]) {
-            Some("a userfaultfd watches it, and would lose it")
-        } else if (self.name.starts_with('/') || self.has(&["gu"])) && self.would_fault() {
-            Some("reading it would fault, as beyond the end of its file")
+            "a userfaultfd watches it, and would lose it".into()
+        } else if (name.starts_with('/') || self.has(&["gu"])) && self.would_fault() {
+            "reading it would fault, as beyond the end of its file".into()
         } else {
-            None
-        }
+            return None;
+        })
     }
 
     /// Kernels before 5.14 cannot tell.
