@@ -68,7 +68,7 @@ impl Drop for Claim<'_> {
 
 /// What a version of cgroups calls things.
 struct Names {
-    mount: &'static str,
+    /// Also the folder of `/sys/fs/cgroup` in which it is mounted.
     controller: &'static str,
     limit: &'static str,
     usage: &'static str,
@@ -78,14 +78,12 @@ struct Names {
 
 const VERSIONS: [Names; 2] = [
     Names {
-        mount: "sys/fs/cgroup",
         controller: "",
         limit: "memory.max",
         usage: "memory.current",
         cache: ["active_file", "inactive_file"],
     },
     Names {
-        mount: "sys/fs/cgroup/memory",
         controller: "memory",
         limit: "memory.limit_in_bytes",
         usage: "memory.usage_in_bytes",
@@ -109,7 +107,7 @@ impl Limits {
             let applies = |names: &&Names| controllers.split(',').any(|it| it == names.controller);
             for names in VERSIONS.iter().filter(applies) {
                 for cgroup in Path::new(path.trim_start_matches('/')).ancestors() {
-                    let folder = root.join(names.mount).join(cgroup);
+                    let folder = root.join("sys/fs/cgroup").join(names.controller).join(cgroup);
                     // No limit reads "max", or in version 1 nearly 2^63.
                     if let Some(limit @ ..0x4000_0000_0000_0000) =
                         number(&folder.join(names.limit))?
