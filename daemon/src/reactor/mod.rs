@@ -17,6 +17,7 @@ use std::{fmt, io, mem};
 use nix::errno::Errno;
 use nix::libc::{self, MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
 use nix::sys::sendfile::sendfile;
+use nix::sys::socket::{setsockopt, sockopt};
 use slab::Slab;
 use weft_proto::Node;
 use weft_proto::shm::mapping::{Shared, copy_whole};
@@ -159,6 +160,10 @@ struct Sources {
 }
 
 impl Sources {
+    fn stream(&self, socket: &Socket) -> &TcpStream {
+        &self.all[socket.0].socket.as_ref().expect("the source is a socket").1
+    }
+
     /// Tries a started operation with a system call of its own, and returns whether it has ended.
     fn try_now(&mut self, index: usize, direction: Direction) -> bool {
         let Source { fd, operations, .. } = &mut self.all[index];
@@ -345,7 +350,7 @@ impl Handle<'_> {
     /// them. Returns false if the socket has taken none, and then an ordinary send finds out why.
     pub(crate) fn send_pages(&mut self, socket: &Socket, pages: Pages) -> bool {
         let sources = &mut self.reactor.sources;
-        let (_, stream) = sources.all[socket.0].socket.as_ref().expect("the source is a socket");
+        let stream = sources.stream(socket);
         // `sendfile` has no flag for this, and io_uring needs a socket that blocks.
         let sent = stream.set_nonblocking(true).map(|()| {
             sendfile(stream, pages.file, Some(&mut (pages.offset as _)), pages.len.min(self.limit))
@@ -357,6 +362,11 @@ impl Handle<'_> {
         };
         sources.complete(socket.0, Direction::Send, result);
         true
+    }
+
+    /// Sets `TCP_CORK`, under which a socket sends only full packets. Clearing it sends the rest.
+    pub(crate) fn set_corked(&self, socket: &Socket, is_corked: bool) -> io::Result<()> {
+        Ok(setsockopt(self.reactor.sources.stream(socket), sockopt::TcpCork, &is_corked)?)
     }
 
     /// The next of the shard's sends and receives that has ended.

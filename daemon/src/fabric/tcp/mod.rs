@@ -126,6 +126,7 @@ struct Link {
     inbound: Inbound,
     outbound: Outbound,
     sending: bool,
+    is_corked: bool,
 }
 
 struct TcpTransport {
@@ -156,9 +157,10 @@ impl TcpTransport {
             let socket = socket.map_err(|error| broken(peer, error))?;
             inbound.unpack();
             outbound.unpack();
-            *place = Some(Box::new(Link { socket, inbound, outbound, sending: false }));
+            let link = Link { socket, inbound, outbound, sending: false, is_corked: false };
+            *place = Some(Box::new(link));
             self.received.push(peer);
-            self.send(peer, shard, handle);
+            self.send(peer, shard, handle)?;
         }
         Ok(())
     }
@@ -182,18 +184,24 @@ impl TcpTransport {
         Ok(())
     }
 
-    fn send(&mut self, peer: Node, shard: &mut Shard, handle: &mut Handle) {
-        let Some(link) = self.link(peer).filter(|link| !link.sending) else { return };
-        if link.outbound.has_data(shard) {
-            link.sending = true;
-            if link.outbound.pages().is_some_and(|pages| handle.send_pages(&link.socket, pages)) {
-                return;
-            }
+    fn send(&mut self, peer: Node, shard: &mut Shard, handle: &mut Handle) -> Result<(), Fault> {
+        let Some(link) = self.link(peer).filter(|link| !link.sending) else { return Ok(()) };
+        link.sending = link.outbound.has_data(shard);
+        // `sendfile` gives the socket 64 KiB at a time, and an acknowledgement in between would push
+        // the odd bytes out as a packet of their own. So the socket is corked until the link is idle.
+        let corks = link.sending && (link.is_corked || link.outbound.is_lending(shard));
+        if corks != std::mem::replace(&mut link.is_corked, corks) {
+            handle.set_corked(&link.socket, corks).map_err(|error| broken(peer, error))?;
+        }
+        if link.sending
+            && !link.outbound.pages().is_some_and(|pages| handle.send_pages(&link.socket, pages))
+        {
             let fill = |buffers: &mut IoVecs| link.outbound.offer(buffers, shard);
             // SAFETY: the buffers belong to the packets of `outbound`, which neither moves nor
             // drops them while `sending` is set. The link itself outlives the shard's operations.
             unsafe { handle.start(&link.socket, Direction::Send, fill) };
         }
+        Ok(())
     }
 }
 
@@ -208,7 +216,7 @@ impl Transport for TcpTransport {
             self.adopt_idle(shard, handle)?;
         }
         while let Some(peer) = self.sent.pop().or_else(|| shard.pop_filled()) {
-            self.send(peer, shard, handle);
+            self.send(peer, shard, handle)?;
         }
         // Receives start last, since a rank may be waiting for a send.
         while let Some(link) = self.received.pop().and_then(|peer| self.link(peer)) {
@@ -228,14 +236,14 @@ impl Transport for TcpTransport {
     fn pause(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<(), Fault> {
         self.received.clear();
         self.sent.clear();
-        let mut idle = BTreeMap::new();
+        let (mut idle, mut outcome) = (BTreeMap::new(), Ok(()));
         for (peer, link) in (0..).map(Node).zip(&mut self.links) {
             let Some(Link { socket, inbound, outbound, .. }) = link.take().map(|it| *it) else {
                 continue;
             };
+            outcome = outcome.and(handle.set_corked(&socket, false).map_err(|it| broken(peer, it)));
             idle.insert(peer, IdleLink { peer, socket: handle.release(socket), inbound, outbound });
         }
-        let mut outcome = Ok(());
         while let Some(Completion { peer, direction, result }) = handle.pop_completion() {
             let link = idle.get_mut(&peer).expect("only a link starts operations");
             outcome = outcome.and_then(|()| match (result, direction) {

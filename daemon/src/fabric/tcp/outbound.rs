@@ -55,12 +55,6 @@ impl Packet {
         self.head_len + self.body_len
     }
 
-    /// The source of a write that the kernel may read after it has left.
-    fn lent(&self) -> Option<&Region> {
-        let Transfer::Write(write) = &self.transfer else { return None };
-        (!write.frees_source() && write.local.can_lend(MIN_LENT)).then_some(&write.local)
-    }
-
     /// Names its bytes, but for the first `skip`, and for those that are to be lent.
     fn offer(&self, skip: usize, buffers: &mut IoVecs) {
         buffers.push_bytes(&self.head[skip.min(self.head_len)..self.head_len]);
@@ -68,7 +62,7 @@ impl Packet {
         match &self.transfer {
             Transfer::Frame(frame) => buffers.push_bytes(&frame.records()[start..]),
             Transfer::Write(direct) | Transfer::Read(direct) => {
-                let len = match self.lent() {
+                let len = match lent(&self.transfer) {
                     Some(_) if skip < self.head_len => 0,
                     Some(_) => WAITING_SEND.min(self.body_len - start),
                     None => self.body_len - start,
@@ -77,6 +71,12 @@ impl Packet {
             }
         }
     }
+}
+
+/// The source of a write that the kernel may read after it has left.
+fn lent(transfer: &Transfer) -> Option<&Region> {
+    let Transfer::Write(write) = transfer else { return None };
+    (!write.frees_source() && write.local.can_lend(MIN_LENT)).then_some(&write.local)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,11 +102,17 @@ impl Outbound {
         !self.packets.is_empty() || shard.peek_transfer(self.peer).is_some()
     }
 
+    /// Whether the batch ends in a lent write, or the next one will be such a write.
+    pub fn is_lending(&self, shard: &Shard) -> bool {
+        let last = self.packets.back().map(|packet| &packet.transfer);
+        last.or(shard.peek_transfer(self.peer)).and_then(lent).is_some()
+    }
+
     /// The next bytes of the stream, if they are to be lent.
     pub fn pages(&self) -> Option<Pages<'_>> {
         let packet = self.packets.front()?;
         let ((file, offset), done) =
-            (packet.lent()?.file()?, self.sent.checked_sub(packet.head_len)?);
+            (lent(&packet.transfer)?.file()?, self.sent.checked_sub(packet.head_len)?);
         Some(Pages { file, offset: offset + done, len: packet.body_len - done })
     }
 
@@ -118,7 +124,7 @@ impl Outbound {
         if self.packets.is_empty() {
             while self.packets.len() < BATCH
                 && !buffers.is_full()
-                && self.packets.back().is_none_or(|last| last.lent().is_none())
+                && self.packets.back().is_none_or(|last| lent(&last.transfer).is_none())
                 && let Some(transfer) = shard.pop_transfer(self.peer)
             {
                 self.packets.push_back(Packet::new(transfer));

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytemuck::bytes_of;
 use nix::sys::eventfd::EventFd;
+use nix::sys::socket::{getsockopt, sockopt};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use weft_proto::shm::mapping::{self, Shared};
@@ -344,7 +345,7 @@ fn engines_send_more_than_sockets_hold_both_ways() {
 }
 
 #[test]
-fn a_turn_sends_one_quantum_of_a_lent_write() {
+fn a_lent_write_leaves_corked_and_one_quantum_in_a_turn() {
     const LEN: usize = 1 << 20;
     const QUANTUM: usize = 16 << 10;
     for driver in DRIVERS {
@@ -358,20 +359,24 @@ fn a_turn_sends_one_quantum_of_a_lent_write() {
             Tcp::new(driver).open(2).unwrap().open_shard(0, false).unwrap();
         let (mut reactor, (socket, mut far)) = (Reactor::new(driver).unwrap(), connection());
         far.set_nonblocking(true).unwrap();
+        let near = socket.try_clone().unwrap();
+        let is_corked = || getsockopt(&near, sockopt::TcpCork).unwrap();
         connector.link(Node(1), 0).unwrap().start(socket, None);
-        let (start, mut arrived) = (Instant::now(), Vec::new());
-        while arrived.len() < LEN {
+        let (start, mut arrived, mut corked_turns) = (Instant::now(), Vec::new(), 0);
+        while arrived.len() < LEN || is_corked() {
             assert!(start.elapsed() < PATIENCE, "{} bytes have arrived", arrived.len());
             let handle = &mut reactor.handle(0).with_limit(QUANTUM);
             shards[0].turn(QUANTUM).unwrap();
             transport.drive(&mut shards[0], handle).unwrap();
             assert!(handle.bytes_moved() <= QUANTUM);
+            corked_turns += usize::from(is_corked());
             reactor.poll(Some(Duration::ZERO)).unwrap();
             assert_eq!(
                 far.read_to_end(&mut arrived).unwrap_err().kind(),
                 std::io::ErrorKind::WouldBlock
             );
         }
+        assert!(corked_turns >= LEN / QUANTUM);
         reactor.clear(0);
     }
 }
