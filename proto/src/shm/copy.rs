@@ -67,8 +67,36 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             ),
             16 => through!(xmm_reg, from, to, "movups {value}, [{from}]", "movups [{to}], {value}"),
             0 => {}
+            _ if len > PIECE && is_slow_in_one_piece(from, to, len) => {
+                copy_in_pieces(from, to, len)
+            }
             _ => _ = opaque_memmove()(to.cast(), from.cast(), len),
         }
+    }
+}
+
+/// glibc copies this much with vectors, and more with `rep movsb`.
+#[cfg(target_arch = "x86_64")]
+const PIECE: usize = 2048;
+
+/// On AMD's Zen 3 and 4, `rep movsb` is up to 30 times slower if the destination lies a few bytes
+/// further into its page than the source (glibc's bug 30994). A large block from `malloc` starts 16
+/// bytes into a page, so that is the usual get. Beyond the second-level cache glibc uses vectors again.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn is_slow_in_one_piece(from: *const u8, to: *mut u8, len: usize) -> bool {
+    let distance = to.addr().wrapping_sub(from.addr());
+    distance % 4096 < 256 && !distance.is_multiple_of(32) && len <= distance.min(1 << 20)
+}
+
+/// # Safety
+/// Both ranges must be valid, and the destination must not start inside the source.
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+    for at in (0..len).step_by(PIECE) {
+        // SAFETY: the piece lies inside both ranges.
+        unsafe { opaque_memmove()(to.add(at).cast(), from.add(at).cast(), PIECE.min(len - at)) };
     }
 }
 
@@ -108,17 +136,31 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(test)]
 mod tests {
+    fn assert_equals_memmove(original: &[u8], (from, to): (usize, usize), len: usize) {
+        let (mut expected, mut actual) = (original.to_vec(), original.to_vec());
+        expected.copy_within(from..from + len, to);
+        let start = actual.as_mut_ptr();
+        // SAFETY: `copy_within` has checked that both ranges end inside the bytes.
+        unsafe { super::copy_whole(start.add(from), start.add(to), len) };
+        assert!(actual == expected, "{len} bytes from {from} to {to}");
+    }
+
     #[test]
     fn every_length_alignment_and_overlap_equals_memmove() {
-        let original: [u8; 96] = std::array::from_fn(|index| index as u8);
+        let original: Vec<u8> = (0..96).collect();
         for len in 0..=70 {
-            for (from, to) in (0..18).flat_map(|from| (0..18).map(move |to| (from, to))) {
-                let (mut expected, mut actual) = (original, original);
-                expected.copy_within(from..from + len, to);
-                let start = actual.as_mut_ptr();
-                // SAFETY: both ranges end inside the array.
-                unsafe { super::copy_whole(start.add(from), start.add(to), len) };
-                assert_eq!(actual, expected, "{len} bytes from {from} to {to}");
+            for places in (0..18).flat_map(|from| (0..18).map(move |to| (from, to))) {
+                assert_equals_memmove(&original, places, len);
+            }
+        }
+    }
+
+    #[test]
+    fn long_copies_between_nearly_equal_page_offsets_equal_memmove() {
+        let original: Vec<u8> = (0..40_000).map(|index| (index % 251) as u8).collect();
+        for len in [2048, 2049, 4096, 4112, 4113, 10_000] {
+            for to in (0..7).flat_map(|page| [0, 1, 16, 32, 255].map(|it| 4096 * page + it)) {
+                assert_equals_memmove(&original, (3 * 4096, to), len);
             }
         }
     }
