@@ -471,7 +471,6 @@ impl<'a> CheckedCall<'a> {
     pub fn describe(&self, name: &mut Text<40>, note: &mut Text<64>) {
         name.set(self.request.call.name);
         match self.request.flaw {
-            None if self.request.call.datatype.name.is_empty() => note.set(""),
             None => note.set(self.request.call.datatype.name),
             Some(flaw) => note.set(&flaw.to_string()),
         }

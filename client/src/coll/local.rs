@@ -5,6 +5,7 @@
 //! scheduled only once in a round, which matters when ranks outnumber cores.
 
 use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::{Zeroable, pod_read_unaligned};
@@ -127,6 +128,8 @@ pub(super) struct LocalRound<'a> {
     slots: &'a TeamSlots,
     call: &'a CheckedCall<'a>,
     pub all: Contributions<'a>,
+    /// A private copy of this member's data, if it has kept one.
+    pub kept: Option<NonNull<u8>>,
 }
 
 impl<'a> LocalRound<'a> {
@@ -156,7 +159,7 @@ impl<'a> LocalRound<'a> {
                 },
             )
         };
-        Ok(Self { member, slots, call, all: all.ok_or_else(|| no_slot(member))? })
+        Ok(Self { member, slots, call, all: all.ok_or_else(|| no_slot(member))?, kept: None })
     }
 
     /// Arrives, and returns the first member to wait for. If there is none, this one came last, and
@@ -182,7 +185,7 @@ impl<'a> LocalRound<'a> {
         all: Contributions<'a>,
         short: &Round,
     ) -> Result<Option<usize>> {
-        let round = Self { member, slots, call, all };
+        let round = Self { member, slots, call, all, kept: None };
         let Some(agreed) = all.arrive(&call.terms) else { return Ok(Some(0)) };
         if agreed && short.len > 0 {
             let mut result = MaybeUninit::<[u8; MAX_DATA]>::uninit();
@@ -303,20 +306,30 @@ impl<'a> LocalRound<'a> {
         }
     }
 
+    /// The data that member `index` has given.
+    #[inline(always)]
+    pub fn data(self, index: usize) -> *const u8 {
+        match self.kept {
+            Some(kept) if index == self.all.own_index() => kept.as_ptr(),
+            _ => self.all.get(index).data.as_ptr(),
+        }
+    }
+
     /// Combines the parts of a short round, in the order of the members.
     ///
     /// # Safety
     /// All members must have arrived and agree, and `out` must hold the round's length.
     #[inline]
     pub unsafe fn combine_short(self, &Round { mode, len, .. }: &Round, out: *mut u8) {
-        let all = (0..if len > 0 { self.all.size() } else { 0 }).map(|index| self.all.get(index));
+        let all = 0..if len > 0 { self.all.size() } else { 0 };
         // SAFETY: members that agree have contributed parts that lie inside the result.
         unsafe {
             match mode.kernel(&self.call.terms) {
                 Some(kernel) if mode == Mode::Reduce => {
-                    fold(kernel, out, all.map(|each| each.data.as_ptr()), len);
+                    fold(kernel, out, all.map(|index| self.data(index)), len);
                 }
-                _ => all.for_each(|Contribution { data, part_at, part_len, .. }| {
+                _ => all.map(|index| self.all.get(index)).for_each(|each| {
+                    let Contribution { data, part_at, part_len, .. } = each;
                     copy(data.as_ptr(), out.add(*part_at as usize), *part_len as usize);
                 }),
             }

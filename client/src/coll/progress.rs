@@ -4,8 +4,10 @@
 //! as the daemon has the last round of this one, so several can be under way between nodes.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::panic::Location;
 use std::pin::{Pin, pin};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
@@ -18,7 +20,7 @@ use super::call::{CheckedCall, Request};
 use super::composed;
 use super::local::LocalRound;
 use super::membership::Membership;
-use super::round::{Round, until};
+use super::round::{Round, copy, until};
 use super::routines::{self, Exchange, Execution};
 use crate::mutex::lock;
 use crate::profile::{self, measured};
@@ -160,13 +162,13 @@ fn run_numbered(member: &Membership, sequence: u64, request: &mut Request) -> Re
         if let Some(round) = routines::only_round(member, &call)
             && round.len <= MAX_DATA
         {
-            run_short(member, slots, &call, &round, (round.part, round.part_len))
-                .map(|entered| entered.deliver_short(&round))
+            let deliver = |entered: LocalRound| entered.deliver_short(&round);
+            run_short(member, slots, &call, &round, (round.part, round.part_len), deliver)
         } else if let Some(exchange) = call.get().and_then(|call| Exchange::of(member, call))
             && let Some(source) = exchange.short_source(member)
         {
-            run_short(member, slots, &call, &Round::BARRIER, source)
-                .map(|entered| exchange.deliver_short(entered))
+            let deliver = |entered: LocalRound| exchange.deliver_short(entered);
+            run_short(member, slots, &call, &Round::BARRIER, source, deliver)
         } else {
             return block_on(member, sequence, call);
         }
@@ -237,7 +239,7 @@ async fn execute(
     result.map_err(|error| member.escalate(call.name(), error))
 }
 
-/// Gives `len` bytes of `data` to a round, and waits until all members have entered it and agree.
+/// Gives `len` bytes of `data` to a round, and calls `deliver` once all members have entered it and agree.
 ///
 /// # Safety
 /// The round and the data must be valid and no longer than [`MAX_DATA`], and `call` the member's
@@ -249,17 +251,25 @@ unsafe fn run_short<'a>(
     call: &'a CheckedCall,
     round: &Round,
     (data, len): (*const u8, usize),
-) -> Result<LocalRound<'a>> {
-    // SAFETY: the data fits, and the last call has ended its rounds.
-    let entered = unsafe { LocalRound::enter(member, slots, call, round, data, len) }?;
+    deliver: impl FnOnce(LocalRound<'a>),
+) -> Result<()> {
+    // The members that poll this one's slot take its first cache line away. Reading that back would
+    // add a third to the round, and once they have left they may overwrite the source.
+    let mut kept = MaybeUninit::<[u8; 64]>::uninit();
+    let kept = NonNull::new(kept.as_mut_ptr().cast()).filter(|_| len <= size_of_val(&kept));
+    // SAFETY: the data fits both places, and the last call has ended its rounds.
+    let mut entered = unsafe {
+        kept.inspect(|kept| copy(data, kept.as_ptr(), len));
+        LocalRound::enter(member, slots, call, round, data, len)?
+    };
+    entered.kept = kept;
     let mut absence = None;
     if let Some(mut late) = entered.first_poll(round)?
         && !member.resources.context.attachment.comes_soon(|| entered.is_over(&mut late))
     {
         absence = wait(member, call.name(), || entered.poll(&mut late))?;
     }
-    entered.check(absence)?;
-    Ok(entered)
+    entered.check(absence).map(|()| deliver(entered))
 }
 
 #[inline(never)]

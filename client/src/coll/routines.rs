@@ -83,7 +83,7 @@ impl Exchange {
         for (place, peer) in self.from.clone().enumerate() {
             // SAFETY: each source has a block for this member, and the destination one for each.
             unsafe {
-                let own = entered.all.get(peer).data.as_ptr().add(own_at);
+                let own = entered.data(peer).add(own_at);
                 copy(own, self.dest.wrapping_add(place * self.block), self.block);
             }
         }

@@ -102,6 +102,18 @@ static void exchange_nothing(long *dest, const long *source) {
     shmem_long_sum_to_all(dest, source, 0, 0, 0, npes, NULL, sync_array);
 }
 
+/* A PE that has its result may change another's source at once, as in a count of finished work. */
+static void reduce_a_source_that_others_change(void) {
+    static long source, dest;
+    for (int round = 0; round < 50; round++) {
+        shmem_barrier_all();
+        source = 1;
+        shmem_long_sum_reduce(SHMEM_TEAM_WORLD, &dest, &source, 1);
+        shmem_long_atomic_add(&source, 100, next);
+        CHECK(dest == npes);
+    }
+}
+
 static void test_collectives(void) {
     CHECK(npes <= MOST_PES);
 #define RUN(NAME, T) reduce_##NAME();
@@ -109,6 +121,7 @@ static void test_collectives(void) {
     REALS(RUN)
 #undef RUN
     reduce_bits_and_complex_numbers();
+    reduce_a_source_that_others_change();
     exchange(1);
     shmem_sync_all();
     exchange(0);

@@ -35,7 +35,10 @@ impl<const N: usize> Text<N> {
     #[inline]
     pub fn set(&mut self, text: &str) {
         let len = text.len().min(N);
-        self.0[..len].copy_from_slice(&text.as_bytes()[..len]);
+        // Most notes are empty, and this spares them the call of `memcpy`.
+        if len > 0 {
+            self.0[..len].copy_from_slice(&text.as_bytes()[..len]);
+        }
         self.0.get_mut(len).into_iter().for_each(|end| *end = 0);
     }
 
