@@ -10,6 +10,7 @@ use weft::team::{Op, Routine};
 use weft::{Job, Team};
 
 use super::collective::{self, Buffers, Reducible};
+use super::context::{self, ContextHandle};
 use super::{Call, setup};
 use crate::runtime::{OrFail, fail, lock};
 
@@ -63,7 +64,7 @@ pub fn sync(start: i32, log_stride: i32, size: i32, _sync: *mut i64, call: Call)
 }
 
 pub fn barrier(start: i32, log_stride: i32, size: i32, work: *mut i64, call: Call) {
-    setup::job(call).quiet().or_fail(call);
+    context::quiet(ContextHandle::DEFAULT, call);
     sync(start, log_stride, size, work, call);
 }
 

@@ -63,6 +63,10 @@ impl Lock {
         link.check(context.atomic_raw(link.place(self.call), or, bits.into()), self.call);
     }
 
+    fn mark_held(&self) {
+        atomic::or(self.link, HELD, self.me, CTX, self.call);
+    }
+
     fn fail(&self, cause: &str) -> ! {
         Remote::new(self.tail, self.me).fail(cause, self.call)
     }
@@ -105,7 +109,7 @@ pub fn set(word: *mut i64, call: Call) {
         lock.fail("this PE holds the lock already");
     }
     if lock.acquire() {
-        lock.tell(lock.me, HELD);
+        lock.mark_held();
     }
 }
 
@@ -113,7 +117,7 @@ pub fn test(word: *mut i64, call: Call) -> i32 {
     let lock = Lock::at(word, call);
     let is_taken = lock.try_acquire();
     if is_taken {
-        lock.tell(lock.me, HELD)
+        lock.mark_held()
     } else {
         setup::job(call).relax().or_fail(call)
     }

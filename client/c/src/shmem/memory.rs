@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use weft::heap::{Chunk, HeapGuard, ReturningHeap};
 use weft::{Job, SegmentId};
 
+use super::context::{self, ContextHandle};
 use super::symmetric::{Region, Remote, Target};
 use super::team::TeamHandle;
 use super::{Call, collective, settings, setup};
@@ -219,7 +220,7 @@ impl State<'_> {
 
 /// A barrier that gives the greatest of each value.
 fn barrier_with_max<const N: usize>(job: &Job, values: [usize; N], call: Call) -> [usize; N] {
-    job.quiet().or_fail(call);
+    context::quiet(ContextHandle::DEFAULT, call);
     collective::greatest(job.world(), values, call)
 }
 
