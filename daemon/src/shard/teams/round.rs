@@ -3,7 +3,6 @@
 //! A round first opens: the nodes compare their members' calls, and combine a short round's data.
 //! A long round then folds the members' parts into one member's destination, moves that between the
 //! nodes, and copies it to the other members. Nothing is written before all have entered and agree.
-//! A node's only part of a reduction needs no folding, so its first step reads the source.
 //! Data that a node has to combine travels in pieces. Where a fabric lends pages, a long range of the
 //! final result is written straight to its place instead.
 
@@ -134,9 +133,6 @@ pub struct Round {
     holder: Option<usize>,
     /// The contribution whose memory a long round works in.
     work_index: usize,
-    /// Whether the node's data still lies only in the source of its one contribution.
-    #[serde(default)]
-    is_unfolded: bool,
     phase: Phase,
     step: usize,
     /// What is left of the current step.
@@ -227,7 +223,6 @@ impl Round {
         loop {
             let progress = match self.phase {
                 Phase::Opening | Phase::Moving => self.exchange(context)?,
-                Phase::Folding if self.is_unfolded => Progress::Done,
                 Phase::Folding | Phase::Copying => self.sweep(context.budget),
             };
             if progress != Progress::Done {
@@ -237,13 +232,10 @@ impl Round {
             }
             let (len, opening) = (self.contributions[0].len, schedule.opening_steps());
             self.step += usize::from(matches!(self.phase, Phase::Opening | Phase::Moving));
-            self.is_unfolded &= self.pending.is_none();
             (self.pending, self.cursor) = (None, (0, 0));
             match self.phase {
                 Phase::Opening if self.step < opening => self.pending = schedule.opening(self.step),
                 Phase::Opening if len > MAX_INLINE && self.callers.len() == 1 => {
-                    self.is_unfolded =
-                        matches!(self.contributions[..], [Contribution { mode: Mode::Reduce, .. }]);
                     self.phase = Phase::Folding;
                 }
                 Phase::Folding | Phase::Moving if self.step < opening + schedule.long_steps() => {
@@ -288,7 +280,7 @@ impl Round {
                 return Ok(Progress::Paused);
             }
             let write = ZeroCopy {
-                local: self.own_data().part(send.clone()),
+                local: self.work().part(send.clone()),
                 remote: Address { offset: work.offset.saturating_add(send.start as u64), ..work },
                 remote_key: RemoteKey::default(),
                 order: Order::Any,
@@ -310,7 +302,7 @@ impl Round {
                 break;
             }
             let room = context.links.extend(node, header, Cause::Command)?;
-            self.own_data().bytes().read(send.start, record::encode(room, header, &Piece { at }));
+            self.work().bytes().read(send.start, record::encode(room, header, &Piece { at }));
             send.start += len;
             *context.budget = context.budget.saturating_sub(len);
         }
@@ -366,15 +358,9 @@ impl Round {
         }
         let (at, arrival) = (receive.start, *arrival);
         receive.start += data.len();
-        let [into, own] = [self.work(), self.own_data()].map(|it| it.bytes().part(at, data.len()));
-        combine(into, (own.as_ptr(), data.as_ptr()), self.contributions[0].kernel, arrival);
+        let kernel = self.contributions[0].kernel;
+        combine(self.work().bytes().part(at, data.len()), data.as_ptr(), kernel, arrival);
         Ok(())
-    }
-
-    /// What this node brings to the current step of a long round.
-    fn own_data(&self) -> &Region {
-        let source = self.contributions[0].source.as_ref().filter(|_| self.is_unfolded);
-        source.unwrap_or_else(|| self.work())
     }
 
     /// The memory that a long round works in. On the holder's node it is only read.
@@ -407,7 +393,7 @@ impl Round {
         if self.phase == Phase::Copying {
             let [to, from] = [contribution.long_dest().bytes(), work]
                 .map(|it| it.part(block.start, block.len()));
-            return combine(to, (to.as_ptr(), from.as_ptr()), contribution.kernel, Arrival::Final);
+            return combine(to, from.as_ptr(), contribution.kernel, Arrival::Final);
         }
         if contribution.mode == Mode::Join && position == 0 {
             // SAFETY: `part` panics unless the range lies in `work`, which is mapped.
@@ -420,8 +406,7 @@ impl Round {
         let from = source.bytes().part(common.start - contribution.part.start, common.len());
         let adds = contribution.mode == Mode::Reduce && position > 0;
         let arrival = if adds { Arrival::Right } else { Arrival::Final };
-        let to = work.part(common.start, common.len());
-        combine(to, (to.as_ptr(), from.as_ptr()), contribution.kernel, arrival)
+        combine(work.part(common.start, common.len()), from.as_ptr(), contribution.kernel, arrival)
     }
 }
 
@@ -430,25 +415,19 @@ fn absorb(result: &mut Vec<u8>, data: &[u8], kernel: Kernel, arrival: Arrival) {
     if result.is_empty() {
         result.extend_from_slice(data);
     } else if result.len() == data.len() {
-        let result = Shared::from(&mut result[..]);
-        combine(result, (result.as_ptr(), data.as_ptr()), kernel, arrival);
+        combine(Shared::from(&mut result[..]), data.as_ptr(), kernel, arrival);
     }
 }
 
-/// Combines this node's `own` bytes with the `data` that has come, and returns how many it had to move.
-fn combine(
-    into: Shared,
-    (own, data): (*const u8, *const u8),
-    kernel: Kernel,
-    arrival: Arrival,
-) -> usize {
+/// Combines as many bytes at `data` as `into` has, and returns how many it had to move.
+fn combine(into: Shared, data: *const u8, kernel: Kernel, arrival: Arrival) -> usize {
     let (out, len) = (into.as_ptr(), into.len());
-    // SAFETY: `into` is valid for `len` bytes, and so are `own` and `data`, which each caller takes
-    // from a slice or a checked range of the same length.
+    // SAFETY: `into` is valid for `len` bytes, and so is `data`, which each caller takes from a
+    // slice or a checked range of the same length.
     unsafe {
         match arrival {
-            Arrival::Left => kernel.combine(out, data, own, len),
-            Arrival::Right => kernel.combine(out, own, data, len),
+            Arrival::Left => kernel.combine(out, data, out, len),
+            Arrival::Right => kernel.combine(out, out, data, len),
             Arrival::Final if data == out => return 0,
             Arrival::Final => copy_whole(data, out, len),
         }
