@@ -19,6 +19,8 @@ pub(crate) struct Pairing<'a> {
 }
 
 impl<'a> Pairing<'a> {
+    /// Inlined, since a caller that reads the result back from memory stalls.
+    #[inline(always)]
     pub fn new(
         what: &'static str,
         (place, remote): (Place, Shape<'a>),
@@ -38,6 +40,7 @@ impl<'a> Pairing<'a> {
     }
 }
 
+#[inline(always)]
 pub(crate) fn measure<'a>(
     what: &'static str,
     shape: Shape<'a>,

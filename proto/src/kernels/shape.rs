@@ -79,7 +79,7 @@ impl<'a> Shape<'a> {
 
     /// The same bytes in the fewest dimensions, kept in `storage`; or nothing if that is more than
     /// [`MAX_DIMS`] or a size overflows.
-    #[inline]
+    #[inline(always)]
     pub fn simplify(self, storage: &'a mut ArrayVec<Dim, MAX_DIMS>) -> Option<Self> {
         let Self::Strided { mut block, dims } = self else { return Some(self) };
         if block == 0 || dims.iter().any(|dim| dim.count == 0) {
@@ -100,7 +100,7 @@ impl<'a> Shape<'a> {
     }
 
     /// The shape's size, or nothing if it overflows or has more than [`MAX_DIMS`] dimensions.
-    #[inline]
+    #[inline(always)]
     pub fn measure(self) -> Option<Measure> {
         let (mut len, mut low, mut high);
         match self {
@@ -148,7 +148,7 @@ impl<'a> Shape<'a> {
     }
 
     /// Starts a walk `skip` bytes into the shape, which has been measured and is at least that long.
-    #[inline]
+    #[inline(always)]
     pub fn walk(self, skip: usize) -> Walk<'a> {
         let mut walk = Walk { shape: self, row: Row::default(), within: 0, next_row: 0 };
         match self {
@@ -163,7 +163,7 @@ impl<'a> Shape<'a> {
     }
 
     /// Row number `index`, of a shape that has so many.
-    #[inline]
+    #[inline(always)]
     fn row(self, mut index: usize) -> Row {
         match self {
             Self::Pieces(pieces) => {
@@ -202,7 +202,7 @@ pub struct Walk<'a> {
 
 impl Walk<'_> {
     /// What comes next, as a row of at least 1 and at most `limit` bytes, without moving on.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, limit: usize) -> Row {
         while self.row.count == 0 {
             self.row = self.shape.row(self.next_row);
@@ -220,7 +220,11 @@ impl Walk<'_> {
     #[inline]
     pub fn advance(&mut self, len: usize) {
         let (row, taken) = (&mut self.row, self.within + len);
-        let blocks = if taken == row.block { 1 } else { taken / row.block };
+        let blocks = match taken {
+            _ if taken == row.block * row.count => row.count,
+            _ if taken == row.block => 1,
+            _ => taken / row.block,
+        };
         self.within = taken - blocks * row.block;
         row.count -= blocks;
         row.offset = row.offset.wrapping_add(row.stride.wrapping_mul(blocks as isize));
@@ -238,7 +242,7 @@ impl Walk<'_> {
 
     /// Moves this walk and `other` on together by at least 1 and at most `limit` bytes, and returns
     /// what each passed, as rows with the same block and count.
-    #[inline]
+    #[inline(always)]
     pub fn pair(&mut self, other: &mut Walk, limit: usize) -> (Row, Row) {
         let (ours, theirs) = (self.peek(limit), other.peek(limit));
         let block = ours.block.min(theirs.block);

@@ -84,7 +84,7 @@ impl Transfer {
 
     /// # Safety
     /// The local shape must be valid until `completion`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn shaped(
         self,
         Armci { context, .. }: &Armci,
