@@ -85,6 +85,7 @@ impl Shard {
         Ok(())
     }
 
+    #[inline(never)]
     fn scatter(
         &mut self,
         rank: Rank,

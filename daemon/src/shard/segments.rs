@@ -82,6 +82,7 @@ impl LocalSegment {
     }
 
     /// A walk over `len` bytes of `patch`, all of which lie inside this segment.
+    #[inline(never)]
     pub fn walk<'a>(
         &self,
         rank: Rank,

@@ -67,9 +67,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             ),
             16 => through!(xmm_reg, from, to, "movups {value}, [{from}]", "movups [{to}], {value}"),
             0 => {}
-            _ if len > PIECE && is_slow_in_one_piece(from, to, len) => {
-                copy_in_pieces(from, to, len)
-            }
+            _ if len > PIECE => copy_long(from, to, len),
             _ => _ = opaque_memmove()(to.cast(), from.cast(), len),
         }
     }
@@ -79,24 +77,22 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(target_arch = "x86_64")]
 const PIECE: usize = 2048;
 
-/// On AMD's Zen 3 and 4, `rep movsb` is up to 30 times slower if the destination lies a few bytes
-/// further into its page than the source (glibc's bug 30994). A large block from `malloc` starts 16
-/// bytes into a page, so that is the usual get. Beyond the second-level cache glibc uses vectors again.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn is_slow_in_one_piece(from: *const u8, to: *mut u8, len: usize) -> bool {
-    let distance = to.addr().wrapping_sub(from.addr());
-    distance % 4096 < 256 && !distance.is_multiple_of(32) && len <= distance.min(1 << 20)
-}
-
+/// On AMD's Zen 3, `rep movsb` is up to 30 times slower if the destination lies a few bytes further
+/// into its page than the source (glibc's bug 30994). A large block from `malloc` starts 16 bytes into
+/// a page, so that is the usual get. Beyond the second-level cache glibc uses vectors again.
+///
 /// # Safety
-/// Both ranges must be valid, and the destination must not start inside the source.
+/// Both ranges must be valid.
 #[cfg(target_arch = "x86_64")]
 #[inline(never)]
-unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
-    for at in (0..len).step_by(PIECE) {
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let distance = to.addr().wrapping_sub(from.addr());
+    let is_slow = distance % 4096 < 256 && !distance.is_multiple_of(32) && len <= 1 << 20;
+    // Pieces would overwrite a source in which the destination starts.
+    let piece = if is_slow && len <= distance { PIECE } else { len };
+    for at in (0..len).step_by(piece) {
         // SAFETY: the piece lies inside both ranges.
-        unsafe { opaque_memmove()(to.add(at).cast(), from.add(at).cast(), PIECE.min(len - at)) };
+        unsafe { opaque_memmove()(to.add(at).cast(), from.add(at).cast(), piece.min(len - at)) };
     }
 }
 
