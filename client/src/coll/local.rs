@@ -328,9 +328,9 @@ impl<'a> LocalRound<'a> {
                 Some(kernel) if mode == Mode::Reduce => {
                     fold(kernel, out, all.map(|index| self.data(index)), len);
                 }
-                _ => all.map(|index| self.all.get(index)).for_each(|each| {
-                    let Contribution { data, part_at, part_len, .. } = each;
-                    copy(data.as_ptr(), out.add(*part_at as usize), *part_len as usize);
+                _ => all.for_each(|index| {
+                    let &Contribution { part_at, part_len, .. } = self.all.get(index);
+                    copy(self.data(index), out.add(part_at as usize), part_len as usize);
                 }),
             }
         }

@@ -253,10 +253,10 @@ unsafe fn run_short<'a>(
     (data, len): (*const u8, usize),
     deliver: impl FnOnce(LocalRound<'a>),
 ) -> Result<()> {
-    // The members that poll this one's slot take its first cache line away. Reading that back would
-    // add a third to the round, and once they have left they may overwrite the source.
-    let mut kept = MaybeUninit::<[u8; 64]>::uninit();
-    let kept = NonNull::new(kept.as_mut_ptr().cast()).filter(|_| len <= size_of_val(&kept));
+    // Members that poll this one's slot take its first cache line away, and reading that back adds a
+    // third to the round. The source will not do either: a member that has left may overwrite it.
+    let mut buffer = MaybeUninit::<[u8; 64]>::uninit();
+    let kept = (len <= size_of_val(&buffer)).then(|| NonNull::from(&mut buffer).cast());
     // SAFETY: the data fits both places, and the last call has ended its rounds.
     let mut entered = unsafe {
         kept.inspect(|kept| copy(data, kept.as_ptr(), len));
