@@ -50,8 +50,8 @@ pub(crate) struct Prospect {
     pub follows_records: bool,
     /// Whether no other request of the context awaits an answer.
     pub is_alone: bool,
-    /// Whether a transfer through the staging area would find room.
-    pub can_stage: bool,
+    /// Whether the queue may have one more bulk transfer under way.
+    pub can_transfer: bool,
 }
 
 impl Stream {
@@ -280,7 +280,7 @@ impl Stream {
             follows_records: lane.order(&mut commands, node, self.is_ordered)
                 == Order::AfterRecords,
             is_alone: !lane.outstanding(&mut commands).on(node).awaits_answers(),
-            can_stage: commands.can_reserve(Reservation::StagedBulk),
+            can_transfer: commands.can_reserve(Reservation::Bulk),
         }
     }
 

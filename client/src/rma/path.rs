@@ -59,10 +59,12 @@ pub(super) fn choose(
     if prospect.follows_records {
         return Path::Record;
     }
+    // Only a long get is worth the wait for an earlier transfer to end, as a long put is.
+    let is_worthwhile = is_long || (prospect.can_transfer && (blocks || prospect.is_alone));
     // A short get is staged even into a segment, so that this CPU stores a word whole.
     match is_long.then(own).flatten() {
         Some(own) => Path::Bulk(Some(own)),
-        None if may_read && prospect.can_stage && (is_long || blocks || prospect.is_alone) => {
+        None if may_read && is_worthwhile && stream.attachment.queues.staging.has_room() => {
             Path::Bulk(None)
         }
         None => Path::Record,

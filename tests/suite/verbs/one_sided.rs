@@ -11,6 +11,8 @@ use weft_tests::{Bed, Context, Program, Result, Signal, ensure};
 const OPERATIONS: usize = 200;
 /// The words in 4 KiB.
 const PAGE: usize = 512;
+/// The writes and reads that a queue may have under way (docs/limits.md).
+const MOST_TRANSFERS: usize = 64;
 
 /// Rank 0 names each step when it has done it, and then waits for a line of input.
 pub fn steps() -> Result<()> {
@@ -31,8 +33,10 @@ pub fn steps() -> Result<()> {
         step("start")?;
 
         // Order takes the place of a quiet, which the target's daemon would have to answer.
-        for (context, half) in [(&plain, 0), (&ordered, words.len() / 2)] {
-            let pages = (half..half + words.len() / 2).step_by(PAGE);
+        // The first get finds its queue at the limit, since no put has had to wait for room.
+        let split = MOST_TRANSFERS * PAGE;
+        for (context, part) in [(&plain, 0..split), (&ordered, split..words.len())] {
+            let pages = part.step_by(PAGE);
             pages
                 .clone()
                 .try_for_each(|at| context.copy(own.at(at), there.at(at), PAGE).map(drop))?;
