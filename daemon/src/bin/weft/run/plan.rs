@@ -7,6 +7,7 @@ use std::iter::repeat_n;
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 
 use super::binding::Topology;
 use super::programs::{self, Program};
@@ -119,8 +120,7 @@ impl<'a> Plan<'a> {
 
     fn only_debugger(&self) -> Option<u32> {
         let is_debugger = |&rank: &u32| DEBUGGERS.iter().any(|it| self.program(rank).name() == *it);
-        let mut ranks = (0..self.size()).filter(is_debugger);
-        ranks.next().filter(|_| ranks.next().is_none())
+        (0..self.size()).filter(is_debugger).exactly_one().ok()
     }
 
     fn notices(&self) -> impl Iterator<Item = String> {
