@@ -1,6 +1,6 @@
 //! Endpoints: the public face of active messages.
 
-use super::handlers::{InHandler, MAX_ENDPOINTS, MAX_HANDLERS};
+use super::handlers::{MAX_ENDPOINTS, MAX_HANDLERS, enter_handler};
 use super::incoming::{Incoming, send};
 use super::outgoing::{Kind, Message, Peer, Sent};
 use crate::{Context, Error, Result};
@@ -49,7 +49,7 @@ impl Context {
     /// Runs `work` under the rules of a handler: its polls and tests leave active messages for later,
     /// and it may send no request.
     pub fn without_handlers<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _in_handler = InHandler::enter();
+        let _in_handler = enter_handler();
         work()
     }
 }

@@ -75,21 +75,8 @@ pub(super) fn in_handler() -> bool {
     IN_HANDLER.get()
 }
 
-/// Marks this thread as running a handler, until it is dropped.
-pub(super) struct InHandler {
-    nested: bool,
-}
-
-impl InHandler {
-    #[inline]
-    pub fn enter() -> Self {
-        Self { nested: IN_HANDLER.replace(true) }
-    }
-}
-
-impl Drop for InHandler {
-    #[inline]
-    fn drop(&mut self) {
-        IN_HANDLER.set(self.nested);
-    }
+/// Marks this thread as running a handler, until the result is dropped.
+#[inline]
+pub(super) fn enter_handler() -> impl Drop {
+    scopeguard::guard(IN_HANDLER.replace(true), |nested| IN_HANDLER.set(nested))
 }

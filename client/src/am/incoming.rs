@@ -7,7 +7,7 @@ use weft_proto::Rank;
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::record::{self, Malformed, Record};
 
-use super::handlers::{InHandler, in_handler};
+use super::handlers::{enter_handler, in_handler};
 use super::outgoing::{self, Kind, LongPayload, Message, Peer, Sent};
 use crate::profile;
 use crate::{Context, Error, GlobalPtr, Result};
@@ -288,7 +288,7 @@ fn run_handler(context: &Context, incoming: &mut Incoming) -> Result<()> {
     let Some(run) = context.attachment.messages.handlers.find(endpoint, handler) else {
         return Err(unregistered(context, incoming));
     };
-    let _in_handler = InHandler::enter();
+    let _in_handler = enter_handler();
     let result = context.attachment.call_back("a handler", || run(incoming));
     result.map_err(|error| fatal(context, error))
 }

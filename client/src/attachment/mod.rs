@@ -329,13 +329,9 @@ impl Attachment {
     /// through calls whose buffers are still in use.
     #[inline]
     pub fn call_back<T>(&self, what: &'static str, call: impl FnOnce() -> T) -> T {
-        struct Unwinding<'a>(&'a Attachment, &'static str);
-        impl Drop for Unwinding<'_> {
-            fn drop(&mut self) {
-                self.0.fail(&format_args!("{} panicked", self.1));
-            }
-        }
-        let unwinding = Unwinding(self, what);
+        let unwinding = scopeguard::guard((), move |()| {
+            self.fail(&format_args!("{what} panicked"));
+        });
         let result = call();
         std::mem::forget(unwinding);
         result

@@ -5,37 +5,18 @@ use std::ops::Deref;
 use super::Attachment;
 use crate::Tracker;
 
-/// A tracker that must be made after its operations' buffers, and so is dropped before them.
-///
-/// If an early return, a panic or a cancelled task drops it too soon, it ends the job. That discards
-/// all later answers, which another thread would otherwise copy into freed memory.
-pub(crate) struct ScopedTracker<'a> {
-    attachment: &'a Attachment,
-    tracker: Tracker,
-}
-
 impl Attachment {
+    /// A tracker that must be made after its operations' buffers, and so is dropped before them.
+    ///
+    /// If an early return, a panic or a cancelled task drops it too soon, it ends the job. That discards
+    /// all later answers, which another thread would otherwise copy into freed memory.
     #[inline]
-    pub fn scoped_tracker(&self) -> ScopedTracker<'_> {
-        ScopedTracker { attachment: self, tracker: Tracker::new() }
-    }
-}
-
-impl Deref for ScopedTracker<'_> {
-    type Target = Tracker;
-
-    #[inline]
-    fn deref(&self) -> &Tracker {
-        &self.tracker
-    }
-}
-
-impl Drop for ScopedTracker<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.tracker.is_done() {
-            self.attachment.fail(&"a call was cut short while its buffers were still in use");
-        }
+    pub fn scoped_tracker(&self) -> impl Deref<Target = Tracker> {
+        scopeguard::guard(Tracker::new(), |tracker| {
+            if !tracker.is_done() {
+                self.fail(&"a call was cut short while its buffers were still in use");
+            }
+        })
     }
 }
 
