@@ -1,7 +1,6 @@
 //! Submitting a command: reserving a slot in a queue, and filling it.
 
-use std::ops::{Deref, DerefMut};
-
+use derive_more::{Deref, DerefMut};
 use weft_proto::Rank;
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::record::{Body, Header, ReplyTo};
@@ -15,9 +14,12 @@ use crate::Result;
 use crate::mutex::SpinGuard;
 
 /// A locked command queue, with room for one command.
+#[derive(Deref, DerefMut)]
 pub(crate) struct CommandSlot<'a> {
     attachment: &'a Attachment,
     queue: &'a Queue,
+    #[deref(forward)]
+    #[deref_mut(forward)]
     commands: SpinGuard<'a, CommandQueue>,
     header: Header,
     chunk: Option<Chunk<'a>>,
@@ -156,21 +158,5 @@ impl CommandSlot<'_> {
         if queue.rings().doorbell.claim() {
             attachment.queues.announce(queue);
         }
-    }
-}
-
-impl Deref for CommandSlot<'_> {
-    type Target = CommandQueue;
-
-    #[inline]
-    fn deref(&self) -> &CommandQueue {
-        &self.commands
-    }
-}
-
-impl DerefMut for CommandSlot<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut CommandQueue {
-        &mut self.commands
     }
 }
