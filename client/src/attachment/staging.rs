@@ -11,12 +11,6 @@ pub(crate) const CHUNK: usize = 64 << 10;
 #[repr(align(128))]
 pub(crate) struct Staging(AtomicU32);
 
-/// A chunk that is given back unless it is kept.
-pub(crate) struct Chunk<'a> {
-    staging: &'a Staging,
-    offset: usize,
-}
-
 impl Staging {
     pub fn new() -> Self {
         Self(AtomicU32::new((1 << (STAGING / CHUNK)) - 1))
@@ -27,27 +21,14 @@ impl Staging {
         self.0.load(Ordering::Relaxed) != 0
     }
 
-    /// Takes the first free chunk, which is the likeliest to be in a cache.
-    pub fn take(&self) -> Option<Chunk<'_>> {
+    /// Takes the first free chunk, which is the likeliest to be in a cache, and returns its offset.
+    pub fn take(&self) -> Option<usize> {
         let without_first = |free: u32| free.checked_sub(1).map(|less| free & less);
         let free = self.0.fetch_update(Ordering::Acquire, Ordering::Relaxed, without_first).ok()?;
-        Some(Chunk { staging: self, offset: free.trailing_zeros() as usize * CHUNK })
+        Some(free.trailing_zeros() as usize * CHUNK)
     }
 
     pub fn give_back(&self, offset: usize) {
         self.0.fetch_or(1 << (offset / CHUNK), Ordering::Release);
-    }
-}
-
-impl Chunk<'_> {
-    /// Returns its offset in the staging area, which the caller has to give back.
-    pub fn keep(self) -> usize {
-        std::mem::ManuallyDrop::new(self).offset
-    }
-}
-
-impl Drop for Chunk<'_> {
-    fn drop(&mut self) {
-        self.staging.give_back(self.offset);
     }
 }

@@ -9,7 +9,6 @@ use super::Attachment;
 use super::commands::CommandQueue;
 use super::queues::Queue;
 use super::request::{Destination, Request, Reservation};
-use super::staging::Chunk;
 use crate::Result;
 use crate::mutex::SpinGuard;
 
@@ -22,7 +21,8 @@ pub(crate) struct CommandSlot<'a> {
     #[deref_mut(forward)]
     commands: SpinGuard<'a, CommandQueue>,
     header: Header,
-    chunk: Option<Chunk<'a>>,
+    /// The offset of a reserved chunk of the staging area, which the request has to take along.
+    pub chunk: Option<usize>,
 }
 
 impl Attachment {
@@ -47,12 +47,17 @@ impl Attachment {
         ready: impl Fn(&mut CommandQueue) -> bool,
     ) -> Result<CommandSlot<'a>> {
         self.check()?;
+        let is_staged = matches!(reservation, Some(Reservation::StagedBulk));
         loop {
-            if let Some(mut reserved) = self.try_reserve(queue, header, reservation)
-                && ready(&mut reserved)
-            {
-                return Ok(reserved);
+            let mut commands = queue.commands.lock();
+            if fits(&mut commands, queue, header, reservation) && ready(&mut commands) {
+                // Another queue may have taken the last chunk meanwhile.
+                let chunk = if is_staged { self.queues.staging.take() } else { None };
+                if chunk.is_some() || !is_staged {
+                    return Ok(CommandSlot { attachment: self, queue, commands, header, chunk });
+                }
             }
+            drop(commands);
             self.await_room(queue, header, reservation, &ready)?;
         }
     }
@@ -90,22 +95,6 @@ impl Attachment {
         has_room() || (self.take_answers_for(queue) && has_room())
     }
 
-    #[inline(always)]
-    fn try_reserve<'a>(
-        &'a self,
-        queue: &'a Queue,
-        header: Header,
-        reservation: Option<Reservation>,
-    ) -> Option<CommandSlot<'a>> {
-        let mut commands = queue.commands.lock();
-        let chunk = match reservation {
-            _ if !fits(&mut commands, queue, header, reservation) => return None,
-            Some(Reservation::StagedBulk) => Some(self.queues.staging.take()?),
-            _ => None,
-        };
-        Some(CommandSlot { attachment: self, queue, commands, header, chunk })
-    }
-
     /// Sends `rank`'s daemon the command that `body` makes, followed by `tail`, and waits until
     /// the answer's data has overwritten the start of `answer`.
     pub fn round_trip<B: Body>(
@@ -136,11 +125,6 @@ fn fits(
 }
 
 impl CommandSlot<'_> {
-    /// Takes the chunk that was reserved, and returns its offset in the staging area.
-    pub fn take_chunk(&mut self) -> usize {
-        self.chunk.take().expect("reserved with a chunk").keep()
-    }
-
     /// Keeps the request that the command makes, and returns where its answer is to go.
     #[inline]
     pub fn expect(&mut self, request: Request) -> ReplyTo {

@@ -163,7 +163,7 @@ unsafe fn bulk(
             request.trackers = [tracker.map(Tracker::begin), Some(transfers.begin())];
             (*segment, offset + done)
         } else {
-            let chunk = slot.take_chunk();
+            let chunk = slot.chunk.expect("reserved with a chunk");
             if direction == Direction::Get {
                 request = Request::new(reservation, Destination::Bytes { to: local, len }, tracker);
             } else {
