@@ -191,7 +191,7 @@ impl Context {
             None => {
                 rank.index() < self.size()
                     && attachment.messages.credits.can_spend(header, &attachment.messages.mailbox)
-                    && attachment.has_room(attachment.queue_for(header), header, None)
+                    && attachment.has_room(attachment.message_queue(rank).1, header, None)
             }
         }
     }
@@ -372,7 +372,8 @@ fn send_remote(context: &Context, mut message: Encoded, kind: Kind) -> Result<Se
 #[inline(always)]
 fn submit(context: &Context, message: Encoded, kind: Kind) -> Result<Sent> {
     let (credits, header) = (&context.attachment.messages.credits, message.header);
-    let slot = context.attachment.reserve(header, None)?;
+    let (_, queue) = context.attachment.message_queue(header.rank);
+    let slot = context.attachment.reserve_when(queue, header, None, |_| true)?;
     let credit = credits.take_owed(header.rank, kind == Kind::ReservedReply);
     slot.send(&record::Message { credit, ..message.body }, |tail| message.fill(tail));
     Ok(Sent::ThroughDaemon)

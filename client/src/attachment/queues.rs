@@ -17,8 +17,6 @@ use weft_proto::shm::presence::{Core, Presence};
 use weft_proto::shm::queue::Rings;
 use weft_proto::shm::ring::Padded;
 use weft_proto::shm::shards::{SLOTS, ShardTable, Sharding};
-use weft_proto::wire::flow::Request;
-use weft_proto::wire::record::{Body, Header, Message};
 use weft_proto::{Rank, ShardId};
 
 use super::commands::CommandQueue;
@@ -187,12 +185,6 @@ impl Queues {
 }
 
 impl Attachment {
-    /// The queue for a command that belongs to no context.
-    #[inline(always)]
-    pub fn queue_for(&self, header: Header) -> &Arc<Queue> {
-        if is_message(header) { self.message_queue(header.rank).1 } else { &self.queues.first }
-    }
-
     /// The home of `rank`, and the queue that leads there. If that cannot be made, the job ends.
     #[inline]
     pub fn message_queue(&self, rank: Rank) -> (ShardId, &Arc<Queue>) {
@@ -350,10 +342,4 @@ impl Attachment {
         self.queue.control().bell.0.ring(Interest::EVENT);
         taken.unwrap_or(true)
     }
-}
-
-/// Whether a command is for its rank's inbox, and so has to go through that rank's home.
-#[inline(always)]
-pub(crate) fn is_message(header: Header) -> bool {
-    matches!(header.kind, Message::KIND | Request::KIND)
 }

@@ -26,15 +26,15 @@ pub(crate) struct CommandSlot<'a> {
 }
 
 impl Attachment {
-    /// Waits until there is room for the command with `header`, which belongs to no context, and
-    /// for its `reservation`.
+    /// Waits until there is room for the command with `header`, which belongs to no context and is
+    /// no message, and for its `reservation`.
     #[inline(always)]
     pub fn reserve(
         &self,
         header: Header,
         reservation: Option<Reservation>,
     ) -> Result<CommandSlot<'_>> {
-        self.reserve_when(self.queue_for(header), header, reservation, |_| true)
+        self.reserve_when(&self.queues.first, header, reservation, |_| true)
     }
 
     /// As [`Self::reserve`], in `queue` and once `ready` holds too. Only an answer can make it hold.
