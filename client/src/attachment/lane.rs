@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use weft_proto::wire::record::{Body, Header, Order, Ping, ReplyTo};
+use weft_proto::wire::record::{Header, Order, Ping, ReplyTo};
 use weft_proto::{Node, Rank};
 
 use super::Attachment;
@@ -61,18 +61,11 @@ impl Lane {
         self.outstanding(slot).on(node)
     }
 
-    /// Fills `slot` with a write to `node` that gets no answer.
+    /// Counts a write in a record, which gets no answer.
     #[inline(always)]
-    pub fn send_write<B: Body>(
-        &self,
-        mut slot: CommandSlot,
-        node: Node,
-        body: impl FnOnce() -> B,
-        fill: impl FnOnce(&mut [u8]),
-    ) {
-        let counts = self.counts(&mut slot, node);
+    pub fn count_record(&self, slot: &mut CommandSlot, node: Node) {
+        let counts = self.counts(slot, node);
         (counts.unconfirmed, counts.has_records) = (true, true);
-        slot.send(&body(), fill);
     }
 
     /// Counts a bulk write, whose arrival nothing will report.

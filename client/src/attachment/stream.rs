@@ -139,14 +139,15 @@ impl Stream {
     #[inline(always)]
     pub fn send_write<B: Body>(
         &self,
+        lane: &Lane,
         (node, rank): (Node, Rank),
         body: impl FnOnce() -> B,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<()> {
-        let lane = self.own();
-        let slot = self.reserve(lane, node, Header::new::<B>(rank, len), None)?;
-        lane.send_write(slot, node, body, fill);
+        let mut slot = self.reserve(lane, node, Header::new::<B>(rank, len), None)?;
+        lane.count_record(&mut slot, node);
+        slot.send(&body(), fill);
         Ok(())
     }
 

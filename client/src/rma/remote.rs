@@ -78,19 +78,25 @@ pub(super) unsafe fn put_inline(
     match len {
         0 => stream.attachment.check(),
         // SAFETY: the source has `len` bytes. A word is by far the most usual, and gets its own code.
-        8 => unsafe { put_record(stream, to, from, 8) },
+        8 => unsafe { put_record(stream, stream.own(), to, from, 8) },
         // SAFETY: the source has `len` bytes.
-        _ => unsafe { put_record(stream, to, from, len) },
+        _ => unsafe { put_record(stream, stream.own(), to, from, len) },
     }
 }
 
 /// # Safety
 /// `from` must be readable for `len` bytes.
 #[inline(always)]
-unsafe fn put_record(stream: &Stream, to: Place, from: *const u8, len: usize) -> Result<()> {
+unsafe fn put_record(
+    stream: &Stream,
+    lane: &Lane,
+    to: Place,
+    from: *const u8,
+    len: usize,
+) -> Result<()> {
     // SAFETY: the tail and the source both have `len` bytes.
     let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
-    stream.send_write(owner(to), || Put { to: to.address().into() }, len, fill)
+    stream.send_write(lane, owner(to), || Put { to: to.address().into() }, len, fill)
 }
 
 /// Puts the payload of a long message where that message cannot overtake it.
@@ -107,11 +113,8 @@ pub(super) unsafe fn put_payload(
     stream.precede_message(rank)?;
     let lane = stream.message_lane(rank);
     if len <= MAX_DATA {
-        let slot = stream.reserve(lane, node, Header::new::<Put>(rank, len), None)?;
-        // SAFETY: the tail and the source both have `len` bytes.
-        let fill = |tail: &mut [u8]| unsafe { copy_whole(from, tail.as_mut_ptr(), len) };
-        lane.send_write(slot, node, || Put { to: to.address().into() }, fill);
-        return Ok(());
+        // SAFETY: the source has `len` bytes.
+        return unsafe { put_record(stream, lane, to, from, len) };
     }
     // The message has to wait for stripes, which only a call that blocks can afford.
     let may_stripe = blocks && stream.attachment.queues.shards.sharding.stripes > 1;
@@ -235,7 +238,8 @@ pub(super) unsafe fn shaped(
         } else {
             // SAFETY: the source has as many readable bytes left as the remote shape.
             let fill = |tail: &mut [u8]| unsafe { pack(entries, base, &mut source, tail) };
-            stream.send_write(owner(place), || Scatter { to: patch }, entries.len() + len, fill)?;
+            let scatter = || Scatter { to: patch };
+            stream.send_write(stream.own(), owner(place), scatter, entries.len() + len, fill)?;
         }
     }
     Ok(())
@@ -243,7 +247,7 @@ pub(super) unsafe fn shaped(
 
 pub(super) fn atomic(stream: &Stream, at: Place, operation: Operation, operand: u64) -> Result<()> {
     let atomic = || Atomic { word: AtomicWord::new(at.address(), operation.code()), operand };
-    stream.send_write(owner(at), atomic, 0, |_| {})
+    stream.send_write(stream.own(), owner(at), atomic, 0, |_| {})
 }
 
 #[inline]
