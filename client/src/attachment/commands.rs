@@ -54,7 +54,7 @@ impl CommandQueue {
     }
 
     #[inline]
-    pub(super) fn can_reserve(&self, reservation: Reservation) -> bool {
+    pub fn can_reserve(&self, reservation: Reservation) -> bool {
         reservation.answer_room() <= self.answer_room
             && self.bulks + reservation.bulks() <= MAX_BULKS
             && (!matches!(reservation, Reservation::StagedBulk) || self.staging.has_room())

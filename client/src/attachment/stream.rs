@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use weft_proto::shm::bell::Interest;
-use weft_proto::wire::record::{Body, Gather, Header, Order, Read, ReplyTo};
+use weft_proto::wire::record::{Body, Gather, Header, Read, ReplyTo};
 use weft_proto::{Node, Rank, ShardId};
 
 use super::Attachment;
@@ -41,17 +41,6 @@ pub(crate) struct Stream {
     /// Whether a call that should not block has had to wait for its stripes.
     pub stripes_have_stalled: AtomicBool,
     stripes_sent: AtomicUsize,
-}
-
-/// What a short transfer to one node would meet now. Other threads may change it, so it only chooses
-/// between a record and a bulk transfer, both of which are correct.
-pub(crate) struct Prospect {
-    /// Whether a bulk transfer would have to wait until the target has run earlier records.
-    pub follows_records: bool,
-    /// Whether no other request of the context awaits an answer.
-    pub is_alone: bool,
-    /// Whether the queue may have one more bulk transfer under way.
-    pub can_transfer: bool,
 }
 
 impl Stream {
@@ -272,17 +261,6 @@ impl Stream {
             self.stripes_have_stalled.store(true, Relaxed);
         }
         Ok(())
-    }
-
-    pub fn prospect(&self, node: Node) -> Prospect {
-        let lane = self.own();
-        let mut commands = lane.queue.commands.lock();
-        Prospect {
-            follows_records: lane.order(&mut commands, node, self.is_ordered)
-                == Order::AfterRecords,
-            is_alone: !lane.outstanding(&mut commands).on(node).awaits_answers(),
-            can_transfer: commands.can_reserve(Reservation::Bulk),
-        }
     }
 
     /// Makes later commands follow the earlier ones. Returns false if that takes a quiet, since a

@@ -5,10 +5,11 @@
 //! target's daemon. These stay records where a bulk transfer would stall the link until earlier
 //! records have run.
 
-use weft_proto::wire::record::MAX_DATA;
+use weft_proto::wire::record::{MAX_DATA, Order};
 use weft_proto::{Node, SegmentId};
 
 use crate::Tracker;
+use crate::attachment::request::Reservation;
 use crate::attachment::stream::Stream;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,23 +53,27 @@ pub(super) fn choose(
     let is_long = is_long(stream, direction, len, blocks);
     let may_read =
         direction == Direction::Get && len > 0 && stream.attachment.welcome.min_zero_copy.is_some();
-    if !is_long && !may_read {
+    if !(is_long || may_read) || !is_worthwhile(stream, node, is_long, blocks) {
         return Path::Record;
     }
-    let prospect = stream.prospect(node);
-    if prospect.follows_records {
-        return Path::Record;
-    }
-    // Only a long get is worth the wait for an earlier transfer to end, as a long put is.
-    let is_worthwhile = is_long || (prospect.can_transfer && (blocks || prospect.is_alone));
     // A short get is staged even into a segment, so that this CPU stores a word whole.
     match is_long.then(own).flatten() {
         Some(own) => Path::Bulk(Some(own)),
-        None if may_read && is_worthwhile && stream.attachment.queues.staging.has_room() => {
-            Path::Bulk(None)
-        }
+        None if may_read && stream.attachment.queues.staging.has_room() => Path::Bulk(None),
         None => Path::Record,
     }
+}
+
+/// Whether what a record could hold would do better as a bulk transfer now. Other threads may change
+/// that, but both are correct.
+fn is_worthwhile(stream: &Stream, node: Node, is_long: bool, blocks: bool) -> bool {
+    let lane = stream.own();
+    let mut commands = lane.queue.commands.lock();
+    let follows_records = lane.order(&mut commands, node, stream.is_ordered) == Order::AfterRecords;
+    let is_alone = !lane.outstanding(&mut commands).on(node).awaits_answers();
+    let can_transfer = commands.can_reserve(Reservation::Bulk);
+    // Only a long get is worth the wait for an earlier transfer to end, as a long put is.
+    !follows_records && (is_long || (can_transfer && (blocks || is_alone)))
 }
 
 /// Whether a shape moves block by block, if its blocks have `len` bytes and begin at `first`.
