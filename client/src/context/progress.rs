@@ -112,18 +112,19 @@ impl Context {
         })
     }
 
-    /// Has `start` begin operations under the tracker that `completion` calls for.
+    /// Has `start` begin operations under the tracker that `completion` calls for. It is also told
+    /// whether the call blocks on that.
     pub(crate) fn completing(
         &self,
         completion: Completion,
-        start: impl FnOnce(Option<&Tracker>) -> Result<()>,
+        start: impl FnOnce((Option<&Tracker>, bool)) -> Result<()>,
     ) -> Result<()> {
         match completion {
-            Completion::Implicit => start(None),
-            Completion::Tracked(tracker) => start(Some(tracker)),
+            Completion::Implicit => start((None, false)),
+            Completion::Tracked(tracker) => start((Some(tracker), false)),
             Completion::Now => {
                 let tracker = self.attachment.scoped_tracker();
-                start(Some(&tracker))?;
+                start((Some(&tracker), true))?;
                 self.wait(&tracker)
             }
         }

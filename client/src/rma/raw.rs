@@ -31,6 +31,7 @@ impl Context {
         completion: Completion,
     ) -> Result<()> {
         measured!("put" => (to.rank(), len), {
+            let blocks = matches!(completion, Completion::Now);
             // SAFETY: `bytes` checks the target, and the caller keeps the source readable.
             unsafe {
                 match to.bytes("put", len)?.zip(to.window.mapped.as_ref()) {
@@ -41,7 +42,7 @@ impl Context {
                         mapped.written();
                         self.check()
                     }
-                    None if !path::is_long(&self.stream, Direction::Put, len, blocks(completion)) => {
+                    None if !path::is_long(&self.stream, Direction::Put, len, blocks) => {
                         remote::put_inline(&self.stream, to, from, len)
                     }
                     None => {
@@ -72,11 +73,12 @@ impl Context {
                 return self.put_raw(to, from, len, completion);
             }
             profile::transfer(to.rank(), len);
-            let blocks = blocks(completion);
-            let put = |tracker: Option<&_>| {
-                remote::put_payload(&self.stream, to, (from, len), (tracker, blocks))
-            };
-            if len <= MAX_DATA { put(None) } else { self.completing(completion, put) }
+            if len <= MAX_DATA {
+                return remote::put_payload(&self.stream, to, (from, len), (None, false));
+            }
+            self.completing(completion, |awaited| {
+                remote::put_payload(&self.stream, to, (from, len), awaited)
+            })
         }
     }
 
@@ -130,15 +132,8 @@ impl Context {
         completion: Completion,
     ) -> Result<()> {
         // SAFETY: the completion comes no earlier than the answers, and `local` is valid until then.
-        self.completing(completion, |tracker| unsafe {
-            remote::contiguous(
-                &self.stream,
-                direction,
-                place,
-                local,
-                len,
-                (tracker, blocks(completion)),
-            )
+        self.completing(completion, |awaited| unsafe {
+            remote::contiguous(&self.stream, direction, place, local, len, awaited)
         })
     }
 
@@ -160,17 +155,10 @@ impl Context {
             let pairing = Pairing::new("put", (to, to_shape), from_shape, &mut storage)?;
             profile::transfer(to.rank(), pairing.len);
             let Some(mapped) = &to.window.mapped else {
-                let (from, blocks) = (from.cast_mut(), blocks(completion));
                 // SAFETY: the caller keeps the local shape valid until `completion`.
-                return self.completing(completion, |tracker| unsafe {
-                    remote::shaped(
-                        &self.stream,
-                        Direction::Put,
-                        to,
-                        from,
-                        pairing,
-                        (tracker, blocks),
-                    )
+                return self.completing(completion, |awaited| unsafe {
+                    let from = from.cast_mut();
+                    remote::shaped(&self.stream, Direction::Put, to, from, pairing, awaited)
                 });
             };
             let (Pairing { remote, local, len }, base) =
@@ -202,17 +190,9 @@ impl Context {
             let pairing = Pairing::new("get", (from, from_shape), into_shape, &mut storage)?;
             profile::transfer(from.rank(), pairing.len);
             let Some(start) = from.window.as_ptr() else {
-                let blocks = blocks(completion);
                 // SAFETY: the caller keeps the local shape valid until `completion`.
-                return self.completing(completion, |tracker| unsafe {
-                    remote::shaped(
-                        &self.stream,
-                        Direction::Get,
-                        from,
-                        into,
-                        pairing,
-                        (tracker, blocks),
-                    )
+                return self.completing(completion, |awaited| unsafe {
+                    remote::shaped(&self.stream, Direction::Get, from, into, pairing, awaited)
                 });
             };
             let (Pairing { remote, local, len }, base) = (pairing, start.wrapping_add(from.offset));
@@ -269,7 +249,7 @@ impl Context {
         into: *mut u8,
         completion: Completion,
     ) -> Result<()> {
-        self.completing(completion, |tracker| {
+        self.completing(completion, |(tracker, _)| {
             remote::fetch(&self.stream, at, operation, values, into, tracker)
         })
     }
@@ -373,11 +353,6 @@ impl Place<'_> {
             _ => Err(Error::Misaligned { address: self.address(), size }),
         }
     }
-}
-
-#[inline(always)]
-fn blocks(completion: Completion) -> bool {
-    matches!(completion, Completion::Now)
 }
 
 /// Checks the word, and if it is on this node runs the operation and returns its earlier bits.
