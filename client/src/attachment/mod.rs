@@ -344,13 +344,15 @@ fn shortened(reason: &str) -> &str {
 }
 
 fn new_queue() -> Result<(OwnedFd, Arc<QueueSegment>)> {
-    let make = || {
-        let fd = mapping::sealed_memfd(c"weft-queue")?;
-        mapping::populate(&fd, queue::LEN)?;
-        Mapping::new(&fd).map(|mapping| (fd, mapping))
-    };
-    let (fd, mapping) = make().map_err(Error::system("make the command queue"))?;
+    let (fd, mapping) =
+        queue_memory(queue::LEN).map_err(Error::system("make the command queue"))?;
     let queue = QueueSegment::new(mapping)?;
     queue.control().node_version.0.publish();
     Ok((fd, queue))
+}
+
+fn queue_memory(len: usize) -> std::io::Result<(OwnedFd, Mapping)> {
+    let fd = mapping::sealed_memfd(c"weft-queue")?;
+    mapping::populate(&fd, len)?;
+    Mapping::new(&fd).map(|mapping| (fd, mapping))
 }
