@@ -100,17 +100,12 @@ impl Lane {
         }
     }
 
-    /// Keeps `tracker` unfinished until every command so far has completed.
-    pub fn flush(&self, attachment: &Attachment, tracker: &Tracker) -> Result<()> {
-        self.flush_where(attachment, tracker, |_, _| true).map(drop)
-    }
-
-    /// As [`Self::flush`], for the commands to `node`.
+    /// Keeps `tracker` unfinished until every command to `node` so far has completed.
     pub fn flush_to(&self, attachment: &Attachment, node: Node, tracker: &Tracker) -> Result<()> {
         attachment.flush(&self.queue, self.key, node, tracker)
     }
 
-    /// As [`Self::flush`], for the nodes that are `chosen`. Returns whether there were any.
+    /// As [`Self::flush_to`], for the nodes that are `chosen`. Returns whether there were any.
     pub fn flush_where(
         &self,
         attachment: &Attachment,

@@ -176,9 +176,7 @@ impl Queues {
     /// Ends a context's use of `queue`.
     pub fn release(&self, queue: &Arc<Queue>) {
         let is_it = |it: &OnceLock<_>| it.get().is_some_and(|it| Arc::ptr_eq(it, queue));
-        if let Some(index) =
-            queue.is_private().then(|| self.private.iter().position(is_it)).flatten()
-        {
+        if let Some(index) = self.private.iter().position(is_it) {
             lock(&self.users)[index].1 -= 1;
         }
     }
@@ -294,18 +292,13 @@ impl Attachment {
     }
 
     /// Completes the requests whose answers have come, and returns whether there were any.
-    #[inline]
-    pub fn take_answers(&self) -> bool {
-        self.take_answers_for(&self.queues.first)
-    }
-
-    /// As [`Self::take_answers`], for a thread that uses `queue`.
+    /// The calling thread uses `queue`.
     #[inline]
     pub fn take_answers_for(&self, queue: &Queue) -> bool {
         self.take_from(queue) || (self.queues.has_added() && self.take_beside(queue))
     }
 
-    /// As [`Self::take_answers`], from every queue at once.
+    /// As [`Self::take_answers_for`], from every queue at once.
     pub fn take_all_answers(&self) -> bool {
         self.queues.iter().fold(false, |any, queue| any | self.take_from(queue))
     }

@@ -282,7 +282,8 @@ impl Stream {
     /// Keeps `tracker` unfinished until every command so far has completed.
     pub fn flush(&self, tracker: &Tracker) -> Result<()> {
         self.attachment.check()?;
-        self.lanes().try_for_each(|lane| lane.flush(&self.attachment, tracker))
+        self.lanes()
+            .try_for_each(|lane| lane.flush_where(&self.attachment, tracker, |_, _| true).map(drop))
     }
 
     /// As [`Self::flush`], for the commands to `node`.

@@ -18,7 +18,7 @@ impl Attachment {
         interest: Interest,
         outcome: impl FnMut() -> Option<T>,
     ) -> Result<T> {
-        self.wait(interest, outcome, || Ok(self.take_answers()))
+        self.wait(interest, outcome, || Ok(self.take_answers_for(&self.queues.first)))
     }
 
     /// Waits until the operations of `tracker` have been answered, and runs no handlers meanwhile.
