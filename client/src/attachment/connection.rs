@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use nix::errno::Errno;
-use nix::libc::{EMFILE, POLLRDHUP, poll, pollfd};
+use nix::libc::{EMFILE, POLLRDHUP};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, Shutdown, send, shutdown};
 use prost::Message;
 use weft_proto::Rank;
@@ -68,7 +69,7 @@ impl Connection {
             .and_then(|()| attach::receive::<Response>(&self.socket));
         let (response, descriptors) = match response {
             Ok(received) => received,
-            Err(_) if self.is_closed(0) => return Err(Error::Ended(daemon_lost())),
+            Err(_) if self.is_closed(PollTimeout::ZERO) => return Err(Error::Ended(daemon_lost())),
             Err(cause) => return Err(Error::System { what: "talk to the daemon", cause }),
         };
         match response.answer {
@@ -124,14 +125,13 @@ impl Connection {
     }
 
     pub fn wait_until_closed(&self) {
-        while !self.is_closed(-1) {}
+        while !self.is_closed(PollTimeout::NONE) {}
     }
 
-    fn is_closed(&self, timeout_ms: i32) -> bool {
-        let mut entry =
-            pollfd { fd: self.socket.as_fd().as_raw_fd(), events: POLLRDHUP, revents: 0 };
-        // SAFETY: the one entry outlives the call. (nix has no POLLRDHUP.)
-        unsafe { poll(&mut entry, 1, timeout_ms) == 1 }
+    fn is_closed(&self, timeout: PollTimeout) -> bool {
+        // nix has no name for this event.
+        let hang_up = PollFlags::from_bits_retain(POLLRDHUP);
+        poll(&mut [PollFd::new(self.socket.as_fd(), hang_up)], timeout) == Ok(1)
     }
 }
 
