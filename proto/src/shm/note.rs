@@ -40,8 +40,8 @@ pub struct Queued {
     pub predecessor: Rank,
 }
 
-/// A published note, which is withdrawn when this is dropped.
-pub struct Published<'a>(&'a NoteSlot);
+/// The word that publishes a note or a wait, which is cleared when this is dropped.
+pub struct Published<'a>(pub(super) &'a AtomicU64);
 
 impl NoteSlot {
     /// Publishes the `note` of a wait that has lasted for `time`, unless another thread's is there.
@@ -54,7 +54,7 @@ impl NoteSlot {
             cell.store(byte, Relaxed);
         }
         self.since.store(coarse_millis().saturating_sub(time.as_millis() as u64).max(1), Release);
-        Some(Published(self))
+        Some(Published(&self.since))
     }
 
     /// The note, and how long its wait has lasted.
@@ -71,6 +71,6 @@ impl NoteSlot {
 impl Drop for Published<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.since.store(0, Release);
+        self.0.store(0, Release);
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::shm::bell::Interest;
+use crate::shm::note::Published;
 use crate::wire::collective::coarse_millis;
 
 const CAUSES: [(Interest, &str); 3] = [
@@ -18,19 +19,17 @@ const CAUSES: [(Interest, &str); 3] = [
 #[repr(C)]
 pub struct Sleepers([AtomicU64; 8]);
 
-/// A published wait, which ends when this is dropped.
-pub struct Asleep<'a>(Option<&'a AtomicU64>);
-
 impl Sleepers {
     /// The cause of a wait on memory, which may be for a lock.
     pub const ON_MEMORY: &str = "a change in memory";
 
     /// Publishes a wait for `interest`, unless too many threads have.
     #[cold]
-    pub fn begin(&self, interest: Interest) -> Asleep<'_> {
+    pub fn begin(&self, interest: Interest) -> Option<Published<'_>> {
         let cause = CAUSES.iter().take_while(|(cause, _)| !cause.intersects(interest)).count();
         let word = coarse_millis() << 8 | cause as u64;
-        Asleep(self.0.iter().find(|slot| slot.compare_exchange(0, word, Relaxed, Relaxed).is_ok()))
+        let slot = self.0.iter().find(|it| it.compare_exchange(0, word, Relaxed, Relaxed).is_ok());
+        slot.map(Published)
     }
 
     /// What the longest wait is for, and how long it has lasted.
@@ -38,14 +37,5 @@ impl Sleepers {
         let word = self.0.iter().map(|slot| slot.load(Relaxed)).filter(|&word| word != 0).min()?;
         let cause = CAUSES.get(word as usize & 0xff).map_or("something", |&(_, name)| name);
         Some((cause, Duration::from_millis(coarse_millis().saturating_sub(word >> 8))))
-    }
-}
-
-impl Drop for Asleep<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(slot) = self.0 {
-            slot.store(0, Relaxed);
-        }
     }
 }
