@@ -8,8 +8,7 @@ use bytemuck::{Zeroable, bytes_of};
 use weft_proto::shm::slots::{Contribution, MAX_DATA, TeamSlots};
 use weft_proto::wire::collective::{Mode, RoutineKind};
 
-use super::call::CheckedCall;
-use super::local::{self, DEST, LocalRound, Locations, SOURCE};
+use super::local::{self, DEST, LocalCall, LocalRound, Locations, SOURCE};
 use super::membership::Membership;
 use super::remote::RemoteRounds;
 use super::resources::Block;
@@ -35,13 +34,9 @@ pub(super) fn bypass(member: &Membership, sequence: u64) -> Result<()> {
 /// [bypassed](bypass) instead.
 ///
 /// # Safety
-/// `whole` must be valid, and `call` the member's current call.
-pub(super) async unsafe fn run(
-    member: &Membership,
-    slots: &TeamSlots,
-    (sequence, call): (u64, &CheckedCall<'_>),
-    whole: Round,
-) -> Result<bool> {
+/// `whole` must be valid, and the call current.
+pub(super) async unsafe fn run(local: LocalCall<'_>, sequence: u64, whole: Round) -> Result<bool> {
+    let LocalCall { member, slots, call } = local;
     // The daemon has to know which ranks are finishing.
     let is_plain = call.terms.routine != RoutineKind::Finish as u8 && call.get().is_some();
     let is_ready = sequence > FIRST_CALL && !member.has_rounds_in_flight() && slots.find_all();
@@ -49,147 +44,126 @@ pub(super) async unsafe fn run(
         return Ok(false);
     }
     slots.begin_call(sequence);
-    let node = Node { member, slots, sequence, call };
     // SAFETY: each piece lies inside the whole.
     unsafe {
         if whole.len <= MAX_DATA {
-            return node.run_short(whole).await;
+            return run_short(local, sequence, whole).await;
         }
         let mut start = 0;
-        while start < whole.len && node.run_long(whole.piece(start)).await? {
+        while start < whole.len && run_long(local, sequence, whole.piece(start)).await? {
             start += whole.piece(start).len;
         }
         Ok(start > 0)
     }
 }
 
-/// This node's part of the team, in one call.
-#[derive(Clone, Copy)]
-struct Node<'a> {
-    member: &'a Membership,
-    slots: &'a TeamSlots,
-    sequence: u64,
-    call: &'a CheckedCall<'a>,
+/// # Safety
+/// The round must be valid and no longer than [`MAX_DATA`], and the call current.
+async unsafe fn run_short(local: LocalCall<'_>, sequence: u64, round: Round) -> Result<bool> {
+    // SAFETY: the part fits a contribution. Only the last member writes the result, before the
+    // release, and `work` holds any short one.
+    unsafe {
+        let entered = local.enter(&round, round.part, round.part_len)?;
+        match entered.all.arrive(&local.call.terms) {
+            Some(true) => {
+                let mut work = [0; MAX_DATA];
+                entered.combine_short(&round, work.as_mut_ptr());
+                let outcome = enter_daemon(local, entered, round, work.as_mut_ptr()).await;
+                write_outcome(entered.all.result(), outcome.map(|()| &work[..round.len]))?;
+                entered.release(true)?;
+            }
+            None if wait(local.slots, sequence, entered).await? => {}
+            _ => return Ok(abandon(local.slots)),
+        }
+        let result = read_outcome(entered.last())?;
+        copy(result.as_ptr(), round.dest, if round.dest.is_null() { 0 } else { round.len });
+    }
+    Ok(true)
 }
 
-impl<'a> Node<'a> {
-    /// # Safety
-    /// The round must be valid, and no longer than [`MAX_DATA`].
-    async unsafe fn run_short(self, round: Round) -> Result<bool> {
-        // SAFETY: the part fits a contribution. Only the last member writes the result, before the
-        // release, and `work` holds any short one.
-        unsafe {
-            let entered = self.enter(&round, round.part, round.part_len)?;
-            match entered.all.arrive(&self.call.terms) {
-                Some(true) => {
-                    let mut work = [0; MAX_DATA];
-                    entered.combine_short(&round, work.as_mut_ptr());
-                    let outcome = self.enter_daemon(entered, round, work.as_mut_ptr()).await;
-                    write_outcome(entered.all.result(), outcome.map(|()| &work[..round.len]))?;
-                    entered.release(true)?;
-                }
-                Some(false) => return Ok(self.abandon()),
-                None if self.wait(entered).await? => {}
-                None => return Ok(self.abandon()),
-            }
-            let result = read_outcome(entered.last())?;
-            copy(result.as_ptr(), round.dest, if round.dest.is_null() { 0 } else { round.len });
+/// The member that arrives last lends a block to work in, and enters the daemon's round.
+///
+/// # Safety
+/// The round must be valid, and the call current.
+async unsafe fn run_long(local: LocalCall<'_>, sequence: u64, round: Round) -> Result<bool> {
+    let (resources, len) = (&*local.member.resources, round.len);
+    let (mut locations, mut _staged, mut lent) = (Locations::zeroed(), None, None::<Block>);
+    // SAFETY: a valid round's part is readable and its destination writable. `work` is `len`
+    // bytes, which stay lent until the last round here, and between rounds no two members write
+    // the same of them.
+    unsafe {
+        if round.mode == Mode::Reduce {
+            (locations[SOURCE], _staged) = resources.expose(round.part, len)?;
         }
-        Ok(true)
-    }
-
-    /// The member that arrives last lends a block to work in, and enters the daemon's round.
-    ///
-    /// # Safety
-    /// The round must be valid.
-    async unsafe fn run_long(self, round: Round) -> Result<bool> {
-        let (resources, len) = (&*self.member.resources, round.len);
-        let (mut locations, mut _staged, mut lent) = (Locations::zeroed(), None, None::<Block>);
-        // SAFETY: a valid round's part is readable and its destination writable. `work` is `len`
-        // bytes, which stay lent until the last round here, and between rounds no two members write
-        // the same of them.
-        unsafe {
-            if round.mode == Mode::Reduce {
-                (locations[SOURCE], _staged) = resources.expose(round.part, len)?;
+        let entered = local.enter(&round, (&raw const locations).cast(), size_of::<Locations>())?;
+        match entered.all.arrive(&local.call.terms) {
+            Some(true) => {
+                let block = lent.insert(resources.block(len)?);
+                block.as_ptr().write_bytes(0, if round.mode == Mode::Join { len } else { 0 });
+                locations[DEST] = block.location;
+                let published = &mut entered.all.result().data[..size_of::<Locations>()];
+                published.copy_from_slice(bytes_of(&locations));
+                entered.release(true)?;
             }
-            let entered =
-                self.enter(&round, (&raw const locations).cast(), size_of::<Locations>())?;
-            match entered.all.arrive(&self.call.terms) {
-                Some(true) => {
-                    let block = lent.insert(resources.block(len)?);
-                    block.as_ptr().write_bytes(0, if round.mode == Mode::Join { len } else { 0 });
-                    locations[DEST] = block.location;
-                    let published = &mut entered.all.result().data[..size_of::<Locations>()];
-                    published.copy_from_slice(bytes_of(&locations));
-                    entered.release(true)?;
-                }
-                None if self.wait(entered).await? => {}
-                _ => return Ok(self.abandon()),
-            }
-            let leader = entered.last_index();
-            let (work, _window) = entered.map(leader, DEST, len)?.expect("the leader has a block");
-            match round.mode.kernel(&self.call.terms).filter(|_| round.mode == Mode::Reduce) {
-                Some(kernel) => entered.reduce_slice(kernel, len)?,
-                None => copy(round.part, work.add(round.part_at), round.part_len),
-            }
-            let folded = self.enter(&round, work, 0)?;
-            folded.wait(&Round::BARRIER).await?;
-
-            let mut outcome = Ok(&[][..]);
-            if lent.is_some() {
-                outcome = self.enter_daemon(folded, round, work).await.and(outcome);
-            }
-            let returned = self.enter(&Round::BARRIER, work, 0)?;
-            write_outcome(returned.all.result(), outcome)?;
-            returned.wait(&Round::BARRIER).await?;
-            read_outcome(returned.all.get(leader))?;
-            copy(work, round.dest, if round.dest.is_null() { 0 } else { len });
-            self.enter(&Round::BARRIER, work, 0)?.wait(&Round::BARRIER).await?;
+            None if wait(local.slots, sequence, entered).await? => {}
+            _ => return Ok(abandon(local.slots)),
         }
-        Ok(true)
-    }
+        let leader = entered.last_index();
+        let (work, _window) = entered.map(leader, DEST, len)?.expect("the leader has a block");
+        match round.mode.kernel(&local.call.terms).filter(|_| round.mode == Mode::Reduce) {
+            Some(kernel) => entered.reduce_slice(kernel, len)?,
+            None => copy(round.part, work.add(round.part_at), round.part_len),
+        }
+        let folded = local.enter(&round, work, 0)?;
+        folded.wait(&Round::BARRIER).await?;
 
-    /// # Safety
-    /// `data` must hold `len` bytes, at most [`MAX_DATA`], and the last round here must be over.
-    unsafe fn enter(self, round: &Round, data: *const u8, len: usize) -> Result<LocalRound<'a>> {
-        // SAFETY: besides, a `Node` exists only in the member's current call.
-        unsafe { LocalRound::enter(self.member, self.slots, self.call, round, data, len) }
+        let mut outcome = Ok(&[][..]);
+        if lent.is_some() {
+            outcome = enter_daemon(local, folded, round, work).await.and(outcome);
+        }
+        let returned = local.enter(&Round::BARRIER, work, 0)?;
+        write_outcome(returned.all.result(), outcome)?;
+        returned.wait(&Round::BARRIER).await?;
+        read_outcome(returned.all.get(leader))?;
+        copy(work, round.dest, if round.dest.is_null() { 0 } else { len });
+        local.enter(&Round::BARRIER, work, 0)?.wait(&Round::BARRIER).await?;
     }
+    Ok(true)
+}
 
-    /// Waits for the release, and returns false if a member has bypassed the call instead.
-    async fn wait(self, entered: LocalRound<'a>) -> Result<bool> {
-        let mut missing = 0;
-        let absence = until(|| {
-            let is_bypassed = self.slots.is_bypassed(self.sequence);
-            entered.poll(&mut missing).map(Some).or(is_bypassed.then_some(None))
-        });
-        absence.await.map_or(Ok(false), |absence| entered.check(absence).map(|()| true))
-    }
+/// Waits for the release, and returns false if a member has bypassed the call instead.
+async fn wait(slots: &TeamSlots, sequence: u64, entered: LocalRound<'_>) -> Result<bool> {
+    let mut missing = 0;
+    let absence = until(|| {
+        let is_bypassed = slots.is_bypassed(sequence);
+        entered.poll(&mut missing).map(Some).or(is_bypassed.then_some(None))
+    });
+    absence.await.map_or(Ok(false), |absence| entered.check(absence).map(|()| true))
+}
 
-    fn abandon(self) -> bool {
-        self.slots.abandon_round();
-        false
-    }
+fn abandon(slots: &TeamSlots) -> bool {
+    slots.abandon_round();
+    false
+}
 
-    /// Runs the round between the nodes on `work`, which holds the parts of all members in `entered`.
-    ///
-    /// # Safety
-    /// `work` must hold the round's length.
-    async unsafe fn enter_daemon(
-        self,
-        entered: LocalRound<'a>,
-        round: Round,
-        work: *mut u8,
-    ) -> Result<()> {
-        let has_part = round.mode != Mode::Spread
-            || (0..entered.all.size()).any(|index| entered.all.get(index).part_len > 0);
-        let part_len = if has_part { round.len } else { 0 };
-        let round = Round { part: work, part_at: 0, part_len, dest: work, ..round };
-        let mut remote = RemoteRounds::for_node();
-        // SAFETY: the part lies at its own place in the result, until the wait has returned.
-        unsafe { remote.submit(self.member, self.call, round) }.await?;
-        remote.wait().await
-    }
+/// Runs the round between the nodes on `work`, which holds the parts of all members in `entered`.
+///
+/// # Safety
+/// `work` must hold the round's length.
+async unsafe fn enter_daemon(
+    local: LocalCall<'_>,
+    entered: LocalRound<'_>,
+    round: Round,
+    work: *mut u8,
+) -> Result<()> {
+    let has_part = round.mode != Mode::Spread
+        || (0..entered.all.size()).any(|index| entered.all.get(index).part_len > 0);
+    let part_len = if has_part { round.len } else { 0 };
+    let round = Round { part: work, part_at: 0, part_len, dest: work, ..round };
+    let mut remote = RemoteRounds::for_node();
+    // SAFETY: the part lies at its own place in the result, until the wait has returned.
+    unsafe { remote.submit(local.member, local.call, round) }.await?;
+    remote.wait().await
 }
 
 /// Publishes a result, or the text of a mismatch with another node. `part_len` is the text's length.

@@ -31,75 +31,103 @@ pub(super) const DEST: usize = 1;
 /// Why a member will never be seen to arrive, if a wait for the others has found a reason.
 pub(super) type Absence = Option<String>;
 
-/// Runs a round.
-///
-/// # Safety
-/// The round must be valid, and `call` the member's current call.
-#[inline]
-pub(super) async unsafe fn run(
-    member: &Membership,
-    slots: &TeamSlots,
-    call: &CheckedCall<'_>,
-    round: Round,
-) -> Result<()> {
-    // SAFETY: a part is no longer than its result, so a short round's fits a contribution.
-    unsafe {
-        if round.len > MAX_DATA {
-            return Box::pin(run_long(member, slots, call, round)).await;
-        }
-        let entered = LocalRound::enter(member, slots, call, &round, round.part, round.part_len)?;
-        entered.wait(&round).await?;
-        entered.deliver_short(&round);
-    }
-    Ok(())
+/// A member's call, and the slots in which it meets the team's other members on this node.
+#[derive(Clone, Copy)]
+pub(super) struct LocalCall<'a> {
+    pub member: &'a Membership,
+    pub slots: &'a TeamSlots,
+    pub call: &'a CheckedCall<'a>,
 }
 
-/// # Safety
-/// The round must be valid, and `call` the member's current call.
-async unsafe fn run_long(
-    member: &Membership,
-    slots: &TeamSlots,
-    call: &CheckedCall<'_>,
-    round: Round,
-) -> Result<()> {
-    let (resources, Round { mode, len, part, part_len, dest, .. }) = (&*member.resources, round);
-    let (mut locations, mut staged) = (Locations::zeroed(), None);
-    let mut data = (part, part_len);
-    if part_len > MAX_DATA {
-        // SAFETY: a valid round's part is readable.
-        (locations[SOURCE], staged) = unsafe { resources.expose(part, part_len) }?;
-        data = ((&raw const locations).cast(), size_of::<Locations>());
-    }
-    let mut result = dest;
-    if mode == Mode::Reduce && !dest.is_null() {
-        locations[DEST] = match resources.locate(dest, len) {
-            Some(location) => location,
-            None => {
-                let block = staged.take().map_or_else(|| resources.block(len), Ok)?;
-                result = block.as_ptr();
-                staged.insert(block).location
-            }
+impl<'a> LocalCall<'a> {
+    /// Publishes this member's contribution.
+    ///
+    /// # Safety
+    /// `data` must hold `len` bytes, at most [`MAX_DATA`]. The call must be current, and the team's
+    /// last round must be over.
+    #[inline(always)]
+    pub unsafe fn enter(
+        self,
+        round: &Round,
+        data: *const u8,
+        len: usize,
+    ) -> Result<LocalRound<'a>> {
+        let Self { member, slots, call } = self;
+        // SAFETY: the data fits, only the current call enters rounds, and `check` precedes all reads.
+        let all = unsafe {
+            slots.contribute(
+                #[inline(always)]
+                |own| {
+                    call.describe(&mut own.name, &mut own.note);
+                    copy(data, own.data.as_mut_ptr(), len);
+                    (own.part_at, own.part_len) = (round.part_at as u32, round.part_len as u32);
+                    own.terms = call.terms;
+                },
+            )
         };
-        data.0 = (&raw const locations).cast();
+        Ok(LocalRound { member, slots, call, all: all.ok_or_else(|| no_slot(member))?, kept: None })
     }
-    // SAFETY: `data` is a short part or the locations, and `result` is the destination or as long.
-    unsafe {
-        let entered = LocalRound::enter(member, slots, call, &round, data.0, data.1)?;
-        entered.wait(&Round::BARRIER).await?;
-        let used_segments = match mode.kernel(&call.terms) {
-            Some(kernel) if mode == Mode::Reduce => {
-                entered.reduce_slice(kernel, len).map(|()| true)
+
+    /// Runs a round.
+    ///
+    /// # Safety
+    /// The round must be valid, and the call current.
+    #[inline]
+    pub async unsafe fn run(self, round: Round) -> Result<()> {
+        // SAFETY: a part is no longer than its result, so a short round's fits a contribution.
+        unsafe {
+            if round.len > MAX_DATA {
+                return Box::pin(self.run_long(round)).await;
             }
-            _ => entered.fetch_parts(&round),
-        };
-        // No member may have its buffers back while another still reads or writes them.
-        if used_segments? {
-            let closing = LocalRound::enter(member, slots, call, &Round::BARRIER, part, 0)?;
-            closing.wait(&Round::BARRIER).await?;
+            let entered = self.enter(&round, round.part, round.part_len)?;
+            entered.wait(&round).await?;
+            entered.deliver_short(&round);
         }
-        copy(result, dest, len);
+        Ok(())
     }
-    Ok(())
+
+    /// # Safety
+    /// The round must be valid, and the call current.
+    async unsafe fn run_long(self, round: Round) -> Result<()> {
+        let Round { mode, len, part, part_len, dest, .. } = round;
+        let resources = &*self.member.resources;
+        let (mut locations, mut staged) = (Locations::zeroed(), None);
+        let mut data = (part, part_len);
+        if part_len > MAX_DATA {
+            // SAFETY: a valid round's part is readable.
+            (locations[SOURCE], staged) = unsafe { resources.expose(part, part_len) }?;
+            data = ((&raw const locations).cast(), size_of::<Locations>());
+        }
+        let mut result = dest;
+        if mode == Mode::Reduce && !dest.is_null() {
+            locations[DEST] = match resources.locate(dest, len) {
+                Some(location) => location,
+                None => {
+                    let block = staged.take().map_or_else(|| resources.block(len), Ok)?;
+                    result = block.as_ptr();
+                    staged.insert(block).location
+                }
+            };
+            data.0 = (&raw const locations).cast();
+        }
+        // SAFETY: `data` is a short part or the locations, and `result` is the destination or as long.
+        unsafe {
+            let entered = self.enter(&round, data.0, data.1)?;
+            entered.wait(&Round::BARRIER).await?;
+            let used_segments = match mode.kernel(&self.call.terms) {
+                Some(kernel) if mode == Mode::Reduce => {
+                    entered.reduce_slice(kernel, len).map(|()| true)
+                }
+                _ => entered.fetch_parts(&round),
+            };
+            // No member may have its buffers back while another still reads or writes them.
+            if used_segments? {
+                self.enter(&Round::BARRIER, part, 0)?.wait(&Round::BARRIER).await?;
+            }
+            copy(result, dest, len);
+        }
+        Ok(())
+    }
 }
 
 /// Wakes those of the other members that sleep.
@@ -133,35 +161,6 @@ pub(super) struct LocalRound<'a> {
 }
 
 impl<'a> LocalRound<'a> {
-    /// Publishes this member's contribution.
-    ///
-    /// # Safety
-    /// `data` must hold `len` bytes, at most [`MAX_DATA`]. `call` must be the member's current call,
-    /// and the team's last round must be over.
-    #[inline(always)]
-    pub unsafe fn enter(
-        member: &'a Membership,
-        slots: &'a TeamSlots,
-        call: &'a CheckedCall,
-        round: &Round,
-        data: *const u8,
-        len: usize,
-    ) -> Result<Self> {
-        // SAFETY: the data fits, only the current call enters rounds, and `check` precedes all reads.
-        let all = unsafe {
-            slots.contribute(
-                #[inline(always)]
-                |own| {
-                    call.describe(&mut own.name, &mut own.note);
-                    copy(data, own.data.as_mut_ptr(), len);
-                    (own.part_at, own.part_len) = (round.part_at as u32, round.part_len as u32);
-                    own.terms = call.terms;
-                },
-            )
-        };
-        Ok(Self { member, slots, call, all: all.ok_or_else(|| no_slot(member))?, kept: None })
-    }
-
     /// Arrives, and returns the first member to wait for. If there is none, this one came last, and
     /// wakes the others. `short` is the round, or a barrier if its parts are not in the slots.
     #[inline(always)]

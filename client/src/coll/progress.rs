@@ -13,12 +13,12 @@ use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 
 use weft_proto::shm::bell::Interest;
-use weft_proto::shm::slots::{MAX_DATA, TeamSlots};
+use weft_proto::shm::slots::MAX_DATA;
 use weft_proto::wire::collective::Text;
 
 use super::call::{CheckedCall, Request};
 use super::composed;
-use super::local::LocalRound;
+use super::local::{LocalCall, LocalRound};
 use super::membership::Membership;
 use super::round::{Round, copy, until};
 use super::routines::{self, Exchange, Execution};
@@ -156,6 +156,7 @@ fn run_numbered(member: &Membership, sequence: u64, request: &mut Request) -> Re
     let Some(slots) = member.slots.as_ref().filter(|_| is_current()) else {
         return block_on(member, sequence, call);
     };
+    let local = LocalCall { member, slots, call: &call };
     // For one short round on this node, the futures would cost more than the round.
     // SAFETY: the memory is the request's, what is given fits a contribution, and the call is current.
     let result = unsafe {
@@ -163,12 +164,12 @@ fn run_numbered(member: &Membership, sequence: u64, request: &mut Request) -> Re
             && round.len <= MAX_DATA
         {
             let deliver = |entered: LocalRound| entered.deliver_short(&round);
-            run_short(member, slots, &call, &round, (round.part, round.part_len), deliver)
+            run_short(local, &round, (round.part, round.part_len), deliver)
         } else if let Some(exchange) = call.get().and_then(|call| Exchange::of(member, call))
             && let Some(source) = exchange.short_source(member)
         {
             let deliver = |entered: LocalRound| exchange.deliver_short(entered);
-            run_short(member, slots, &call, &Round::BARRIER, source, deliver)
+            run_short(local, &Round::BARRIER, source, deliver)
         } else {
             return block_on(member, sequence, call);
         }
@@ -225,8 +226,9 @@ async fn execute(
     let entered = async {
         if let Some(slots) = member.node_slots.as_ref().filter(|_| blocks)
             && let Some(whole) = routines::only_round(member, &call)
+            && let local = (LocalCall { member, slots, call: &call })
             // SAFETY: the round is the request's, and the call is current.
-            && Box::pin(unsafe { composed::run(member, slots, (sequence, &call), whole) }).await?
+            && Box::pin(unsafe { composed::run(local, sequence, whole) }).await?
         {
             return Ok(());
         }
@@ -242,13 +244,10 @@ async fn execute(
 /// Gives `len` bytes of `data` to a round, and calls `deliver` once all members have entered it and agree.
 ///
 /// # Safety
-/// The round and the data must be valid and no longer than [`MAX_DATA`], and `call` the member's
-/// current call.
+/// The round and the data must be valid and no longer than [`MAX_DATA`], and the call current.
 #[inline(always)]
 unsafe fn run_short<'a>(
-    member: &'a Membership,
-    slots: &'a TeamSlots,
-    call: &'a CheckedCall,
+    local @ LocalCall { member, call, .. }: LocalCall<'a>,
     round: &Round,
     (data, len): (*const u8, usize),
     deliver: impl FnOnce(LocalRound<'a>),
@@ -260,7 +259,7 @@ unsafe fn run_short<'a>(
     // SAFETY: the data fits both places, and the last call has ended its rounds.
     let mut entered = unsafe {
         kept.inspect(|kept| copy(data, kept.as_ptr(), len));
-        LocalRound::enter(member, slots, call, round, data, len)?
+        local.enter(round, data, len)?
     };
     entered.kept = kept;
     let mut absence = None;

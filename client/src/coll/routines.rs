@@ -9,7 +9,7 @@ use weft_proto::wire::collective::{MAX_INLINE, MAX_ROUND, Mode};
 use weft_proto::wire::record::Location;
 
 use super::call::{Call, CheckedCall, Op, Routine};
-use super::local::{self, LocalRound};
+use super::local::{LocalCall, LocalRound};
 use super::membership::Membership;
 use super::remote::RemoteRounds;
 use super::round::{Round, copy, until};
@@ -169,6 +169,13 @@ impl<'a> Execution<'a> {
         self.remote.wait()
     }
 
+    /// The call in shared memory, if the team lies on one node.
+    #[inline]
+    fn local(&self) -> Option<LocalCall<'_>> {
+        let Self { member, call, .. } = self;
+        Some(LocalCall { member, slots: member.slots.as_ref()?, call })
+    }
+
     /// Enters the rounds for a result of any length.
     ///
     /// # Safety
@@ -180,8 +187,8 @@ impl<'a> Execution<'a> {
             let round = whole.piece(start);
             // SAFETY: the piece lies inside the whole, and only the current call has an execution.
             unsafe {
-                match &self.member.slots {
-                    Some(slots) => local::run(self.member, slots, &self.call, round).await?,
+                match self.local() {
+                    Some(local) => local.run(round).await?,
                     None => self.remote.submit(self.member, &self.call, round).await?,
                 }
             }
@@ -329,13 +336,10 @@ impl<'a> Execution<'a> {
         let Exchange { source, dest, block, blocks, root, ref from } = exchange;
         let (sources, source_len) =
             (if root.is_some() { 1 } else { self.member.size() }, blocks * block);
-        let member = self.member;
-        if let Some((slots, (data, len))) = member.slots.as_ref().zip(exchange.short_source(member))
-        {
+        if let Some((local, (data, len))) = self.local().zip(exchange.short_source(self.member)) {
             // SAFETY: the source fits a contribution, and the wait checks that the members agree.
             unsafe {
-                let entered =
-                    LocalRound::enter(member, slots, &self.call, &Round::BARRIER, data, len)?;
+                let entered = local.enter(&Round::BARRIER, data, len)?;
                 entered.wait(&Round::BARRIER).await?;
                 exchange.deliver_short(entered);
             }
