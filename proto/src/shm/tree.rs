@@ -15,19 +15,18 @@ const RADIX: usize = 4;
 const STAMP_SHIFT: u32 = 8;
 const CONFLICT: u64 = 0x80;
 
-/// The members of a team, as the one that arrives sees them.
-pub trait Members {
-    /// The counter that member `index` keeps. That of member 0 is not used here.
-    fn counter(&self, index: usize) -> &AtomicU64;
-
-    /// Whether member `index`, which has arrived, has made the same call.
-    fn agrees(&self, index: usize) -> bool;
-}
-
 /// Lets member `own` of `size` arrive in the round with `stamp`, which differs from the last round's.
 /// The last one learns whether all agree, and may then read what each wrote before it arrived.
+///
+/// `counter_of` gives the counter that a member keeps, and is not asked for that of member 0. `agrees`
+/// says whether a member that has arrived has made the same call.
 #[inline]
-pub fn arrive(members: &impl Members, (own, size): (usize, usize), stamp: u64) -> Option<bool> {
+pub fn arrive<'a>(
+    (own, size): (usize, usize),
+    stamp: u64,
+    counter_of: impl Fn(usize) -> &'a AtomicU64,
+    agrees: impl Fn(usize) -> bool,
+) -> Option<bool> {
     let (mut span, mut agree) = (1, true);
     while span < size {
         let first = own - own % (RADIX * span);
@@ -39,7 +38,7 @@ pub fn arrive(members: &impl Members, (own, size): (usize, usize), stamp: u64) -
                 (word + 1) | if agree { 0 } else { CONFLICT }
             };
             // No other group's second child begins with this member.
-            let counter = members.counter(first + span);
+            let counter = counter_of(first + span);
             let (Ok(before) | Err(before)) =
                 counter.fetch_update(AcqRel, Acquire, |word| Some(count(word)));
             let word = count(before);
@@ -47,7 +46,7 @@ pub fn arrive(members: &impl Members, (own, size): (usize, usize), stamp: u64) -
                 return None;
             }
             let mut others = children.filter(|&child| child != own - own % span);
-            agree = word & CONFLICT == 0 && others.all(|child| members.agrees(child));
+            agree = word & CONFLICT == 0 && others.all(&agrees);
         }
         span *= RADIX;
     }

@@ -6,7 +6,7 @@ use loom::thread;
 
 use crate::check;
 use crate::sync::AtomicU64;
-use crate::tree::{self, Members};
+use crate::tree;
 
 /// The fewest that take two levels.
 const SIZE: usize = 5;
@@ -27,17 +27,8 @@ impl Team {
     fn enter(&self, own: usize) -> Option<usize> {
         // SAFETY: loom fails the test if another member can read it meanwhile.
         self.parts[own].with_mut(|part| unsafe { *part = own + 1 });
-        tree::arrive(self, (own, SIZE), 1).map(|_| (0..SIZE).map(|index| self.part(index)).sum())
-    }
-}
-
-impl Members for Team {
-    fn counter(&self, index: usize) -> &AtomicU64 {
-        &self.counters[index]
-    }
-
-    fn agrees(&self, index: usize) -> bool {
-        self.part(index) > 0
+        tree::arrive((own, SIZE), 1, |index| &self.counters[index], |index| self.part(index) > 0)
+            .map(|_| (0..SIZE).map(|index| self.part(index)).sum())
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 
 use proptest::prelude::*;
-use weft_proto::shm::tree::{self, Members};
+use weft_proto::shm::tree;
 
 /// Beside the tree, a member reads the release, and either the node's news or its sleepers.
 const OTHER_LINES: usize = 2;
@@ -17,7 +17,7 @@ struct Team {
     lines: Cell<usize>,
 }
 
-impl Members for Team {
+impl Team {
     fn counter(&self, index: usize) -> &AtomicU64 {
         assert_ne!(index, 0, "member 0 keeps the release");
         self.lines.set(self.lines.get() + 1);
@@ -29,9 +29,7 @@ impl Members for Team {
         self.calls[index].get().expect("it has arrived")
             == self.calls[self.arriving.get()].get().unwrap()
     }
-}
 
-impl Team {
     fn new(size: usize) -> Self {
         let (counters, calls) = (0..size).map(|_| Default::default()).unzip();
         Self { counters, calls, arriving: Cell::new(0), lines: Cell::new(0) }
@@ -44,7 +42,8 @@ impl Team {
             assert_eq!(earlier, None, "the round has ended early");
             self.calls[own].set(Some(odd == Some(own)));
             self.arriving.set(own);
-            let agreed = tree::arrive(self, (own, self.calls.len()), stamp);
+            let (counter_of, agrees) = (|index| self.counter(index), |index| self.agrees(index));
+            let agreed = tree::arrive((own, self.calls.len()), stamp, counter_of, agrees);
             (agreed, most.max(self.lines.take() + OTHER_LINES))
         })
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
 use super::{Contribution, Contributions, Slot, TeamSlots};
-use crate::shm::tree::{self, Members};
+use crate::shm::tree;
 use crate::wire::collective::Terms;
 
 /// The word of a release holds the round's stamp, this bit, and the last member's index.
@@ -36,20 +36,6 @@ fn bypass_word(slot: &Slot) -> &AtomicU64 {
     &slot[1].spare
 }
 
-struct Arrival<'a>(Contributions<'a>, &'a Terms);
-
-impl Members for Arrival<'_> {
-    #[inline]
-    fn counter(&self, index: usize) -> &AtomicU64 {
-        tree_word(self.0.slot(index))
-    }
-
-    #[inline]
-    fn agrees(&self, index: usize) -> bool {
-        self.0.get(index).terms.agree(self.1)
-    }
-}
-
 impl<'a> Contributions<'a> {
     /// Whether the round uses the tree. The first on a node does not, since it finds the slots.
     #[inline(always)]
@@ -60,7 +46,9 @@ impl<'a> Contributions<'a> {
     /// Arrives with `terms`. The last member learns whether all agree, and must [`Self::release`].
     #[inline]
     pub fn arrive(self, terms: &Terms) -> Option<bool> {
-        tree::arrive(&Arrival(self, terms), (self.team.index, self.size()), self.round)
+        let counter_of = |index| tree_word(self.slot(index));
+        let agrees = |index| self.get(index).terms.agree(terms);
+        tree::arrive((self.team.index, self.size()), self.round, counter_of, agrees)
     }
 
     /// This member's own contribution, into which it may write a result.
