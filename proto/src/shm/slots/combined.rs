@@ -4,9 +4,8 @@
 //! all of them block. A member that cannot wait for the others *bypasses* the slots, and hands its part
 //! to the daemon. The others then notice that, and do the same.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use super::{Contribution, Contributions, Slot, TeamSlots};
 use crate::shm::tree;
@@ -23,6 +22,15 @@ pub struct Released {
     pub last: usize,
     /// Whether all members have made the same call.
     pub agreed: bool,
+}
+
+/// What a member keeps about this node's part of a team that spans nodes.
+#[derive(Default)]
+pub(super) struct Part {
+    call: AtomicU64,
+    has_all: AtomicBool,
+    bypasses_seen: AtomicU64,
+    bypassed_before: AtomicU64,
 }
 
 /// A slot's counter in the tree. In member 0's slot it holds the release instead.
@@ -92,9 +100,9 @@ impl TeamSlots {
 
     /// Whether every member's slot is known, which it is once all have bypassed a call.
     pub fn find_all(&self) -> bool {
-        self.has_all.load(Relaxed) || {
+        self.part.has_all.load(Relaxed) || {
             let has_all = (0..self.members.len()).all(|index| self.find(index));
-            self.has_all.store(has_all, Relaxed);
+            self.part.has_all.store(has_all, Relaxed);
             has_all
         }
     }
@@ -104,20 +112,20 @@ impl TeamSlots {
     #[inline]
     pub fn is_bypassed(&self, sequence: u64) -> bool {
         let bypasses = self.slots.node().news.0.bypasses.load(Acquire);
-        if bypasses != self.bypasses_seen.load(Relaxed) {
+        if bypasses != self.part.bypasses_seen.load(Relaxed) {
             let slots = self.members.iter().filter_map(|member| member.get());
             let latest = slots.map(|slot| bypass_word(slot).load(Acquire)).max();
-            self.bypassed_before.store(latest.unwrap_or(0), Relaxed);
-            self.bypasses_seen.store(bypasses, Relaxed);
+            self.part.bypassed_before.store(latest.unwrap_or(0), Relaxed);
+            self.part.bypasses_seen.store(bypasses, Relaxed);
         }
-        sequence < self.bypassed_before.load(Relaxed)
+        sequence < self.part.bypassed_before.load(Relaxed)
     }
 
     /// Gives the rounds of the call `sequence` stamps that no abandoned round has had.
     #[inline]
     pub fn begin_call(&self, sequence: u64) {
-        let earlier = self.call.load(Relaxed);
-        self.call.store(sequence, Relaxed);
+        let earlier = self.part.call.load(Relaxed);
+        self.part.call.store(sequence, Relaxed);
         // An even step keeps the halves alternating.
         self.rounds.store(self.rounds.load(Relaxed) + 2 * (sequence - earlier), Relaxed);
     }

@@ -10,7 +10,7 @@ mod extents;
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use combined::Released;
@@ -231,11 +231,7 @@ pub struct TeamSlots {
     rounds: AtomicU64,
     /// The stamp from which rounds use the tree.
     first_combined: u64,
-    /// These are for a team that spans nodes: see [`combined`].
-    call: AtomicU64,
-    has_all: AtomicBool,
-    bypasses_seen: AtomicU64,
-    bypassed_before: AtomicU64,
+    part: combined::Part,
 }
 
 /// What a team's slots are used for.
@@ -285,19 +281,8 @@ impl TeamSlots {
         };
         let member = |position| MemberSlot { position, slot: AtomicPtr::default(), at: 0.into() };
         let members = positions.into_iter().map(member).collect();
-        let (rounds, call, has_all, bypasses_seen, bypassed_before) = Default::default();
-        Self {
-            slots,
-            team,
-            index,
-            members,
-            rounds,
-            first_combined,
-            call,
-            has_all,
-            bypasses_seen,
-            bypassed_before,
-        }
+        let (rounds, part) = Default::default();
+        Self { slots, team, index, members, rounds, first_combined, part }
     }
 
     /// The positions on the node of the other members.
