@@ -494,7 +494,7 @@ impl<'a> Execution<'a> {
             }
             if let Some(kernel) = op.kernel(datatype).filter(|_| terms == 0) {
                 let identity = &mut [0; 16][..element];
-                kernel.fill_with_identity(identity);
+                kernel.write_identity(identity);
                 (0..count).for_each(|at| copy(identity.as_ptr(), dest.add(at * element), element));
             }
         }

@@ -39,29 +39,6 @@ pub struct Kernel {
     identity: fn(&mut [u8]),
 }
 
-impl Kernel {
-    /// Combines `len` bytes of `left` and `right` into `out`, element by element.
-    ///
-    /// # Safety
-    /// All three must be valid for `len` bytes. They need not be aligned, and `out` may be one of
-    /// the others.
-    #[inline]
-    pub unsafe fn combine(self, out: *mut u8, left: *const u8, right: *const u8, len: usize) {
-        // SAFETY: all three are valid for `len` bytes, and `new` has chosen code that this CPU runs.
-        unsafe { (self.run)(out, left, right, len) }
-    }
-
-    /// Fills `elements` with the operator's identity.
-    pub fn fill_with_identity(self, elements: &mut [u8]) {
-        (self.identity)(elements);
-    }
-
-    /// The kernel that merges parts, each of which is zero outside its own bytes.
-    pub fn overlay() -> Self {
-        Self::new(Number::U8, Operator::Or).expect("bytes have bitwise operators")
-    }
-}
-
 /// Whole vectors are loaded before any is stored, so the loop stays vectorised when it runs in place.
 ///
 /// # Safety
@@ -91,12 +68,6 @@ unsafe fn combine_all<T: Pod, const LANES: usize>(
     }
 }
 
-fn fill<T: Pod>(elements: &mut [u8], value: T) {
-    for element in elements.chunks_exact_mut(size_of::<T>()) {
-        element.copy_from_slice(bytes_of(&value));
-    }
-}
-
 macro_rules! kernel {
     ($type:ty, $identity:expr, $operator:expr) => {{
         #[inline(always)]
@@ -105,7 +76,8 @@ macro_rules! kernel {
             // SAFETY: all three are valid for `len` bytes, and the kernel needs no alignment.
             unsafe { combine_all::<$type, { 64 / size_of::<$type>() }>(operands, len, $operator) }
         }
-        let kernel = Kernel { run: plain, identity: |bytes| fill::<$type>(bytes, $identity) };
+        let identity = |element: &mut [u8]| element.copy_from_slice(bytes_of::<$type>(&$identity));
+        let kernel = Kernel { run: plain, identity };
         #[cfg(target_arch = "x86_64")]
         let kernel = {
             #[target_feature(enable = "avx2")]
@@ -182,6 +154,27 @@ impl Kernel {
             Number::Complex64 => complex!(Complex64, operator),
         }
     }
+
+    /// Combines `len` bytes of `left` and `right` into `out`, element by element.
+    ///
+    /// # Safety
+    /// All three must be valid for `len` bytes. They need not be aligned, and `out` may be one of
+    /// the others.
+    #[inline]
+    pub unsafe fn combine(self, out: *mut u8, left: *const u8, right: *const u8, len: usize) {
+        // SAFETY: all three are valid for `len` bytes, and `new` has chosen code that this CPU runs.
+        unsafe { (self.run)(out, left, right, len) }
+    }
+
+    /// Sets one `element` to the operator's identity.
+    pub fn write_identity(self, element: &mut [u8]) {
+        (self.identity)(element);
+    }
+
+    /// The kernel that merges parts, each of which is zero outside its own bytes.
+    pub fn overlay() -> Self {
+        Self::new(Number::U8, Operator::Or).expect("bytes have bitwise operators")
+    }
 }
 
 #[cfg(test)]
@@ -237,10 +230,10 @@ mod tests {
     fn every_identity_changes_nothing() {
         for &number in Number::ALL {
             let mut one = vec![0; number.size()];
-            Kernel::new(number, Operator::Product).unwrap().fill_with_identity(&mut one);
+            Kernel::new(number, Operator::Product).unwrap().write_identity(&mut one);
             for kernel in Operator::ALL.iter().filter_map(|&it| Kernel::new(number, it)) {
                 let mut result = vec![0xaa; one.len()];
-                kernel.fill_with_identity(&mut result);
+                kernel.write_identity(&mut result);
                 let out = result.as_mut_ptr();
                 // SAFETY: both hold one element.
                 unsafe { kernel.combine(out, out, one.as_ptr(), one.len()) };
