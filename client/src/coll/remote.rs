@@ -173,7 +173,7 @@ impl<'a> RemoteRounds<'a> {
             until(|| self.rounds.iter().all(InFlight::is_over).then_some(())).await;
             self.rounds.clear();
             let mut mismatch = Mismatch::zeroed();
-            oldest.outcome.bytes.read(Outcome::DATA_AT, bytes_of_mut(&mut mismatch));
+            oldest.outcome.read(Outcome::DATA_AT, bytes_of_mut(&mut mismatch));
             return Err(Error::Mismatch(mismatch.to_string()));
         }
         if let Some((from, to, len)) = oldest.delivery.filter(|(_, to, _)| !to.is_null()) {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+use derive_more::Deref;
 use rustc_hash::FxHashMap;
 use weft_proto::flow::budget;
 use weft_proto::shm::mapping::Shared;
@@ -42,11 +43,13 @@ struct Scratch {
 }
 
 /// Scratch memory that other members and the daemon can reach.
+#[derive(Deref)]
 pub(super) struct Block<'a> {
     resources: &'a Resources,
     position: usize,
     pub location: Location,
-    pub bytes: Shared<'a>,
+    #[deref]
+    bytes: Shared<'a>,
 }
 
 impl Resources {
@@ -132,12 +135,6 @@ impl Resources {
         if let Some(known) = lock(&self.windows).get_mut(&rank) {
             known.retain(|window| window.segment() != segment);
         }
-    }
-}
-
-impl Block<'_> {
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.bytes.as_ptr()
     }
 }
 

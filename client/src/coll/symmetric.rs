@@ -1,8 +1,7 @@
 //! Arrays that every member of a team has.
 
-use std::ops::Deref;
-
 use bytemuck::{Pod, Zeroable};
+use derive_more::Deref;
 use weft_proto::Address;
 use weft_proto::wire::collective::RoutineKind;
 
@@ -26,7 +25,9 @@ use crate::{Error, GlobalPtr, Result, Segment};
 /// # job.finish()?;
 /// # Ok::<(), weft::Error>(())
 /// ```
+#[derive(Deref)]
 pub struct Symmetric<T> {
+    #[deref]
     own: Segment<T>,
     all: Vec<GlobalPtr<T>>,
     team: Team,
@@ -76,14 +77,6 @@ impl<T: Pod> sealed::Elements<T> for Symmetric<T> {
 
     fn elements_mut(&mut self) -> *mut [T] {
         self.elements().cast_mut()
-    }
-}
-
-impl<T> Deref for Symmetric<T> {
-    type Target = Segment<T>;
-
-    fn deref(&self) -> &Segment<T> {
-        &self.own
     }
 }
 

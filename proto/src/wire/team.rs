@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
+use derive_more::Display;
 
 use crate::{Rank, Roster};
 
@@ -12,7 +13,8 @@ pub const MAX_TEAMS: usize = 16 << 10;
 pub const MAX_MEMBERS: usize = Roster::MAX_RANKS;
 
 /// The name of a team within its job. Each member derives it alone, so making a team takes no talk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable, Display)]
+#[display("{_0:x}")]
 #[repr(transparent)]
 pub struct TeamId(pub u64);
 
@@ -35,12 +37,6 @@ impl TeamId {
     pub fn derive_from_map(self, map: &TeamMap) -> Self {
         let words = map.runs.iter().flat_map(|&run| bytemuck::cast::<Run, [u64; 2]>(run));
         words.fold(self, Self::derive)
-    }
-}
-
-impl fmt::Display for TeamId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}", self.0)
     }
 }
 
