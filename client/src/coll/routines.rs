@@ -209,11 +209,11 @@ impl<'a> Execution<'a> {
         self.wait().await
     }
 
-    /// Gives every member's `value`.
-    async fn all_gather_one<T: Pod>(&mut self, value: T) -> Result<Vec<T>> {
-        let mut all = vec![value; self.member.size()];
+    /// Gives the `value` of `root`, or of every member.
+    async fn publish<T: Pod>(&mut self, root: Option<usize>, value: T) -> Result<Vec<T>> {
+        let mut all = vec![value; if root.is_some() { 1 } else { self.member.size() }];
         let (part, dest) = ((&raw const value).cast(), all.as_mut_ptr().cast());
-        let round = all_gather(self.member, part, dest, size_of::<T>());
+        let round = self.publishing(root, part, dest, size_of::<T>());
         // SAFETY: both buffers outlive the round.
         unsafe { self.complete(round) }.await.map(|()| all)
     }
@@ -265,7 +265,7 @@ impl<'a> Execution<'a> {
     /// The member that sends to this one in a permutation.
     async fn sender(&mut self, name: &str, to: usize) -> Result<usize> {
         let mut senders = vec![None; self.member.size()];
-        for (sender, to) in self.all_gather_one(to).await?.into_iter().enumerate() {
+        for (sender, to) in self.publish(None, to).await?.into_iter().enumerate() {
             if let Some(earlier) = senders[to].replace(sender) {
                 let [earlier, sender] = [earlier, sender].map(|index| self.member.rank(index));
                 let text =
@@ -281,7 +281,7 @@ impl<'a> Execution<'a> {
     async unsafe fn all_gather_uneven(&mut self, call: &Call) -> Result<()> {
         let Call { name, datatype, source, dest, count, .. } = *call;
         let capacity = self.call.capacity();
-        let members = self.all_gather_one([count, capacity]).await?;
+        let members = self.publish(None, [count, capacity]).await?;
         let before = |index| members[..index].iter().map(|[count, _]| count).sum::<usize>();
         let total = before(members.len());
         if let Some(index) = members.iter().position(|&[_, capacity]| capacity < total) {
@@ -401,10 +401,7 @@ impl<'a> Execution<'a> {
                 }
             };
         }
-        let mut published = vec![own; if root.is_some() { 1 } else { member.size() }];
-        let (part, all) = ((&raw const own).cast(), published.as_mut_ptr().cast());
-        // SAFETY: both buffers outlive the round.
-        unsafe { self.complete(self.publishing(root, part, all, size_of::<Blocks>())) }.await?;
+        let published = self.publish(root, own).await?;
 
         let tracker = resources.context.attachment.scoped_tracker();
         // Each starts with a different member, so that they do not all queue at the first. Its own
@@ -478,11 +475,8 @@ impl<'a> Execution<'a> {
                     self.exchange(all_to_all(outer, slices)).await?;
                     scan(slices, block, size, now.saturating_sub(index * slice).min(slice));
                     if scans {
-                        self.exchange(all_to_all(
-                            if exclusive { inner.as_ptr() } else { slices },
-                            outer,
-                        ))
-                        .await?;
+                        let results = if exclusive { inner.as_ptr() } else { slices };
+                        self.exchange(all_to_all(results, outer)).await?;
                     } else {
                         let total = slices.add((size - 1) * block);
                         self.complete(all_gather(self.member, total, outer, block)).await?;
