@@ -394,15 +394,9 @@ impl Request {
         Self { call: Call::barrier(name), purpose: None, flaw: None, capacity: 0 }
     }
 
-    /// A barrier in which members compare a type and a count, as the first step of `purpose`.
-    pub fn agreement(
-        name: &'static str,
-        purpose: RoutineKind,
-        datatype: Datatype,
-        count: usize,
-    ) -> Self {
-        let call = Call { datatype, count, ..Call::barrier(name) };
-        Self { call, ..Self::barrier(name) }.step_of(purpose)
+    /// A barrier in which members compare a type and a count, if it is a step of another routine.
+    pub fn agreement(name: &'static str, datatype: Datatype, count: usize) -> Self {
+        Self { call: Call { datatype, count, ..Call::barrier(name) }, ..Self::barrier(name) }
     }
 
     pub fn step_of(self, purpose: RoutineKind) -> Self {

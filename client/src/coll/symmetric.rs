@@ -38,9 +38,8 @@ impl Team {
     #[track_caller]
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Symmetric<T>> {
         // This checks the length and the type, before anybody spends memory.
-        let datatype = Datatype::of::<T>();
-        let mut request = Request::agreement("allocate", RoutineKind::Allocate, datatype, len);
-        progress::run(&self.0, &mut request)?;
+        let request = Request::agreement("allocate", Datatype::of::<T>(), len);
+        progress::run(&self.0, &mut request.step_of(RoutineKind::Allocate))?;
 
         let (own, failed) = (self.0.resources.context.segment(len), GlobalPtr::zeroed());
         let start = own.as_ref().map_or(failed, Segment::ptr);
