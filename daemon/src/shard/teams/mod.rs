@@ -34,7 +34,7 @@ const MAX_BYTES: usize = 256 << 20;
 /// How many of the teams that were used last keep their buffers.
 const WARM_TEAMS: usize = 64;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Teams {
     all: BTreeMap<TeamId, Box<Team>>,
     /// The teams that wait only for another turn or for room in an outbox.
@@ -51,26 +51,14 @@ pub(super) struct Teams {
 
 impl Teams {
     pub fn new(ranks: usize) -> Self {
-        Self {
-            all: BTreeMap::new(),
-            paused: VecDeque::new(),
-            warm: VecDeque::new(),
-            joined: vec![0; ranks],
-            members: 0,
-            limit_per_rank: MAX_TEAMS,
-            team_bytes: 0,
-            common: Common { budget: TURN_BYTES, ..Common::default() },
-        }
+        let common = Common { budget: TURN_BYTES, ..Common::default() };
+        Self { joined: vec![0; ranks], limit_per_rank: MAX_TEAMS, common, ..Self::default() }
     }
 
     /// Counts the bytes afresh after a reload, since the sizes of types differ between releases.
     pub fn recount(&mut self) {
         self.team_bytes = self.all.values().map(|team| team.bytes()).sum();
         self.common.waiting_bytes = self.all.values().map(|team| team.waiting_bytes()).sum();
-    }
-
-    fn bytes(&self) -> usize {
-        self.team_bytes + self.common.waiting_bytes
     }
 }
 
@@ -82,7 +70,7 @@ impl Shard {
 
     /// The bytes of state that the job's teams take on this node.
     pub fn team_bytes(&self) -> usize {
-        self.teams.bytes()
+        self.teams.team_bytes + self.teams.common.waiting_bytes
     }
 
     /// Runs a command of `origin` that concerns a team.
@@ -261,12 +249,10 @@ impl Shard {
             let coldest = (warm.len() > WARM_TEAMS).then(|| warm.pop_front()).flatten();
             coldest.and_then(|id| all.get_mut(&id)).into_iter().for_each(|team| team.shrink());
         }
-        match self.teams.bytes() {
-            bytes if bytes > MAX_BYTES + self.teams.members * Enter::OVERHEAD => {
-                Err(Fault::TooManyRounds { limit: MAX_BYTES })
-            }
-            _ => Ok(()),
+        if self.team_bytes() > MAX_BYTES + self.teams.members * Enter::OVERHEAD {
+            return Err(Fault::TooManyRounds { limit: MAX_BYTES });
         }
+        Ok(())
     }
 }
 

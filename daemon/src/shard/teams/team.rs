@@ -19,7 +19,7 @@ use crate::shard::links::Links;
 use crate::shard::ranks::LocalRanks;
 
 /// A member on this node.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Member {
     pub index: u32,
     pub rank: Rank,
@@ -91,13 +91,7 @@ impl Team {
                 nodes.extend(node.map(|node| (node, rank)));
             }
             if node == Some(here) {
-                self.members.push(Member {
-                    index,
-                    rank,
-                    has_joined: false,
-                    contributions: VecDeque::new(),
-                    disputed: false,
-                });
+                self.members.push(Member { index, rank, ..Member::default() });
             }
             previous = node;
         }
