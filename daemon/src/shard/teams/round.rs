@@ -263,10 +263,8 @@ impl Round {
             if !context.links.admits(node, header) {
                 return Ok(Progress::Paused);
             }
-            let (partial, room) = (
-                Partial { at, caller: self.callers[0], closings: context.closings },
-                context.links.extend(node, header, Cause::Command)?,
-            );
+            let partial = Partial { at, caller: self.callers[0], closings: context.closings };
+            let room = context.links.extend(node, header, Cause::Command)?;
             record::encode(room, header, &partial).copy_from_slice(tail);
             *context.budget = context.budget.saturating_sub(header.stride());
             send = 0..0;
@@ -287,11 +285,8 @@ impl Round {
                 reply: None,
             };
             context.links.push(node, Transfer::Write(write), Cause::Command)?;
-            record::encode(
-                context.links.extend(node, header, Cause::Command)?,
-                header,
-                &Written { at },
-            );
+            let room = context.links.extend(node, header, Cause::Command)?;
+            record::encode(room, header, &Written { at });
             *context.budget = context.budget.saturating_sub(header.stride());
             (send, self.writes) = (0..0, self.writes + 1);
         }
