@@ -32,7 +32,7 @@ type Receiver = message_ring::Receiver<RingMemory>;
 
 /// The sizes of the mailboxes of one node.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub(super) struct Layout {
     ranks: usize,
     capacity: usize,
 }
