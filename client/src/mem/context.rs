@@ -6,20 +6,31 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
-use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::mapping::{self, Mapping, Shared};
 use weft_proto::wire::record::{Describe, Extent, Location};
 use weft_proto::{Rank, SegmentId};
 
 use super::heap::Heap;
 use super::mirror::COMMON;
-use super::pages::{Pages, page_size};
+use super::pages::{HugePages, Pages, page_size};
 use super::pointer::{GlobalPtr, Remote};
-use super::registration::{Commit, Registration};
+use super::registration::Registration;
 use super::segment::Segment;
 use super::window::{Mapped, Window};
 use crate::mutex::lock;
 use crate::profile::measured;
 use crate::{Context, Error, Result};
+
+/// A smaller segment is not worth the risk of being killed when one of its pages is first touched.
+const LEAST_LAZY: usize = 16 << 20;
+
+/// When a segment gets its pages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Commit {
+    Now,
+    /// As they are touched, if it is large and the fabric need not pin them.
+    Lazily,
+}
 
 impl Context {
     /// Makes a segment of `count` elements. Other ranks take no part.
@@ -51,7 +62,7 @@ impl Context {
     }
 
     fn register_zeros(&self, len: usize, commit: Commit) -> Result<Registration> {
-        let huge = self.attachment.huge_pages()?;
+        let huge = self.huge_pages()?;
         let map = |(fd, _)| Mapping::new(&fd).map(|mapping| (fd, Arc::new(mapping)));
         let (fd, mapping) = huge
             .new_memfd(len.max(1))
@@ -61,9 +72,47 @@ impl Context {
         if commit == Commit::Now {
             mapping.include_in_core_dumps();
         }
-        let mapped = (fd.as_fd(), mapping.bytes());
         // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
-        unsafe { Registration::committed(&self.attachment, mapped, len, mapping.clone(), commit) }
+        unsafe { self.commit((fd.as_fd(), mapping.bytes()), len, mapping.clone(), commit) }
+    }
+
+    fn commit_pages(&self, pages: Arc<Pages>, commit: Commit) -> Result<Registration> {
+        let mapped = (pages.memfd.as_fd(), pages.bytes());
+        // SAFETY: the memfd is mapped there while `pages` lives, which gives out no references.
+        unsafe { self.commit(mapped, pages.span.len, pages.clone(), commit) }
+    }
+
+    /// Allocates the pages of `memfd`, and registers its first `len` bytes.
+    ///
+    /// # Safety
+    /// All of it is mapped shared at `bytes` while `pages` lives, and never borrowed.
+    unsafe fn commit(
+        &self,
+        (memfd, bytes): (BorrowedFd, Shared),
+        len: usize,
+        pages: Arc<dyn Send + Sync>,
+        commit: Commit,
+    ) -> Result<Registration> {
+        let attachment = &self.attachment;
+        // SAFETY: `len` bytes are mapped there while `pages` lives.
+        let register = || unsafe { self.register(memfd, bytes.as_ptr(), len, pages.clone()) };
+        // Pinning would have the daemon allocate the pages, at its own expense.
+        if commit == Commit::Lazily && len >= LEAST_LAZY && attachment.welcome.fabric != "verbs" {
+            match register() {
+                Err(Error::Refused(cause)) if cause.contains("quota-lazy-bytes") => {}
+                registered => return registered,
+            }
+        }
+        let (huge, claimed) = (self.huge_pages()?, attachment.sync_slots.claimed_bytes());
+        huge.commit(memfd, bytes, claimed).map_err(Error::system("allocate a segment"))?;
+        register()
+    }
+
+    /// The kind for new segments. Release 0.1 takes no hugetlb pages.
+    fn huge_pages(&self) -> Result<HugePages> {
+        let is_current = self.attachment.queues.shards.is_current();
+        let most = if is_current { HugePages::Reserved } else { HugePages::Transparent };
+        Ok(HugePages::from_environment()?.min(most))
     }
 
     /// Makes a short segment of `len` zero bytes that is named [`SegmentId::LISTING`].
@@ -99,12 +148,12 @@ impl Context {
     /// Makes a segment of `pages`. It fails, rather than wake the OOM killer, if the machine or
     /// this process's cgroup has no room for them.
     pub fn register_pages(&self, pages: Arc<Pages>) -> Result<Registration> {
-        Registration::of_pages(&self.attachment, pages, Commit::Now)
+        self.commit_pages(pages, Commit::Now)
     }
 
     /// As [`Self::register_pages`], and as lazily as [`Self::register_new_lazily`].
     pub fn register_pages_lazily(&self, pages: Arc<Pages>) -> Result<Registration> {
-        Registration::of_pages(&self.attachment, pages, Commit::Lazily)
+        self.commit_pages(pages, Commit::Lazily)
     }
 
     /// A heap that makes the same choices as that of every other rank's library.
@@ -115,7 +164,7 @@ impl Context {
 
     /// Makes a segment of new zero bytes with `layout`: a chunk for a [`Heap`].
     pub fn register_aligned(&self, layout: Layout) -> Result<Registration> {
-        let pages = Pages::preferably_at(0, layout, self.attachment.huge_pages()?)?;
+        let pages = Pages::preferably_at(0, layout, self.huge_pages()?)?;
         self.register_pages(Arc::new(pages))
     }
 
@@ -128,7 +177,7 @@ impl Context {
             COMMON.start + share * roster.position_on(node, self.rank()).unwrap_or_default();
         let (mut used, len) = (lock(&USED), layout.size().saturating_add(layout.align()));
         let offset = if used.saturating_add(len) <= share { *used } else { 0 };
-        let pages = Pages::preferably_at(start + offset, layout, self.attachment.huge_pages()?)?;
+        let pages = Pages::preferably_at(start + offset, layout, self.huge_pages()?)?;
         let registration = self.register_pages(Arc::new(pages))?;
         *used = offset + len.next_multiple_of(layout.align());
         Ok(registration)

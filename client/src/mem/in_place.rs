@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::pages::{Pages, Span, page_size, vma};
-use super::registration::{Commit, Registration};
+use super::registration::Registration;
 use super::window::Window;
 use crate::mutex::lock;
 use crate::{Context, Error, Result};
@@ -99,12 +99,10 @@ impl InPlaceRegistration {
         // SAFETY: each range stays mapped while it lives, and the pages live no longer.
         let pages =
             unsafe { Pages::in_place(std::ptr::with_exposed_provenance_mut(start), end - start)? };
-        let registration =
-            Arc::new(Registration::of_pages(&context.attachment, Arc::new(pages), Commit::Now)?);
+        let registration = Arc::new(context.register_pages(Arc::new(pages))?);
+        let shared = (registration.window().clone(), Some(registration));
         for range in chain {
-            range
-                .shared
-                .get_or_init(|| (registration.window().clone(), Some(registration.clone())));
+            range.shared.get_or_init(|| shared.clone());
         }
         Ok(())
     }

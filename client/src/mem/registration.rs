@@ -1,31 +1,18 @@
 //! This rank's own segments: their registration with the daemon, and their look-up by address.
 
 use std::collections::{BTreeMap, HashMap};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use nix::libc;
 use weft_proto::SegmentId;
 use weft_proto::control::attach::{AddSegment, Ask, WithdrawSegment};
-use weft_proto::shm::mapping::Shared;
 use weft_proto::wire::record::Extent;
 
 use super::heap::Chunk;
-use super::pages::{HugePages, Pages};
 use super::window::{Mapped, Window};
 use crate::attachment::Attachment;
 use crate::{Error, Result, Tracker};
-
-/// A smaller segment is not worth the risk of being killed when one of its pages is first touched.
-const LEAST_LAZY: usize = 16 << 20;
-
-/// When a segment gets its pages.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Commit {
-    Now,
-    /// As they are touched, if it is large and the fabric need not pin them.
-    Lazily,
-}
 
 #[derive(Default)]
 pub(crate) struct OwnSegments {
@@ -87,13 +74,6 @@ impl Attachment {
         self.segments.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The kind for new segments. Release 0.1 takes no hugetlb pages.
-    pub(super) fn huge_pages(&self) -> Result<HugePages> {
-        let is_current = self.queues.shards.is_current();
-        let most = if is_current { HugePages::Reserved } else { HugePages::Transparent };
-        Ok(HugePages::from_environment()?.min(most))
-    }
-
     fn own_segments_mut(&self) -> RwLockWriteGuard<'_, OwnSegments> {
         self.segments.write().unwrap_or_else(PoisonError::into_inner)
     }
@@ -137,43 +117,6 @@ impl Registration {
         own.by_address.insert(start.addr(), segment);
         drop(own);
         Ok(Self { attachment, window, transfers })
-    }
-
-    /// Allocates the pages of `memfd`, and registers its first `len` bytes.
-    ///
-    /// # Safety
-    /// All of it is mapped shared at `bytes` while `pages` lives, and never borrowed.
-    pub(super) unsafe fn committed(
-        attachment: &Arc<Attachment>,
-        (memfd, bytes): (BorrowedFd, Shared),
-        len: usize,
-        pages: Arc<dyn Send + Sync>,
-        commit: Commit,
-    ) -> Result<Self> {
-        let mapped = (memfd, bytes.as_ptr());
-        // SAFETY: `len` bytes are mapped there while `pages` lives.
-        let register =
-            || unsafe { Self::new(attachment.clone(), None, mapped, len, pages.clone()) };
-        // Pinning would have the daemon allocate the pages, at its own expense.
-        if commit == Commit::Lazily && len >= LEAST_LAZY && attachment.welcome.fabric != "verbs" {
-            match register() {
-                Err(Error::Refused(cause)) if cause.contains("quota-lazy-bytes") => {}
-                registered => return registered,
-            }
-        }
-        let (huge, claimed) = (attachment.huge_pages()?, attachment.sync_slots.claimed_bytes());
-        huge.commit(memfd, bytes, claimed).map_err(Error::system("allocate a segment"))?;
-        register()
-    }
-
-    pub(super) fn of_pages(
-        attachment: &Arc<Attachment>,
-        pages: Arc<Pages>,
-        commit: Commit,
-    ) -> Result<Self> {
-        let mapped = (pages.memfd.as_fd(), pages.bytes());
-        // SAFETY: the memfd is mapped there while `pages` lives, which gives out no references.
-        unsafe { Self::committed(attachment, mapped, pages.span.len, pages.clone(), commit) }
     }
 
     /// The window on the segment.
