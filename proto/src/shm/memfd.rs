@@ -17,7 +17,7 @@ use crate::descriptors::above_stdio;
 use crate::signals;
 
 /// The most that one `fallocate` takes. Signals wait for it, a few milliseconds.
-pub const ALLOCATION_STEP: usize = 8 << 20;
+const ALLOCATION_STEP: usize = 8 << 20;
 
 /// Makes an empty memfd that can grow but never shrink.
 pub fn sealed_memfd(name: &CStr) -> io::Result<OwnedFd> {
