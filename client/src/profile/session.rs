@@ -87,7 +87,7 @@ impl Session {
         };
         fs::create_dir_all(&folder)?;
         let writer = match launchers_folder {
-            Some(_) => Writer::Launcher,
+            Some(_) => Writer::AfterJob,
             None if rank == Rank(0) => Writer::start(&folder, &page),
             None => Writer::OfRankZero,
         };

@@ -19,13 +19,11 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const PATIENCE_OF_OTHERS: Duration = Duration::from_secs(15);
 
 pub(super) enum Writer {
-    /// `weft run` does, once the ranks have gone.
-    Launcher,
+    /// `weft run` does once the ranks have gone, or the user has been told what to run.
+    AfterJob,
     /// A `weft profile` that this rank has started does, once this socket is shut.
     Own(UnixStream),
     OfRankZero,
-    /// The user has been told what to run.
-    User,
 }
 
 impl Writer {
@@ -36,7 +34,7 @@ impl Writer {
                 "cannot start the command weft ({cause}); after the job, make the profile with: \
                  weft profile {folder:?} {page:?}"
             ));
-            Self::User
+            Self::AfterJob
         })
     }
 
