@@ -2,7 +2,6 @@
 
 mod collect;
 mod files;
-mod findings;
 mod follow;
 mod lateness;
 mod page;

@@ -8,7 +8,7 @@ use weft_proto::profile::Traffic;
 use super::plots::{self, ALERT, Bar, COMMUNICATING, COMPUTING, Items, MAX_BARS, WAITING};
 use super::report::{Ending, Rank, Report};
 use super::routines::Cost;
-use super::{findings, summary, units};
+use super::{summary, units};
 
 const PARTS: [(&str, RGBColor); 3] =
     [("computing", COMPUTING), ("communicating", COMMUNICATING), ("waiting", WAITING)];
@@ -33,7 +33,7 @@ pub fn render(report: &Report, companions: &str) -> Result<String> {
             body {
                 h1 { "Profile of " (report.program) }
                 p { (summary::overview(report)) "." }
-                @for (label, sentence) in findings::sentences(report) {
+                @for (label, sentence) in summary::findings(report) {
                     p.finding { b { (label) ": " } (sentence) }
                 }
                 div.plots {

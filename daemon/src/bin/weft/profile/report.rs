@@ -9,12 +9,16 @@ use serde::Serialize;
 use weft_proto::profile::{Header, Traffic};
 
 use super::files::{self, Thread, field, shown};
-use super::findings::{self, HotTarget, LateRank};
 use super::lateness::Lateness;
 use super::routines::{Cost, Routine, Routines};
 use super::timeline::Timeline;
 use super::traffic::{Matrix, SizeClass, Tally};
 use super::units::seconds;
+
+/// A rank stands out if it has this many times the mean of the others.
+const STANDS_OUT: f64 = 2.0;
+/// A late rank matters if the others spend this share of the run waiting for it.
+const MATTERS: f64 = 0.05;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -39,6 +43,22 @@ pub struct Report {
 pub struct Failure {
     pub status: Option<i32>,
     pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct LateRank {
+    pub rank: u32,
+    /// How long each other rank waited for it, on average.
+    pub seconds: f64,
+}
+
+#[derive(Serialize)]
+pub struct HotTarget {
+    pub rank: u32,
+    /// `bytes` or `operations`, whichever stands out more.
+    pub measure: &'static str,
+    /// Its share in all that went between ranks.
+    pub share: f64,
 }
 
 #[derive(Serialize)]
@@ -123,8 +143,8 @@ impl Report {
             size: first.size,
             seconds,
             failure: failure(&headers),
-            late_rank: findings::late_rank(&ranks, seconds),
-            hot_target: findings::hot_target(&ranks, traffic.targets_per_count),
+            late_rank: late_rank(&ranks, seconds),
+            hot_target: hot_target(&ranks, traffic.targets_per_count),
             untracked_collectives: lateness.untracked,
             routines: routines.finish(),
             ranks,
@@ -208,4 +228,28 @@ fn failure(headers: &[Header]) -> Option<Failure> {
         reason => reason,
     };
     (stopped.status != 0).then_some(Failure { status: Some(stopped.status), reason })
+}
+
+/// The rank with the most, that value, and its share, if it stands out among `count`.
+fn outlier(ranks: &[Rank], count: usize, value: impl Fn(&Rank) -> f64) -> Option<(u32, f64, f64)> {
+    let top = ranks.iter().max_by(|a, b| value(a).total_cmp(&value(b)))?;
+    let (most, all) = (value(top), ranks.iter().map(&value).sum::<f64>());
+    let stands_out = count > 1 && most > STANDS_OUT * (all - most) / (count - 1) as f64;
+    stands_out.then_some((top.rank, most, most / all))
+}
+
+fn late_rank(ranks: &[Rank], run: f64) -> Option<LateRank> {
+    let (rank, total, _) = outlier(ranks, ranks.len(), |rank| rank.kept_waiting_seconds)?;
+    let seconds = total / (ranks.len() - 1) as f64;
+    (seconds >= MATTERS * run).then_some(LateRank { rank, seconds })
+}
+
+fn hot_target(ranks: &[Rank], targets_per_count: usize) -> Option<HotTarget> {
+    let by = |measure, value: fn(&Rank) -> f64| {
+        let (rank, _, share) = outlier(ranks, ranks.len().div_ceil(targets_per_count), value)?;
+        Some(HotTarget { rank, measure, share })
+    };
+    let operations = by("operations", |rank| rank.as_target.operations as f64);
+    let bytes = by("bytes", |rank| rank.as_target.bytes as f64);
+    operations.into_iter().chain(bytes).max_by(|a, b| a.share.total_cmp(&b.share))
 }
