@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use bytemuck::Zeroable;
 use weft_proto::profile::{TeamWaits, WINDOWS};
 
 use super::files::Thread;
@@ -13,7 +14,7 @@ use super::units::seconds;
 #[derive(Default)]
 pub struct Lateness {
     /// Each team's members.
-    teams: BTreeMap<u64, Vec<(u32, TeamWaits)>>,
+    teams: BTreeMap<u64, BTreeMap<u32, TeamWaits>>,
     pub untracked: u64,
 }
 
@@ -23,15 +24,11 @@ impl Lateness {
             self.untracked = self.untracked.saturating_add(thread.counters.untracked_collectives);
             for &waits in thread.teams().iter().filter(|waits| waits.shift < u64::BITS.into()) {
                 let members = self.teams.entry(waits.team).or_default();
-                match members.last_mut().filter(|(member, _)| *member == rank) {
-                    Some((_, own)) => {
-                        let shift = own.shift.max(waits.shift);
-                        let (a, b) = (widened(*own, shift), widened(waits, shift));
-                        own.windows = std::array::from_fn(|at| a[at].saturating_add(b[at]));
-                        own.shift = shift;
-                    }
-                    None => members.push((rank, waits)),
-                }
+                let own = members.entry(rank).or_insert_with(TeamWaits::zeroed);
+                let shift = own.shift.max(waits.shift);
+                let (a, b) = (widened(*own, shift), widened(waits, shift));
+                own.windows = std::array::from_fn(|at| a[at].saturating_add(b[at]));
+                own.shift = shift;
             }
         }
     }
@@ -40,9 +37,9 @@ impl Lateness {
     pub fn by_rank(&self, size: u32) -> Vec<f64> {
         let mut kept_waiting = vec![0.0; size as usize];
         for members in self.teams.values() {
-            let shift = members.iter().map(|(_, waits)| waits.shift).max().unwrap_or(0);
+            let shift = members.values().map(|waits| waits.shift).max().unwrap_or(0);
             let members: Vec<_> =
-                members.iter().map(|&(rank, waits)| (rank, widened(waits, shift))).collect();
+                members.iter().map(|(&rank, &waits)| (rank, widened(waits, shift))).collect();
             for window in 0..WINDOWS {
                 let waits = || members.iter().map(|(rank, windows)| (windows[window], *rank));
                 let Some((least, last)) = waits().min() else { continue };
