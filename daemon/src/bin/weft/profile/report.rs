@@ -116,14 +116,14 @@ impl Report {
                 ended => ended,
             };
             let (mut waiting_in, mut busiest) = (None, Cost::default());
-            for (index, thread) in threads.iter_mut().enumerate() {
+            for thread in &mut threads {
                 let site = thread.end_wait(ended);
                 waiting_in = waiting_in.or(site.map(|site| shown(thread.name(site.routine))));
                 let cost = routines.add(thread);
                 busiest = if cost.seconds > busiest.seconds { cost } else { busiest };
-                if header.events > 0 {
-                    timeline.add(header, index, thread);
-                }
+            }
+            if header.events > 0 {
+                timeline.add(header, &threads);
             }
             lateness.add(header.rank, &threads);
             let as_origin = tally.add(header.rank, &threads);

@@ -11,6 +11,8 @@ use super::files::{Thread, field, shown};
 pub struct Timeline {
     /// When the first rank started, since 1970.
     start: u64,
+    /// The name of each rank.
+    labels: Vec<Entry<'static>>,
     tracks: Vec<Track>,
     /// Each with the index of its track.
     events: Vec<(usize, Event)>,
@@ -18,11 +20,9 @@ pub struct Timeline {
 
 /// One thread.
 struct Track {
-    rank: u32,
-    thread: usize,
+    pid: u64,
     /// Its rank's start, after that of the first.
     offset: u64,
-    label: String,
     /// The routine of each site.
     routines: Vec<String>,
 }
@@ -53,20 +53,22 @@ struct Trace<'a> {
 
 impl Timeline {
     pub fn new(start: u64) -> Self {
-        Self { start, tracks: Vec::new(), events: Vec::new() }
+        Self { start, labels: Vec::new(), tracks: Vec::new(), events: Vec::new() }
     }
 
-    pub fn add(&mut self, header: &Header, index: usize, thread: &Thread) {
-        self.events.extend(thread.events.iter().map(|&event| (self.tracks.len(), event)));
-        self.tracks.push(Track {
-            rank: header.rank,
-            thread: index,
-            offset: header.started.saturating_sub(self.start),
-            label: format!("rank {} on {}", header.rank, field(&header.host)),
-            routines: thread.sites().iter().map(|site| shown(thread.name(site.routine))).collect(),
-        });
-        if self.events.len() > 2 * TIMELINE_EVENTS {
-            self.keep_longest();
+    pub fn add(&mut self, header: &Header, threads: &[Thread]) {
+        // Perfetto takes process and thread 0 for the kernel's idle task.
+        let pid = u64::from(header.rank) + 1;
+        let offset = header.started.saturating_sub(self.start);
+        let args = json!({ "name": format!("rank {} on {}", header.rank, field(&header.host)) });
+        self.labels.push(Entry::Metadata { name: "process_name", pid, args });
+        for thread in threads {
+            self.events.extend(thread.events.iter().map(|&event| (self.tracks.len(), event)));
+            let routines = thread.sites().iter().map(|site| shown(thread.name(site.routine)));
+            self.tracks.push(Track { pid, offset, routines: routines.collect() });
+            if self.events.len() > 2 * TIMELINE_EVENTS {
+                self.keep_longest();
+            }
         }
     }
 
@@ -81,24 +83,18 @@ impl Timeline {
     pub fn finish(mut self) -> serde_json::Result<Vec<u8>> {
         self.keep_longest();
         self.events.sort_by_key(|(track, event)| (*track, event.start));
-        // Perfetto takes process and thread 0 for the kernel's idle task.
-        let pid = |track: &Track| u64::from(track.rank) + 1;
-        let labels = self.tracks.iter().filter(|track| track.thread == 0).map(|track| {
-            let args = json!({ "name": track.label });
-            Entry::Metadata { name: "process_name", pid: pid(track), args }
-        });
         let calls = self.events.iter().filter_map(|&(index, event)| {
             let (track, target) = (&self.tracks[index], Some(event.target));
             Some(Entry::Complete {
                 name: track.routines.get(event.site as usize)?,
-                pid: pid(track),
+                pid: track.pid,
                 tid: index + 1,
                 ts: track.offset.saturating_add(event.start) as f64 / 1e3,
                 dur: event.duration as f64 / 1e3,
                 args: Arguments { bytes: event.bytes, target: target.filter(|&it| it != u32::MAX) },
             })
         });
-        let trace_events = labels.chain(calls).collect();
+        let trace_events = self.labels.into_iter().chain(calls).collect();
         serde_json::to_vec(&Trace { display_time_unit: "ns", trace_events })
     }
 }
