@@ -6,7 +6,7 @@ use plotters::style::RGBColor;
 use weft_proto::profile::Traffic;
 
 use super::plots::{self, ALERT, Bar, COMMUNICATING, COMPUTING, Items, MAX_BARS, WAITING};
-use super::report::{Ending, Rank, Report};
+use super::report::{Rank, Report};
 use super::routines::Cost;
 use super::{summary, units};
 
@@ -241,11 +241,7 @@ fn ranks(report: &Report) -> Markup {
                         td { (units::bytes(rank.as_origin.bytes)) }
                         td { (units::bytes(rank.as_target.bytes)) }
                         td {
-                            @match rank.ending {
-                                Ending::Finished => "finished",
-                                Ending::Stopped => "stopped",
-                                Ending::Lost => "lost",
-                            }
+                            (rank.ending)
                             @if let Some(routine) = &rank.waiting_in { " in " (routine) }
                         }
                     }

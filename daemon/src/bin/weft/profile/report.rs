@@ -80,7 +80,8 @@ pub struct Rank {
     pub as_target: Traffic,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, derive_more::Display, Serialize)]
+#[display(rename_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Finished,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use itertools::Itertools;
 use serde::Serialize;
 use weft_proto::profile::Site;
 
@@ -92,25 +93,20 @@ impl Routines {
             cost,
             sites: if index < ROUTINES_WITH_SITES { sites(places, &mut symbols) } else { vec![] },
         };
-        busiest(routines, usize::MAX).enumerate().map(routine).collect()
+        busiest_first(routines).enumerate().map(routine).collect()
     }
 }
 
 fn sites(places: &BTreeMap<Place, Cost>, symbols: &mut Symbols) -> Vec<CallSite> {
     let mut located = BTreeMap::<Location, Cost>::new();
-    for (place, cost) in busiest(places.iter().map(|(place, cost)| (place, *cost)), SITES_LOOKED_UP)
-    {
+    let places = places.iter().map(|(place, cost)| (place, *cost));
+    for (place, cost) in busiest_first(places).take(SITES_LOOKED_UP) {
         let sum = located.entry(symbols.locate(place)).or_default();
         *sum = sum.plus(cost);
     }
-    busiest(located, SITES).map(|(location, cost)| CallSite { location, cost }).collect()
+    busiest_first(located).take(SITES).map(|(location, cost)| CallSite { location, cost }).collect()
 }
 
-fn busiest<T>(
-    costs: impl IntoIterator<Item = (T, Cost)>,
-    count: usize,
-) -> impl Iterator<Item = (T, Cost)> {
-    let mut costs: Vec<_> = costs.into_iter().collect();
-    costs.sort_by(|(_, a), (_, b)| b.seconds.total_cmp(&a.seconds));
-    costs.into_iter().take(count)
+fn busiest_first<T>(costs: impl IntoIterator<Item = (T, Cost)>) -> impl Iterator<Item = (T, Cost)> {
+    costs.into_iter().sorted_by(|(_, a), (_, b)| b.seconds.total_cmp(&a.seconds))
 }
