@@ -36,12 +36,14 @@ struct Counts {
 struct State<'a> {
     heap: HeapGuard<'a, SymmetricChunk>,
     counts: &'a mut Counts,
+    job: &'static Job,
+    call: Call,
 }
 
-fn with_state<T>(call: Call, work: impl FnOnce(&'static Job, State) -> T) -> T {
+fn with_state<T>(call: Call, work: impl FnOnce(State) -> T) -> T {
     let (job, mut state) = (setup::job(call), lock(&STATE));
     let Some((heap, counts)) = &mut *state else { runtime::not_initialized(call) };
-    work(job, State { heap: heap.lock(), counts })
+    work(State { heap: heap.lock(), counts, job, call })
 }
 
 struct SymmetricChunk {
@@ -93,135 +95,123 @@ impl SymmetricChunk {
     }
 }
 
-/// Every PE calls this when an allocation gives NULL, and one has the cause. Only a job's first
-/// failure is reported, since some programs try ever smaller sizes.
-fn report_failure(job: &Job, size: usize, cause: Option<impl Display>, call: Call) {
-    static REPORTED: AtomicBool = AtomicBool::new(false);
-    if let (false, Some(cause)) = (REPORTED.swap(true, Ordering::Relaxed), cause) {
-        runtime::say(format_args!("PE {}: {call}: no room for {size} bytes: {cause}", job.rank()));
-    }
-}
-
 impl State<'_> {
-    fn allows(&self, job: &Job, more: usize, call: Call) -> bool {
+    /// Every PE calls this when an allocation gives NULL, and one has the cause. Only a job's first
+    /// failure is reported, since some programs try ever smaller sizes.
+    fn report_failure(&self, size: usize, cause: Option<impl Display>) {
+        static REPORTED: AtomicBool = AtomicBool::new(false);
+        if let (false, Some(cause)) = (REPORTED.swap(true, Ordering::Relaxed), cause) {
+            let (pe, call) = (self.job.rank(), self.call);
+            runtime::say(format_args!("PE {pe}: {call}: no room for {size} bytes: {cause}"));
+        }
+    }
+
+    fn allows(&self, more: usize) -> bool {
         let allowed = self.heap.used().saturating_add(more)
             <= self.counts.limit.saturating_add(self.counts.freed.overhead());
         if !allowed {
+            let call = self.call;
             settings::debug(format_args!("{call}: {more} more bytes pass SHMEM_SYMMETRIC_SIZE"));
             let cause = format!(
                 "SHMEM_SYMMETRIC_SIZE limits the heap to {} bytes",
                 self.counts.limit - SLACK
             );
-            report_failure(job, more, (job.rank().0 == 0).then_some(cause), call);
+            self.report_failure(more, (self.job.rank().0 == 0).then_some(cause));
         }
         allowed
     }
 
-    fn allocate(
-        &mut self,
-        job: &Job,
-        size: usize,
-        alignment: usize,
-        call: Call,
-    ) -> Option<*mut u8> {
+    fn allocate(&mut self, size: usize, alignment: usize) -> Option<*mut u8> {
         let layout = Layout::from_size_align(size, alignment).ok()?;
-        self.heap.allocate(layout).or_else(|| self.grow(job, layout, call))
+        self.heap.allocate(layout).or_else(|| self.grow(layout))
     }
 
     #[cold]
-    fn grow(&mut self, job: &Job, layout: Layout, call: Call) -> Option<*mut u8> {
+    fn grow(&mut self, layout: Layout) -> Option<*mut u8> {
         self.heap.note_growth();
         // Release 0.1 gives up the empty chunks first. A frugal heap does so only if there is no room.
         if !self.heap.is_frugal() {
-            self.discard_empty_chunks(call);
+            self.discard_empty_chunks();
         }
         loop {
             self.counts.chunks_made += 1;
             let (number, mut cause) = (self.counts.chunks_made, None);
             let grow = |layout| {
-                SymmetricChunk::new(job, layout, number, call).map_err(|it| cause = it).ok()
+                SymmetricChunk::new(self.job, layout, number, self.call)
+                    .map_err(|it| cause = it)
+                    .ok()
             };
             if let Some(block) = self.heap.allocate_or_grow(layout, grow) {
                 return Some(block);
-            } else if !self.discard_empty_chunks(call) {
-                report_failure(job, layout.size(), cause, call);
+            } else if !self.discard_empty_chunks() {
+                self.report_failure(layout.size(), cause);
                 return None;
             }
         }
     }
 
     /// Returns whether there were any, once every PE has given up its own.
-    fn discard_empty_chunks(&mut self, call: Call) -> bool {
+    fn discard_empty_chunks(&mut self) -> bool {
         let empty = self.heap.take_empty_chunks();
         if empty.is_empty() {
             return false;
         }
         empty.into_iter().for_each(Chunk::discard);
-        collective::sync_all(call);
+        collective::sync_all(self.call);
         true
     }
 
     /// A barrier that gives the greatest of two values, and agrees on the chunks that have been
     /// returned. A round's cache line has room for no more than these three words.
-    fn agree(&mut self, job: &Job, [first, second]: [usize; 2], call: Call) -> [usize; 2] {
+    fn agree(&mut self, [first, second]: [usize; 2]) -> [usize; 2] {
         let returned = self.heap.returned_before() as usize;
-        let [first, second, returned] = barrier_with_max(job, [first, second, returned], call);
+        let [first, second, returned] = self.barrier_with_max([first, second, returned]);
         self.heap.return_before(returned as u64);
         [first, second]
     }
 
     /// A barrier that gives the greatest size and alignment, unless some PE's is no power of two.
-    fn agree_on_layout(
-        &mut self,
-        job: &Job,
-        size: usize,
-        alignment: usize,
-        call: Call,
-    ) -> Option<[usize; 2]> {
+    fn agree_on_layout(&mut self, size: usize, alignment: usize) -> Option<[usize; 2]> {
         let is_bad = !alignment.is_power_of_two();
         if self.heap.is_frugal() {
-            let agreed = self.agree(job, [size, if is_bad { usize::MAX } else { alignment }], call);
+            let agreed = self.agree([size, if is_bad { usize::MAX } else { alignment }]);
             return Some(agreed).filter(|[_, alignment]| alignment.is_power_of_two());
         }
-        let [alignment, size, is_bad] =
-            barrier_with_max(job, [alignment, size, is_bad.into()], call);
+        let [alignment, size, is_bad] = self.barrier_with_max([alignment, size, is_bad.into()]);
         (is_bad == 0).then_some([size, alignment])
     }
 
     /// A barrier that checks that every PE names the same block. Returns the block's length and the
     /// greatest `size`.
-    fn agree_on_block(
-        &mut self,
-        job: &Job,
-        block: *mut u8,
-        size: usize,
-        call: Call,
-    ) -> (usize, usize) {
+    fn agree_on_block(&mut self, block: *mut u8, size: usize) -> (usize, usize) {
         let len = self.heap.block_len(block).filter(|_| !self.counts.freed.holds(block));
         let Some((len, (chunk, offset))) = len.zip(self.heap.locate(block)) else {
-            fail(call, format_args!("{block:p} is not an allocated block of the symmetric heap"));
+            fail(
+                self.call,
+                format_args!("{block:p} is not an allocated block of the symmetric heap"),
+            );
         };
         let number = chunk.number;
         let (is_same, size) = if self.heap.is_frugal() {
             // No chunk with several blocks comes near 1 TiB.
             let place = number << 40 | offset;
-            let [greatest, size] = self.agree(job, [place, size], call);
+            let [greatest, size] = self.agree([place, size]);
             (greatest == place, size)
         } else {
-            let [greatest @ .., size] = barrier_with_max(job, [number, offset, size], call);
+            let [greatest @ .., size] = self.barrier_with_max([number, offset, size]);
             (greatest == [number, offset], size)
         };
         if !is_same {
-            fail(call, format_args!("another PE passed a different block than {block:p}"));
+            fail(self.call, format_args!("another PE passed a different block than {block:p}"));
         }
         (len, size)
     }
-}
 
-/// A barrier that gives the greatest of each value.
-fn barrier_with_max<const N: usize>(job: &Job, values: [usize; N], call: Call) -> [usize; N] {
-    context::quiet(ContextHandle::DEFAULT, call);
-    collective::greatest(job.world(), values, call)
+    /// A barrier that gives the greatest of each value.
+    fn barrier_with_max(&self, values: [usize; 3]) -> [usize; 3] {
+        context::quiet(ContextHandle::DEFAULT, self.call);
+        collective::greatest(self.job.world(), values, self.call)
+    }
 }
 
 /// Starts an empty heap, whose blocks may take `size` bytes.
@@ -249,16 +239,14 @@ pub fn malloc_with_hints(size: usize, _hints: i64, call: Call) -> *mut u8 {
 }
 
 pub fn align(alignment: usize, size: usize, call: Call) -> *mut u8 {
-    with_state(call, |job, mut state| {
+    with_state(call, |mut state| {
         if size == 0 {
             return None;
         }
         // PEs that ask for different sizes all get the greatest, which keeps the heap symmetric.
         // So all get the red zone that one of them wants.
-        let [size, alignment] =
-            state.agree_on_layout(job, checkers::padded(size), alignment, call)?;
-        let block =
-            state.allows(job, size, call).then(|| state.allocate(job, size, alignment, call));
+        let [size, alignment] = state.agree_on_layout(checkers::padded(size), alignment)?;
+        let block = state.allows(size).then(|| state.allocate(size, alignment));
         block?.inspect(|&block| checkers::expose(block, checkers::unpadded(size)))
     })
     .unwrap_or_default()
@@ -282,16 +270,16 @@ pub fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
         free(block, call);
         return null_mut();
     }
-    with_state(call, |job, mut state| {
-        let (old_len, size) = state.agree_on_block(job, block, checkers::padded(size), call);
-        if size > old_len && !state.allows(job, size - old_len, call) {
+    with_state(call, |mut state| {
+        let (old_len, size) = state.agree_on_block(block, checkers::padded(size));
+        if size > old_len && !state.allows(size - old_len) {
             return null_mut();
         }
         let exposed = |block| (checkers::expose(block, checkers::unpadded(size)), block).1;
         if state.heap.resize(block, size) {
             return exposed(block);
         }
-        let Some(moved) = state.allocate(job, size, 1, call) else {
+        let Some(moved) = state.allocate(size, 1) else {
             return if size <= old_len { exposed(block) } else { null_mut() };
         };
         let kept = checkers::exposed_len(block).unwrap_or(old_len).min(checkers::unpadded(size));
@@ -305,8 +293,8 @@ pub fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
 
 pub fn free(block: *mut u8, call: Call) {
     if !block.is_null() && !runtime::is_over() {
-        with_state(call, |job, mut state| {
-            state.agree_on_block(job, block, 0, call);
+        with_state(call, |mut state| {
+            state.agree_on_block(block, 0);
             state.counts.freed.free(&mut state.heap, block);
         })
     }
