@@ -107,7 +107,7 @@ pub fn publish(job: &Job, call: Call) {
             |[theirs, id]: [u64; 2]| (theirs == own_layout).then_some(SegmentId(id as u32));
         regions.extend(window.map(|window| {
             let start = window.owner_address();
-            Region::new(start..start + window.size(), published.into_iter().map(segment))
+            Region::new(start..start + window.size(), published.into_iter().map(segment), false)
         }));
     }
     *lock(&PUBLISHED) = regions;

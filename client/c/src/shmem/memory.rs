@@ -89,8 +89,8 @@ impl SymmetricChunk {
             return Err(cause);
         }
         let own = Guarded::new(own?);
-        let start = own.start().addr();
-        let region = Region::of_heap(start..start + len, segments.into_iter().map(Some));
+        let (start, is_checked) = (own.start().addr(), checkers::checks_memory());
+        let region = Region::new(start..start + len, segments.into_iter().map(Some), is_checked);
         Ok(Self { number, _region: region, own })
     }
 }

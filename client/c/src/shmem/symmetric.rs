@@ -29,24 +29,20 @@ struct Peer {
 pub struct Region(Range<usize>);
 
 impl Region {
-    /// Makes `range` stand for the segment of each PE, where that has one.
-    pub fn new(range: Range<usize>, segments: impl Iterator<Item = Option<SegmentId>>) -> Self {
-        REGIONS.insert(range.clone(), peers(segments));
-        Self(range)
-    }
-
-    /// The same for a chunk of the heap.
-    pub fn of_heap(range: Range<usize>, segments: impl Iterator<Item = Option<SegmentId>>) -> Self {
-        if !checkers::checks_memory() {
-            return Self::new(range, segments);
+    /// Makes `range` stand for the segment of each PE, where that has one. If `is_checked`, a
+    /// memory checker judges every access.
+    pub fn new(
+        range: Range<usize>,
+        segments: impl Iterator<Item = Option<SegmentId>>,
+        is_checked: bool,
+    ) -> Self {
+        let peers = segments.map(|segment| Peer { segment, window: LazyWindow::default() });
+        match is_checked {
+            true => CHECKED_REGIONS.insert(range.clone(), peers.collect()),
+            false => REGIONS.insert(range.clone(), peers.collect()),
         }
-        CHECKED_REGIONS.insert(range.clone(), peers(segments));
         Self(range)
     }
-}
-
-fn peers(segments: impl Iterator<Item = Option<SegmentId>>) -> Box<[Peer]> {
-    segments.map(|segment| Peer { segment, window: LazyWindow::default() }).collect()
 }
 
 impl Drop for Region {
