@@ -4,9 +4,10 @@
 //! zone after those, and a freed block is not used again at once.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::sync::Mutex;
 
+use derive_more::Deref;
 use weft::Registration;
 use weft::heap::{Chunk, HeapGuard};
 use weft::process::lock;
@@ -74,9 +75,11 @@ pub fn check_access(start: *const u8, len: usize, is_write: bool) {
 }
 
 /// A chunk that is poisoned for as long as it belongs to a heap.
+#[derive(Deref)]
 pub struct Guarded {
     /// First, since the addresses may be another mapping's once the registration is gone.
     _poison: Option<Poison>,
+    #[deref]
     registration: Registration,
 }
 
@@ -94,14 +97,6 @@ impl Guarded {
             Poison(start..start + len)
         });
         Self { _poison: poison, registration }
-    }
-}
-
-impl Deref for Guarded {
-    type Target = Registration;
-
-    fn deref(&self) -> &Registration {
-        &self.registration
     }
 }
 
