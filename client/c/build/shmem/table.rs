@@ -237,9 +237,8 @@ fn collectives() -> Vec<Family> {
         let name = format!("{}_reduce", op.to_lowercase());
         families.push(on_team(&name, "size_t nreduce", types, "reduce").with_operator(op));
     }
-    for name in ["sum_inscan", "sum_exscan"] {
-        families.push(on_team(name, "size_t nelems", ARITHMETIC, name));
-    }
+    families.push(on_team("sum_inscan", "size_t nelems", ARITHMETIC, "sum_scan::<_, false>"));
+    families.push(on_team("sum_exscan", "size_t nelems", ARITHMETIC, "sum_scan::<_, true>"));
     families
 }
 

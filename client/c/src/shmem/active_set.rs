@@ -6,10 +6,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, OnceLock};
 
+use bytemuck::Pod;
 use weft::team::{Op, Routine};
 use weft::{Job, Team};
 
-use super::collective::{self, Buffers, Reducible};
+use super::collective::{self, Buffers};
 use super::context::{self, ContextHandle};
 use super::{Call, setup};
 use crate::runtime::{OrFail, fail, lock};
@@ -84,7 +85,7 @@ pub unsafe fn broadcast<T>(
     // Unlike a team's broadcast, this leaves the root's `dest` alone.
     let dest = if team.index() == root { std::ptr::null_mut() } else { dest };
     // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
-    unsafe { Buffers::new(dest, source, count).exchange(team, Routine::Broadcast { root }, call) }
+    unsafe { Buffers { dest, source, count }.exchange(team, Routine::Broadcast { root }, call) }
 }
 
 macro_rules! exchanges {
@@ -103,7 +104,7 @@ macro_rules! exchanges {
         ) {
             let team = team([start, log_stride, size], call);
             // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
-            unsafe { Buffers::new(dest, source, count).exchange(team, $routine, call) }
+            unsafe { Buffers { dest, source, count }.exchange(team, $routine, call) }
         }
     )*};
 }
@@ -115,7 +116,7 @@ exchanges! {
 }
 
 #[inline(never)]
-pub unsafe fn reduce<T: Reducible>(
+pub unsafe fn reduce<T: Pod>(
     dest: *mut T,
     source: *const T,
     count: i32,
@@ -129,7 +130,6 @@ pub unsafe fn reduce<T: Reducible>(
 ) {
     let team = team([start, log_stride, size], call);
     let Ok(count) = count.try_into() else { fail(call, format_args!("nreduce is {count}")) };
-    let buffers = Buffers::new(dest, source, count);
     // SAFETY: the program passes `count` elements in each buffer.
-    unsafe { buffers.combine(team, collective::all_reduce, (op, T::NUMBER), call) }
+    unsafe { Buffers { dest, source, count }.all_reduce(team, op, call) }
 }
