@@ -17,14 +17,14 @@ const ARITHMETIC: &[&str] = &[SMALL, AMO, FLOATS, LONG_DOUBLE, COMPLEX];
 
 /// The families of `<shmem.h>`.
 pub fn standard() -> Vec<Family> {
-    [setup(), teams(), transfers(), atomics(), waits(), collectives(), deprecated()].concat()
+    let waits = [waits(WATCHED), signal_waits()].concat();
+    [setup(), teams(), transfers(), atomics(), waits, collectives(), deprecated()].concat()
 }
 
 /// The families of `<shmemx.h>`: what rocSHMEM has and OpenSHMEM lacks.
 pub fn extensions() -> Vec<Family> {
     const UNWATCHED: &str = "char schar uchar float double";
-    let mut families = single_waits(&[UNWATCHED]);
-    families.extend(multiple_waits(&[UNWATCHED]));
+    let mut families = waits(&[UNWATCHED]);
     families.push(typed(
         &format!("void broadcast*(T *dest, const T *source, size_t nelems, int PE_root, {SET})"),
         &[MEM],
@@ -128,58 +128,51 @@ fn transfers() -> Vec<Family> {
 
 fn atomics() -> Vec<Family> {
     const UPDATE: &str = "T *dest, T value, int pe";
-    let fetching: [(&str, &str, &[&str]); _] = [
-        ("fetch", "const T *source, int pe", &[AMO, FLOATS]),
-        ("swap", UPDATE, &[AMO, FLOATS]),
-        ("compare_swap", "T *dest, T cond, T value, int pe", &[AMO]),
-        ("fetch_inc", "T *dest, int pe", &[AMO]),
-        ("fetch_add", UPDATE, &[AMO]),
-        ("fetch_and", UPDATE, &[BITWISE_AMO]),
-        ("fetch_or", UPDATE, &[BITWISE_AMO]),
-        ("fetch_xor", UPDATE, &[BITWISE_AMO]),
+    let operations: [(&str, &str, &str, &[&str]); _] = [
+        ("T", "fetch", "const T *source, int pe", &[AMO, FLOATS]),
+        ("T", "swap", UPDATE, &[AMO, FLOATS]),
+        ("T", "compare_swap", "T *dest, T cond, T value, int pe", &[AMO]),
+        ("T", "fetch_inc", "T *dest, int pe", &[AMO]),
+        ("T", "fetch_add", UPDATE, &[AMO]),
+        ("T", "fetch_and", UPDATE, &[BITWISE_AMO]),
+        ("T", "fetch_or", UPDATE, &[BITWISE_AMO]),
+        ("T", "fetch_xor", UPDATE, &[BITWISE_AMO]),
+        ("void", "set", UPDATE, &[AMO, FLOATS]),
+        ("void", "inc", "T *dest, int pe", &[AMO]),
+        ("void", "add", UPDATE, &[AMO]),
+        ("void", "and", UPDATE, &[BITWISE_AMO]),
+        ("void", "or", UPDATE, &[BITWISE_AMO]),
+        ("void", "xor", UPDATE, &[BITWISE_AMO]),
     ];
-    let storing: [(&str, &str, &[&str]); _] = [
-        ("set", UPDATE, &[AMO, FLOATS]),
-        ("inc", "T *dest, int pe", &[AMO]),
-        ("add", UPDATE, &[AMO]),
-        ("and", UPDATE, &[BITWISE_AMO]),
-        ("or", UPDATE, &[BITWISE_AMO]),
-        ("xor", UPDATE, &[BITWISE_AMO]),
-    ];
-    let family = |returns: &str, name: &str, parameters: &str, types: &[&'static str]| {
-        let signature = format!("{returns} atomic_{name}({parameters})");
-        typed(&signature, types, &format!("atomic::{name}")).on_context()
-    };
     let mut families = Vec::new();
-    for (name, rest, types) in fetching {
-        families.push(family("T", name, rest, types));
-        families.push(family("void", &format!("{name}_nbi"), &format!("T *fetch, {rest}"), types));
+    for (returns, name, parameters, types) in operations {
+        let mut add = |returns: &str, name: &str, parameters: &str| {
+            let signature = format!("{returns} atomic_{name}({parameters})");
+            families.push(typed(&signature, types, &format!("atomic::{name}")).on_context());
+        };
+        add(returns, name, parameters);
+        if returns == "T" {
+            add("void", &format!("{name}_nbi"), &format!("T *fetch, {parameters}"));
+        }
     }
-    families
-        .extend(storing.map(|(name, parameters, types)| family("void", name, parameters, types)));
     families
 }
 
-fn waits() -> Vec<Family> {
-    let signals = vec![
+fn signal_waits() -> Vec<Family> {
+    vec![
         untyped("uint64_t signal_fetch(const uint64_t *sig_addr)", "wait::signal_fetch"),
         untyped(
             "uint64_t signal_wait_until(uint64_t *sig_addr, int cmp, uint64_t cmp_value)",
             "wait::await_value",
         ),
-    ];
-    [single_waits(WATCHED), multiple_waits(WATCHED), signals].concat()
-}
-
-fn single_waits(types: &[&'static str]) -> Vec<Family> {
-    vec![
-        typed("void wait_until(T *ivar, int cmp, T cmp_value)", types, "wait::wait_until"),
-        typed("int test(T *ivar, int cmp, T cmp_value)", types, "wait::test"),
     ]
 }
 
-fn multiple_waits(types: &[&'static str]) -> Vec<Family> {
-    let mut families = Vec::new();
+fn waits(types: &[&'static str]) -> Vec<Family> {
+    let mut families = vec![
+        typed("void wait_until(T *ivar, int cmp, T cmp_value)", types, "wait::wait_until"),
+        typed("int test(T *ivar, int cmp, T cmp_value)", types, "wait::test"),
+    ];
     for (returns, name, indices) in [
         ("void", "wait_until_all", ""),
         ("size_t", "wait_until_any", ""),
