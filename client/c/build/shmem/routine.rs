@@ -17,7 +17,8 @@ pub struct Family {
     /// Whether C11 and C++ get one name for the whole family.
     pub generic: bool,
     runs: String,
-    operator: Option<&'static str>,
+    /// What `runs` gets, if that is not the routine's parameters.
+    passed: Option<String>,
 }
 
 /// Which context a family's routines use.
@@ -37,6 +38,10 @@ pub fn untyped(signature: &str, runs: &str) -> Family {
         Some(stem) => (format!("{returns} *"), stem),
         None => (returns.into(), stem),
     };
+    let (runs, passed) = match runs.strip_suffix(')').and_then(|call| call.split_once('(')) {
+        Some((function, passed)) => (function, Some(passed.into())),
+        None => (runs, None),
+    };
     Family {
         prefix: "shmem_",
         stem: stem.into(),
@@ -46,7 +51,7 @@ pub fn untyped(signature: &str, runs: &str) -> Family {
         context: Context::None,
         generic: false,
         runs: runs.into(),
-        operator: None,
+        passed,
     }
 }
 
@@ -81,11 +86,6 @@ impl Family {
 
     pub fn without_generic(self) -> Self {
         Self { generic: false, ..self }
-    }
-
-    /// Passes a reduction's operator after the parameters.
-    pub fn with_operator(self, operator: &'static str) -> Self {
-        Self { operator: Some(operator), ..self }
     }
 
     /// Whether older programs pass a pointer to `volatile` first: to a lock, or to what they wait on.
@@ -228,36 +228,35 @@ impl Routine<'_> {
 
     /// The Rust item that exports this routine as `symbol`.
     pub fn entry_point(self, symbol: &str) -> String {
-        let Family { runs, operator, context, returns, .. } = self.family;
+        let Family { runs, passed, context, returns, .. } = self.family;
         let name = self.name();
         if self.is_native() {
             return format!("export_native! {{ {symbol} => weft_{name} }}\n");
         }
-        let declare = |(of, name)| format!("{name}: {}", self.rust_type(of));
-        let parameters = self.parameters().map(declare).collect::<Vec<_>>().join(", ");
-        let returns = match returns.as_str() {
-            "void" => String::new(),
-            value => format!(" -> {}", self.rust_type(value)),
-        };
         // What is added comes last, so that the parameters stay in their registers.
-        let own = self.parameters().skip(self.takes_context.into());
-        let mut arguments: Vec<String> = own.map(|(_, name)| name.into()).collect();
-        arguments.extend(
-            operator.map(|operator| format!("Op::{}", operator.replace("Prod", "Product"))),
-        );
+        let mut arguments: Vec<&str> = match passed {
+            Some(passed) => passed.split_terminator(", ").collect(),
+            None => self.parameters().skip(self.takes_context.into()).map(|it| it.1).collect(),
+        };
         match context {
             Context::None => {}
-            _ if self.takes_context => arguments.push("ctx".into()),
-            _ => arguments.push("ContextHandle::DEFAULT".into()),
+            _ if self.takes_context => arguments.push("ctx"),
+            _ => arguments.push("ContextHandle::DEFAULT"),
         }
-        arguments.push(format!("&{name:?}"));
-        let mut body = format!("{runs}({})", arguments.join(", "));
+        let declare = |(of, name)| {
+            let is_used = arguments.iter().any(|argument| argument.contains(name));
+            format!("{}: {}", if is_used { name } else { "_" }, self.rust_type(of))
+        };
+        let parameters = self.parameters().map(declare).collect::<Vec<_>>().join(", ");
+        let arguments: String = arguments.iter().map(|argument| format!("{argument}, ")).collect();
+        let mut body = format!("{runs}({arguments}&{name:?})");
         if self.family.is_measured_on_entry() {
             body = format!("measured!({name:?}, {body})");
         }
-        format!(
-            "#[unsafe(no_mangle)] unsafe extern \"C\" fn {symbol}({parameters}){returns} \
-             {{ unsafe {{ {body} }} }}\n"
-        )
+        let rest = match returns.as_str() {
+            "void" => format!("{{ unsafe {{ {body} }}; }}"),
+            value => format!("-> {} {{ unsafe {{ {body} }} }}", self.rust_type(value)),
+        };
+        format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {symbol}({parameters}) {rest}\n")
     }
 }

@@ -1,7 +1,8 @@
 //! Every OpenSHMEM routine: its signature, its types, and the function of `src/shmem` that runs it.
 //!
-//! That function takes the routine's parameters, then the context if the family has one, then the
-//! routine's name. In a signature `T` is the element type, and `*` in the name is where a size goes.
+//! That function takes the routine's parameters or the arguments that follow its name here, then the
+//! context if the family has one, then the routine's name. A `void` routine drops its result. In a
+//! signature `T` is the element type, and `*` in the name is where a size goes.
 
 use super::routine::{Family, typed, untyped};
 use super::types::*;
@@ -28,7 +29,7 @@ pub fn extensions() -> Vec<Family> {
     families.push(typed(
         &format!("void broadcast*(T *dest, const T *source, size_t nelems, int PE_root, {SET})"),
         &[MEM],
-        "active_set::broadcast",
+        &format!("active_set::broadcast({ACTIVE_SET}, dest, source, nelems, PE_root)"),
     ));
     families.into_iter().map(|family| family.prefix("shmemx_").without_generic()).collect()
 }
@@ -50,7 +51,8 @@ fn setup() -> Vec<Family> {
         untyped("void pcontrol(int level, ...)", ""),
 
         untyped("void *malloc(size_t size)", "memory::malloc"),
-        untyped("void *malloc_with_hints(size_t size, long hints)", "memory::malloc_with_hints"),
+        // All of the heap serves atomics and signals equally well.
+        untyped("void *malloc_with_hints(size_t size, long hints)", "memory::malloc(size)"),
         untyped("void *calloc(size_t count, size_t size)", "memory::calloc"),
         untyped("void *align(size_t alignment, size_t size)", "memory::align"),
         untyped("void *realloc(void *ptr, size_t size)", "memory::realloc"),
@@ -83,15 +85,17 @@ fn teams() -> Vec<Family> {
                  long yaxis_mask, shmem_team_t *yaxis_team)", "team::split_2d"),
         untyped("void team_destroy(shmem_team_t team)", "team::destroy"),
 
-        untyped("int ctx_create(long options, shmem_ctx_t *ctx)", "context::create"),
+        // The options are promises by the program, and no context here needs them.
+        untyped("int ctx_create(long options, shmem_ctx_t *ctx)",
+                "context::create(TeamHandle::WORLD, ctx)"),
         untyped("int team_create_ctx(shmem_team_t team, long options, shmem_ctx_t *ctx)",
-                "context::create_on"),
+                "context::create(team, ctx)"),
         untyped("void ctx_destroy(shmem_ctx_t ctx)", "context::destroy"),
         untyped("int ctx_get_team(shmem_ctx_t ctx, shmem_team_t *team)", "context::get_team"),
         untyped("void ctx_session_start(shmem_ctx_t ctx, long options, \
                  const shmem_ctx_session_config_t *config, long config_mask)",
-                "context::session_start"),
-        untyped("void ctx_session_stop(shmem_ctx_t ctx)", "context::session_stop"),
+                "context::session(ctx)"),
+        untyped("void ctx_session_stop(shmem_ctx_t ctx)", "context::session"),
         untyped("void fence()", "context::fence").on_context(),
         untyped("void quiet()", "context::quiet").on_context(),
         untyped("void pe_quiet(const int *target_pes, size_t npes)", "context::pe_quiet")
@@ -163,7 +167,7 @@ fn signal_waits() -> Vec<Family> {
         untyped("uint64_t signal_fetch(const uint64_t *sig_addr)", "wait::signal_fetch"),
         untyped(
             "uint64_t signal_wait_until(uint64_t *sig_addr, int cmp, uint64_t cmp_value)",
-            "wait::await_value",
+            "wait::wait_until",
         ),
     ]
 }
@@ -192,25 +196,27 @@ fn waits(types: &[&'static str]) -> Vec<Family> {
     families
 }
 
-/// The parameters that name an active set.
+/// The parameters that name an active set, and the argument that stands for them.
 const SET: &str = "int PE_start, int logPE_stride, int PE_size, long *pSync";
+const ACTIVE_SET: &str = "ActiveSet([PE_start, logPE_stride, PE_size])";
 
-const EXCHANGES: [(&str, &str); 5] = [
-    ("broadcast", "size_t nelems, int PE_root"),
-    ("collect", "size_t nelems"),
-    ("fcollect", "size_t nelems"),
-    ("alltoall", "size_t nelems"),
-    ("alltoalls", "ptrdiff_t dst, ptrdiff_t sst, size_t nelems"),
+/// Each one's name, its parameters after the buffers, and their names.
+const EXCHANGES: [(&str, &str, &str); 5] = [
+    ("broadcast", "size_t nelems, int PE_root", "nelems, PE_root"),
+    ("collect", "size_t nelems", "nelems"),
+    ("fcollect", "size_t nelems", "nelems"),
+    ("alltoall", "size_t nelems", "nelems"),
+    ("alltoalls", "ptrdiff_t dst, ptrdiff_t sst, size_t nelems", "dst, sst, nelems"),
 ];
 
-const REDUCTIONS: [(&str, &[&str]); 7] = [
-    ("And", INTEGERS),
-    ("Or", INTEGERS),
-    ("Xor", INTEGERS),
-    ("Max", RMA),
-    ("Min", RMA),
-    ("Sum", ARITHMETIC),
-    ("Prod", ARITHMETIC),
+const REDUCTIONS: [(&str, &str, &[&str]); 7] = [
+    ("and", "And", INTEGERS),
+    ("or", "Or", INTEGERS),
+    ("xor", "Xor", INTEGERS),
+    ("max", "Max", RMA),
+    ("min", "Min", RMA),
+    ("sum", "Sum", ARITHMETIC),
+    ("prod", "Product", ARITHMETIC),
 ];
 
 fn collectives() -> Vec<Family> {
@@ -223,12 +229,12 @@ fn collectives() -> Vec<Family> {
         untyped("void sync_all()", "collective::sync_all"),
         untyped("int team_sync(shmem_team_t team)", "collective::sync"),
     ];
-    for (name, rest) in EXCHANGES {
+    for (name, rest, _) in EXCHANGES {
         families.push(on_team(&format!("{name}*"), rest, EXCHANGED, name));
     }
-    for (op, types) in REDUCTIONS {
-        let name = format!("{}_reduce", op.to_lowercase());
-        families.push(on_team(&name, "size_t nreduce", types, "reduce").with_operator(op));
+    for (name, op, types) in REDUCTIONS {
+        let runs = format!("reduce(team, dest, source, nreduce, Op::{op})");
+        families.push(on_team(&format!("{name}_reduce"), "size_t nreduce", types, &runs));
     }
     families.push(on_team("sum_inscan", "size_t nelems", ARITHMETIC, "sum_scan::<_, false>"));
     families.push(on_team("sum_exscan", "size_t nelems", ARITHMETIC, "sum_scan::<_, true>"));
@@ -237,6 +243,7 @@ fn collectives() -> Vec<Family> {
 
 #[rustfmt::skip]
 fn deprecated() -> Vec<Family> {
+    const WAIT: &str = "wait::wait_until(ivar, wait::CMP_NE, cmp_value)";
     let mut families = vec![
         untyped("void start_pes(int npes)", "setup::start_pes").prefix(""),
         untyped("int _my_pe()", "setup::my_pe").prefix(""),
@@ -249,15 +256,15 @@ fn deprecated() -> Vec<Family> {
         untyped("void clear_cache_inv()", "memory::cache"),
         untyped("void set_cache_inv()", "memory::cache"),
         untyped("void udcflush()", "memory::cache"),
-        untyped("void clear_cache_line_inv(void *dest)", "memory::cache_line"),
-        untyped("void set_cache_line_inv(void *dest)", "memory::cache_line"),
-        untyped("void udcflush_line(void *dest)", "memory::cache_line"),
+        untyped("void clear_cache_line_inv(void *dest)", "memory::cache()"),
+        untyped("void set_cache_line_inv(void *dest)", "memory::cache()"),
+        untyped("void udcflush_line(void *dest)", "memory::cache()"),
 
-        untyped("void wait(long *ivar, long cmp_value)", "wait::wait"),
+        untyped("void wait(long *ivar, long cmp_value)", WAIT),
         untyped("void wait_until(long *ivar, int cmp, long cmp_value)", "wait::wait_until"),
-        typed("void wait(T *ivar, T cmp_value)", WATCHED, "wait::wait").without_generic(),
-        untyped(&format!("void barrier({SET})"), "active_set::barrier"),
-        untyped(&format!("void sync({SET})"), "active_set::sync"),
+        typed("void wait(T *ivar, T cmp_value)", WATCHED, WAIT).without_generic(),
+        untyped(&format!("void barrier({SET})"), &format!("active_set::barrier({ACTIVE_SET})")),
+        untyped(&format!("void sync({SET})"), &format!("collective::sync({ACTIVE_SET})")),
     ];
     families.extend([
         typed("T fetch(const T *source, int pe)", &[AMO, FLOATS], "atomic::fetch"),
@@ -270,17 +277,17 @@ fn deprecated() -> Vec<Family> {
         typed("T fadd(T *dest, T value, int pe)", &[AMO], "atomic::fetch_add"),
         typed("void add(T *dest, T value, int pe)", &[AMO], "atomic::add"),
     ].map(Family::on_default_context));
-    for (name, rest) in EXCHANGES {
+    for (name, rest, names) in EXCHANGES {
         let signature = format!("void {name}*(T *dest, const T *source, {rest}, {SET})");
-        families.push(typed(&signature, &["32 64"], &format!("active_set::{name}")));
+        let module = if name == "broadcast" { "active_set" } else { "collective" };
+        let runs = format!("{module}::{name}({ACTIVE_SET}, dest, source, {names})");
+        families.push(typed(&signature, &["32 64"], &runs));
     }
-    for (op, types) in REDUCTIONS {
-        let signature = format!(
-            "void {}_to_all(T *dest, const T *source, int nreduce, {})",
-            op.to_lowercase(),
-            SET.replace("long *pSync", "T *pWrk, long *pSync"),
-        );
-        families.push(typed(&signature, types, "active_set::reduce").with_operator(op).without_generic());
+    for (name, op, types) in REDUCTIONS {
+        let set = SET.replace("long *pSync", "T *pWrk, long *pSync");
+        let signature = format!("void {name}_to_all(T *dest, const T *source, int nreduce, {set})");
+        let runs = format!("active_set::reduce({ACTIVE_SET}, dest, source, nreduce, Op::{op})");
+        families.push(typed(&signature, types, &runs).without_generic());
     }
     families
 }

@@ -1,6 +1,5 @@
 //! The deprecated collectives on active sets. Each set is a team, which its members make on first
 //! use without communicating, so `pSync` and `pWrk` go unused.
-#![expect(clippy::too_many_arguments, reason = "the specification's signatures")]
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -12,6 +11,7 @@ use weft::{Job, Team};
 
 use super::collective::{self, Buffers};
 use super::context::{self, ContextHandle};
+use super::team::TeamName;
 use super::{Call, setup};
 use crate::runtime::{OrFail, fail, lock};
 
@@ -24,16 +24,21 @@ pub fn init(job: &Job, call: Call) {
     PARENT.get_or_init(|| job.world().duplicate().or_fail(call));
 }
 
-#[inline]
-fn team(set: [i32; 3], call: Call) -> &'static Team {
-    thread_local!(static LAST: Cell<Option<([i32; 3], &'static Team)>> = const { Cell::new(None) });
-    let job = setup::job(call);
-    match LAST.get() {
-        Some((last, team)) if last == set => team,
-        _ => {
-            let team = find_or_make(job, set, call);
-            LAST.set(Some((set, team)));
-            team
+/// `PE_start`, `logPE_stride` and `PE_size`.
+pub struct ActiveSet(pub [i32; 3]);
+
+impl TeamName for ActiveSet {
+    #[inline]
+    fn valid(self, call: Call) -> &'static Team {
+        thread_local!(static LAST: Cell<Option<([i32; 3], &Team)>> = const { Cell::new(None) });
+        let (Self(set), job) = (self, setup::job(call));
+        match LAST.get() {
+            Some((last, team)) if last == set => team,
+            _ => {
+                let team = find_or_make(job, set, call);
+                LAST.set(Some((set, team)));
+                team
+            }
         }
     }
 }
@@ -60,75 +65,37 @@ fn find_or_make(job: &Job, set: [i32; 3], call: Call) -> &'static Team {
     })
 }
 
-pub fn sync(start: i32, log_stride: i32, size: i32, _sync: *mut i64, call: Call) {
-    collective::sync_team(team([start, log_stride, size], call), call);
-}
-
-pub fn barrier(start: i32, log_stride: i32, size: i32, work: *mut i64, call: Call) {
+pub fn barrier(set: ActiveSet, call: Call) {
     context::quiet(ContextHandle::DEFAULT, call);
-    sync(start, log_stride, size, work, call);
+    collective::sync(set, call);
 }
 
 #[inline(never)]
 pub unsafe fn broadcast<T>(
+    set: ActiveSet,
     dest: *mut T,
     source: *const T,
     count: usize,
     root: i32,
-    start: i32,
-    log_stride: i32,
-    size: i32,
-    _sync: *mut i64,
     call: Call,
 ) {
-    let (team, root) = (team([start, log_stride, size], call), root as usize);
+    let (team, root) = (set.valid(call), root as usize);
     // Unlike a team's broadcast, this leaves the root's `dest` alone.
     let dest = if team.index() == root { std::ptr::null_mut() } else { dest };
     // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
     unsafe { Buffers { dest, source, count }.exchange(team, Routine::Broadcast { root }, call) }
 }
 
-macro_rules! exchanges {
-    ($($name:ident($($stride:ident),*): $routine:expr;)*) => {$(
-        #[inline(never)]
-        pub unsafe fn $name<T>(
-            dest: *mut T,
-            source: *const T,
-            $($stride: isize,)*
-            count: usize,
-            start: i32,
-            log_stride: i32,
-            size: i32,
-            _sync: *mut i64,
-            call: Call,
-        ) {
-            let team = team([start, log_stride, size], call);
-            // SAFETY: `source` and `dest` hold the routine's blocks of `count` elements until it returns.
-            unsafe { Buffers { dest, source, count }.exchange(team, $routine, call) }
-        }
-    )*};
-}
-exchanges! {
-    collect(): Routine::AllGatherUneven;
-    fcollect(): Routine::AllGather;
-    alltoall(): Routine::AllToAll;
-    alltoalls(dest_stride, source_stride): Routine::AllToAllStrided { source_stride, dest_stride };
-}
-
 #[inline(never)]
 pub unsafe fn reduce<T: Pod>(
+    set: ActiveSet,
     dest: *mut T,
     source: *const T,
     count: i32,
-    start: i32,
-    log_stride: i32,
-    size: i32,
-    _work: *mut T,
-    _sync: *mut i64,
     op: Op,
     call: Call,
 ) {
-    let team = team([start, log_stride, size], call);
+    let team = set.valid(call);
     let Ok(count) = count.try_into() else { fail(call, format_args!("nreduce is {count}")) };
     // SAFETY: the program passes `count` elements in each buffer.
     unsafe { Buffers { dest, source, count }.all_reduce(team, op, call) }

@@ -7,7 +7,7 @@ use weft::Team;
 use weft::team::{self, Datatype, Op, Routine};
 
 use super::context::{self, ContextHandle};
-use super::team::TeamHandle;
+use super::team::{TeamHandle, TeamName};
 use super::{Call, setup};
 use crate::long_double;
 use crate::runtime::OrFail;
@@ -77,7 +77,7 @@ pub fn greatest<const N: usize>(team: &Team, mut values: [usize; N], call: Call)
 }
 
 #[inline]
-pub fn sync_team(team: &Team, call: Call) {
+fn sync_team(team: &Team, call: Call) {
     team.sync_as(call).or_fail(call)
 }
 
@@ -90,7 +90,7 @@ pub fn sync_all(call: Call) {
     sync_team(setup::job(call).world(), call);
 }
 
-pub fn sync(team: TeamHandle, call: Call) -> i32 {
+pub fn sync(team: impl TeamName, call: Call) -> i32 {
     sync_team(team.valid(call), call);
     0
 }
@@ -99,7 +99,7 @@ macro_rules! exchanges {
     ($($name:ident($($stride:ident),*; $($root:ident)?): $routine:expr;)*) => {$(
         #[inline(never)]
         pub unsafe fn $name<T>(
-            team: TeamHandle,
+            team: impl TeamName,
             dest: *mut T,
             source: *const T,
             $($stride: isize,)*

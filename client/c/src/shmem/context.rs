@@ -7,7 +7,7 @@ use weft_proto::shm::mapping::Shared;
 
 use super::handles::{Handles, Slots};
 use super::symmetric::Remote;
-use super::team::TeamHandle;
+use super::team::{TeamHandle, TeamName};
 use super::{Call, require, setup};
 use crate::arguments::Pointer;
 use crate::runtime::{self, OrFail, fail};
@@ -116,12 +116,7 @@ fn translate(team: &Team, remote: Remote, call: Call) -> i32 {
     }
 }
 
-pub fn create(options: i64, handle: Pointer<ContextHandle>, call: Call) -> i32 {
-    create_on(TeamHandle::WORLD, options, handle, call)
-}
-
-/// The options are promises by the program, and no context here needs them.
-pub fn create_on(team: TeamHandle, _: i64, handle: Pointer<ContextHandle>, call: Call) -> i32 {
+pub fn create(team: TeamHandle, handle: Pointer<ContextHandle>, call: Call) -> i32 {
     let made = team.get(call).and_then(|members| {
         let members = (team != TeamHandle::WORLD).then(|| members.clone());
         CONTEXTS.insert(Created { context: setup::job(call).new_context(), team, members })
@@ -152,12 +147,8 @@ pub fn get_team(handle: ContextHandle, team: Pointer<TeamHandle>, call: Call) ->
     (handle == ContextHandle::INVALID).into()
 }
 
-/// A session asks for batching, which the daemon always does.
-pub fn session_start(handle: ContextHandle, _options: i64, _config: *const u8, _: i64, call: Call) {
-    handle.get(call);
-}
-
-pub fn session_stop(handle: ContextHandle, call: Call) {
+/// Starts or stops a session. That asks for batching, which the daemon always does.
+pub fn session(handle: ContextHandle, call: Call) {
     handle.get(call);
 }
 

@@ -233,11 +233,6 @@ pub fn malloc(size: usize, call: Call) -> *mut u8 {
     align(1, size, call)
 }
 
-/// All of the heap serves atomics and signals equally well.
-pub fn malloc_with_hints(size: usize, _hints: i64, call: Call) -> *mut u8 {
-    malloc(size, call)
-}
-
 pub fn align(alignment: usize, size: usize, call: Call) -> *mut u8 {
     with_state(call, |mut state| {
         if size == 0 {
@@ -320,5 +315,3 @@ pub fn team_ptr(team: TeamHandle, address: *const u8, pe: i32, call: Call) -> *m
 
 /// The caches are coherent, so there is nothing to manage.
 pub fn cache(_: Call) {}
-
-pub fn cache_line(_: *mut u8, _: Call) {}

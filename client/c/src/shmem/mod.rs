@@ -44,6 +44,7 @@ mod entry_points {
     use weft::team::Op;
     use weft::{Complex32, Complex64};
 
+    use super::active_set::ActiveSet;
     use super::collective::LongDouble;
     use super::context::ContextHandle;
     use super::team::{TeamConfig, TeamHandle};

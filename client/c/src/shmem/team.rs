@@ -42,14 +42,21 @@ impl TeamHandle {
         }
     }
 
-    /// The team, for a routine that needs one.
-    #[inline]
-    pub fn valid(self, call: Call) -> &'static Team {
-        self.get(call).unwrap_or_else(|| fail(call, "the team is SHMEM_TEAM_INVALID"))
-    }
-
     fn is_unknown(self, call: Call) -> ! {
         fail(call, format_args!("team {:#x} has been destroyed, or was never made", self.0))
+    }
+}
+
+/// What the program passes to name a team: a handle, or an active set.
+pub trait TeamName {
+    /// The team, for a routine that needs one.
+    fn valid(self, call: Call) -> &'static Team;
+}
+
+impl TeamName for TeamHandle {
+    #[inline]
+    fn valid(self, call: Call) -> &'static Team {
+        self.get(call).unwrap_or_else(|| fail(call, "the team is SHMEM_TEAM_INVALID"))
     }
 }
 

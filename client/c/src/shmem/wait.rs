@@ -10,7 +10,7 @@ use weft_proto::shm::order::read_completely;
 use super::{Call, require, setup};
 use crate::runtime::{OrFail, fail, name_of};
 
-const CMP_NE: i32 = 2;
+pub const CMP_NE: i32 = 2;
 /// The `SHMEM_CMP_` operators, from 1 on.
 const OPERATORS: [&str; 6] = ["==", "!=", ">", ">=", "<", "<="];
 /// What the `any` routines return if there is no such variable.
@@ -196,7 +196,7 @@ multiple! {
 
 /// Waits, and returns the value that satisfied the comparison.
 #[inline(never)]
-pub unsafe fn await_value<T: Copy + PartialOrd + Display>(
+pub unsafe fn wait_until<T: Copy + PartialOrd + Display>(
     variable: *mut T,
     cmp: i32,
     value: T,
@@ -215,21 +215,6 @@ pub unsafe fn await_value<T: Copy + PartialOrd + Display>(
     };
     setup::job(call).wait_with_note(check, note).or_fail(call);
     seen
-}
-
-pub unsafe fn wait_until<T: Copy + PartialOrd + Display>(
-    variable: *mut T,
-    cmp: i32,
-    value: T,
-    call: Call,
-) {
-    // SAFETY: the program passed an aligned variable, which stays valid during the wait.
-    unsafe { await_value(variable, cmp, value, call) };
-}
-
-pub unsafe fn wait<T: Copy + PartialOrd + Display>(variable: *mut T, value: T, call: Call) {
-    // SAFETY: the program passed an aligned variable, which stays valid during the wait.
-    unsafe { await_value(variable, CMP_NE, value, call) };
 }
 
 #[inline(never)]
