@@ -279,12 +279,9 @@ impl Loop {
         let Some(key) = self.keys.remove(&id) else { return };
         self.polled.retain(|&polled| polled != key);
         self.last_busy_job.take_if(|job| *job == id.job);
-        let mut assignment = self.shards.remove(key).assignment;
+        let assignment = self.shards.remove(key).assignment;
         for (_, other) in &mut self.shards {
             other.twin.take_if(|twin| *twin == key);
-        }
-        if let Some(transport) = &mut assignment.transport {
-            transport.stop(&mut self.reactor.handle(key));
         }
         self.reactor.clear(key);
         (self.report)(id, Report::Stopped(assignment));

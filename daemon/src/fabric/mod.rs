@@ -79,7 +79,8 @@ pub trait NewLink: Send {
     fn start(self: Box<Self>, socket: TcpStream, resume: Option<Resume>);
 }
 
-/// A shard's links, on the engine's thread. No call blocks.
+/// A shard's links, on the engine's thread. No call blocks. When the shard stops, the engine takes
+/// back all that was registered with the reactor, and the transport is dropped after that.
 pub trait Transport: Send {
     /// Sends and receives a bounded amount, and returns whether anything moved.
     fn drive(&mut self, shard: &mut Shard, handle: &mut Handle) -> Result<bool, Fault>;
@@ -104,8 +105,4 @@ pub trait Transport: Send {
     fn restore(&mut self, _saved: &Encoded) -> io::Result<()> {
         Ok(())
     }
-
-    /// Takes back all that was registered with the reactor. The transport is then dropped
-    /// elsewhere.
-    fn stop(&mut self, handle: &mut Handle);
 }

@@ -7,7 +7,7 @@
 mod epoll;
 mod uring;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -230,7 +230,6 @@ trait Backend: Send {
 pub(crate) struct Reactor {
     backend: Box<dyn Backend>,
     sources: Sources,
-    watched: HashMap<RawFd, usize>,
 }
 
 /// The reactor as one shard sees it, for one turn.
@@ -248,7 +247,7 @@ impl Reactor {
             Driver::IoUring => Box::new(uring::Uring::new()?),
             Driver::Mio => Box::new(epoll::Epoll::new()?),
         };
-        Ok(Self { backend, sources: Sources::default(), watched: HashMap::new() })
+        Ok(Self { backend, sources: Sources::default() })
     }
 
     pub fn handle(&mut self, key: usize) -> Handle<'_> {
@@ -278,9 +277,7 @@ impl Reactor {
 
     fn remove(&mut self, index: usize) -> Source {
         self.backend.remove(&mut self.sources, index);
-        let source = self.sources.all.remove(index);
-        self.watched.remove(&source.fd);
-        source
+        self.sources.all.remove(index)
     }
 }
 
@@ -296,18 +293,9 @@ impl Handle<'_> {
     }
 
     /// Wakes the shard each time that `fd` gets something new to read, or is closed by its peer.
-    /// `fd` must stay open until it is unwatched or the shard is stopped.
+    /// `fd` must stay open until the shard is stopped.
     pub fn watch(&mut self, fd: BorrowedFd) -> io::Result<()> {
-        let index = self.add(fd.as_raw_fd(), None)?;
-        self.reactor.watched.insert(fd.as_raw_fd(), index);
-        Ok(())
-    }
-
-    /// Undoes [`Self::watch`].
-    pub fn unwatch(&mut self, fd: BorrowedFd) {
-        if let Some(&index) = self.reactor.watched.get(&fd.as_raw_fd()) {
-            self.reactor.remove(index);
-        }
+        self.add(fd.as_raw_fd(), None).map(drop)
     }
 
     /// Takes over a non-blocking socket until the shard is stopped.

@@ -229,7 +229,7 @@ impl Transport for TcpTransport {
         Ok(moved)
     }
 
-    fn arm(&mut self, _port: &mut Handle) -> Result<(), Fault> {
+    fn arm(&mut self, _handle: &mut Handle) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -272,6 +272,4 @@ impl Transport for TcpTransport {
             .decode::<Vec<_>>()
             .map(|links| links.into_iter().for_each(|link| self.idle.push(link)))
     }
-
-    fn stop(&mut self, _port: &mut Handle) {}
 }

@@ -390,10 +390,4 @@ impl Transport for VerbsTransport {
             .try_for_each(|node| self.stop_link(Node(node), None, shard))?;
         self.act_on_faults(shard)
     }
-
-    fn stop(&mut self, handle: &mut Handle) {
-        if self.watched {
-            handle.unwatch(self.epoll.0.as_fd());
-        }
-    }
 }
