@@ -34,7 +34,7 @@ pub struct ProbeNode {
     /// How long one wait may take before it fails with [`io::ErrorKind::TimedOut`].
     pub timeout: Duration,
     engine: Engine,
-    reports: Receiver<Report>,
+    faults: Receiver<Fault>,
     connector: Arc<dyn Connector>,
     rank: Rank,
     queue: Arc<Memory>,
@@ -64,10 +64,10 @@ impl ProbeNode {
 
         let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
         let bell = doorbell.as_fd().try_clone_to_owned()?;
-        let (sender, reports) = mpsc::channel();
+        let (sender, faults) = mpsc::channel();
         let engine = Engine::spawn(driver, move |_, report| {
-            if !matches!(report, Report::Need(_)) {
-                let _ = sender.send(report);
+            if let Report::Failed(fault) = report {
+                let _ = sender.send(fault);
             }
         })?;
         let (transport, pacing) = (Some(transport), Pacing::Shared);
@@ -76,7 +76,7 @@ impl ProbeNode {
             data,
             timeout: Duration::from_secs(5),
             engine,
-            reports,
+            faults,
             connector,
             rank,
             queue,
@@ -131,7 +131,7 @@ impl ProbeNode {
     /// Queues a command for the other node.
     pub fn submit<B: Body>(&mut self, body: B, tail: &[u8]) -> io::Result<()> {
         let (header, queue) = (Header::new::<B>(self.peer(), tail.len()), view(&self.queue));
-        wait(queue, &self.reports, self.timeout, || {
+        wait(queue, &self.faults, self.timeout, || {
             self.commands.copy_in(queue.commands(), header, &[bytes_of(&body), tail])
         })?;
         if queue.control().doorbell.0.claim() {
@@ -143,7 +143,7 @@ impl ProbeNode {
     /// Waits for `count` answers.
     pub fn await_answers(&mut self, mut count: usize) -> io::Result<()> {
         let queue = view(&self.queue);
-        wait(queue, &self.reports, self.timeout, || {
+        wait(queue, &self.faults, self.timeout, || {
             while count > 0
                 && let Ok(Some(next)) = self.answers.peek(queue.answers())
             {
@@ -176,17 +176,7 @@ impl ProbeNode {
 
     /// Waits for the job to fail, as it does when the other node goes away.
     pub fn await_fault(&self) -> Option<Fault> {
-        match self.reports.recv_timeout(self.timeout) {
-            Ok(Report::Failed(fault)) => Some(fault),
-            _ => None,
-        }
-    }
-}
-
-impl Drop for ProbeNode {
-    fn drop(&mut self) {
-        self.engine.stop(JOB);
-        self.reports.iter().find(|report| matches!(report, Report::Stopped(_)));
+        self.faults.recv_timeout(self.timeout).ok()
     }
 }
 
@@ -202,13 +192,13 @@ fn view(memory: &Memory) -> Queue<'_> {
 
 fn wait(
     queue: Queue,
-    reports: &Receiver<Report>,
+    faults: &Receiver<Fault>,
     timeout: Duration,
     mut done: impl FnMut() -> bool,
 ) -> io::Result<()> {
     let (mut finished, mut start) = (done(), None);
     while !finished {
-        if let Ok(Report::Failed(fault)) = reports.try_recv() {
+        if let Ok(fault) = faults.try_recv() {
             return Err(io::Error::other(fault));
         }
         if start.get_or_insert_with(Instant::now).elapsed() > timeout {
