@@ -12,8 +12,9 @@ use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
-use std::{fmt, io, mem};
+use std::{io, mem};
 
+use derive_more::Display;
 use nix::errno::Errno;
 use nix::libc::{self, MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
 use nix::sys::sendfile::sendfile;
@@ -26,11 +27,13 @@ use weft_proto::shm::mapping::{Shared, copy_whole};
 const MAX_JOINED: usize = 1024;
 
 /// The kernel interface under a reactor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub enum Driver {
     /// Completions, through io_uring.
+    #[display("io_uring")]
     IoUring,
     /// Readiness, through epoll.
+    #[display("mio")]
     Mio,
 }
 
@@ -44,15 +47,6 @@ impl Driver {
                 Self::Mio
             }
         }
-    }
-}
-
-impl fmt::Display for Driver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::IoUring => "io_uring",
-            Self::Mio => "mio",
-        })
     }
 }
 

@@ -1,7 +1,8 @@
 //! What InfiniBand has and RoCE has not: partitions, and routers between subnets.
 
-use std::fmt;
 use std::net::Ipv6Addr;
+
+use derive_more::Display;
 
 /// Where the subnet manager puts the GID that routers know.
 pub const ROUTABLE_GID_INDEX: u8 = 1;
@@ -13,7 +14,8 @@ pub const LIMITED_MEMBER_ADVICE: &str = "two limited members of a partition cann
 const FULL_MEMBER: u16 = 0x8000;
 
 /// An entry in a port's table of partition keys (P_Keys).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
+#[display("{value:#06x}")]
 pub struct PartitionKey {
     pub index: u16,
     pub value: u16,
@@ -41,12 +43,6 @@ impl PartitionKey {
 
     pub fn is_full_member(self) -> bool {
         self.value & FULL_MEMBER != 0
-    }
-}
-
-impl fmt::Display for PartitionKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#06x}", self.value)
     }
 }
 
