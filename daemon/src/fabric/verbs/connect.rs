@@ -49,7 +49,7 @@ impl Connector for ShardConnector {
             gid: port.gid.address.octets().into(),
             mtu: port.state.mtu,
             max_message: port.state.max_message,
-            reads: port.limits.reads.into(),
+            reads: queues.protection.limits.reads.into(),
             window: sizes.window.into(),
             partition_key: port.partition_key.map(|key| key.value.into()),
             routable_gid: port.routable_gid.map(|gid| gid.address.octets().into()),

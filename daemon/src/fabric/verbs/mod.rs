@@ -62,10 +62,11 @@ pub fn ports(options: &Options) -> Vec<Result<Port, Unusable>> {
 impl Port {
     /// Makes a queue pair, and says what the device granted.
     pub fn try_queue_pair(&self) -> io::Result<String> {
-        let sizes = QueueSizes::new(2, &self.limits)?;
-        let queues = Queues::new(ProtectionDomain::open(&self.device)?, 1, sizes.completions)?;
+        let protection = ProtectionDomain::open(&self.device)?;
+        let sizes = QueueSizes::new(2, &protection.limits)?;
+        let queues = Queues::new(protection, 1, sizes.completions)?;
         let inline = QueuePair::new(&queues, sizes.send_depth, 1)?.inline();
-        let receives = match self.limits.shared_receives {
+        let receives = match queues.protection.limits.shared_receives {
             Some(_) => "a shared receive queue",
             None => "no shared receive queue, so each link has its own",
         };

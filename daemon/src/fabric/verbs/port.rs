@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use ipnet::IpNet;
 
-use super::ibv::{self, Context, Gid, Limits, PortState};
+use super::ibv::{self, Context, Gid, PortState};
 use super::infiniband::{self, PartitionKey};
 use super::sysfs;
 
@@ -93,7 +93,6 @@ pub enum Unusable {
 #[derive(Clone, Debug)]
 pub struct Port {
     pub(super) device: String,
-    pub(super) limits: Limits,
     pub(super) number: u8,
     pub(super) state: PortState,
     pub(super) gid: Gid,
@@ -237,7 +236,6 @@ impl Port {
         };
         Ok(Self {
             device: device.into(),
-            limits: context.limits()?,
             number,
             state,
             gid,
