@@ -88,7 +88,7 @@ impl ProbeNode {
 
     /// Calls `action` on the engine's thread.
     pub fn apply(&self, action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static) {
-        self.engine.apply(JOB, action);
+        self.engine.visit(JOB, |assignment| action(&mut assignment.shard));
     }
 
     /// Begins the link to the other node.

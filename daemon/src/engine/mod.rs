@@ -73,7 +73,7 @@ type Action = Box<dyn FnOnce(&mut Assignment) -> Result<(), Fault> + Send>;
 
 enum Order {
     Start(ShardKey, Box<Assignment>),
-    Apply(ShardKey, Action),
+    Visit(ShardKey, Action),
     Stop(ShardKey),
     SetPaused(bool),
     Exit,
@@ -109,21 +109,12 @@ impl Engine {
     }
 
     /// Calls `action` on the engine's thread, even if the shard has failed, and wakes the shard.
-    pub fn apply(
-        &self,
-        id: ShardKey,
-        action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static,
-    ) {
-        self.visit(id, |assignment| action(&mut assignment.shard));
-    }
-
-    /// As [`Self::apply`], with the shard's links too.
     pub fn visit(
         &self,
         id: ShardKey,
         action: impl FnOnce(&mut Assignment) -> Result<(), Fault> + Send + 'static,
     ) {
-        self.order(Order::Apply(id, Box::new(action)));
+        self.order(Order::Visit(id, Box::new(action)));
     }
 
     /// Pauses all shards and their transports, or lets them go on. Orders are carried out meanwhile.

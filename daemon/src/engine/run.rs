@@ -240,7 +240,7 @@ impl Loop {
                         .watch(self.shards[key].assignment.doorbell.as_fd());
                     self.settle(key, watched.map_err(|error| Fault::Fabric(error.to_string())));
                 }
-                Order::Apply(id, action) => {
+                Order::Visit(id, action) => {
                     if let Some(&key) = self.keys.get(&id) {
                         let result = contain(|| action(&mut self.shards[key].assignment));
                         self.settle(key, result);

@@ -387,7 +387,7 @@ fn a_panic_ends_one_job() {
         let daemons = [driver; 2].map(Daemon::new);
         let _doomed = start_pair(&daemons, ShardKey::first_of(1), 4096);
         let [mut client, _peer] = start_pair(&daemons, ShardKey::first_of(2), 4096);
-        daemons[0].engine.apply(ShardKey::first_of(1), |_| panic!("on purpose"));
+        daemons[0].engine.visit(ShardKey::first_of(1), |_| panic!("on purpose"));
         let (id, fault) = daemons[0].next_fault();
         assert!(
             id == ShardKey::first_of(1) && fault.to_string().ends_with("on purpose"),
