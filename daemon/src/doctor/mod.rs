@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use weft_proto::control::admin::Finding;
 use weft_proto::control::admin::finding::Health;
-use weft_proto::shm::huge;
-use weft_proto::shm::mapping::{self, Mapping};
+use weft_proto::shm::{huge, mapping};
 
 pub use node::ProbeNode;
 
@@ -102,13 +101,10 @@ pub fn examine_machine(needs_verbs: bool, options: &verbs::Options) -> Vec<Findi
 }
 
 fn examine_huge_pages() -> Finding {
-    let collapse = || -> std::io::Result<()> {
-        let memfd = mapping::sealed_memfd(c"weft-probe")?;
-        mapping::grow(&memfd, mapping::huge_page_size())?;
-        Ok(huge::collapse(Mapping::new(memfd)?.bytes())?)
-    };
+    let collapsed = node::new_mapping(mapping::huge_page_size())
+        .and_then(|memory| Ok(huge::collapse(memory.bytes())?));
     let pool = format!("{} MiB are free in the hugetlb pool", huge::reserved_bytes() >> 20);
-    let detail = match collapse() {
+    let detail = match collapsed {
         Ok(()) => format!("large segments get transparent ones; {pool}"),
         Err(error) => format!(
             "MADV_COLLAPSE gives none ({error}); it needs Linux 6.1, unfragmented memory, and a \

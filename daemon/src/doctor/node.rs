@@ -18,7 +18,7 @@ use weft_proto::wire::record::{
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
 use crate::engine::{Assignment, Driver, Engine, Pacing, Report, ShardKey};
-use crate::fabric::{Connector, Domain, Fabric, NewLink};
+use crate::fabric::{Connector, Fabric, NewLink};
 use crate::memory::Memory;
 use crate::shard::{Fault, Segment, Shard};
 
@@ -53,7 +53,8 @@ impl ProbeNode {
     ) -> io::Result<Self> {
         let domain = fabric.open(nodes as usize)?;
         let (connector, transport) = domain.clone().open_shard(0, false)?;
-        let (queue, data) = (new_memory(&*domain, queue::LEN)?, new_memory(&*domain, len)?);
+        let new_memory = |len| domain.register(new_mapping(len)?).map(Arc::new);
+        let (queue, data) = (new_memory(queue::LEN)?, new_memory(len)?);
         let (rank, extent) = (Rank(node.0), Extent { owner_address: 0, len: len as u64 });
         let roster = Arc::new(Roster::new((0..nodes).map(Node)).map_err(io::Error::other)?);
         let mut shard = Shard::new(roster, node, vec![queue.clone()], domain.capabilities())
@@ -180,10 +181,10 @@ impl ProbeNode {
     }
 }
 
-fn new_memory(domain: &dyn Domain, len: usize) -> io::Result<Arc<Memory>> {
+pub(super) fn new_mapping(len: usize) -> io::Result<Mapping> {
     let file = mapping::sealed_memfd(c"weft-probe")?;
     mapping::grow(&file, len)?;
-    domain.register(Mapping::new(file)?).map(Arc::new)
+    Mapping::new(file)
 }
 
 fn view(memory: &Memory) -> Queue<'_> {
