@@ -114,11 +114,6 @@ impl Shard {
         })
     }
 
-    /// Where the job's ranks are.
-    pub fn roster(&self) -> &Roster {
-        &self.roster
-    }
-
     /// This node.
     pub fn node(&self) -> Node {
         self.node

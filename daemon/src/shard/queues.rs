@@ -253,7 +253,7 @@ impl Shard {
 
     /// Its place among the job's shards; none if the job has a part of release 0.1.
     #[inline]
-    pub fn place(&self) -> Option<&Place> {
+    pub(super) fn place(&self) -> Option<&Place> {
         self.ranks.queues.place.as_ref()
     }
 
@@ -262,11 +262,6 @@ impl Shard {
         let owner = (rank, self.ranks.position(rank)?);
         self.ranks.queues.insert(slot, CommandQueue::new(owner, memory)?);
         Ok(())
-    }
-
-    /// How many queues a turn looks at.
-    pub fn polled_queues(&self) -> usize {
-        self.ranks.queues.polled.len()
     }
 
     /// Shows the ranks that their engine is giving them a turn on `core`.
