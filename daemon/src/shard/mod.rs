@@ -166,53 +166,12 @@ impl Shard {
 
     /// The next thing that it needs from the control thread.
     pub fn pop_need(&mut self) -> Option<Need> {
-        self.links.pop_wanted().map(Need::Link).or_else(|| self.needs.pop_front())
+        self.links.wanted.pop().map(Need::Link).or_else(|| self.needs.pop_front())
     }
 
     /// Tells this node's ranks that the job is over.
     pub fn end(&mut self, status: i32, reason: &str) {
         self.ranks.end(status, reason);
-    }
-
-    /// A node whose outbox is no longer empty. It is not reported again until the outbox has been
-    /// emptied, so the fabric has to remember it, and also to look when a link is first made.
-    pub fn pop_filled(&mut self) -> Option<Node> {
-        self.links.pop_filled()
-    }
-
-    /// What is next to be sent to `node`.
-    pub fn peek_transfer(&self, node: Node) -> Option<&Transfer> {
-        self.links.peek(node)
-    }
-
-    /// Takes what is next to be sent to `node`. Transfers must reach it in this order. The last
-    /// frame keeps filling until it is taken, so a fabric takes only what it can send now.
-    pub fn pop_transfer(&mut self, node: Node) -> Option<Transfer> {
-        let transfer = self.links.pop(node)?;
-        self.counters[node.index()].count(&transfer);
-        Some(transfer)
-    }
-
-    /// Reports that the next frame for `node` has to wait, so that writes and reads that pass it do
-    /// not delay it.
-    pub fn frame_waits(&mut self, node: Node) {
-        self.links.frame_waits(node);
-    }
-
-    /// Gives back a frame that has been sent, or lends a registered one to be filled.
-    pub fn recycle(&mut self, frame: Frame) {
-        self.links.recycle(frame);
-    }
-
-    /// Reports that the source of a write is free again, or that a read has arrived. A fabric does
-    /// so for each link's writes and reads in the order in which it took them. A rank that sleeps
-    /// is woken in the next turn, once for them all.
-    pub fn transferred(&mut self, node: Node, copy: ZeroCopy) -> Result<(), Fault> {
-        self.links.transferred(node)?;
-        if let Some(reply) = copy.reply {
-            self.ranks.answer(reply.rank, reply.token.into(), &[])?;
-        }
-        Ok(())
     }
 
     /// Runs whole `records` from `node`, which lie 8-byte aligned in the daemon's own memory.

@@ -19,7 +19,7 @@ use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::record::{self, Body, Header, Location, Order, ReplyTo, Withdrawn};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
-use super::{Capabilities, Fault, Frame};
+use super::{Capabilities, Fault, Frame, Shard};
 use crate::memory::Region;
 use retained::Retained;
 
@@ -31,7 +31,7 @@ const SPARE_FRAMES: usize = 64;
 /// Something to send.
 #[derive(Serialize, Deserialize)]
 pub enum Transfer {
-    /// Records for the peer's [`Shard::receive`](super::Shard::receive).
+    /// Records for the peer's [`Shard::receive`].
     Frame(Frame),
     /// A copy from local to remote memory, which is complete before any later frame is run.
     Write(ZeroCopy),
@@ -143,7 +143,7 @@ pub(super) struct Links {
     #[serde(skip)]
     spare_frames: VecDeque<Frame>,
     filled: Vec<Node>,
-    wanted: Vec<Node>,
+    pub wanted: Vec<Node>,
     pub retained_frames: usize,
 }
 
@@ -276,43 +276,6 @@ impl Links {
         Ok(())
     }
 
-    pub fn peek(&self, node: Node) -> Option<&Transfer> {
-        self.links.get(node.index())?.as_ref()?.outbox.front().map(|(transfer, _)| transfer)
-    }
-
-    pub fn pop(&mut self, node: Node) -> Option<Transfer> {
-        let link = self.links.get_mut(node.index())?.as_mut()?;
-        let (transfer, cause) = link.outbox.pop_front()?;
-        link.commands -= usize::from(cause == Cause::Command);
-        link.last_frames = link.last_frames.min(link.outbox.len());
-        match transfer {
-            Transfer::Frame(_) => link.passes = 0,
-            _ => link.copies -= 1,
-        }
-        Some(transfer)
-    }
-
-    pub fn frame_waits(&mut self, node: Node) {
-        self.link(node).passes = 0;
-    }
-
-    pub fn recycle(&mut self, mut frame: Frame) {
-        frame.clear();
-        if frame.local_key().is_some() {
-            self.spare_frames.push_back(frame);
-        } else if self.spare_frames.len() < SPARE_FRAMES {
-            self.spare_frames.push_front(frame);
-        }
-    }
-
-    pub fn pop_filled(&mut self) -> Option<Node> {
-        self.filled.pop()
-    }
-
-    pub fn pop_wanted(&mut self) -> Option<Node> {
-        self.wanted.pop()
-    }
-
     pub fn learn(
         &mut self,
         node: Node,
@@ -358,11 +321,6 @@ impl Links {
         self.acknowledge_withdrawals(node)
     }
 
-    pub fn transferred(&mut self, node: Node) -> Result<(), Fault> {
-        self.link(node).copies_done += 1;
-        self.acknowledge_withdrawals(node)
-    }
-
     fn acknowledge_withdrawals(&mut self, node: Node) -> Result<(), Fault> {
         let done = self.link(node).copies_done;
         while let Some((_, rank, segment)) =
@@ -384,5 +342,61 @@ impl Link {
     #[inline]
     fn has_open_frame(&self, header: Header) -> bool {
         matches!(self.outbox.back(), Some((Transfer::Frame(frame), _)) if frame.has_room(header))
+    }
+}
+
+impl Shard {
+    /// A node whose outbox is no longer empty. It is not reported again until the outbox has been
+    /// emptied, so the fabric has to remember it, and also to look when a link is first made.
+    pub fn pop_filled(&mut self) -> Option<Node> {
+        self.links.filled.pop()
+    }
+
+    /// What is next to be sent to `node`.
+    pub fn peek_transfer(&self, node: Node) -> Option<&Transfer> {
+        self.links.links.get(node.index())?.as_ref()?.outbox.front().map(|(transfer, _)| transfer)
+    }
+
+    /// Takes what is next to be sent to `node`. Transfers must reach it in this order. The last
+    /// frame keeps filling until it is taken, so a fabric takes only what it can send now.
+    pub fn pop_transfer(&mut self, node: Node) -> Option<Transfer> {
+        let link = self.links.links.get_mut(node.index())?.as_mut()?;
+        let (transfer, cause) = link.outbox.pop_front()?;
+        link.commands -= usize::from(cause == Cause::Command);
+        link.last_frames = link.last_frames.min(link.outbox.len());
+        match transfer {
+            Transfer::Frame(_) => link.passes = 0,
+            _ => link.copies -= 1,
+        }
+        self.counters[node.index()].count(&transfer);
+        Some(transfer)
+    }
+
+    /// Reports that the next frame for `node` has to wait, so that writes and reads that pass it do
+    /// not delay it.
+    pub fn frame_waits(&mut self, node: Node) {
+        self.links.link(node).passes = 0;
+    }
+
+    /// Gives back a frame that has been sent, or lends a registered one to be filled.
+    pub fn recycle(&mut self, mut frame: Frame) {
+        frame.clear();
+        if frame.local_key().is_some() {
+            self.links.spare_frames.push_back(frame);
+        } else if self.links.spare_frames.len() < SPARE_FRAMES {
+            self.links.spare_frames.push_front(frame);
+        }
+    }
+
+    /// Reports that the source of a write is free again, or that a read has arrived. A fabric does
+    /// so for each link's writes and reads in the order in which it took them. A rank that sleeps
+    /// is woken in the next turn, once for them all.
+    pub fn transferred(&mut self, node: Node, copy: ZeroCopy) -> Result<(), Fault> {
+        self.links.link(node).copies_done += 1;
+        self.links.acknowledge_withdrawals(node)?;
+        if let Some(reply) = copy.reply {
+            self.ranks.answer(reply.rank, reply.token.into(), &[])?;
+        }
+        Ok(())
     }
 }

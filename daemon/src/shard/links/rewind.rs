@@ -33,7 +33,7 @@ impl Shard {
         for _ in 0..count {
             let frame = self.links.link(node).retained.confirm_frame();
             self.links.retained_frames -= 1;
-            self.links.recycle(frame.expect("the fabric has retained it"));
+            self.recycle(frame.expect("the fabric has retained it"));
         }
     }
 
