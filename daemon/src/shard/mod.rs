@@ -17,7 +17,6 @@ mod links;
 mod parked;
 mod queues;
 mod ranks;
-mod resume;
 mod saved;
 mod segments;
 mod teams;
@@ -34,9 +33,8 @@ pub use capabilities::Capabilities;
 pub use counters::{Counters, LinkCounters};
 pub use fault::Fault;
 pub use frame::Frame;
-pub use links::{RemoteKey, Transfer, ZeroCopy};
+pub use links::{LinkNews, RemoteKey, Transfer, ZeroCopy};
 pub use queues::Place;
-pub use resume::LinkNews;
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};

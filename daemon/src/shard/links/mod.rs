@@ -6,8 +6,8 @@
 //! With RDMA, a write or read that need not follow frames passes those that wait. So it needs no
 //! credit from the peer's daemon, and the last frame keeps filling.
 
+mod resume;
 mod retained;
-mod rewind;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,6 +22,8 @@ use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 use super::{Capabilities, Fault, Frame, Shard};
 use crate::memory::Region;
 use retained::Retained;
+
+pub use resume::LinkNews;
 
 /// How many transfers of answers an outbox holds for each queue that the peer's ranks can have:
 /// several times what a queue can ask for.
@@ -144,7 +146,7 @@ pub(super) struct Links {
     spare_frames: VecDeque<Frame>,
     filled: Vec<Node>,
     pub wanted: Vec<Node>,
-    pub retained_frames: usize,
+    retained_frames: usize,
 }
 
 impl Links {

@@ -5,9 +5,11 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
+use weft_proto::Node;
 use weft_proto::wire::record::Malformed;
 
-use super::{Frame, Transfer, ZeroCopy};
+use super::{Cause, Transfer, ZeroCopy};
+use crate::shard::{Fault, Frame, Shard};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Retained {
@@ -21,41 +23,71 @@ pub(super) struct Retained {
     copies_before_confirmed: u64,
 }
 
-impl Retained {
+impl Shard {
+    /// Keeps a transfer that the fabric has posted to `node`, until it is confirmed or finished.
     #[inline]
-    pub fn keep(&mut self, transfer: Transfer) {
-        let copies = self.copies_finished + self.copies.len() as u64;
+    pub fn retain(&mut self, node: Node, transfer: Transfer) {
+        self.links.retained_frames += usize::from(transfer.copy().is_none());
+        let retained = &mut self.links.link(node).retained;
+        let copies = retained.copies_finished + retained.copies.len() as u64;
         match transfer {
-            Transfer::Frame(frame) => self.frames.push_back((frame, copies)),
-            copy => self.copies.push_back(copy),
+            Transfer::Frame(frame) => retained.frames.push_back((frame, copies)),
+            copy => retained.copies.push_back(copy),
         }
     }
 
-    pub fn frames(&self) -> usize {
-        self.frames.len()
+    /// How many frames all links keep.
+    #[inline]
+    pub fn retained_frames(&self) -> usize {
+        self.links.retained_frames
     }
 
-    /// Takes the oldest frame, which the peer has run.
+    /// Reports that `node` has run the next `count` of the retained frames.
     #[inline]
-    pub fn confirm_frame(&mut self) -> Option<Frame> {
-        let frame;
-        (frame, self.copies_before_confirmed) = self.frames.pop_front()?;
-        self.frames_confirmed += 1;
-        Some(frame)
+    pub fn confirm_frames(&mut self, node: Node, count: usize) {
+        for _ in 0..count {
+            let retained = &mut self.links.link(node).retained;
+            let (frame, copies) = retained.frames.pop_front().expect("the fabric has retained it");
+            retained.copies_before_confirmed = copies;
+            retained.frames_confirmed += 1;
+            self.links.retained_frames -= 1;
+            self.recycle(frame);
+        }
     }
 
-    /// Takes the oldest write or read, which has completed.
+    /// As [`Self::transferred`], for the oldest retained write or read.
     #[inline]
-    pub fn finish_copy(&mut self) -> Option<ZeroCopy> {
-        let (Transfer::Write(copy) | Transfer::Read(copy)) = self.copies.pop_front()? else {
+    pub fn finish_copy(&mut self, node: Node) -> Result<(), Fault> {
+        let retained = &mut self.links.link(node).retained;
+        let oldest = retained.copies.pop_front().expect("the fabric has retained it");
+        let (Transfer::Write(copy) | Transfer::Read(copy)) = oldest else {
             unreachable!("frames are kept apart")
         };
-        self.copies_finished += 1;
-        Some(copy)
+        retained.copies_finished += 1;
+        self.transferred(node, copy)
     }
 
+    /// Puts what must be posted again before the rest of the outbox, given how many frames `node` has
+    /// run. Returns the writes that have arrived although no completion said so.
+    pub(super) fn rewind(&mut self, node: Node, run: u64) -> Result<Vec<ZeroCopy>, Fault> {
+        let confirmed = self.links.link(node).retained.frames_among(run)?;
+        self.confirm_frames(node, confirmed);
+        self.links.retained_frames -= self.links.link(node).retained.frames.len();
+        let link = self.links.link(node);
+        let (again, arrived) = link.retained.take_all();
+        for transfer in again.into_iter().rev() {
+            link.copies += usize::from(transfer.copy().is_some());
+            link.outbox.push_front((transfer, Cause::Answer));
+        }
+        // Those writes finish before earlier reads, so only the count of all copies is safe to wait for.
+        link.withdrawals.iter_mut().for_each(|(after, ..)| *after = link.copies_queued);
+        Ok(arrived)
+    }
+}
+
+impl Retained {
     /// How many of the kept frames a peer has run that has run `total` in all.
-    pub fn frames_among(&self, total: u64) -> Result<usize, Malformed> {
+    fn frames_among(&self, total: u64) -> Result<usize, Malformed> {
         let count = total.checked_sub(self.frames_confirmed).map(|count| count as usize);
         let count = count.filter(|&count| count <= self.frames.len());
         count.ok_or(Malformed::new("the number of frames that have run", total))
@@ -64,7 +96,7 @@ impl Retained {
     /// Takes all that is kept: the transfers to post again, in their order, and the writes that have
     /// arrived. Those precede a frame that has run, which may be their signal, so a second write could
     /// undo the target's own stores.
-    pub fn take_all(&mut self) -> (Vec<Transfer>, Vec<ZeroCopy>) {
+    fn take_all(&mut self) -> (Vec<Transfer>, Vec<ZeroCopy>) {
         let (mut again, mut arrived) = (Vec::new(), Vec::new());
         let mut frames = self.frames.drain(..).peekable();
         for copy in self.copies.drain(..) {

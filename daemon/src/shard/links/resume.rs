@@ -1,64 +1,56 @@
-//! Retaining what a link posts, and putting it back into the outbox for a new connection.
+//! Going on over a new connection where a link's last one stopped, with nothing lost or repeated.
+//!
+//! Both ends first stop the old connection. Each then tells the other how many of its frames it has
+//! run, and the keys of its segments, which differ on another rail and after a reload.
 
 use std::collections::HashMap;
 use std::mem::take;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use weft_proto::control::peer::SegmentKeys;
+use weft_proto::control::peer::{Resume, SegmentKeys};
 use weft_proto::wire::record::{Body, Described, Header, Registered};
 use weft_proto::{Address, Node, Rank, SegmentId};
 
-use super::{Cause, Links, RemoteSegment, Transfer, ZeroCopy};
-use crate::shard::{Fault, Frame, Shard};
+use super::{Links, RemoteSegment, Transfer};
+use crate::shard::{Fault, Frame, Need, Shard};
 
 type KeyTable<'a> = HashMap<(Rank, SegmentId), &'a SegmentKeys>;
 
+/// News of a link, which names its connection by [`Resume::generation`].
+pub enum LinkNews {
+    /// The connection has carried something.
+    Works(u64),
+    /// It has been stopped: for lack of a path if there is a cause, and else by one of the daemons.
+    Stopped(u64, Option<String>),
+}
+
 impl Shard {
-    /// Keeps a transfer that the fabric has posted to `node`, until it is confirmed or finished.
+    /// As [`Self::receive`], for one whole frame that its sender retains.
     #[inline]
-    pub fn retain(&mut self, node: Node, transfer: Transfer) {
-        self.links.retained_frames += usize::from(transfer.copy().is_none());
-        self.links.link(node).retained.keep(transfer);
+    pub fn run_frame(&mut self, node: Node, records: &[u8]) -> Result<(), Fault> {
+        self.counters[node.index()].frames_run.add(1);
+        self.receive(node, records)
     }
 
-    /// How many frames all links keep.
-    #[inline]
-    pub fn retained_frames(&self) -> usize {
-        self.links.retained_frames
+    /// Passes news of the link to `node` on to the control thread.
+    pub fn report_link(&mut self, node: Node, news: LinkNews) {
+        self.needs.push_back(Need::Tell(node, news));
     }
 
-    /// Reports that `node` has run the next `count` of the retained frames.
-    #[inline]
-    pub fn confirm_frames(&mut self, node: Node, count: usize) {
-        for _ in 0..count {
-            let frame = self.links.link(node).retained.confirm_frame();
-            self.links.retained_frames -= 1;
-            self.recycle(frame.expect("the fabric has retained it"));
-        }
+    /// What `node` needs to know to go on over `rail`. The link must have no connection.
+    pub fn resume_point(&self, node: Node, rail: usize) -> Resume {
+        let frames_run = self.counters[node.index()].frames_run.get();
+        Resume { generation: 0, frames_run, segments: self.keys_known_to(node, rail) }
     }
 
-    /// As [`Self::transferred`], for the oldest retained write or read.
-    #[inline]
-    pub fn finish_copy(&mut self, node: Node) -> Result<(), Fault> {
-        let copy = self.links.link(node).retained.finish_copy();
-        self.transferred(node, copy.expect("the fabric has retained it"))
-    }
-
-    /// Puts what must be posted again before the rest of the outbox, given how many frames `node` has
-    /// run. Returns the writes that have arrived although no completion said so.
-    pub(crate) fn rewind(&mut self, node: Node, run: u64) -> Result<Vec<ZeroCopy>, Fault> {
-        let confirmed = self.links.link(node).retained.frames_among(run)?;
-        self.confirm_frames(node, confirmed);
-        self.links.retained_frames -= self.links.link(node).retained.frames();
-        let link = self.links.link(node);
-        let (again, arrived) = link.retained.take_all();
-        for transfer in again.into_iter().rev() {
-            link.copies += usize::from(transfer.copy().is_some());
-            link.outbox.push_front((transfer, Cause::Answer));
-        }
-        // Those writes finish before earlier reads, so only the count of all copies is safe to wait for.
-        link.withdrawals.iter_mut().for_each(|(after, ..)| *after = link.copies_queued);
-        Ok(arrived)
+    /// Prepares the link to `node` for a connection on `rail`, given that node's resume point if the
+    /// job's links reconnect.
+    pub fn resume(&mut self, node: Node, rail: usize, peer: Option<&Resume>) -> Result<(), Fault> {
+        let (unbroken, own) = (Resume::default(), self.keys_known_to(node, rail));
+        let peer = peer.unwrap_or(&unbroken);
+        let arrived = self.rewind(node, peer.frames_run)?;
+        self.links.rekey(node, rail, &own, &peer.segments)?;
+        arrived.into_iter().try_for_each(|write| self.transferred(node, write))
     }
 }
 
@@ -69,7 +61,7 @@ impl Links {
 
     /// Moves the link to `rail`. Every key that was learned from `node` becomes one of its `remote`
     /// ones, and every key that is about to be told to it becomes one of this node's `own`.
-    pub fn rekey(
+    fn rekey(
         &mut self,
         node: Node,
         rail: usize,
