@@ -137,19 +137,9 @@ impl Shard {
         Ok(worked)
     }
 
-    /// Asks the ranks to ring the doorbell from now on. One more turn finds what came before.
-    pub fn arm(&mut self) {
-        self.ranks.arm();
-    }
-
     /// Whether an accumulate waits for a lock that a rank holds. Its release rings no doorbell.
     pub fn waits_for_lock(&self) -> bool {
         !self.parked.is_empty()
-    }
-
-    /// Tells the ranks that their queues are polled again.
-    pub fn disarm(&mut self) {
-        self.ranks.disarm();
     }
 
     /// Wakes the ranks that have news, if no turn is to follow.
@@ -165,11 +155,6 @@ impl Shard {
     /// The next thing that it needs from the control thread.
     pub fn pop_need(&mut self) -> Option<Need> {
         self.links.wanted.pop().map(Need::Link).or_else(|| self.needs.pop_front())
-    }
-
-    /// Tells this node's ranks that the job is over.
-    pub fn end(&mut self, status: i32, reason: &str) {
-        self.ranks.end(status, reason);
     }
 
     /// Runs whole `records` from `node`, which lie 8-byte aligned in the daemon's own memory.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
+use weft_proto::shm::bell::Doorbell;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::shm::presence::Core;
 use weft_proto::shm::queue::{Queue, Reader, Ring, Rings, Writer};
@@ -140,7 +141,7 @@ pub(super) struct Queues {
     #[serde(skip)]
     turns_with_work: u32,
     /// Whether the engine may sleep after this turn.
-    is_armed: bool,
+    pub is_armed: bool,
 }
 
 impl Queues {
@@ -215,20 +216,11 @@ impl Queues {
         }
     }
 
-    pub fn arm(&mut self) {
-        self.is_armed = true;
-        self.place.iter().for_each(|place| place.ready().header.doorbell.0.arm());
-        self.iter_polled().for_each(|queue| queue.rings.shared.doorbell.arm());
-    }
-
-    pub fn disarm(&mut self) {
-        self.is_armed = false;
-        self.place.iter().for_each(|place| place.ready().header.doorbell.0.disarm());
-        self.iter_polled().for_each(|queue| queue.rings.shared.doorbell.disarm());
-    }
-
-    fn iter_polled(&self) -> impl Iterator<Item = &CommandQueue> {
-        self.polled.iter().filter_map(|&index| self.all[index].as_ref())
+    /// That of the ready set, and those of the polled queues.
+    pub fn doorbells(&self) -> impl Iterator<Item = &Doorbell> {
+        let ready = self.place.iter().map(|place| &place.ready().header.doorbell.0);
+        let polled = self.polled.iter().filter_map(|&index| self.all[index].as_ref());
+        ready.chain(polled.map(|queue| queue.rings.shared.doorbell))
     }
 }
 

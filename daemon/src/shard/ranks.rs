@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weft_proto::shm::bell::Interest;
+use weft_proto::shm::bell::{Doorbell, Interest};
 use weft_proto::shm::queue::{self, Queue, Writer};
 use weft_proto::wire::flow::Request;
 use weft_proto::wire::record::{Body, Extent, Malformed, Record};
@@ -12,7 +12,7 @@ use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 use super::backlog::Backlog;
 use super::queues::{CommandQueue, Queues};
 use super::segments::{LocalSegment, Segments};
-use super::{Fault, Segment};
+use super::{Fault, Segment, Shard};
 use crate::memory::Memory;
 
 /// A queue segment whose length has been checked.
@@ -173,28 +173,13 @@ impl LocalRanks {
         Ok(self.backlog_bytes < before)
     }
 
-    pub fn arm(&mut self) {
-        self.queues.arm();
-        self.backlogged().for_each(|local| local.queue.view().control().inbox_doorbell.0.arm());
-    }
-
-    pub fn disarm(&mut self) {
-        self.queues.disarm();
-        self.backlogged().for_each(|local| local.queue.view().control().inbox_doorbell.0.disarm());
-    }
-
-    /// The ranks for which messages wait. Another shard may own the inbox of any other.
-    fn backlogged(&self) -> impl Iterator<Item = &LocalRank> {
+    /// Those of the queues, and of the inboxes for which messages wait. Another shard may own any
+    /// other inbox.
+    fn doorbells(&self) -> impl Iterator<Item = &Doorbell> {
         let candidates = if self.backlog_bytes > 0 { &self.all[..] } else { &[] };
-        candidates.iter().filter(|local| !local.backlog.is_empty())
-    }
-
-    pub fn end(&self, status: i32, reason: &str) {
-        for local in &self.all {
-            let control = local.queue.view().control();
-            control.verdict.0.give(status, reason);
-            control.bell.0.ring(Interest::ALL);
-        }
+        let backlogged = candidates.iter().filter(|local| !local.backlog.is_empty());
+        let inboxes = backlogged.map(|local| &local.queue.view().control().inbox_doorbell.0);
+        self.queues.doorbells().chain(inboxes)
     }
 }
 
@@ -221,5 +206,28 @@ impl LocalRank {
             self.backlog.pop();
         }
         (moved, requests)
+    }
+}
+
+impl Shard {
+    /// Asks the ranks to ring the doorbell from now on. One more turn finds what came before.
+    pub fn arm(&mut self) {
+        self.ranks.queues.is_armed = true;
+        self.ranks.doorbells().for_each(Doorbell::arm);
+    }
+
+    /// Tells the ranks that their queues are polled again.
+    pub fn disarm(&mut self) {
+        self.ranks.queues.is_armed = false;
+        self.ranks.doorbells().for_each(Doorbell::disarm);
+    }
+
+    /// Tells this node's ranks that the job is over.
+    pub fn end(&mut self, status: i32, reason: &str) {
+        for local in &self.ranks.all {
+            let control = local.queue.view().control();
+            control.verdict.0.give(status, reason);
+            control.bell.0.ring(Interest::ALL);
+        }
     }
 }
