@@ -43,10 +43,12 @@ impl Shard {
             Ping::KIND => self.links.answer(node, record.decode::<Ping>()?.0.reply, 0).map(drop),
             Read::KIND if !self.links.fabric.rdma_read => self.read(node, rank, record.decode()?.0),
             Message::KIND => self.ranks.deliver(record).map(drop),
-            Request::KIND if self.flow.is_some() => match self.ranks.deliver(record)? {
-                true => self.release(Class::Requests, record.header),
-                false => Ok(()),
-            },
+            Request::KIND if self.flow.is_some() => {
+                if !self.ranks.deliver(record)? {
+                    return Ok(());
+                }
+                self.release(self.ranks.position(rank)?, Class::Requests, record.header.stride())
+            }
             AskCredit::KIND | GrantCredit::KIND => self.credit(node, record),
             Done::KIND => {
                 let (Done { token }, data) = record.decode()?;

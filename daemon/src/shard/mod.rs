@@ -26,7 +26,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weft_proto::wire::record::{Extent, Header, Record};
+use weft_proto::wire::record::{Extent, Record};
 use weft_proto::{Address, Node, Rank, Roster};
 
 pub use capabilities::Capabilities;
@@ -38,7 +38,7 @@ pub use queues::Place;
 pub use teams::TeamStatus;
 
 use crate::memory::{Memory, Region};
-use flow::{Class, Flow};
+use flow::Flow;
 use links::Links;
 use parked::Parked;
 use ranks::LocalRanks;
@@ -173,21 +173,6 @@ impl Shard {
     #[inline]
     pub fn count_received(&self, node: Node, bytes: usize) {
         self.counters[node.index()].bytes_received.add(bytes);
-    }
-
-    fn refill_inboxes(&mut self) -> Result<bool, Fault> {
-        let Self { ranks, flow, links, .. } = self;
-        ranks.refill_inboxes(|position, requests| match flow {
-            Some(flow) => flow.target.release((position, Class::Requests), requests, links),
-            None => Ok(()),
-        })
-    }
-
-    /// Frees the credit of a record that has left the daemon.
-    #[inline]
-    fn release(&mut self, class: Class, header: Header) -> Result<(), Fault> {
-        let Some(Flow { target, .. }) = &mut self.flow else { return Ok(()) };
-        target.release((self.ranks.position(header.rank)?, class), header.stride(), &mut self.links)
     }
 
     /// The memory into which a fabric without RDMA receives a peer's write.

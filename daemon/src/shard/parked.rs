@@ -121,7 +121,7 @@ impl Shard {
             return Ok(false);
         }
         self.stored(position);
-        self.release(Class::Accumulates, record.header)?;
+        self.release(position, Class::Accumulates, record.header.stride())?;
         self.links.answer(node, reply, 0).map(|_| true)
     }
 }

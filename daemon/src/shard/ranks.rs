@@ -10,6 +10,7 @@ use weft_proto::wire::record::{Body, Extent, Malformed, Record};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::backlog::Backlog;
+use super::flow::Class;
 use super::queues::{CommandQueue, Queues};
 use super::segments::{LocalSegment, Segments};
 use super::{Fault, Segment, Shard};
@@ -155,24 +156,6 @@ impl LocalRanks {
         Ok(false)
     }
 
-    /// Moves waiting messages into the inboxes that have room, and returns whether any moved. It
-    /// reports the position of each such rank, with the bytes of the requests among them.
-    #[inline]
-    pub fn refill_inboxes(
-        &mut self,
-        mut report: impl FnMut(usize, usize) -> Result<(), Fault>,
-    ) -> Result<bool, Fault> {
-        let before = self.backlog_bytes;
-        for position in 0..if before > 0 { self.all.len() } else { 0 } {
-            if let (moved @ 1.., requests) = self.all[position].refill_inbox() {
-                self.backlog_bytes -= moved;
-                self.notify(position, Interest::EVENT);
-                report(position, requests)?;
-            }
-        }
-        Ok(self.backlog_bytes < before)
-    }
-
     /// Those of the queues, and of the inboxes for which messages wait. Another shard may own any
     /// other inbox.
     fn doorbells(&self) -> impl Iterator<Item = &Doorbell> {
@@ -210,6 +193,20 @@ impl LocalRank {
 }
 
 impl Shard {
+    /// Moves waiting messages into the inboxes that have room, and returns whether any moved.
+    #[inline]
+    pub(super) fn refill_inboxes(&mut self) -> Result<bool, Fault> {
+        let before = self.ranks.backlog_bytes;
+        for position in 0..if before > 0 { self.ranks.all.len() } else { 0 } {
+            if let (moved @ 1.., requests) = self.ranks.all[position].refill_inbox() {
+                self.ranks.backlog_bytes -= moved;
+                self.ranks.notify(position, Interest::EVENT);
+                self.release(position, Class::Requests, requests)?;
+            }
+        }
+        Ok(self.ranks.backlog_bytes < before)
+    }
+
     /// Asks the ranks to ring the doorbell from now on. One more turn finds what came before.
     pub fn arm(&mut self) {
         self.ranks.queues.is_armed = true;

@@ -8,8 +8,8 @@ use weft_proto::wire::record::Malformed;
 use weft_proto::{Node, Rank, Roster};
 
 use super::Class;
-use crate::shard::Fault;
 use crate::shard::links::Links;
+use crate::shard::{Fault, Shard};
 
 #[derive(Serialize, Deserialize)]
 struct Room {
@@ -52,18 +52,21 @@ impl Target {
         room.asks.push_back((node, ask));
         room.grant(links)
     }
+}
 
+impl Shard {
     /// Frees the room of `bytes` of records that have left the daemon.
     #[inline]
-    pub fn release(
+    pub(in crate::shard) fn release(
         &mut self,
-        (position, class): (usize, Class),
+        position: usize,
+        class: Class,
         bytes: usize,
-        links: &mut Links,
     ) -> Result<(), Fault> {
-        let room = &mut self.rooms[position][class as usize];
+        let Some(flow) = &mut self.flow else { return Ok(()) };
+        let room = &mut flow.target.rooms[position][class as usize];
         room.free += bytes;
-        if room.asks.is_empty() { Ok(()) } else { room.grant(links) }
+        if room.asks.is_empty() { Ok(()) } else { room.grant(&mut self.links) }
     }
 }
 
