@@ -137,11 +137,6 @@ impl Shard {
         Ok(worked)
     }
 
-    /// Whether an accumulate waits for a lock that a rank holds. Its release rings no doorbell.
-    pub fn waits_for_lock(&self) -> bool {
-        !self.parked.is_empty()
-    }
-
     /// Wakes the ranks that have news, if no turn is to follow.
     pub fn wake_ranks(&mut self) {
         self.ranks.wake();

@@ -19,7 +19,7 @@ const RETRIES_PER_TURN: usize = 16;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Parked {
     waiting: VecDeque<ParkedRecord>,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,16 +32,6 @@ struct ParkedRecord {
     done: usize,
 }
 
-impl Parked {
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-}
-
 impl ParkedRecord {
     fn record(&self) -> Record<'_> {
         let len = usize::from(self.header.len) - Header::LEN;
@@ -50,6 +40,11 @@ impl ParkedRecord {
 }
 
 impl Shard {
+    /// Whether an accumulate waits for a lock that a rank holds. Its release rings no doorbell.
+    pub fn waits_for_lock(&self) -> bool {
+        !self.parked.waiting.is_empty()
+    }
+
     pub(super) fn accumulate(&mut self, node: Node, record: Record) -> Result<(), Fault> {
         let mut done = 0;
         if !self.advance_accumulate(node, record, &mut done)? {

@@ -87,7 +87,7 @@ impl Shard {
     /// The bytes of records that wait here for credit, for a rank to poll, or for a lock.
     pub fn held_bytes(&self) -> usize {
         let waiting = self.flow.as_ref().map_or(0, |flow| flow.origin.waiting_bytes());
-        waiting + self.parked.bytes() + self.ranks.backlog_bytes
+        waiting + self.parked.bytes + self.ranks.backlog_bytes
     }
 
     /// Ends a job that holds more than its credits allow.
