@@ -95,21 +95,6 @@ impl<'de> Deserialize<'de> for MappedRings {
 }
 
 impl CommandQueue {
-    pub fn new((rank, position): (Rank, usize), memory: Arc<Memory>) -> Result<Self, Fault> {
-        let rings = MappedRings::new(memory).ok_or(Fault::ShortQueue(rank))?;
-        Ok(Self {
-            rank,
-            position,
-            unreleased: 0,
-            was_used: false,
-            key_request: KeyRequest::None,
-            is_polled: false,
-            commands: Reader::new(rings.shared.commands.capacity()),
-            answers: Writer::new(rings.shared.answers.capacity()),
-            rings,
-        })
-    }
-
     #[inline]
     pub fn commands(&mut self) -> (&mut Reader, Ring<'_>) {
         (&mut self.commands, self.rings.shared.commands)
@@ -125,7 +110,7 @@ impl CommandQueue {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Queues {
     ranks: usize,
     /// By their bits in the ready set.
@@ -146,23 +131,32 @@ pub(super) struct Queues {
 
 impl Queues {
     pub fn new(ranks: usize) -> Self {
-        let (all, polled) = Default::default();
-        Self {
-            ranks,
-            all,
-            polled,
-            place: None,
-            had_work: false,
-            turns_with_work: 0,
-            is_armed: false,
-        }
+        Self { ranks, ..Self::default() }
     }
 
-    pub fn insert(&mut self, slot: usize, queue: CommandQueue) {
-        let index = slot * self.ranks + queue.position;
+    /// Serves the queue in `memory`, which the rank at `position` has in `slot`.
+    pub fn add(
+        &mut self,
+        (rank, position): (Rank, usize),
+        slot: usize,
+        memory: Arc<Memory>,
+    ) -> Result<(), Fault> {
+        let rings = MappedRings::new(memory).ok_or(Fault::ShortQueue(rank))?;
+        let index = slot * self.ranks + position;
         self.all.resize_with(self.all.len().max(index + 1), || None);
-        self.all[index] = Some(CommandQueue { is_polled: true, ..queue });
+        self.all[index] = Some(CommandQueue {
+            rank,
+            position,
+            unreleased: 0,
+            was_used: false,
+            key_request: KeyRequest::None,
+            is_polled: true,
+            commands: Reader::new(rings.shared.commands.capacity()),
+            answers: Writer::new(rings.shared.answers.capacity()),
+            rings,
+        });
         self.polled.push(index);
+        Ok(())
     }
 
     /// One of the polled queues.
@@ -252,8 +246,7 @@ impl Shard {
     /// Serves one more queue of `rank`. The caller has checked that its `slot` is free.
     pub fn add_queue(&mut self, rank: Rank, slot: usize, memory: Arc<Memory>) -> Result<(), Fault> {
         let owner = (rank, self.ranks.position(rank)?);
-        self.ranks.queues.insert(slot, CommandQueue::new(owner, memory)?);
-        Ok(())
+        self.ranks.queues.add(owner, slot, memory)
     }
 
     /// Shows the ranks that their engine is giving them a turn on `core`.

@@ -11,7 +11,7 @@ use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::backlog::Backlog;
 use super::flow::Class;
-use super::queues::{CommandQueue, Queues};
+use super::queues::Queues;
 use super::segments::{LocalSegment, Segments};
 use super::{Fault, Segment, Shard};
 use crate::memory::Memory;
@@ -82,7 +82,7 @@ impl LocalRanks {
         let all: Vec<_> = roster.ranks_on(node).iter().map(local).collect::<Result<_, Fault>>()?;
         let mut queues = Queues::new(all.len());
         for (position, LocalRank { rank, queue, .. }) in all.iter().enumerate() {
-            queues.insert(0, CommandQueue::new((*rank, position), queue.0.clone())?);
+            queues.add((*rank, position), 0, queue.0.clone())?;
         }
         Ok(Self {
             roster,
