@@ -17,11 +17,11 @@ mod links;
 mod parked;
 mod queues;
 mod ranks;
-mod saved;
 mod segments;
 mod teams;
 
 use std::collections::VecDeque;
+use std::io;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -37,7 +37,8 @@ pub use links::{LinkNews, RemoteKey, Transfer, ZeroCopy};
 pub use queues::Place;
 pub use teams::TeamStatus;
 
-use crate::memory::{Memory, Region};
+use crate::memory::{Mapper, Memory, Region};
+use crate::state::{Encoded, providing};
 use flow::Flow;
 use links::Links;
 use parked::Parked;
@@ -110,6 +111,21 @@ impl Shard {
             first_served: 0,
             scratch: Some(Frame::new()),
         })
+    }
+
+    /// The shard that was `saved` between two turns. The arguments are those that it was made with.
+    pub fn restore(
+        saved: &Encoded,
+        roster: Arc<Roster>,
+        fabric: Capabilities,
+        place: Option<Place>,
+        mapper: Mapper,
+    ) -> io::Result<Self> {
+        let mut shard: Self = providing(roster, || {
+            providing(fabric, || providing(place, || providing(mapper, || saved.decode())))
+        })?;
+        shard.teams.recount();
+        Ok(shard)
     }
 
     /// This node.
