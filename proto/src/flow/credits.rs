@@ -11,7 +11,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::{Pool, budget};
+use super::budget;
+use super::pool::Pool;
 use crate::shm::mailbox::Mailbox;
 use crate::wire::record::{Header, MAX_LEN, Message};
 use crate::{Node, Rank, Roster};
@@ -56,7 +57,7 @@ impl Credits {
     pub fn new(roster: &Roster, node: Node, reserves: bool) -> Self {
         let (ranks, local) = (roster.size(), roster.ranks_on(node));
         let window = (ALL_WINDOWS / ranks).clamp(WINDOW_RANGE.0, WINDOW_RANGE.1) as u32;
-        let pool = || Pool::new(budget::reservations(local.len()), ranks, usize::MAX);
+        let pool = || Pool::new(budget::reservations(local.len()), ranks);
         let neighbour = |&rank| Neighbour { rank, in_hand: 0.into(), collected: 0.into() };
         Self {
             window,
@@ -108,7 +109,7 @@ impl Credits {
 
     /// Whether [`Self::try_spend`] would succeed.
     pub fn can_spend(&self, header: Header, mailbox: &Mailbox) -> bool {
-        let has_room = |pool| self.with_collection(pool, mailbox, || pool.has_room(header.rank, 1));
+        let has_room = |pool| self.with_collection(pool, mailbox, || pool.has_room(header.rank));
         self.window_admits(header) && self.remote_pool().is_none_or(has_room)
     }
 
@@ -141,7 +142,7 @@ impl Credits {
     /// Whether [`Self::try_reserve`] would succeed.
     pub fn can_reserve(&self, position: usize, mailbox: &Mailbox) -> bool {
         let Neighbour { rank, in_hand, .. } = &self.neighbours[position];
-        let has_room = |pool| self.with_collection(pool, mailbox, || pool.has_room(*rank, 1));
+        let has_room = |pool| self.with_collection(pool, mailbox, || pool.has_room(*rank));
         in_hand.load(Relaxed) > 0 || self.reservations.as_ref().is_none_or(has_room)
     }
 

@@ -8,4 +8,3 @@ mod credits;
 mod pool;
 
 pub use credits::Credits;
-pub use pool::Pool;

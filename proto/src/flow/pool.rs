@@ -9,10 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::Rank;
 
 /// A pool of any unit, which any number of threads may use.
-pub struct Pool {
+pub(super) struct Pool {
     reserve: usize,
-    /// The most that one target has.
-    window: usize,
     free: AtomicUsize,
     targets: usize,
     /// What each target has. It is made on first use, since many programs need none.
@@ -20,11 +18,11 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// A pool of `size` for `targets` ranks, none of which gets more than `window`.
-    pub fn new(size: usize, targets: usize, window: usize) -> Self {
-        let reserve = (size / 2 / targets).min(window);
+    /// A pool of `size` for `targets` ranks.
+    pub fn new(size: usize, targets: usize) -> Self {
+        let reserve = size / 2 / targets;
         let free = AtomicUsize::new(size - reserve * targets);
-        Self { reserve, window, free, targets, taken: OnceLock::new() }
+        Self { reserve, free, targets, taken: OnceLock::new() }
     }
 
     /// What each target can have, whatever the others do.
@@ -57,12 +55,10 @@ impl Pool {
         free.checked_sub(loan).filter(|_| taken.saturating_sub(self.reserve) < free)
     }
 
-    /// Whether [`Self::try_take`] would succeed.
-    pub fn has_room(&self, target: Rank, amount: usize) -> bool {
+    /// Whether [`Self::try_take`] would give `target` one more.
+    pub fn has_room(&self, target: Rank) -> bool {
         let taken = self.taken(target);
-        let loan = self.loan(taken, amount);
-        taken + amount <= self.window
-            && (loan == 0 || self.lend(self.free.load(Relaxed), taken, loan).is_some())
+        taken < self.reserve || self.lend(self.free.load(Relaxed), taken, 1).is_some()
     }
 
     /// Gives `target` `amount` more, if it may have that.
@@ -73,9 +69,7 @@ impl Pool {
             let taken = account.load(Relaxed);
             let loan = self.loan(taken, amount);
             let lend = |free| self.lend(free, taken, loan);
-            if taken + amount > self.window
-                || (loan > 0 && self.free.fetch_update(Relaxed, Relaxed, lend).is_err())
-            {
+            if loan > 0 && self.free.fetch_update(Relaxed, Relaxed, lend).is_err() {
                 return false;
             }
             if account.compare_exchange(taken, taken + amount, Relaxed, Relaxed).is_ok() {
