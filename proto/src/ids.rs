@@ -1,37 +1,25 @@
 //! The names of ranks, nodes, shards and segments.
 
-use std::fmt;
-
 use bytemuck::{Pod, Zeroable};
+use derive_more::Display;
 
-macro_rules! number {
-    ($(#[$doc:meta])* $name:ident) => {
+macro_rules! numbers {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+        #[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Pod, Zeroable)]
         #[repr(transparent)]
         pub struct $name(pub u32);
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
+    )*};
 }
 
-number! {
+numbers! {
     /// A process of a job, counted from 0.
     Rank
-}
-number! {
     /// A daemon that takes part in a job, counted from 0 in the order of their lowest ranks.
     Node
-}
-number! {
     /// One of a job's shards, counted from 0. It is linked to the same shard of the other nodes.
     ShardId
-}
-number! {
     /// A segment among those of one rank.
     ///
     /// The low bits are a slot, which is reused. The high bits count reuses, so that the name of a
@@ -88,7 +76,8 @@ impl SegmentId {
 }
 
 /// A byte of a job's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[display("offset {offset} of segment {segment} of rank {rank}")]
 #[repr(C)]
 pub struct Address {
     /// The segment's owner.
@@ -97,10 +86,4 @@ pub struct Address {
     pub segment: SegmentId,
     /// Bytes from the start of the segment.
     pub offset: u64,
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "offset {} of segment {} of rank {}", self.offset, self.segment, self.rank)
-    }
 }
