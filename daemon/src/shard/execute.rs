@@ -14,7 +14,7 @@ use weft_proto::wire::record::{
 use weft_proto::{Node, Rank};
 
 use super::flow::Class;
-use super::links::{Cause, RemoteSegment};
+use super::links::Cause;
 use super::{Fault, RemoteKey, Shard, Transfer, ZeroCopy};
 
 /// Bounds the time for which ranks that rewrite a word can hold the engine. Among a thousand
@@ -163,24 +163,6 @@ impl Shard {
         };
         self.links.push(node, Transfer::Write(write), Cause::Answer)?;
         self.links.answer(node, bulk.reply, 0).map(drop)
-    }
-
-    fn described(
-        &mut self,
-        node: Node,
-        owner: Rank,
-        (answer, tail): (Described, &[u8]),
-    ) -> Result<(), Fault> {
-        let Described { segment, extent, reply } = answer;
-        let start = RemoteKey { address: segment.offset, key: segment.key };
-        let relaxed_key = tail.first_chunk().map_or(segment.key, |key| u32::from_le_bytes(*key));
-        self.links.learn(
-            node,
-            owner,
-            segment.segment,
-            RemoteSegment { start, relaxed_key, len: extent.len as usize },
-        )?;
-        self.ranks.answer(reply.rank, reply.token.into(), bytemuck::bytes_of(&extent))
     }
 
     /// Follows a store into a rank's memory. It keeps stores in the order of their records, which

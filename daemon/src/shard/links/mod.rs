@@ -16,7 +16,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use weft_proto::control::peer::SegmentKeys;
 use weft_proto::deque::PopFrontWhen;
-use weft_proto::wire::record::{self, Body, Header, Location, Order, ReplyTo, Withdrawn};
+use weft_proto::wire::record::{
+    self, Body, Described, Header, Location, Order, ReplyTo, Withdrawn,
+};
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::{Capabilities, Fault, Frame, Shard};
@@ -84,11 +86,11 @@ pub struct RemoteKey {
 
 /// A peer's segment, as it was described to this node.
 #[derive(Serialize, Deserialize)]
-pub(super) struct RemoteSegment {
-    pub start: RemoteKey,
+struct RemoteSegment {
+    start: RemoteKey,
     /// The key for transfers that have no order.
-    pub relaxed_key: u32,
-    pub len: usize,
+    relaxed_key: u32,
+    len: usize,
 }
 
 impl RemoteSegment {
@@ -278,24 +280,6 @@ impl Links {
         Ok(())
     }
 
-    pub fn learn(
-        &mut self,
-        node: Node,
-        rank: Rank,
-        id: SegmentId,
-        segment: RemoteSegment,
-    ) -> Result<(), Fault> {
-        let limit = SegmentId::SLOTS * self.roster.ranks_on(node).len();
-        let known = &mut self.link(node).remote_segments;
-        known.insert((rank, id), segment);
-        match known.len() {
-            count if count > limit => {
-                Err(record::Malformed::new("the number of segments", count).into())
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// The key for `len` bytes at `address`, checked here since a NIC's refusal names no cause.
     pub fn remote_key(
         &mut self,
@@ -400,5 +384,24 @@ impl Shard {
             self.ranks.answer(reply.rank, reply.token.into(), &[])?;
         }
         Ok(())
+    }
+
+    /// Learns a segment of `owner` on `node`, and answers the rank that asked about it.
+    pub(super) fn described(
+        &mut self,
+        node: Node,
+        owner: Rank,
+        (answer, tail): (Described, &[u8]),
+    ) -> Result<(), Fault> {
+        let Described { segment, extent, reply } = answer;
+        let start = RemoteKey { address: segment.offset, key: segment.key };
+        let relaxed_key = tail.first_chunk().map_or(segment.key, |key| u32::from_le_bytes(*key));
+        let remote = RemoteSegment { start, relaxed_key, len: extent.len as usize };
+        let known = &mut self.links.link(node).remote_segments;
+        known.insert((owner, segment.segment), remote);
+        if known.len() > SegmentId::SLOTS * self.roster.ranks_on(node).len() {
+            return Err(record::Malformed::new("the number of segments", known.len()).into());
+        }
+        self.ranks.answer(reply.rank, reply.token.into(), bytemuck::bytes_of(&extent))
     }
 }
