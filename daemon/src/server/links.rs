@@ -1,7 +1,5 @@
 //! Carrying out a lifecycle's tasks for its links, on workers and engines.
 
-use std::io;
-
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::peer::Resume;
 
@@ -22,22 +20,23 @@ impl Server {
             let connected = end.map_or_else(make, |(_, end)| Ok(end)).and_then(|mut end| {
                 request.greeting.iter().try_for_each(|it| end.connect(it)).map(|()| end)
             });
-            mailbox.post(Message::LinkEnd(job, peer, request, connected.map_err(explain)));
+            let connected = connected.map_err(explain);
+            mailbox.post_step(job, move |server| match connected {
+                Ok(end) => server.link_end_made(job, peer, request, end),
+                Err(error) => server.jobs.handle_event(job, Event::LinkEnd(peer, Err(error))),
+            });
         });
     }
 
     /// Takes an end from a worker.
-    pub(super) fn link_end_made(
+    fn link_end_made(
         &mut self,
         job: JobId,
         peer: PeerId,
-        EndRequest { link, resumes, .. }: EndRequest,
-        end: io::Result<Box<dyn NewLink>>,
+        asked: EndRequest,
+        end: Box<dyn NewLink>,
     ) {
-        let end = match end {
-            Ok(end) => end,
-            Err(error) => return self.jobs.handle_event(job, Event::LinkEnd(peer, Err(error))),
-        };
+        let EndRequest { link, resumes, .. } = asked;
         let (greeting, rail, mailbox) = (end.greeting(), end.rail(), self.events.mailbox.clone());
         let made = move |resume| Event::LinkEnd(peer, Ok(LinkEnd { greeting, resume }));
         let is_wanted = self.peers.keep_link_end(peer, job, end);
