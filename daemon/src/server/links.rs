@@ -1,5 +1,6 @@
 //! Carrying out a lifecycle's tasks for its links, on workers and engines.
 
+use scopeguard::ScopeGuard;
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::peer::Resume;
 
@@ -17,9 +18,10 @@ impl Server {
         let mailbox = self.events.mailbox.clone();
         self.workers.run(Queue::Links(job), move || {
             let make = || connector.link(request.link.node, request.detour as usize);
-            let connected = end.map_or_else(make, |(_, end)| Ok(end)).and_then(|mut end| {
-                request.greeting.iter().try_for_each(|it| end.connect(it)).map(|()| end)
-            });
+            let connected =
+                end.map(ScopeGuard::into_inner).map_or_else(make, Ok).and_then(|mut end| {
+                    request.greeting.iter().try_for_each(|it| end.connect(it)).map(|()| end)
+                });
             let connected = connected.map_err(explain);
             mailbox.post_step(job, move |server| match connected {
                 Ok(end) => server.link_end_made(job, peer, request, end),
@@ -39,7 +41,7 @@ impl Server {
         let EndRequest { link, resumes, .. } = asked;
         let (greeting, rail, mailbox) = (end.greeting(), end.rail(), self.events.mailbox.clone());
         let made = move |resume| Event::LinkEnd(peer, Ok(LinkEnd { greeting, resume }));
-        let is_wanted = self.peers.keep_link_end(peer, job, end);
+        let is_wanted = self.peers.keep_link_end(peer, self.workers.guard(Queue::Links(job), end));
         let Some(shard) = self.shard(job, link.shard).filter(|_| is_wanted && resumes) else {
             return self.jobs.handle_event(job, made(None));
         };

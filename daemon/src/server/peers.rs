@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
+use scopeguard::ScopeGuard;
 use serde::{Deserialize, Serialize};
 use weft_proto::control::peer::{MAX_FRAME, MAX_HANDSHAKE_FRAME, PeerMessage, Probe, Resume};
 
 use super::events::{Events, Source, Timer};
-use super::workers::{Queue, Workers};
+use super::workers::Guarded;
 use crate::doctor::Doctor;
 use crate::fabric::NewLink;
-use crate::lifecycle::{JobId, PeerId, PeerRole, failure};
+use crate::lifecycle::{PeerId, PeerRole, failure};
 use crate::logger::Throttle;
 use crate::peer::{Handshake, MessageStream};
 use crate::settings::Cluster;
@@ -37,7 +38,6 @@ pub struct Peers {
     /// The accepted connections on which the peer has not said what it wants.
     unclaimed: BTreeSet<PeerId>,
     complaints: Throttle,
-    workers: Workers,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +50,7 @@ struct Connection {
     state: State,
     /// This node's end of the link that is being made, unless a worker has it.
     #[serde(skip)]
-    link_end: Option<(JobId, Box<dyn NewLink>)>,
+    link_end: Option<Guarded<Box<dyn NewLink>>>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -62,13 +62,9 @@ enum State {
 }
 
 impl Peers {
-    pub fn new(
-        network: Option<(TcpListener, Cluster)>,
-        link_timeout: Duration,
-        workers: Workers,
-    ) -> Self {
+    pub fn new(network: Option<(TcpListener, Cluster)>, link_timeout: Duration) -> Self {
         let (connections, unclaimed, complaints) = Default::default();
-        Self { network, link_timeout, connections, unclaimed, complaints, workers }
+        Self { network, link_timeout, connections, unclaimed, complaints }
     }
 
     pub fn save(&self) -> io::Result<Encoded> {
@@ -178,7 +174,7 @@ impl Peers {
     /// Ends a connection after its `last` message.
     pub fn close(&mut self, id: PeerId, last: Option<PeerMessage>, events: &mut Events) {
         last.into_iter().for_each(|last| self.send(id, last));
-        self.discard_link_end(id);
+        self.connections.entry(id).and_modify(|peer| peer.link_end = None);
         self.enter(id, State::Closing, events);
         events.resume(Source::Peer(id));
     }
@@ -208,7 +204,6 @@ impl Peers {
 
     /// Drops a connection, and returns whether the peer had proved the key.
     pub fn lose(&mut self, id: PeerId, cause: &str, events: &mut Events) -> bool {
-        self.discard_link_end(id);
         let Some(Connection { address, handshake, state, .. }) = self.remove(id, events) else {
             return false;
         };
@@ -220,35 +215,21 @@ impl Peers {
         handshake.is_proved()
     }
 
-    pub fn take_link_end(&mut self, id: PeerId) -> Option<(JobId, Box<dyn NewLink>)> {
+    pub fn take_link_end(&mut self, id: PeerId) -> Option<Guarded<Box<dyn NewLink>>> {
         self.connections.get_mut(&id)?.link_end.take()
     }
 
     /// Keeps the end of a link for its next step, or returns false if its connection has been given up.
-    pub fn keep_link_end(&mut self, id: PeerId, job: JobId, end: Box<dyn NewLink>) -> bool {
-        let Some(peer) = self.connections.get_mut(&id).filter(|peer| peer.state != State::Closing)
-        else {
-            self.workers.discard(Queue::Links(job), end);
-            return false;
-        };
-        peer.link_end = Some((job, end));
-        true
-    }
-
-    fn discard_link_end(&mut self, id: PeerId) {
-        if let Some((job, end)) = self.take_link_end(id) {
-            self.workers.discard(Queue::Links(job), end);
-        }
+    pub fn keep_link_end(&mut self, id: PeerId, end: Guarded<Box<dyn NewLink>>) -> bool {
+        let peer = self.connections.get_mut(&id).filter(|peer| peer.state != State::Closing);
+        peer.map(|peer| peer.link_end = Some(end)).is_some()
     }
 
     /// Hands a connection to its end of the link, and returns whether it was still sound.
     pub fn start_link(&mut self, id: PeerId, resume: Option<Resume>, events: &mut Events) -> bool {
-        let Some((job, end)) = self.take_link_end(id) else { return false };
-        let Some(socket) = self.detach(id, events) else {
-            self.workers.discard(Queue::Links(job), end);
-            return false;
-        };
-        end.start(socket, resume);
+        let Some(end) = self.take_link_end(id) else { return false };
+        let Some(socket) = self.detach(id, events) else { return false };
+        ScopeGuard::into_inner(end).start(socket, resume);
         true
     }
 

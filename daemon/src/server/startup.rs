@@ -119,7 +119,7 @@ impl Server {
             jobs: Registry::new(config, settings.quotas.clone()),
             shards: Default::default(),
             clients: Clients::new(client_listener, workers.clone())?,
-            peers: Peers::new(network, settings.link_timeout, workers.clone()),
+            peers: Peers::new(network, settings.link_timeout),
             doctor: Arc::new(engines.doctor(settings.cluster.clone())),
             admin_listeners: Some(admin),
             admin: None,

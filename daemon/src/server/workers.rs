@@ -10,6 +10,8 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Instant;
 
+use scopeguard::ScopeGuard;
+
 use crate::lifecycle::JobId;
 
 /// Whom a task is for.
@@ -32,6 +34,7 @@ impl Queue {
 }
 
 type Task = Box<dyn FnOnce() + Send>;
+pub type Guarded<T> = ScopeGuard<T, Box<dyn FnOnce(T) + Send>>;
 
 /// The first condition announces a queue with no thread, and the second one that has become empty.
 #[derive(Clone, Default)]
@@ -72,6 +75,12 @@ impl Workers {
     /// Drops `value` on a worker.
     pub fn discard(&self, queue: Queue, value: impl Send + 'static) {
         self.run(queue, || drop(value));
+    }
+
+    /// Wraps `value`, so that it is discarded wherever it is dropped.
+    pub fn guard<T: Send + 'static>(&self, queue: Queue, value: T) -> Guarded<T> {
+        let workers = self.clone();
+        scopeguard::guard(value, Box::new(move |value| workers.discard(queue, value)))
     }
 
     /// Waits until no `chosen` queue has a task, and returns false if the `deadline` came first.

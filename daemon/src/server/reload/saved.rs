@@ -18,6 +18,7 @@ use crate::server::engines::Traffic;
 use crate::server::events::Timer;
 use crate::server::shards::{self, SavedJob, SavedShard};
 use crate::server::sockets::Sockets;
+use crate::server::workers::Queue;
 use crate::server::{Server, systemd};
 use crate::settings::{FabricChoice, Settings};
 use crate::state::{Descriptors, Encoded, Moment, providing};
@@ -235,7 +236,7 @@ impl Server {
         for (peer, job, link) in self.jobs.link_attempts() {
             let connector = self.shard(job, link.shard).and_then(|it| it.connector.as_ref());
             if let Some(Ok(end)) = connector.map(|it| it.link(link.node, 0)) {
-                self.peers.keep_link_end(peer, job, end);
+                self.peers.keep_link_end(peer, self.workers.guard(Queue::Links(job), end));
             }
         }
         Ok(())
