@@ -9,10 +9,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weft_proto::control::attach::{Abort, Answer, Opened};
 use weft_proto::control::peer::{PeerMessage, Resume, StatusQuery, StatusReport};
-use weft_proto::shm::shards::Sharding;
-use weft_proto::{Node, Rank, Roster, SegmentId, ShardId};
+use weft_proto::{Rank, SegmentId, ShardId};
 
-use super::{ClientId, JobId, Lifecycle, LinkId, Memfd, PeerId, SegmentEntry};
+use super::{ClientId, JobId, Layout, Lifecycle, LinkId, Memfd, PeerId, SegmentEntry};
 use crate::shard::{Fault, LinkNews};
 
 /// Something that the server must do.
@@ -119,19 +118,9 @@ pub struct Plan {
     /// The job.
     pub job: JobId,
     /// Where the job's ranks are.
-    pub roster: Arc<Roster>,
-    /// This node.
-    pub node: Node,
+    pub layout: Layout,
     /// The name of the fabric on which the job's nodes have agreed.
     pub fabric: String,
-    /// The [`rail`](weft_proto::control::peer::Placement::rail) of the first shard.
-    pub rail: u32,
-    /// The fewest [`rails`](weft_proto::control::peer::Placement::rails) of any node.
-    pub rails: u32,
-    /// The shards to make; none if the job has a part of release 0.1, and so runs on one.
-    pub sharding: Option<Sharding>,
-    /// Whether the job's daemons make a broken link again.
-    pub reconnects: bool,
     /// The most teams that a rank may be in.
     pub team_quota: usize,
     /// The process id and the queue of each local rank.

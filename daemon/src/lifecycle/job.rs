@@ -76,18 +76,20 @@ pub enum Role {
 }
 
 /// Where a job's ranks are.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
+    /// The node of each rank.
     pub roster: Arc<Roster>,
     /// Of each node; empty on a daemon that serves its own machine alone.
     pub addresses: Vec<SocketAddr>,
+    /// This node.
     pub node: Node,
-    /// None if the job has a part of release 0.1.
+    /// None if the job has a part of release 0.1, and so runs on one shard.
     pub sharding: Option<Sharding>,
     /// As in the job's [`Placement`].
-    pub rail: u32,
-    pub rails: u32,
-    pub reconnects: bool,
+    pub(crate) rail: u32,
+    pub(crate) rails: u32,
+    pub(crate) reconnects: bool,
     /// The other addresses of each daemon that has any, by its usual one.
     pub alternates: BTreeMap<SocketAddr, Vec<SocketAddr>>,
     /// Which address to dial next, for each node whose usual one has not answered.
@@ -217,11 +219,9 @@ impl Lifecycle {
     }
 
     pub(super) fn plan(&self, layout: &Layout, team_quota: usize) -> Plan {
-        let &Layout { node, sharding, rail, rails, reconnects, .. } = layout;
         let ranks = self.ranks.values().map(|rank| (rank.pid, rank.queue().clone())).collect();
-        let (job, roster) = (self.id, layout.roster.clone());
         let fabric = self.fabric.clone().unwrap_or_default();
-        Plan { job, roster, node, fabric, rail, rails, sharding, reconnects, team_quota, ranks }
+        Plan { job: self.id, layout: layout.clone(), fabric, team_quota, ranks }
     }
 
     fn prepared(&mut self, cx: &mut Context) {

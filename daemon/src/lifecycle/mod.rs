@@ -24,7 +24,7 @@ use weft_proto::{Node, ShardId};
 
 pub use action::{Action, EndRequest, Event, LinkEnd, Notice, PeerRole, Plan, Task};
 pub use context::Config;
-pub use job::Lifecycle;
+pub use job::{Layout, Lifecycle};
 pub use quota::{Charge, Usage};
 pub use ranks::{Memfd, SegmentEntry};
 pub use registry::{Client, Received, Registry};

@@ -14,7 +14,7 @@ use super::{Message, placement};
 use crate::doctor::Doctor;
 use crate::engine::{Assignment, Driver, Engine, ShardKey};
 use crate::fabric::{Fabric, verbs};
-use crate::lifecycle::Plan;
+use crate::lifecycle::Layout;
 use crate::settings::{Cluster, FabricChoice, Settings};
 use crate::shard::Fault;
 
@@ -180,11 +180,12 @@ impl Engines {
     ///
     /// Every node numbers the rails alike, so both ends of a link are on the same one. A shard gets
     /// an engine that the job does not use yet: one near its rail, and then with the fewest jobs.
-    pub fn choose(&self, plan: &Plan) -> Vec<Site> {
-        let (width, all_rails) = (plan.sharding.map_or(1, |it| it.width), self.network.rails.len());
-        let rails = self.network.usable_rails(plan.rails as usize);
+    pub fn choose(&self, layout: &Layout) -> Vec<Site> {
+        let width = layout.sharding.map_or(1, |it| it.width);
+        let all_rails = self.network.rails.len();
+        let rails = self.network.usable_rails(layout.rails as usize);
         let mut sites: Vec<Site> = Vec::new();
-        for turn in (plan.rail as usize..).take(width) {
+        for turn in (layout.rail as usize..).take(width) {
             let rail = if width > 1 { turn % width } else { turn } % rails;
             // A job is wider than the node only if a reload has taken engines away.
             let uses = |engine: usize| sites.iter().filter(|site| site.engine == engine).count();

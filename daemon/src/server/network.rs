@@ -17,7 +17,7 @@ use crate::engine::Driver;
 use crate::fabric::tcp::Tcp;
 use crate::fabric::verbs::{self, JobDomain, PortChanges, Verbs};
 use crate::fabric::{Domain, Fabric};
-use crate::lifecycle::Plan;
+use crate::lifecycle::{Layout, Plan};
 use crate::settings::{Cluster, FabricChoice, Settings};
 
 /// How often the daemon looks for an address or a port that it cannot do without.
@@ -110,9 +110,9 @@ impl Network {
 
     /// The route of a new job. It may begin on any one of its rails.
     pub fn route(&self, plan: &Plan) -> io::Result<Route> {
-        let rails = || self.rails.iter().take(self.usable_rails(plan.rails as usize));
+        let rails = || self.rails.iter().take(self.usable_rails(plan.layout.rails as usize));
         match self.missing_ports().next() {
-            _ if plan.roster.nodes() == 1 => Ok(Route::Local),
+            _ if plan.layout.roster.nodes() == 1 => Ok(Route::Local),
             // That is still TCP if this node gained verbs during the job's rendezvous.
             _ if plan.fabric == self.tcp.name() => Ok(Route::Tcp),
             _ if rails().any(|rail| matches!(rail, Rail::Verbs(_))) => {
@@ -126,15 +126,15 @@ impl Network {
     pub fn open(
         &self,
         route: &Route,
-        plan: &Plan,
+        layout: &Layout,
         is_new: bool,
     ) -> io::Result<Option<Arc<dyn Domain>>> {
+        let nodes = layout.roster.nodes();
         Ok(Some(match route {
             Route::Local => return Ok(None),
-            Route::Tcp => self.tcp.open(plan.roster.nodes())?,
+            Route::Tcp => self.tcp.open(nodes)?,
             Route::Verbs(rails) => {
-                let domain =
-                    JobDomain::open(rails, self.options(), plan.roster.nodes(), plan.reconnects);
+                let domain = JobDomain::open(rails, self.options(), nodes, layout.reconnects);
                 Arc::new(if is_new { domain.check()? } else { domain })
             }
         }))

@@ -120,15 +120,15 @@ impl JobShards {
 
 /// Makes a new job's shards. `sites` has one for each shard that carries records.
 pub fn prepare(plan: Plan, sites: &[Site], network: &Network) -> io::Result<Prepared> {
-    let route = network.route(&plan)?;
-    let registrar = Registrar::new(network.open(&route, &plan, true)?);
+    let (layout, route) = (&plan.layout, network.route(&plan)?);
+    let registrar = Registrar::new(network.open(&route, layout, true)?);
     let queues = plan.ranks.iter().map(|(_, queue)| registrar.register(queue));
     let queues = queues.collect::<io::Result<Vec<_>>>()?;
-    let table = plan.sharding.map(|it| new_table(it, queues.len())).transpose()?;
+    let table = layout.sharding.map(|it| new_table(it, queues.len())).transpose()?;
 
     let mut doorbells = Vec::new();
     let make = |_, limits, place: Option<Place>| {
-        let shard = Shard::new(plan.roster.clone(), plan.node, queues.clone(), limits);
+        let shard = Shard::new(layout.roster.clone(), layout.node, queues.clone(), limits);
         let mut shard = shard.map_err(io::Error::other)?;
         shard.limit_teams(plan.team_quota);
         place.into_iter().for_each(|place| shard.take_place(place));
@@ -141,7 +141,7 @@ pub fn prepare(plan: Plan, sites: &[Site], network: &Network) -> io::Result<Prep
     let mut prepared = assemble(&plan, sites, registrar, lasting, queues.clone(), make)?;
 
     let mut nodes = File::from(sealed_memfd(c"weft-roster")?);
-    nodes.write_all(bytemuck::cast_slice(&plan.roster.iter().collect::<Vec<_>>()))?;
+    nodes.write_all(bytemuck::cast_slice(&layout.roster.iter().collect::<Vec<_>>()))?;
     io::Seek::rewind(&mut nodes)?;
     let Lasting { descriptors, table, .. } = &mut prepared.shards.lasting;
     let first = [doorbells.remove(0), nodes.into(), sealed_memfd(c"weft-node")?];
@@ -161,7 +161,7 @@ pub fn restore(
 ) -> io::Result<Prepared> {
     let lasting: Lasting = saved.lasting.decode()?;
     let is_on_verbs = matches!(lasting.route, Route::Verbs(_));
-    let domain = engines.network.open(&lasting.route, &plan, false)?;
+    let domain = engines.network.open(&lasting.route, &plan.layout, false)?;
     let registrar = Registrar::new(domain.filter(|_| !(trial && is_on_verbs)));
     let own = registrar.clone();
     let mapper = Mapper::new(move |origin: Origin| {
@@ -172,8 +172,8 @@ pub fn restore(
     let make = |id: ShardId, limits, place| {
         let saved =
             saved.shards.get(id.index()).ok_or_else(|| io::Error::other("a shard is missing"))?;
-        let shard =
-            Shard::restore(&saved.shard, plan.roster.clone(), limits, place, mapper.clone())?;
+        let roster = plan.layout.roster.clone();
+        let shard = Shard::restore(&saved.shard, roster, limits, place, mapper.clone())?;
         Ok((shard, saved.doorbell.decode::<Descriptor>()?.0))
     };
     let site = |saved: &SavedShard| engines.site(saved.engine % engines.count(), saved.rail);
@@ -196,7 +196,7 @@ fn assemble(
     queues: Vec<Arc<Memory>>,
     mut make: impl FnMut(ShardId, Capabilities, Option<Place>) -> io::Result<(Shard, OwnedFd)>,
 ) -> io::Result<Prepared> {
-    let (sharding, domain) = (plan.sharding.unwrap_or(Sharding::SINGLE), &registrar.domain);
+    let (sharding, domain) = (plan.layout.sharding.unwrap_or(Sharding::SINGLE), &registrar.domain);
     let limits = domain.as_ref().map_or(Capabilities::BASELINE, |it| it.capabilities());
     let rank_cores = placement::cores_of(plan.ranks.iter().map(|&(pid, _)| pid));
     let working =
@@ -236,7 +236,7 @@ fn assemble(
     let welcome = Welcome {
         spare_cores,
         fabric: if domain.is_some() { plan.fabric.clone() } else { String::new() },
-        shards: plan.sharding.map_or(0, |it| it.width as u32),
+        shards: plan.layout.sharding.map_or(0, |it| it.width as u32),
         min_zero_copy: limits.min_zero_copy,
     };
     let shards = JobShards { running: all.len(), all, registrar, queues, welcome, lasting };

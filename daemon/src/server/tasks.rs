@@ -28,7 +28,8 @@ impl Server {
             Task::SetTimer(Some(time)) => self.events.set(Timer::Job(job), time),
             Task::SetTimer(None) => self.events.cancel(Timer::Job(job)),
             Task::Prepare(plan) => {
-                let (sites, network) = (self.engines.choose(&plan), self.engines.network.clone());
+                let sites = self.engines.choose(&plan.layout);
+                let network = self.engines.network.clone();
                 self.workers.run(Queue::Memory(job), move || {
                     let prepared = shards::prepare(plan, &sites, &network).map_err(explain);
                     mailbox.post_step(job, move |server| {

@@ -12,7 +12,7 @@ use weft_proto::control::attach::{Answer, Welcome};
 use weft_proto::control::peer::PeerMessage;
 use weft_proto::{Node, ShardId};
 use weftd::lifecycle::{
-    Action, ClientId, Config, Event, JobId, LinkId, Notice, PeerId, PeerRole, Registry, Task,
+    Action, ClientId, Config, Event, JobId, LinkId, Notice, PeerId, PeerRole, Plan, Registry, Task,
 };
 use weftd::memory::{Mapper, Memory, Origin};
 use weftd::shard::{Fault, Need, Segment, Shard};
@@ -169,12 +169,13 @@ impl Cluster {
         let Some(task) = daemon.tasks[usize::from(on_link)].pop_front() else { return };
         let event = match task {
             Task::Prepare(_) if daemon.jobs.get(JOB).is_none() => return,
-            Task::Prepare(plan) => {
-                assert!(plan.node.index() == node && plan.roster.iter().eq(self.roster.iter()));
-                let ranks = self.roster.ranks_on(plan.node).iter();
+            Task::Prepare(Plan { layout, .. }) => {
+                assert!(layout.node.index() == node && layout.roster.iter().eq(self.roster.iter()));
+                let ranks = self.roster.ranks_on(layout.node).iter();
                 let queues =
                     ranks.map(|it| daemon.map(&self.processes[it.index()].queue)).collect();
-                let shard = Shard::new(plan.roster, plan.node, queues, self.fabric.capabilities());
+                let shard =
+                    Shard::new(layout.roster, layout.node, queues, self.fabric.capabilities());
                 daemon.shard = Some(shard.unwrap());
                 Event::Prepared(Ok(()))
             }

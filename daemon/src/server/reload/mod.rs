@@ -154,7 +154,7 @@ impl Server {
             let Some(shards) = self.shards.get(&job.id).filter(|it| it.is_on_verbs()) else {
                 continue;
             };
-            if job.running_plan().is_some_and(|plan| !plan.reconnects) {
+            if job.running_plan().is_some_and(|plan| !plan.layout.reconnects) {
                 return Err(io::Error::other(format!(
                     "{} runs on verbs with a daemon that is too old to connect again; wait for its end",
                     job.title()
