@@ -8,7 +8,6 @@ pub mod doctor;
 pub mod engine;
 pub mod fabric;
 pub mod lifecycle;
-mod listener;
 pub mod logger;
 pub mod memory;
 pub mod peer;

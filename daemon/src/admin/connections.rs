@@ -16,8 +16,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::transport::server::Connected;
 
-use super::Caller;
-use crate::listener::ACCEPT_PAUSE;
+use super::{ACCEPT_PAUSE, Caller};
 
 /// For each user on the Unix socket, and for all together on a TCP listener.
 const MAX_CONNECTIONS: usize = 64;

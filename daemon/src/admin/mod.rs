@@ -28,6 +28,8 @@ pub use call::{Call, Caller, Reply, Reports};
 use crate::settings::Settings;
 use service::Calls;
 
+/// How long a listener rests when it cannot accept, as when descriptors have run out.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const MAX_STREAMS: u32 = 16;
 const MAX_REQUEST: usize = 64 << 10;
 

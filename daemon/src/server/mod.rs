@@ -36,11 +36,10 @@ use weft_proto::control::peer::PeerMessage;
 
 pub use startup::{check, serve};
 
-use crate::admin::{Admin, Call, Listeners};
+use crate::admin::{ACCEPT_PAUSE, Admin, Call, Listeners};
 use crate::doctor::Doctor;
 use crate::engine::{Report, ShardKey};
 use crate::lifecycle::{Action, ClientId, Event, JobId, PeerId, Registry};
-use crate::listener::ACCEPT_PAUSE;
 use crate::settings::Settings;
 use crate::state::Moment;
 use events::{Events, Source, Timer};
