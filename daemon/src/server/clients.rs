@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -19,6 +20,7 @@ use weft_proto::shm::memfd::{allocated_len, sealed_len};
 use super::events::{Events, Source};
 use super::history::History;
 use super::workers::{Queue, Workers};
+use super::would_block;
 use crate::lifecycle::{Charge, Client, ClientId, Memfd, Received, Registry, Usage};
 use crate::settings::Resource;
 use crate::state::{self, Descriptor, Encoded};
@@ -129,26 +131,21 @@ impl Clients {
         let request = attach::receive_into::<Request>(socket, &mut descriptors);
         let memfd = take_only_memfd(&mut descriptors);
         let kept = memfd.as_ref().ok().map(|memfd| memfd.fd.clone());
-        let mut how_lost = None;
-        match request.and_then(|request| Ok((request, JobKey::random()?))) {
-            Ok((request, fresh_key)) => {
-                let time = SystemTime::now();
-                jobs.handle_request(client, Received { request, memfd, time, fresh_key });
+        let received = request.and_then(|request| {
+            Ok(Received { request, memfd, time: SystemTime::now(), fresh_key: JobKey::random()? })
+        });
+        let mut how_lost = match received.map(|received| jobs.handle_request(client, received)) {
+            Ok(()) => None,
+            Err(error) if would_block(&error) => return false,
+            Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {
+                Some("ended".into())
             }
-            Err(error) => {
-                drop(memfd);
-                match error.kind() {
-                    io::ErrorKind::WouldBlock => return false,
-                    io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
-                        how_lost = Some("ended".into());
-                    }
-                    _ if is_out_of_descriptors(&error) => {
-                        self.refuse(id, explain(error).to_string(), history)
-                    }
-                    _ => how_lost = Some(format!("sent a bad request ({error})")),
-                }
+            Err(error) if is_out_of_descriptors(&error) => {
+                self.refuse(id, explain(error).to_string(), history);
+                None
             }
-        }
+            Err(error) => Some(format!("sent a bad request ({error})")),
+        };
         descriptors.extend(kept.and_then(Arc::into_inner));
         if !self.dispose(client.uid, descriptors, jobs.usage()) {
             how_lost.get_or_insert("passed too many descriptors that are not memfds".into());
