@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use weft_proto::Rank;
 use weft_proto::control::attach::{Answer, Welcome};
@@ -117,14 +118,10 @@ impl Lifecycle {
 impl Home {
     /// Numbers the daemons in the order of their lowest ranks.
     fn place(&mut self, rail: u32, own: &Config) -> Result<Placement, String> {
-        let (mut numbers, mut daemons) = (HashMap::new(), Vec::new());
-        let number = |daemon| {
-            *numbers.entry(daemon).or_insert_with(|| {
-                daemons.push(&self.daemons[daemon]);
-                daemons.len() as u32 - 1
-            })
-        };
-        let nodes = self.arrivals.values().map(number).collect();
+        let in_order = self.arrivals.values().unique();
+        let numbers: HashMap<_, _> = in_order.clone().zip(0..).collect();
+        let nodes = self.arrivals.values().map(|daemon| numbers[daemon]).collect();
+        let daemons: Vec<_> = in_order.map(|daemon| &self.daemons[daemon]).collect();
         if let Some([one, other]) = daemons.windows(2).find(|two| two[0].fabric != two[1].fabric) {
             return Err(format!(
                 "the daemon at {} uses {} and the one at {} uses {}: give both the same `fabric`, \
