@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 use weft_proto::control::admin::socket_beside;
 
-use super::systemd::Activated;
+use super::systemd;
 use crate::settings::Settings;
 use crate::state::Descriptor;
 
@@ -41,10 +41,9 @@ pub struct Sockets {
 impl Sockets {
     /// Takes the Unix sockets of a socket unit, or makes them.
     pub fn open(settings: &Settings) -> io::Result<Self> {
-        let activated = Activated::take()?;
+        let (clients, admin) = systemd::take_sockets()?;
         let mode = if settings.private { 0o600 } else { 0o666 };
-        let (mut files, mut owned, is_activated) =
-            (Vec::new(), Vec::new(), activated.clients.is_some());
+        let (mut files, mut owned, is_activated) = (Vec::new(), Vec::new(), clients.is_some());
         let mut listen = |activated: Option<_>, path: &Path, kind| match activated {
             Some(socket) => Ok(Descriptor(socket)),
             None => listen_at(path, kind, mode).map(|(socket, file)| {
@@ -53,8 +52,8 @@ impl Sockets {
                 Descriptor(socket)
             }),
         };
-        let clients = listen(activated.clients, &settings.socket, SockType::SeqPacket)?;
-        let admin = listen(activated.admin, &socket_beside(&settings.socket), SockType::Stream)?;
+        let clients = listen(clients, &settings.socket, SockType::SeqPacket)?;
+        let admin = listen(admin, &socket_beside(&settings.socket), SockType::Stream)?;
         let (path, (tcp, inherited)) = (settings.socket.clone(), Default::default());
         Ok(Self { clients, admin, is_activated, path, files, tcp, inherited, owned })
     }

@@ -10,31 +10,22 @@ use sd_notify::NotifyState;
 
 use super::workers::{Queue, Workers};
 
-/// The sockets of a socket unit, told apart by their types.
-#[derive(Default)]
-pub struct Activated {
-    pub clients: Option<OwnedFd>,
-    pub admin: Option<OwnedFd>,
-}
-
-impl Activated {
-    /// Takes the sockets. Call it once.
-    pub fn take() -> io::Result<Self> {
-        let mut activated = Self::default();
-        for fd in sd_notify::listen_fds()? {
-            // SAFETY: the service manager passed this descriptor for this process to own.
-            let socket = unsafe { OwnedFd::from_raw_fd(fd) };
-            let is_unix = getsockname::<UnixAddr>(socket.as_raw_fd()).is_ok();
-            let place = match getsockopt(&socket, sockopt::SockType) {
-                Ok(SockType::SeqPacket) if is_unix => &mut activated.clients,
-                Ok(SockType::Stream) if is_unix => &mut activated.admin,
-                _ => return Err(io::Error::other("the socket unit may pass Unix sockets only")),
-            };
-            fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-            *place = Some(socket);
-        }
-        Ok(activated)
+/// Takes the clients' and the admin socket of a socket unit, told apart by their types. Call it once.
+pub fn take_sockets() -> io::Result<(Option<OwnedFd>, Option<OwnedFd>)> {
+    let (mut clients, mut admin) = (None, None);
+    for fd in sd_notify::listen_fds()? {
+        // SAFETY: the service manager passed this descriptor for this process to own.
+        let socket = unsafe { OwnedFd::from_raw_fd(fd) };
+        let is_unix = getsockname::<UnixAddr>(socket.as_raw_fd()).is_ok();
+        let place = match getsockopt(&socket, sockopt::SockType) {
+            Ok(SockType::SeqPacket) if is_unix => &mut clients,
+            Ok(SockType::Stream) if is_unix => &mut admin,
+            _ => return Err(io::Error::other("the socket unit may pass Unix sockets only")),
+        };
+        fcntl(&socket, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        *place = Some(socket);
     }
+    Ok((clients, admin))
 }
 
 pub fn notify(workers: &Workers, state: NotifyState<'static>) {
