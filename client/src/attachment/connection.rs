@@ -26,8 +26,8 @@ pub(crate) struct Connection {
     turn: Mutex<()>,
     /// Keeps one descriptor free for [`Self::with_spare_descriptor`].
     spare: Mutex<Option<OwnedFd>>,
-    /// Room for the reason of an abort, since a signal handler must not allocate.
-    reason: Mutex<String>,
+    /// Room for the reason of the one abort, since a signal handler must not allocate.
+    reason: Mutex<Option<String>>,
 }
 
 /// A response that is no failure, with its descriptors.
@@ -53,7 +53,7 @@ impl Connection {
             Ok(socket) => Ok(Self {
                 socket,
                 turn: Mutex::new(()),
-                reason: Mutex::new(String::with_capacity(LONGEST_REASON)),
+                reason: Mutex::new(Some(String::with_capacity(LONGEST_REASON))),
                 spare: above_stdio(placeholder).ok().into(),
             }),
             Err(cause) if cause.raw_os_error() == Some(EMFILE) => {
@@ -103,10 +103,10 @@ impl Connection {
         }
     }
 
-    /// Asks the daemon to end the job, unless that is being done. A signal handler may call this.
+    /// Asks the daemon to end the job, unless that has been asked. A signal handler may call this.
     pub fn abort(&self, status: i32, reason: &str) {
-        let Ok(mut room) = self.reason.try_lock() else { return };
-        let mut abort = Abort { status, reason: std::mem::take(&mut room), ..Abort::default() };
+        let Some(room) = self.reason.try_lock().ok().and_then(|mut it| it.take()) else { return };
+        let mut abort = Abort { status, reason: room, ..Abort::default() };
         abort.reason.push_str(reason);
         let (request, mut packet) = (request(Ask::Abort(abort)), [0; LONGEST_REASON + 64]);
         let mut unused = &mut packet[..];
