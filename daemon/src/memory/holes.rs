@@ -42,7 +42,7 @@ fn handle_with(handler: SigHandler) {
 
 extern "C" fn on_bus_error(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid description of the signal.
-    let address = unsafe { (*info).si_addr() }.addr();
+    let (code, address) = unsafe { ((*info).si_code, (*info).si_addr().addr()) };
     let replace = |(&start, &len): (&usize, &usize)| {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
         let access = libc::PROT_READ | libc::PROT_WRITE;
@@ -50,7 +50,8 @@ extern "C" fn on_bus_error(_: c_int, info: *mut siginfo_t, _: *mut c_void) {
         address - start < len
             && unsafe { libc::mmap(start as _, len, access, flags, -1, 0) } != libc::MAP_FAILED
     };
-    if !ranges().range(..=address).next_back().is_some_and(replace) {
+    // A signal that a process has sent does not come again, and must leave the handler in place.
+    if code > libc::SI_USER && !ranges().range(..=address).next_back().is_some_and(replace) {
         handle_with(SigHandler::SigDfl);
     }
 }
