@@ -120,7 +120,8 @@ impl Shard {
         let position = self.ranks.position(origin)?;
         let refusal = if self.teams.joined[position] >= self.teams.limit_per_rank {
             format!("the quota of {} teams for each rank is used up", self.teams.limit_per_rank)
-        } else if self.teams.team_bytes > MAX_BYTES / 2 {
+        } else if first_run == 0 && self.teams.team_bytes > MAX_BYTES / 2 {
+            // A map that was refused halfway would keep its bytes until the job ends.
             format!("the job's teams have used up their quota of {} MiB", MAX_BYTES >> 21)
         } else {
             String::new()
