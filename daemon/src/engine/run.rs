@@ -271,7 +271,7 @@ impl Loop {
     fn settle(&mut self, key: usize, result: Result<(), Fault>) {
         let Err(fault) = result else { return self.wake(key) };
         self.polled.retain(|&polled| polled != key);
-        self.shards[key].failed = true;
+        (self.shards[key].failed, self.shards[key].polled) = (true, false);
         (self.report)(self.shards[key].id, Report::Failed(fault));
     }
 
