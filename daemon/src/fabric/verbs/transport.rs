@@ -94,6 +94,7 @@ impl VerbsTransport {
                 }
                 Arrival::Link(link, resume) => self.adopt(link, resume, shard)?,
                 Arrival::Abandoned(rail, node, pair) => {
+                    self.drain(rail, shard)?;
                     if let Some(rail) = &mut self.rails[rail] {
                         rail.retire(node, pair);
                     }
@@ -150,6 +151,18 @@ impl VerbsTransport {
             self.completions = completions;
         }
         Ok(polled)
+    }
+
+    /// Takes all that a rail has completed so far, as it must before a pair is retired.
+    fn drain(&mut self, number: usize, shard: &mut Shard) -> Result<(), Fault> {
+        let most = self.rails[number].as_ref().map_or(0, |rail| rail.held.sizes.completions);
+        // Other links may keep the queue from ever being empty.
+        for _ in 0..=most / Queues::POLL_BATCH {
+            if self.poll(number, shard)? < Queues::POLL_BATCH {
+                break;
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -266,13 +279,7 @@ impl VerbsTransport {
         let Some(link) = self.link(node) else { return Ok(()) };
         link.pair.stop();
         let number = link.rail;
-        let rail = self.rails[number].as_ref().expect("a link has its rail");
-        // Other links may keep the queue from ever being empty.
-        for _ in 0..=rail.held.sizes.completions / Queues::POLL_BATCH {
-            if self.poll(number, shard)? < Queues::POLL_BATCH {
-                break;
-            }
-        }
+        self.drain(number, shard)?;
         self.faults.retain(|it| !matches!(it, Fault::NoPath { node: of, .. } if *of == node));
         self.listed.retain(|&listed| listed != node);
         let link = self.by_node[node.index()].take().expect("it has just been stopped");
