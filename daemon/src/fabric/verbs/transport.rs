@@ -257,6 +257,11 @@ impl VerbsTransport {
                 fault => return Err(fault),
             }
         }
+        self.drop_dead_rails();
+        Ok(())
+    }
+
+    fn drop_dead_rails(&mut self) {
         for place in &mut self.rails {
             let is_spent =
                 |it: &mut Box<Rail>| it.by_pair.is_empty() && it.held.device.is_dead.load(Relaxed);
@@ -266,7 +271,6 @@ impl VerbsTransport {
                 let _ = self.epoll.delete(held.queues.protection.context.events());
             }
         }
-        Ok(())
     }
 
     /// Stops a link's queue pair, and takes what it has completed. The shard keeps the rest.
@@ -320,6 +324,7 @@ impl VerbsTransport {
                 }
             }
         }
+        self.drop_dead_rails();
         Ok(())
     }
 
