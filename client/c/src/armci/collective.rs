@@ -219,10 +219,7 @@ profiled! { "p";
 }
 
 routines! {
-    fn armci_msg_bcast(buffer: *mut u8, bytes: c_int, root: c_int) {
-        in_scope(CALL, None, ALL, |all| all.broadcast(buffer, bytes, all.root(root)))
-    }
-    fn armci_msg_brdcst(buffer: *mut u8, bytes: c_int, root: c_int) {
+    fn armci_msg_bcast | armci_msg_brdcst(buffer: *mut u8, bytes: c_int, root: c_int) {
         in_scope(CALL, None, ALL, |all| all.broadcast(buffer, bytes, all.root(root)))
     }
     fn armci_msg_bcast_scope(scope: c_int, buffer: *mut u8, bytes: c_int, root: c_int) {
@@ -244,10 +241,7 @@ routines! {
     fn armci_msg_reduce(x: *mut u8, count: c_int, op: Text, datatype: c_int) {
         in_scope(CALL, None, ALL, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
-    fn armci_msg_reduce_scope(scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int) {
-        in_scope(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
-    }
-    fn armci_msg_gop_scope(scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int) {
+    fn armci_msg_reduce_scope | armci_msg_gop_scope(scope: c_int, x: *mut u8, count: c_int, op: Text, datatype: c_int) {
         in_scope(CALL, None, scope, |all| with_type!(datatype, all.reduce(x, count, op)))
     }
     fn armci_msg_group_gop_scope(

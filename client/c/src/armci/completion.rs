@@ -132,6 +132,5 @@ profiled! { "P";
 local_routines! {
     fn ARMCI_INIT_HANDLE(handle: *mut Handle) { handle.as_mut().into_iter().for_each(|handle| handle.0 = 0) }
     // Every handle takes any number of operations, and the daemon packs small ones by itself.
-    fn ARMCI_SET_AGGREGATE_HANDLE(_: *mut Handle) {}
-    fn ARMCI_UNSET_AGGREGATE_HANDLE(_: *mut Handle) {}
+    fn ARMCI_SET_AGGREGATE_HANDLE | ARMCI_UNSET_AGGREGATE_HANDLE(_: *mut Handle) {}
 }

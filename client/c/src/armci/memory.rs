@@ -237,8 +237,7 @@ profiled! { "P";
     ) -> c_int {
         malloc(CALL, bases, bytes, Some(group))
     }
-    fn ARMCI_Free(block: *mut u8) -> c_int { free(CALL, block, None) }
-    fn ARMCI_Free_memdev(block: *mut u8) -> c_int { free(CALL, block, None) }
+    fn ARMCI_Free | ARMCI_Free_memdev(block: *mut u8) -> c_int { free(CALL, block, None) }
     fn ARMCI_Free_group(block: *mut u8, group: Handle) -> c_int { free(CALL, block, Some(group)) }
 
     fn ARMCI_Malloc_local(bytes: c_long) -> *mut u8 {
@@ -252,8 +251,7 @@ profiled! { "P";
         0
     }
 
-    fn ARMCI_Access_begin(_: *mut u8) { fence(Ordering::SeqCst) }
-    fn ARMCI_Access_end(_: *mut u8) { fence(Ordering::SeqCst) }
+    fn ARMCI_Access_begin | ARMCI_Access_end(_: *mut u8) { fence(Ordering::SeqCst) }
 }
 
 routines! {

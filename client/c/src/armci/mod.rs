@@ -3,36 +3,39 @@
 //! All one-sided operations run on one ordered context, which gives ARMCI's ordering. Programs name
 //! remote memory by its owner's addresses, which the [`Directory`] turns into places.
 
-/// Exports routines. In a body, `CALL` is the routine's name.
+/// Exports routines. In a body, `CALL` is the routine's name. `fn A | B(..)` defines two synonyms.
 macro_rules! routines {
-    ($(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
-        export_routine!("", $name($($argument: $type),*) $(-> $result)? { measured!(CALL, $body) });
+    ($(fn $($name:ident)|+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+        export_routine!("", $($name)+, [($($parameters)*) $(-> $result)? { measured!(CALL, $body) }]);
     )*};
 }
 
 /// As [`routines`], for those that a profile leaves out because they do not communicate.
 macro_rules! local_routines {
-    ($(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
-        export_routine!("", $name($($argument: $type),*) $(-> $result)? $body);
+    ($(fn $($name:ident)|+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+        export_routine!("", $($name)+, [($($parameters)*) $(-> $result)? $body]);
     )*};
 }
 
 /// As [`routines`], and under a second name with `$prefix`, by which a profiler reaches them.
 macro_rules! profiled {
-    ($prefix:literal; $(fn $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
-        routines! { fn $name($($argument: $type),*) $(-> $result)? $body }
-        export_routine!($prefix, $name($($argument: $type),*) $(-> $result)? { measured!(CALL, $body) });
+    ($prefix:literal; $(fn $($name:ident)|+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+        routines! { fn $($name)|+ ($($parameters)*) $(-> $result)? $body }
+        export_routine!($prefix, $($name)+, [($($parameters)*) $(-> $result)? { measured!(CALL, $body) }]);
     )*};
 }
 
 macro_rules! export_routine {
-    ($prefix:literal, $name:ident($($argument:tt: $type:ty),*) $(-> $result:ty)? $body:block) => {
+    ($prefix:literal, $($name:ident)+, $definition:tt) => {
+        $(export_routine!(@one $prefix, $name $definition);)+
+    };
+    (@one $prefix:literal, $name:ident [$parameters:tt $(-> $result:ty)? $body:block]) => {
         const _: () = {
             #[allow(dead_code)]
             const CALL: &str = stringify!($name);
             #[unsafe(export_name = concat!($prefix, stringify!($name)))]
             #[allow(unused_unsafe)]
-            unsafe extern "C" fn routine($($argument: $type),*) $(-> $result)? {
+            unsafe extern "C" fn routine $parameters $(-> $result)? {
                 // SAFETY: armci.h and message.h require each pointer to be null or valid for the
                 // sizes and counts beside it, and a local buffer to stay so until its operation is
                 // complete.

@@ -152,10 +152,7 @@ local_routines! {
 
     // The daemon frees whatever a rank leaves behind.
     fn ARMCI_Cleanup() {}
-    fn ARMCI_Error(message: Text, code: c_int) {
-        abort(CALL, message.get().unwrap_or(c"error").to_bytes().trim_ascii(), code)
-    }
-    fn armci_die(message: Text, code: c_int) {
+    fn ARMCI_Error | armci_die(message: Text, code: c_int) {
         abort(CALL, message.get().unwrap_or(c"error").to_bytes().trim_ascii(), code)
     }
     fn armci_die2(message: Text, code: c_int, other: c_int) {

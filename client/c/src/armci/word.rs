@@ -100,28 +100,19 @@ values! {
     f64: ARMCI_PutValueDouble ARMCI_NbPutValueDouble ARMCI_GetValueDouble;
 }
 
-macro_rules! strided_with_flag {
-    ($($name:ident)*) => {$(
-        profiled! { "P";
-            fn $name(
-                from: *mut u8, from_strides: *mut c_int, to: *mut u8, to_strides: *mut c_int,
-                counts: *mut c_int, levels: c_int, flag: *mut u8, value: c_int, proc: c_int
-            ) -> c_int {
-                let put = Transfer::blocking(CALL, Action::Put, proc);
-                put.strided(from, from_strides, to, to_strides, counts, levels);
-                set_flag(CALL, flag, value, proc)
-            }
-        }
-    )*};
-}
-
-strided_with_flag!(ARMCI_PutS_flag ARMCI_PutS_flag_dir);
-
 profiled! { "P";
     fn ARMCI_Put_flag(
         from: *mut u8, to: *mut u8, bytes: c_int, flag: *mut u8, value: c_int, proc: c_int
     ) -> c_int {
         Transfer::blocking(CALL, Action::Put, proc).contiguous(from, to, bytes);
+        set_flag(CALL, flag, value, proc)
+    }
+    fn ARMCI_PutS_flag | ARMCI_PutS_flag_dir(
+        from: *mut u8, from_strides: *mut c_int, to: *mut u8, to_strides: *mut c_int,
+        counts: *mut c_int, levels: c_int, flag: *mut u8, value: c_int, proc: c_int
+    ) -> c_int {
+        let put = Transfer::blocking(CALL, Action::Put, proc);
+        put.strided(from, from_strides, to, to_strides, counts, levels);
         set_flag(CALL, flag, value, proc)
     }
 
