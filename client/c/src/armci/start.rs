@@ -1,7 +1,7 @@
 //! Starting and ending, with or without the MPI shim.
 
-use std::ffi::{c_int, c_void};
-use std::fmt;
+use std::ffi::{OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering;
 use std::sync::{LazyLock, Mutex};
 use std::time::Instant;
@@ -120,17 +120,9 @@ impl Mpi {
 /// Ends the job with `code`, or with 1 if that would read as success.
 fn abort(call: &str, message: &[u8], code: c_int) -> ! {
     // Programs call this from signal handlers, where making a string could deadlock.
-    struct Lossy<'a>(&'a [u8]);
-    impl fmt::Display for Lossy<'_> {
-        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            self.0.utf8_chunks().try_for_each(|chunk| {
-                let replacement = if chunk.invalid().is_empty() { "" } else { "\u{fffd}" };
-                write!(f, "{}{replacement}", chunk.valid())
-            })
-        }
-    }
+    let message = OsStr::from_bytes(message).display();
     let status = (code & 0xff).max(1);
-    runtime::fail_with_status(status, call, &format_args!("{} (code {code})", Lossy(message)))
+    runtime::fail_with_status(status, call, &format_args!("{message} (code {code})"))
 }
 
 profiled! { "P";
