@@ -6,46 +6,37 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
+use itertools::Itertools;
 use weft::{Context, Rank};
 
 use super::{armci, index};
 use crate::runtime::fail;
 
 pub struct Domains {
-    /// The first rank of each, and then the number of ranks.
-    bounds: Vec<u32>,
+    ranks: Vec<Range<u32>>,
     own: usize,
 }
 
 impl Domains {
     pub fn new(context: &Context) -> Self {
         let node = |rank| context.roster().node_of(Rank(rank));
-        let starts = |&rank: &u32| rank == 0 || node(rank) != node(rank - 1);
-        let mut domains =
-            Self { bounds: (0..=context.size() as u32).filter(starts).collect(), own: 0 };
-        domains.own = domains.of(context.rank());
-        domains
+        let is_bound = |&rank: &u32| rank == 0 || node(rank) != node(rank - 1);
+        let bounds = (0..=context.size() as u32).filter(is_bound);
+        let ranks = bounds.tuple_windows().map(|(first, end)| first..end).collect_vec();
+        Self { own: ranks.partition_point(|run| run.end <= context.rank().0), ranks }
     }
 
     pub fn of(&self, rank: Rank) -> usize {
-        self.bounds.partition_point(|&first| first <= rank.0) - 1
+        self.ranks.partition_point(|run| run.end <= rank.0)
     }
 
     pub fn is_own(&self, rank: Rank) -> bool {
-        self.ranks(self.own).contains(&rank.0)
-    }
-
-    fn count(&self) -> usize {
-        self.bounds.len() - 1
-    }
-
-    fn ranks(&self, id: usize) -> Range<u32> {
-        self.bounds[id]..self.bounds[id + 1]
+        self.ranks[self.own].contains(&rank.0)
     }
 
     /// The ranks of the domain that a program names.
-    fn named(&self, call: &str, id: c_int) -> Range<u32> {
-        self.ranks(if id < 0 { self.own } else { index(call, "domain", id, self.count()) })
+    fn named(&self, call: &str, id: c_int) -> &Range<u32> {
+        &self.ranks[if id < 0 { self.own } else { index(call, "domain", id, self.ranks.len()) }]
     }
 }
 
@@ -57,7 +48,7 @@ fn domains(call: &str, kind: c_int) -> &'static Domains {
 }
 
 local_routines! {
-    fn armci_domain_count(kind: c_int) -> c_int { domains(CALL, kind).count() as c_int }
+    fn armci_domain_count(kind: c_int) -> c_int { domains(CALL, kind).ranks.len() as c_int }
     fn armci_domain_my_id(kind: c_int) -> c_int { domains(CALL, kind).own as c_int }
     fn armci_domain_id(kind: c_int, proc: c_int) -> c_int {
         domains(CALL, kind).of(armci(CALL).rank(CALL, proc)) as c_int
