@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::Mutex;
 use std::sync::atomic::{Ordering, fence};
 
 use weft::{Completion, Rank, Tracker};
@@ -26,10 +25,7 @@ pub enum Mode {
 }
 
 #[derive(Default)]
-pub struct Handles(Mutex<Listed>);
-
-#[derive(Default)]
-struct Listed {
+pub struct Handles {
     trackers: BTreeMap<u64, Tracker>,
     last_number: u64,
     /// When this many trackers are listed, the finished ones are dropped.
@@ -37,25 +33,24 @@ struct Listed {
 }
 
 impl Handles {
-    fn find(&self, number: u64) -> Option<Tracker> {
-        lock(&self.0).trackers.get(&number).cloned()
-    }
-
     /// Lists a tracker, under the number that it had if any, and returns its number.
-    fn list(&self, number: Option<u64>, tracker: Tracker) -> u64 {
-        let listed = &mut *lock(&self.0);
-        if listed.trackers.len() >= listed.sweep_at {
-            listed.trackers.retain(|_, tracker| !tracker.is_done());
-            listed.sweep_at = 2 * listed.trackers.len() + 16;
+    fn list(&mut self, number: Option<u64>, tracker: Tracker) -> u64 {
+        if self.trackers.len() >= self.sweep_at {
+            self.trackers.retain(|_, tracker| !tracker.is_done());
+            self.sweep_at = 2 * self.trackers.len() + 16;
         }
-        listed.last_number += 1;
-        let number = number.unwrap_or(listed.last_number);
-        listed.trackers.insert(number, tracker);
+        self.last_number += 1;
+        let number = number.unwrap_or(self.last_number);
+        self.trackers.insert(number, tracker);
         number
     }
 }
 
 impl Armci {
+    fn tracker(&self, number: u64) -> Option<Tracker> {
+        lock(&self.handles).trackers.get(&number).cloned()
+    }
+
     /// Has `start` begin operations on another node, which complete as `mode` says.
     ///
     /// # Safety
@@ -68,12 +63,12 @@ impl Armci {
         };
         // SAFETY: the handle is null, or an `armci_hdl_t` that only this call uses.
         let Some(handle) = (unsafe { handle.as_mut() }) else { return start(Completion::Implicit) };
-        let earlier = self.handles.find(handle.0);
+        let earlier = self.tracker(handle.0);
         let (number, tracker) =
             (earlier.is_some().then_some(handle.0), earlier.unwrap_or_default());
         start(Completion::Tracked(&tracker));
         if !tracker.is_done() {
-            handle.0 = self.handles.list(number, tracker);
+            handle.0 = lock(&self.handles).list(number, tracker);
         }
     }
 
@@ -95,14 +90,14 @@ impl Armci {
 
     fn wait(&self, call: &str, handle: Option<&Handle>) {
         let Some(handle) = handle else { return self.fence_all(call) };
-        if let Some(tracker) = self.handles.find(handle.0) {
+        if let Some(tracker) = self.tracker(handle.0) {
             self.context.wait(&tracker).or_fail(call);
         }
     }
 
     /// Whether something is still under way. Programs spin on this, so it lets others run.
     fn is_pending(&self, call: &str, handle: &Handle) -> bool {
-        self.handles.find(handle.0).is_some_and(|tracker| {
+        self.tracker(handle.0).is_some_and(|tracker| {
             if !tracker.is_done() {
                 self.context.relax().or_fail(call);
             }

@@ -80,7 +80,7 @@ struct Armci {
     directory: Directory,
     domains: domain::Domains,
     groups: group::Groups,
-    handles: completion::Handles,
+    handles: Mutex<completion::Handles>,
     memory: memory::Memory,
     mutexes: Mutex<mutex::Mutexes>,
     notices: messages::Notices,
