@@ -208,11 +208,11 @@ impl Group {
 }
 
 profiled! { "P";
-    fn ARMCI_Barrier() { armci(CALL).barrier(CALL, armci(CALL).groups.world()) }
+    fn ARMCI_Barrier() { armci(CALL).barrier(CALL, &armci(CALL).groups.world) }
 }
 
 profiled! { "p";
-    fn armci_msg_barrier() { armci(CALL).barrier(CALL, armci(CALL).groups.world()) }
+    fn armci_msg_barrier() { armci(CALL).barrier(CALL, &armci(CALL).groups.world) }
     fn armci_msg_group_barrier(group: Handle) {
         armci(CALL).barrier(CALL, &armci(CALL).groups.get(CALL, group))
     }

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use itertools::Itertools;
 use weft::{Job, Team};
 
 use super::start::{Comm, Mpi};
@@ -36,7 +37,7 @@ pub struct Group {
 }
 
 pub struct Groups {
-    world: Arc<Group>,
+    pub world: Arc<Group>,
     default: Mutex<Arc<Group>>,
     all: Mutex<HashMap<u64, Arc<Group>>>,
 }
@@ -51,8 +52,7 @@ impl Group {
     /// The group of `members`, if this rank is among them.
     fn child(&self, call: &str, members: &[c_int]) -> Option<Arc<Self>> {
         let position = |&member| index(call, "group rank", member, self.team.size());
-        let team =
-            self.team.subset(&members.iter().map(position).collect::<Vec<_>>()).or_fail(call)?;
+        let team = self.team.subset(&members.iter().map(position).collect_vec()).or_fail(call)?;
         // SAFETY: the parent's communicator has these ranks, and each of them makes this call.
         let comm = self.comm.map(|(mpi, parent)| unsafe {
             (mpi, (mpi.create)(parent, members.len() as c_int, members.as_ptr()))
@@ -69,8 +69,8 @@ impl Group {
     /// The team of the members that a `SCOPE_` constant selects, if this rank is among them.
     pub fn scope(&self, call: &str, Armci { domains, .. }: &Armci, scope: c_int) -> Option<&Team> {
         let subset = |chosen: &mut dyn FnMut(weft::Rank) -> bool| {
-            let members = self.team.members().enumerate().filter(|(_, member)| chosen(member.rank));
-            self.team.subset(&members.map(|(index, _)| index).collect::<Vec<_>>()).or_fail(call)
+            let members = self.team.members().positions(|member| chosen(member.rank));
+            self.team.subset(&members.collect_vec()).or_fail(call)
         };
         match scope {
             0 => Some(&self.team),
@@ -100,10 +100,6 @@ impl Groups {
         let world = Group::new(job.world().duplicate().or_fail(call), comm);
         let all = Mutex::new([(world.number, world.clone())].into());
         Self { default: Mutex::new(world.clone()), all, world }
-    }
-
-    pub fn world(&self) -> &Group {
-        &self.world
     }
 
     /// The group that `handle` names, or none if this rank is no member.
@@ -174,9 +170,8 @@ routines! {
     fn ARMCIX_Group_split(parent: Handle, colour: c_int, key: c_int, group: Handle) -> c_int {
         let parent = groups(CALL).get(CALL, parent);
         let all = (0..).zip(parent.gather(CALL, [colour, key]));
-        let mut alike: Vec<_> = all.filter(|(_, [theirs, _])| colour >= 0 && *theirs == colour).collect();
-        alike.sort_by_key(|&(_, [_, key])| key);
-        let members: Vec<c_int> = alike.into_iter().map(|(index, _)| index).collect();
+        let alike = all.filter(|(_, [theirs, _])| colour >= 0 && *theirs == colour);
+        let members = alike.sorted_by_key(|&(_, [_, key])| key).map(|(index, _)| index).collect_vec();
         groups(CALL).create(CALL, Some(parent), &members, group);
         0
     }
@@ -211,7 +206,7 @@ local_routines! {
         groups(CALL).describe(CALL, group, Some(&lock(&groups(CALL).default)))
     }
     fn ARMCI_Group_get_world(group: Handle) {
-        groups(CALL).describe(CALL, group, Some(groups(CALL).world()))
+        groups(CALL).describe(CALL, group, Some(&groups(CALL).world))
     }
     fn ARMCI_Absolute_id(group: Handle, member: c_int) -> c_int {
         groups(CALL).get(CALL, group).world_rank(CALL, member)

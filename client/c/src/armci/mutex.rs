@@ -170,7 +170,7 @@ profiled! { "P";
         if lock(&armci.mutexes).world.is_some() {
             fail(CALL, "the earlier mutexes have not been destroyed");
         }
-        let set = armci.create_mutexes(CALL, armci.groups.or_world(CALL, None), count);
+        let set = armci.create_mutexes(CALL, armci.groups.world.clone(), count);
         set.map(|set| lock(&armci.mutexes).world = Some(set)).is_none().into()
     }
     fn ARMCI_Destroy_mutexes() -> c_int {

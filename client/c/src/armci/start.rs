@@ -61,7 +61,7 @@ fn start(call: &'static str, shim: Option<(&'static Mpi, Comm)>) -> c_int {
             objects: Default::default(),
         }));
         // No message may come before its handler.
-        armci.barrier(call, armci.groups.world());
+        armci.barrier(call, &armci.groups.world);
         STATE.store(armci, Ordering::Release);
     } else if let Some((mpi, comm)) = shim {
         mpi.adopt(call, comm, runtime::job(call));
@@ -77,7 +77,7 @@ fn finish(call: &'static str) -> c_int {
     let mut starts = lock(&STARTS);
     if starts.count == 1 {
         let armci = armci(call);
-        armci.barrier(call, armci.groups.world());
+        armci.barrier(call, &armci.groups.world);
         // SAFETY: the state came from a box, and no other call may overlap this one.
         drop(unsafe { Box::from_raw(STATE.swap(std::ptr::null_mut(), Ordering::AcqRel)) });
         messages::clear();
