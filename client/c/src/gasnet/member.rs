@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 
+use itertools::Itertools;
 use weft::{Peer, Rank, Team, team};
 
 use super::barrier::NamedBarrier;
@@ -57,18 +58,13 @@ struct Location {
 }
 
 impl Layout {
-    fn new(members: impl Iterator<Item = team::Member>) -> Self {
-        let mut entries =
-            members.map(|member| &directory::entries(member.endpoint)[member.rank.index()]);
-        let first = entries.next().expect("a team has a member");
-        let distance = |entry: &Entry| {
-            (&raw const *entry).addr().wrapping_sub((&raw const *first).addr()) as isize
-        };
-        let mut distances = entries.map(distance).peekable();
-        let stride = distances.peek().copied().unwrap_or(0);
-        let count = distances
-            .try_fold(1, |count, distance| (distance == count * stride).then_some(count + 1));
-        Self { first, stride, count: count.unwrap_or(0) as u32 }
+    fn new(members: &[team::Member]) -> Self {
+        let entry = |it: &team::Member| &directory::entries(it.endpoint)[it.rank.index()];
+        let addresses = members.iter().map(|member| std::ptr::from_ref(entry(member)).addr());
+        let mut distances = addresses.tuple_windows().map(|(from, to)| to.wrapping_sub(from));
+        let stride = distances.next().unwrap_or(0);
+        let count = if distances.all(|distance| distance == stride) { members.len() } else { 0 };
+        Self { first: entry(&members[0]), stride: stride.cast_signed(), count: count as u32 }
     }
 }
 
@@ -80,7 +76,7 @@ impl Member {
             member == team::Member { rank: Rank(index), endpoint: remote }
         };
         Self {
-            layout: Layout::new(members.iter().copied()),
+            layout: Layout::new(members),
             in_order: ((0..).zip(members).take_while(is_in_order).count() as u32, remote),
             endpoint,
             team: None,
