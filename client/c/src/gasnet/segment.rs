@@ -17,9 +17,6 @@ use super::status::{BAD_ARG, OK, RESOURCE, give_or_refuse, refuse};
 use super::{Out, give, tools, valid};
 use crate::runtime::{OrFail, job};
 
-/// The share of a machine's memory that a job's segments there may have, as programs are told.
-const DEFAULT_SHARE: usize = 4;
-
 /// `gex_Segment_t`.
 pub struct Segment {
     memory: Memory,
@@ -82,14 +79,7 @@ impl Segment {
 
 /// The maximum segment size that programs are told. A larger segment is not refused.
 pub fn size_limit(job: &Job) -> usize {
-    let (memory, neighbours) =
-        (tools::physical_memory() as usize, job.roster().ranks_on(job.node()).len());
-    let limit = tools::size_for_each_rank(
-        "GASNET_MAX_SEGSIZE",
-        memory / DEFAULT_SHARE / neighbours,
-        memory,
-        neighbours,
-    );
+    let limit = tools::max_segment_size(job.roster().ranks_on(job.node()).len());
     (limit - limit % PAGE).max(PAGE)
 }
 

@@ -5,11 +5,14 @@ use std::fmt::Display;
 
 use nix::libc;
 
+use super::process::physical_memory;
 use super::write_text;
 use crate::arguments::Text;
 use crate::runtime::fail;
 
 const UNITS: [&str; 5] = ["B", "KB", "MB", "GB", "TB"];
+/// The share of a machine's memory that a job's segments there may have, as programs are told.
+const DEFAULT_SHARE: usize = 4;
 
 fn parse_switch(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
@@ -78,9 +81,10 @@ pub fn fraction(name: &str, otherwise: f64) -> f64 {
     setting(name, otherwise, "a number or a fraction", parse_fraction)
 }
 
-/// The variable `name`, which is a size or a share of `memory`: for each rank, or after it `/H` for
-/// all `neighbours` together.
-pub fn size_for_each_rank(name: &str, otherwise: usize, memory: usize, neighbours: usize) -> usize {
+/// `GASNET_MAX_SEGSIZE`, which is a size or a share of the machine's memory: for each rank, or after
+/// it `/H` for all `neighbours` together.
+pub fn max_segment_size(neighbours: usize) -> usize {
+    let memory = physical_memory() as usize;
     let parse = |text: &str| {
         let text = text.to_ascii_uppercase();
         let (amount, sharers) = match text.strip_suffix("/H") {
@@ -91,7 +95,8 @@ pub fn size_for_each_rank(name: &str, otherwise: usize, memory: usize, neighbour
         let size = share.map(|share| (share * memory as f64) as i64).or(parse_number(amount, 1))?;
         Some(usize::try_from(size).ok()? / sharers)
     };
-    setting(name, otherwise, "a size such as 2GB, or a share such as 0.5/H", parse)
+    let expected = "a size such as 2GB, or a share such as 0.5/H";
+    setting("GASNET_MAX_SEGSIZE", memory / DEFAULT_SHARE / neighbours, expected, parse)
 }
 
 #[unsafe(no_mangle)]

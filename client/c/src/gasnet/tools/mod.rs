@@ -11,8 +11,7 @@ use std::ffi::{c_char, c_int};
 use super::items;
 
 pub use backtrace::print_last_backtrace;
-pub use environment::{fraction, size_for_each_rank, switch};
-pub use process::physical_memory;
+pub use environment::{fraction, max_segment_size, switch};
 
 /// Writes `text` at `to`, with its final zero.
 ///
