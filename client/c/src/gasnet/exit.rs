@@ -128,7 +128,10 @@ extern "C" fn terminate(signal: c_int) {
 }
 
 extern "C" fn crash(signal: c_int) {
-    tools::print_last_backtrace();
+    // A backtrace allocates, so it can wait for ever on a lock that the crashed code holds.
+    nix::unistd::alarm::set(CLEAN_UP_SECONDS);
+    // SAFETY: standard error is open, and there is no function of the program's to call.
+    unsafe { tools::weft_gex_backtrace(libc::STDERR_FILENO, None) };
     die_of(signal);
 }
 

@@ -4,30 +4,18 @@ use std::backtrace::Backtrace;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 
-use nix::libc;
-
 use crate::arguments::Text;
-
-/// A backtrace allocates, so it can wait for ever on a lock that the crashed code holds.
-const LIMIT_SECONDS: u32 = 30;
-
-/// Prints a backtrace from the handler of a signal that ends the process.
-pub fn print_last_backtrace() {
-    nix::unistd::alarm::set(LIMIT_SECONDS);
-    // SAFETY: standard error is open, and there is no function of the program's to call.
-    unsafe { weft_gex_backtrace(libc::STDERR_FILENO, None) };
-}
 
 /// `gasnett_backtrace_type_t`.
 #[repr(C)]
-struct Backtracer {
+pub struct Backtracer {
     name: Text<'static>,
     print: Option<unsafe extern "C" fn(c_int) -> c_int>,
     supports_threads: c_int,
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn weft_gex_backtrace(descriptor: c_int, own: Option<&Backtracer>) -> c_int {
+pub unsafe extern "C" fn weft_gex_backtrace(descriptor: c_int, own: Option<&Backtracer>) -> c_int {
     let wanted = std::env::var("GASNET_BACKTRACE_TYPE").unwrap_or_default();
     if let Some(&Backtracer { name, print: Some(print), .. }) = own {
         let name = name.lossy();

@@ -10,7 +10,7 @@ use std::ffi::{c_char, c_int};
 
 use super::items;
 
-pub use backtrace::print_last_backtrace;
+pub use backtrace::weft_gex_backtrace;
 pub use environment::{fraction, max_segment_size, switch};
 
 /// Writes `text` at `to`, with its final zero.
