@@ -98,14 +98,10 @@ done
 /// its own folder last, so a linker script of that name sees what was linked.
 fn make_fortran_guard(lib: &Path) -> Result<()> {
     let found = run(Command::new("gfortran").arg("-print-file-name=libgfortran.so"));
-    let Some(real) = found.ok().and_then(|path| fs::canonicalize(path.trim()).ok()) else {
-        return Ok(());
-    };
-    let name = real.file_name().unwrap_or_default().to_string_lossy();
-    let Some(version) = name.strip_prefix("libgfortran.so.").and_then(|it| it.split('.').next())
-    else {
-        return Ok(());
-    };
+    let real = found.ok().and_then(|path| fs::canonicalize(path.trim()).ok());
+    let name = real.as_ref().and_then(|path| path.file_name()?.to_str());
+    let version = name.and_then(|name| name.strip_prefix("libgfortran.so.")?.split('.').next());
+    let Some(version) = version else { return Ok(()) };
     let mut script = format!(
         "/* {MARK}: gfortran's library, and a check of the program's ARMCI. */\n\
          INPUT(libgfortran.so.{version})\n"

@@ -88,8 +88,7 @@ pub fn main(Options { conduit, cc, cxx, destdir, dir }: &Options) -> Result<()> 
         ("@cxx_family@", cxx_family.into()),
         ("@version@", env!("CARGO_PKG_VERSION").into()),
     ];
-    for (mode, (path, text)) in MODES.iter().flat_map(|mode| FILES.iter().map(move |it| (mode, it)))
-    {
+    for (mode, (path, text)) in itertools::iproduct!(MODES, FILES) {
         let fill = |text: &str| {
             let text = text.replace("@mode@", mode).replace("@MODE@", &mode.to_ascii_uppercase());
             values.iter().fold(text, |text, (name, value)| text.replace(name, value))
@@ -103,7 +102,6 @@ pub fn main(Options { conduit, cc, cxx, destdir, dir }: &Options) -> Result<()> 
     };
     link_all(&weft.include, &root.join("include"), is_header)?;
     // UPC++ looks for the description of the platform where GASNet's source has it.
-    fs::create_dir_all(root.join("other"))?;
     link_all(&weft.include, &root.join("other"), |name| name.contains("portable_"))?;
     for name in ["libweft.so", "libweft.so.1"] {
         link(&weft.lib.join(name), &root.join("lib").join(name))?;
