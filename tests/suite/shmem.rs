@@ -129,6 +129,13 @@ fn lifecycle(suite: &mut Suite) {
         });
         test.uses(&program).routes(routes);
     }
+    let words = program.clone();
+    let test = suite.test("finalizes_after_a_failed_start", move |bed| {
+        let mut rank = bed.command(&words.words()?[0]);
+        rank.arg("finalizes_twice").env("WEFT_SOCKET", bed.path("absent.sock"));
+        bed.run(&mut rank)?.exited(1)?.has("no daemon answers").map(drop)
+    });
+    test.uses(&program);
     for (status, routes) in [(0, HOST), (1, HOST), (200, EACH_FABRIC), (-1, NODE), (256, NODE)] {
         let case = suite.job(&format!("exits_globally_with_{status}"), &program).routes(routes);
         case.args(&["exits_globally", &status.to_string()]).ranks(6).status(status & 0xff);

@@ -101,7 +101,8 @@ pub fn exit_job(status: i32) -> ! {
             flush();
             job.abort(status, "");
         }
-        None => {}
+        // An exit handler that finalizes must not wait for the initialization that has failed.
+        None => become_ender(status),
     }
     // SAFETY: of the threads of a rank, only the ender gets here.
     unsafe { libc::exit(status) }
