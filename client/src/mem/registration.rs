@@ -1,6 +1,7 @@
 //! This rank's own segments: their registration with the daemon, and their look-up by address.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
@@ -10,6 +11,7 @@ use weft_proto::control::attach::{AddSegment, Ask, WithdrawSegment};
 use weft_proto::wire::record::Extent;
 
 use super::heap::Chunk;
+use super::pages::outside;
 use super::window::{Mapped, Window};
 use crate::attachment::Attachment;
 use crate::{Error, Result, Tracker};
@@ -17,7 +19,8 @@ use crate::{Error, Result, Tracker};
 #[derive(Default)]
 pub(crate) struct OwnSegments {
     by_id: HashMap<SegmentId, Own>,
-    by_address: BTreeMap<usize, SegmentId>,
+    /// The start and end of each segment, or of each part that it has not given up.
+    by_address: BTreeMap<usize, (usize, SegmentId)>,
     slots_used: u32,
     free: Vec<SegmentId>,
 }
@@ -35,16 +38,26 @@ impl OwnSegments {
 
     /// The segment that holds all `len` bytes at `address`, their offset, and its transfers.
     pub fn find(&self, address: usize, len: usize) -> Option<(SegmentId, usize, Tracker)> {
-        let (start, id) = self.by_address.range(..=address).next_back()?;
-        let (own, offset) = (&self.by_id[id], address - start);
-        (offset.checked_add(len)? <= own.window.size())
-            .then(|| (*id, offset, own.transfers.clone()))
+        let (_, &(end, id)) = self.by_address.range(..=address).next_back()?;
+        let Own { window, transfers } = &self.by_id[&id];
+        (address.checked_add(len)? <= end)
+            .then(|| (id, address - window.owner_address(), transfers.clone()))
     }
 
     /// Whether any segment has a byte at one of `addresses`.
-    pub fn overlaps(&self, addresses: &std::ops::Range<usize>) -> bool {
+    pub fn overlaps(&self, addresses: &Range<usize>) -> bool {
         let last = self.by_address.range(..addresses.end).next_back();
-        last.is_some_and(|(start, id)| start + self.by_id[id].window.size() > addresses.start)
+        last.is_some_and(|(_, &(end, _))| end > addresses.start)
+    }
+
+    /// Takes `addresses` out of the segment of `window`.
+    fn cut(&mut self, window: &Window, addresses: &Range<usize>) {
+        let (first, id) = (window.owner_address(), window.segment);
+        let parts = self.by_address.range(first..=addresses.end).filter(|(_, it)| it.1 == id);
+        for part in parts.map(|(&start, &(end, _))| start..end).collect::<Vec<_>>() {
+            self.by_address.remove(&part.start);
+            self.by_address.extend(outside(part, addresses).map(|it| (it.start, (it.end, id))));
+        }
     }
 
     /// Makes the slot of `done` available again, under the name `next`. [`SegmentId::LISTING`] did
@@ -114,7 +127,7 @@ impl Registration {
         let transfers = Tracker::new();
         let mut own = attachment.own_segments_mut();
         own.by_id.insert(segment, Own { window: window.clone(), transfers: transfers.clone() });
-        own.by_address.insert(start.addr(), segment);
+        own.by_address.insert(start.addr(), (start.addr() + len as usize, segment));
         drop(own);
         Ok(Self { attachment, window, transfers })
     }
@@ -123,6 +136,15 @@ impl Registration {
     #[inline]
     pub fn window(&self) -> &Window {
         &self.window
+    }
+
+    /// Stops taking `addresses` for a part of the segment, since other memory may come to lie there.
+    pub(super) fn give_up(&self, addresses: &Range<usize>) {
+        if !self.attachment.is_inherited() {
+            self.attachment.own_segments_mut().cut(&self.window, addresses);
+            // It fails only when the job has ended.
+            let _ = self.attachment.wait_for_answers(&self.transfers);
+        }
     }
 }
 
@@ -151,7 +173,7 @@ impl Drop for Registration {
             return;
         }
         let mut own = attachment.own_segments_mut();
-        own.by_address.remove(&self.window.owner_address());
+        own.cut(&self.window, &(0..self.window.owner_address() + self.window.size()));
         own.by_id.remove(&segment);
         drop(own);
         let withdrawn = attachment.wait_for_answers(&self.transfers).and_then(|()| {

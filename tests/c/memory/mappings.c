@@ -151,6 +151,37 @@ static void private_kinds(void) {
     for (size_t shift = 0; shift < page; shift += page / 4) on_the_stack(shift);
 }
 
+/* Three ranges that share pages become one segment. The middle one goes first, and other memory
+ * takes its place. */
+static void neighbours_outlive_a_range(void) {
+    const size_t inner = 16 * page, len = inner + 2 * page;
+    char *first = map(len + 2 * page, RW, PRIVATE, -1), *middle = first + 2 * page;
+    char *last = middle + inner + page / 2;
+    gex_Segment_t before, between, after;
+    CHECK(!gex_Segment_Create(&before, client, first, page + page / 2, GEX_MK_HOST, 0));
+    CHECK(!gex_Segment_Create(&between, client, middle - page / 2, inner + page, GEX_MK_HOST, 0));
+    first[0] = 3, middle[0] = 4;
+    after = publish(last, page);
+    gex_Segment_Destroy(between, 0);
+    CHECK(middle[0] == 4 && !has_flag(middle, " sh") && has_flag(first, " sh"));
+    CHECK(!munmap(middle, inner));
+    survives_fork(last);
+    receives_a_put(last, page);
+
+    CHECK(mmap(middle, inner, RW, PRIVATE | MAP_FIXED, -1, 0) == middle);
+    memset(middle, 6, inner);
+    char *landing = map(inner, RW, PRIVATE, -1);
+    gex_Segment_t target = publish(landing, inner);
+    void *remote;
+    gex_Rank_t next = (gex_TM_QueryRank(world) + 1) % gex_TM_QuerySize(world);
+    gex_Event_Wait(gex_EP_QueryBoundSegmentNB(pair, next, &remote, NULL, NULL, 0));
+    gex_RMA_PutBlocking(pair, next, remote, middle, inner, 0);
+    barrier();
+    CHECK(!memcmp(landing, middle, inner));
+    gex_Segment_Destroy(target, 0), gex_Segment_Destroy(after, 0), gex_Segment_Destroy(before, 0);
+    CHECK(first[0] == 3 && middle[0] == 6 && last[0] == 9 && !has_flag(last, " sh"));
+}
+
 static void huge_pages(void) {
     const size_t huge = 2 << 20;
     char *memory = map(huge, RW, PRIVATE | MAP_HUGETLB, -1);
@@ -168,7 +199,7 @@ int main(int argc, char **argv) {
     page = sysconf(_SC_PAGESIZE);
     gex_Client_Init(&client, &first_endpoint, &world, "MAPPINGS", &argc, &argv, 0);
     if (argc == 1)
-        shared_kinds(), unusable_kinds(), private_kinds();
+        shared_kinds(), unusable_kinds(), private_kinds(), neighbours_outlive_a_range();
     else
         strcmp(argv[1], "huge_pages") ? over_the_quota() : huge_pages();
     barrier();

@@ -5,7 +5,9 @@
 //! The handlers do not allocate, as an allocator's own handler may hold its locks.
 
 use std::cell::Cell;
+use std::io;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::process::abort;
 use std::sync::{Mutex, MutexGuard, Once};
@@ -14,7 +16,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::mman::MapFlags;
 
-use super::span::{Reserved, Span, below_this_frame, page_size};
+use super::span::{Reserved, Span, below_this_frame, outside, page_size};
 use super::vma::Vma;
 use super::{Pages, untouched};
 use crate::mutex::lock;
@@ -26,6 +28,8 @@ struct Entry {
     span: Span,
     /// Open for as long as the entry exists.
     memfd: RawFd,
+    /// Where the span lies in the memfd.
+    offset: usize,
     /// What the program had mapped there, if the memory was its own.
     replaced: Option<Vec<Vma>>,
 }
@@ -34,6 +38,7 @@ struct Entry {
 struct Unsharing {
     span: Span,
     memfd: RawFd,
+    offset: usize,
     snapshot: Option<Reserved>,
     stack_page: Option<StackPage>,
 }
@@ -62,28 +67,48 @@ thread_local! {
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-pub fn protect(pages: Pages, areas: Vec<Vma>) -> Pages {
+/// Makes pages, in the place of these `areas` if any, while no other thread can fork.
+pub fn protect(areas: &[Vma], make: impl FnOnce() -> io::Result<Pages>) -> io::Result<Pages> {
     static HANDLERS: Once = Once::new();
     // Handlers that are registered later prepare earlier, so the snapshot has what they write.
     HANDLERS.call_once(|| {
         // SAFETY: the handlers are plain functions, and safe to run in a child.
         unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
     });
-    let (memfd, replaced) = (pages.memfd.as_raw_fd(), pages.reserved.is_none().then_some(areas));
-    lock(&ENTRIES).push(Entry { span: pages.span, memfd, replaced });
-    pages
+    below_this_frame(|| {
+        let (mut entries, pages) = (lock(&ENTRIES), make()?);
+        let (memfd, replaced) =
+            (pages.memfd.as_raw_fd(), pages.reserved.is_none().then(|| areas.into()));
+        entries.push(Entry { span: pages.span, memfd, offset: 0, replaced });
+        Ok(pages)
+    })
 }
 
-/// Stops protecting `pages`. Memory that was private becomes so again, or a later child would share it.
+/// Stops protecting `pages`.
 pub fn forget(pages: &Pages) {
-    let is_ours = |entry: &mut Entry| entry.memfd == pages.memfd.as_raw_fd();
-    let entry = lock(&ENTRIES).extract_if(.., is_ours).next();
-    if let Some(entry) = entry.filter(|entry| entry.replaced.is_some()) {
-        // SAFETY: the span stays mapped until its pages are dropped, which is now, and it keeps its
-        // contents. If this fails it stays shared, which only a child would notice.
-        let _ = unsafe { entry.start_unsharing().finish() };
-        entry.restore_attributes(false);
-    }
+    unshare(&pages.span.addresses(), |entry| entry.memfd == pages.memfd.as_raw_fd());
+}
+
+/// Gives the program back these `addresses`, which lie in pages that have replaced its own.
+pub fn release(addresses: &Range<usize>) {
+    unshare(addresses, |entry| entry.span.within(addresses).is_some());
+}
+
+/// Memory that was private becomes so again, or a later child would share it.
+fn unshare(addresses: &Range<usize>, is_chosen: impl Fn(&Entry) -> bool) {
+    below_this_frame(|| {
+        let mut entries = lock(&ENTRIES);
+        for entry in entries.extract_if(.., |it| is_chosen(it)).collect::<Vec<_>>() {
+            let rest = outside(entry.span.addresses(), addresses);
+            entries.extend(rest.filter_map(|side| entry.within(&side)));
+            if let Some(part) = entry.within(addresses).filter(|part| part.replaced.is_some()) {
+                // SAFETY: the program keeps the span mapped until now, and it keeps its contents. If
+                // this fails it stays shared, which only a child would notice.
+                let _ = unsafe { part.start_unsharing().finish() };
+                part.restore_attributes(false);
+            }
+        }
+    })
 }
 
 extern "C" fn prepare() {
@@ -137,9 +162,17 @@ extern "C" fn in_child() {
 }
 
 impl Entry {
+    fn within(&self, addresses: &Range<usize>) -> Option<Self> {
+        let span = self.span.within(addresses)?;
+        let cut = |areas: &Vec<Vma>| areas.iter().filter_map(|it| it.within(addresses)).collect();
+        let (offset, replaced) =
+            (self.offset + span.start - self.span.start, self.replaced.as_ref().map(cut));
+        Some(Self { span, memfd: self.memfd, offset, replaced })
+    }
+
     fn start_unsharing(&self) -> Unsharing {
-        let work =
-            Unsharing { span: self.span, memfd: self.memfd, snapshot: None, stack_page: None };
+        let Self { span, memfd, offset, .. } = *self;
+        let work = Unsharing { span, memfd, offset, snapshot: None, stack_page: None };
         let snapshot = self.replaced.as_ref().and_then(|_| work.copy_of(self.span).ok());
         Unsharing { snapshot, ..work }
     }
@@ -154,11 +187,13 @@ impl Unsharing {
     fn copy_of(&self, span: Span) -> nix::Result<Reserved> {
         let snapshot = Reserved::writable(span.len)?;
         let (fd, to) = (self.memfd, snapshot.0.start);
+        let mut has_data = untouched::in_memfd(self.memfd());
         // SAFETY: the span is mapped while the entry exists, and the snapshot is as long.
         unsafe {
-            span.copy_used_pages(untouched::in_memfd(self.memfd()), |at, len| {
-                libc::syscall(libc::SYS_pread64, fd, to + at, len, at)
-            })?
+            span.copy_used_pages(
+                |at| has_data(self.offset + at),
+                |at, len| libc::syscall(libc::SYS_pread64, fd, to + at, len, self.offset + at),
+            )?
         };
         Ok(snapshot)
     }
@@ -180,7 +215,7 @@ impl Unsharing {
         let private = Reserved::writable(page.len).ok()?;
         // SAFETY: the reservations are ours, and this thread's frames keep their contents.
         unsafe {
-            shared.0.map(self.memfd(), MapFlags::MAP_SHARED).ok()?;
+            shared.0.map((self.memfd(), self.offset), MapFlags::MAP_SHARED).ok()?;
             std::ptr::copy_nonoverlapping(before.0.as_ptr(), private.0.as_ptr(), page.len);
             private.move_over(page, 0).ok()?;
         }
@@ -216,7 +251,9 @@ impl Unsharing {
         unsafe {
             match self.snapshot.take() {
                 Some(snapshot) => snapshot.move_over(self.span, kept),
-                None if kept == 0 => self.span.map(self.memfd(), MapFlags::MAP_PRIVATE),
+                None if kept == 0 => {
+                    self.span.map((self.memfd(), self.offset), MapFlags::MAP_PRIVATE)
+                }
                 None => Err(Errno::ENOMEM),
             }
         }

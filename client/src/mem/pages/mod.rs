@@ -19,9 +19,9 @@ use weft_proto::shm::mapping::{Shared, huge_page_size};
 use weft_proto::shm::memfd;
 
 pub(crate) use commit::HugePages;
-use span::below_this_frame;
+pub(super) use fork::release;
 pub use span::page_size;
-pub(super) use span::{Reserved, Span};
+pub(super) use span::{Reserved, Span, outside};
 
 use crate::{Error, Result};
 
@@ -53,7 +53,7 @@ impl Pages {
             reserved.map_shared(span, &memfd)?;
             io::Result::Ok(Self { memfd, span, reserved: Some(reserved) })
         };
-        map().map(|pages| fork::protect(pages, Vec::new())).map_err(Error::system("map a segment"))
+        fork::protect(&[], map).map_err(Error::system("map a segment"))
     }
 
     /// Replaces the whole pages at `start` by shared ones with the same contents. It refuses
@@ -85,14 +85,13 @@ impl Pages {
                 span.copy_used_pages(may_be_used, |at, len| {
                     libc::syscall(libc::SYS_pwrite64, fd, span.start + at, len, at)
                 })?;
-                Ok(span.map(&memfd, MapFlags::MAP_SHARED)?)
+                Ok(span.map((&memfd, 0), MapFlags::MAP_SHARED)?)
             };
             memfd::with_file_size(len, copy_and_map)?;
             areas.iter().for_each(|area| area.restore_attributes(false));
             io::Result::Ok(Self { memfd, span, reserved: None })
         };
-        let pages = below_this_frame(replace).map_err(Error::system("share existing memory"))?;
-        Ok(fork::protect(pages, areas))
+        fork::protect(&areas, replace).map_err(Error::system("share existing memory"))
     }
 
     pub(super) fn bytes(&self) -> Shared<'_> {
@@ -103,6 +102,6 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        below_this_frame(|| fork::forget(self));
+        fork::forget(self);
     }
 }

@@ -23,7 +23,28 @@ pub struct Span {
 #[derive(Debug)]
 pub struct Reserved(pub(super) Span);
 
+/// What is left of `all` on either side of `cut`.
+pub fn outside(
+    all: Range<usize>,
+    cut: &Range<usize>,
+) -> impl Iterator<Item = Range<usize>> + use<> {
+    let sides = [all.start..all.end.min(cut.start), all.start.max(cut.end)..all.end];
+    sides.into_iter().filter(|side| !side.is_empty())
+}
+
+impl From<Range<usize>> for Span {
+    fn from(addresses: Range<usize>) -> Self {
+        Self { start: addresses.start, len: addresses.len() }
+    }
+}
+
 impl Span {
+    /// Its part inside `addresses`, if it has one.
+    pub fn within(self, addresses: &Range<usize>) -> Option<Self> {
+        let part = self.start.max(addresses.start)..self.addresses().end.min(addresses.end);
+        (!part.is_empty()).then(|| part.into())
+    }
+
     pub fn addresses(self) -> Range<usize> {
         self.start..self.start + self.len
     }
@@ -34,11 +55,16 @@ impl Span {
 
     /// # Safety
     /// Whatever is mapped here now must be the caller's to replace.
-    pub unsafe fn map(self, memfd: impl AsFd, sharing: MapFlags) -> nix::Result<()> {
+    pub unsafe fn map(
+        self,
+        (memfd, offset): (impl AsFd, usize),
+        sharing: MapFlags,
+    ) -> nix::Result<()> {
         let len = NonZeroUsize::new(self.len).ok_or(Errno::EINVAL)?;
         let flags = sharing | MapFlags::MAP_FIXED | MapFlags::MAP_NORESERVE;
         // SAFETY: `MAP_FIXED` replaces only this span, whose present mapping the caller gives up.
-        unsafe { mmap(NonZeroUsize::new(self.start), len, READ_WRITE, flags, memfd, 0) }.map(drop)
+        unsafe { mmap(NonZeroUsize::new(self.start), len, READ_WRITE, flags, memfd, offset as _) }
+            .map(drop)
     }
 
     /// Has `copy` move every run of pages that are not all zero. It gets an offset and a length, and
@@ -99,7 +125,7 @@ impl Reserved {
     pub fn map_shared(&self, part: Span, memfd: impl AsFd) -> nix::Result<()> {
         assert!(self.0.start <= part.start && part.addresses().end <= self.0.addresses().end);
         // SAFETY: the pages are this value's own, and it gives out no references.
-        unsafe { part.map(memfd, MapFlags::MAP_SHARED) }
+        unsafe { part.map((memfd, 0), MapFlags::MAP_SHARED) }
     }
 
     /// Maps the `len` shared bytes at `start` a second time, at `address`.

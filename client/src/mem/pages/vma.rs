@@ -91,6 +91,10 @@ impl Vma {
         self.flags.split_whitespace().any(|flag| flags.contains(&flag))
     }
 
+    pub fn within(&self, addresses: &Range<usize>) -> Option<Self> {
+        Some(Self { span: self.span.within(addresses)?, ..self.clone() })
+    }
+
     /// Whether it holds `address`, and has no file behind it.
     pub fn is_anonymous_at(&self, address: usize) -> bool {
         self.span.addresses().contains(&address) && matches!(&*self.name, "" | "[heap]")
