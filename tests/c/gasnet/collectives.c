@@ -23,8 +23,10 @@ static void several_are_in_flight(void) {
     map own = {2 + me, 1, 7}, composed, expected = {1, 0, 7};
     gex_Rank_t root = ranks - 1;
     fill(sent, sizeof sent, me);
+    /* A flag need not be the same on all ranks, and this one shares a bit with one of GASNet-1. */
+    gex_Flags_t hint = me == 0 ? GEX_FLAG_SELF_SEG_BOUND : 0;
     gex_Event_t events[] = {
-        gex_Coll_BroadcastNB(world, root, received, sent, sizeof sent, 0),
+        gex_Coll_BroadcastNB(world, root, received, sent, sizeof sent, hint),
         gex_Coll_ReduceToOneNB(world, root, &largest, &value, GEX_DT_DBL, 8, 1, GEX_OP_MAX, NULL,
                                NULL, 0),
         gex_Coll_BarrierNB(world, 0),

@@ -45,21 +45,23 @@ extern "C" fn gex_Coll_BarrierNB(member: Option<&Member>, _: Flags) -> Handle {
     })
 }
 
-/// Defines collectives that move blocks of bytes.
+/// Defines collectives that move blocks of bytes. Only GASNet-1's flags ask for barriers.
 macro_rules! moves {
-    ($($name:ident($($parameter:ident: $type:ty),*) => $routine:expr, $dest:ident, $source:ident;)*) => {$(
+    (syncs: $syncs:literal; $($name:ident($($parameter:ident: $type:ty),*) => $routine:expr, $dest:ident, $source:ident;)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(member: Option<&Member>, $($parameter: $type,)* count: usize, sync: c_int) -> Handle {
+        unsafe extern "C" fn $name(member: Option<&Member>, $($parameter: $type,)* count: usize, flags: c_int) -> Handle {
             let (name, routine, datatype) = (stringify!($name), $routine, Datatype::BYTE);
             let call = Call { name, routine, datatype, source: $source, dest: $dest, count };
             // SAFETY: both buffers hold the routine's blocks until the event is complete.
-            unsafe { measured!(name, start(member, call, sync)) }
+            unsafe { measured!(name, start(member, call, if $syncs { flags } else { 0 })) }
         }
     )*};
 }
-moves! {
+moves! { syncs: false;
     gex_Coll_BroadcastNB(root: u32, to: *mut u8, from: *const u8)
         => Routine::Broadcast { root: root as usize }, to, from;
+}
+moves! { syncs: true;
     gasnet_coll_broadcast_nb(to: *mut u8, root: u32, from: *const u8)
         => Routine::Broadcast { root: root as usize }, to, from;
     gasnet_coll_scatter_nb(to: *mut u8, root: u32, from: *const u8)
