@@ -45,7 +45,7 @@ int main(void) {
     _gasneti_threadkey_init(&key);
     _gasnett_trace_printf_noop("%s", "unseen");
     gasnett_freezeForDebuggerErr();
-    CHECK(gasnett_print_backtrace_ifenabled(2) == 1);
+    CHECK(gasnett_print_backtrace_ifenabled(2) == 1 && gasnett_print_backtrace(-1) != 0);
     gasnett_envstr_display("CLIENT_MODE", "fast", 1);
     gasnett_envint_display("CLIENT_HEAP", 128 << 20, 0, 1);
 

@@ -70,7 +70,8 @@ impl Handle {
 
     pub fn leaf(self, category: u32) -> Self {
         let tag = if category & (EC_LC | EC_AM) != 0 { SOURCES } else { REST };
-        if self == Self::DONE { self } else { Self(self.0.map_addr(|address| address | tag)) }
+        let has_event = self != Self::DONE && self != Self::NO_OP;
+        if has_event { Self(self.0.map_addr(|address| address | tag)) } else { self }
     }
 
     fn tag(self) -> usize {

@@ -2,7 +2,6 @@
 
 use std::backtrace::Backtrace;
 use std::ffi::c_int;
-use std::os::fd::BorrowedFd;
 
 use crate::arguments::Text;
 
@@ -25,9 +24,7 @@ pub unsafe extern "C" fn weft_gex_backtrace(descriptor: c_int, own: Option<&Back
             return 0;
         }
     }
-    // SAFETY: `descriptor` is open, and stays so during this call.
-    let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
-    nix::unistd::write(descriptor, Backtrace::force_capture().to_string().as_bytes())
-        .is_err()
-        .into()
+    let text = Backtrace::force_capture().to_string();
+    // SAFETY: the text has that many bytes. A descriptor that is not open gives an error.
+    (unsafe { nix::libc::write(descriptor, text.as_ptr().cast(), text.len()) } < 0).into()
 }
