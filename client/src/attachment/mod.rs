@@ -344,15 +344,9 @@ fn shortened(reason: &str) -> &str {
 }
 
 fn new_queue() -> Result<(OwnedFd, Arc<QueueSegment>)> {
-    let (fd, mapping) =
-        queue_memory(queue::LEN).map_err(Error::system("make the command queue"))?;
+    let (fd, mapping) = Mapping::create(c"weft-queue", queue::LEN)
+        .map_err(Error::system("make the command queue"))?;
     let queue = QueueSegment::new(mapping)?;
     queue.control().node_version.0.publish();
     Ok((fd, queue))
-}
-
-fn queue_memory(len: usize) -> std::io::Result<(OwnedFd, Mapping)> {
-    let fd = mapping::sealed_memfd(c"weft-queue")?;
-    mapping::populate(&fd, len)?;
-    Mapping::new(&fd).map(|mapping| (fd, mapping))
 }

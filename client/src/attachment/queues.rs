@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use nix::unistd::{Pid, gettid};
 use weft_proto::control::attach::{AddQueue, Ask};
 use weft_proto::shm::bell::Interest;
-use weft_proto::shm::mapping::Shared;
+use weft_proto::shm::mapping::{Mapping, Shared};
 use weft_proto::shm::presence::{Core, Presence};
 use weft_proto::shm::queue::Rings;
 use weft_proto::shm::ring::Padded;
@@ -22,7 +22,7 @@ use weft_proto::{Rank, ShardId};
 use super::commands::CommandQueue;
 use super::connection::unexpected;
 use super::staging::Staging;
-use super::{Attachment, QueueSegment, queue_memory};
+use super::{Attachment, QueueSegment};
 use crate::mutex::{SpinMutex, lock};
 use crate::{Error, Result};
 
@@ -258,7 +258,8 @@ impl Attachment {
         let carries_records = shard.index() < self.queues.shards.sharding.width;
         let len = Rings::added_len(if carries_records { RECORD_RINGS } else { STRIPE_RINGS });
         let add = || {
-            let (fd, mapping) = queue_memory(len).map_err(Error::system("make a command queue"))?;
+            let (fd, mapping) = Mapping::create(c"weft-queue", len)
+                .map_err(Error::system("make a command queue"))?;
             self.ask(Ask::AddQueue(AddQueue { shard: shard.0, slot: slot as u32 }), &[fd.as_fd()])?;
             Ok(mapping)
         };

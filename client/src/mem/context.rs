@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
-use weft_proto::shm::mapping::{self, Mapping, Shared};
+use weft_proto::shm::mapping::{Mapping, Shared};
 use weft_proto::wire::record::{Describe, Extent, Location};
 use weft_proto::{Rank, SegmentId};
 
@@ -118,12 +118,8 @@ impl Context {
     /// Makes a short segment of `len` zero bytes that is named [`SegmentId::LISTING`].
     #[doc(hidden)]
     pub fn register_listing(&self, len: usize) -> Result<Registration> {
-        let make = || {
-            let fd = mapping::sealed_memfd(c"weft-segment")?;
-            mapping::populate(&fd, len)?;
-            Mapping::new(&fd).map(|mapping| (fd, mapping))
-        };
-        let (fd, mapping) = make().map_err(Error::system("allocate a segment"))?;
+        let (fd, mapping) =
+            Mapping::create(c"weft-segment", len).map_err(Error::system("allocate a segment"))?;
         let (name, mapped) = (Some(SegmentId::LISTING), (fd.as_fd(), mapping.bytes().as_ptr()));
         // SAFETY: the mapping is of that memfd, and lives as long as the windows that hold it.
         unsafe { Registration::new(self.attachment.clone(), name, mapped, len, Arc::new(mapping)) }

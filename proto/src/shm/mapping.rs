@@ -3,11 +3,12 @@
 //! Other processes write this memory at any time, so nothing here gives out a reference to plain
 //! data in it. A seal against shrinking rules out SIGBUS.
 
+use std::ffi::CStr;
 use std::io;
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
@@ -68,6 +69,13 @@ impl Mapping {
             std::mem::forget(reserved);
             Ok(mapping)
         }
+    }
+
+    /// Makes a sealed memfd of `len` bytes, allocates them, and maps it.
+    pub fn create(name: &CStr, len: usize) -> io::Result<(OwnedFd, Self)> {
+        let fd = sealed_memfd(name)?;
+        populate(&fd, len)?;
+        Self::new(&fd).map(|mapping| (fd, mapping))
     }
 
     /// As [`Self::new`], but at `address` if that is free.
