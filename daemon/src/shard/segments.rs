@@ -16,7 +16,7 @@ use weft_proto::wire::record::{
 use weft_proto::{Address, Node, Rank, SegmentId};
 
 use super::{Fault, Need, Segment, Shard};
-use crate::memory::{Memory, Region};
+use crate::memory::{Keys, Memory, Region};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct LocalSegment {
@@ -124,21 +124,15 @@ impl Shard {
     pub fn withdraw_segment(&mut self, rank: Rank, id: SegmentId) -> Result<(), Fault> {
         let position = self.ranks.position(rank)?;
         let local = self.ranks.all[position].segments.remove(id);
-        let LocalSegment { segment, described_to, .. } =
+        let LocalSegment { segment: Segment { memory, .. }, described_to: awaited, .. } =
             local.ok_or(Fault::NoSegment { rank, segment: id })?;
-        for &node in &described_to {
-            let segment = Location::at(id, 0);
-            self.links.send(node, rank, Withdraw { segment }, 0)?;
+        for &node in &awaited {
+            self.links.send(node, rank, Withdraw { segment: Location::at(id, 0) }, 0)?;
         }
-        if described_to.is_empty() {
-            self.needs.push_back(Need::Release(segment.memory));
+        if awaited.is_empty() {
+            self.needs.push_back(Need::Release(memory));
         } else {
-            self.withdrawals.push(Withdrawal {
-                rank,
-                id,
-                memory: segment.memory,
-                awaited: described_to,
-            });
+            self.withdrawals.push(Withdrawal { rank, id, memory, awaited });
         }
         Ok(())
     }
@@ -161,14 +155,9 @@ impl Shard {
         let withdrawn = self.withdrawals.iter().map(|it| (it.rank, it.id, &it.memory, &it.awaited));
         let known = withdrawn.chain(open).filter(|(.., nodes)| nodes.contains(&node));
         let keys = known.map(|(Rank(rank), SegmentId(segment), memory, _)| {
-            let (address, keys) = (memory.bytes().as_ptr().addr() as u64, memory.keys(rail));
-            SegmentKeys {
-                rank,
-                segment,
-                address,
-                key: keys.remote,
-                relaxed_key: keys.relaxed_remote,
-            }
+            let address = memory.bytes().as_ptr().addr() as u64;
+            let Keys { remote: key, relaxed_remote: relaxed_key, .. } = memory.keys(rail);
+            SegmentKeys { rank, segment, address, key, relaxed_key }
         });
         keys.collect()
     }
