@@ -94,7 +94,7 @@ pub struct Region {
 
 impl Region {
     /// `len` bytes from `offset`, if they lie inside `memory`.
-    pub fn new(memory: &Arc<Memory>, offset: usize, len: usize) -> Option<Self> {
+    pub(crate) fn new(memory: &Arc<Memory>, offset: usize, len: usize) -> Option<Self> {
         memory.bytes().get(offset, len)?;
         Some(Self { memory: memory.clone(), offset, len })
     }
@@ -105,19 +105,19 @@ impl Region {
     }
 
     /// The bytes of `range` within it. It panics unless they are there.
-    pub fn part(&self, range: Range<usize>) -> Self {
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
         let len = self.bytes().part(range.start, range.len()).len();
         Self { memory: self.memory.clone(), offset: self.offset + range.start, len }
     }
 
     /// Whether it has at least `min_len` bytes, in a file whose pages the kernel can lend to a
     /// socket. It does not lend those of hugetlb, which are the guarded ones.
-    pub fn can_lend(&self, min_len: usize) -> bool {
+    pub(crate) fn can_lend(&self, min_len: usize) -> bool {
         self.len >= min_len && self.memory.origin.is_some() && self.memory.guard.is_none()
     }
 
     /// The file behind it, and where it starts there.
-    pub fn file(&self) -> Option<(BorrowedFd<'_>, usize)> {
+    pub(crate) fn file(&self) -> Option<(BorrowedFd<'_>, usize)> {
         Some((self.memory.origin.as_ref()?.memfd.as_fd(), self.offset))
     }
 
@@ -129,7 +129,7 @@ impl Region {
 }
 
 /// Gives the heap's free pages back to the machine. glibc keeps those that lie below a block in use.
-pub fn trim_heap() {
+pub(crate) fn trim_heap() {
     // SAFETY: it takes the allocator's own locks, and changes no block that is in use.
     unsafe { nix::libc::malloc_trim(0) };
 }

@@ -38,8 +38,7 @@ impl Mapper {
         }))
     }
 
-    /// The memory that comes from `origin`.
-    pub fn get(&self, origin: Origin) -> io::Result<Arc<Memory>> {
+    pub(crate) fn get(&self, origin: Origin) -> io::Result<Arc<Memory>> {
         self.0(origin)
     }
 }

@@ -38,7 +38,7 @@ pub fn grow(fd: impl AsFd, len: usize) -> io::Result<()> {
 }
 
 /// As [`grow`], for a sealed memfd that another process may have grown further.
-pub fn grow_to_at_least(fd: impl AsFd, len: usize) -> io::Result<()> {
+pub(super) fn grow_to_at_least(fd: impl AsFd, len: usize) -> io::Result<()> {
     grow(&fd, len).or_else(|error| if sealed_len(&fd)? >= len { Ok(()) } else { Err(error) })
 }
 
