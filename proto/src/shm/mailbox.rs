@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::mapping::{Mapping, Shared};
-use super::message_buffers::Buffers;
+use super::message_buffers::{BUFFERS, Buffers};
 use super::message_ring::{self, LINE, Memory, STAMP};
 use crate::wire::flow::InBuffer;
 use crate::wire::record::{self, Body, Header, MAX_LEN, Record};
@@ -25,7 +25,6 @@ const FEW_RANKS: usize = 8;
 const ALL_RINGS: usize = 256 << 10;
 /// The least capacity, which takes a short message with all its arguments.
 const LEAST_RING: usize = 8 * LINE;
-const BUFFERS: usize = 32;
 
 type Sender = message_ring::Sender<RingMemory>;
 type Receiver = message_ring::Receiver<RingMemory>;
@@ -106,7 +105,7 @@ pub struct Mailbox {
     bitmap: &'static [AtomicU64],
     senders: Box<[OnceLock<Sender>]>,
     receivers: Box<[Receiver]>,
-    buffers: Buffers<BUFFERS>,
+    buffers: Buffers,
     _mapping: Arc<Mapping>,
 }
 

@@ -7,26 +7,22 @@
 use super::sync::AtomicU64;
 use super::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+pub const BUFFERS: usize = 32;
 const FREE: u64 = 0;
 /// A state's low bits count the lines of the ring up to the end of the entry. The rest are the
 /// receiver's position, plus one.
 const LINE_BITS: u32 = 44;
 const LINES: u64 = (1 << LINE_BITS) - 1;
 
-/// The states of `N` buffers, which any number of threads may use.
-pub struct Buffers<const N: usize>([AtomicU64; N]);
-
-impl<const N: usize> Default for Buffers<N> {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| AtomicU64::new(FREE)))
-    }
-}
+/// The states of the buffers, which any number of threads may use. All start as [`FREE`].
+#[derive(Default)]
+pub struct Buffers([AtomicU64; BUFFERS]);
 
 fn state(receiver: usize, lines: u64) -> u64 {
     (receiver as u64 + 1) << LINE_BITS | lines
 }
 
-impl<const N: usize> Buffers<N> {
+impl Buffers {
     /// A free buffer for `receiver`, unless it has as many as are left for the others.
     fn find(&self, receiver: usize) -> Option<usize> {
         let (mut first, mut free, mut own) = (None, 0, 0);
