@@ -21,7 +21,7 @@ const MOST_STANDING: usize = 4 << 20;
 pub const LARGEST_BATCH: usize = 256 << 10;
 
 /// How many requests each rank on a node of `ranks` may have unsettled.
-pub fn reservations(ranks: usize) -> usize {
+pub(super) fn reservations(ranks: usize) -> usize {
     (REPLIES / MAX_LEN / ranks).max(8)
 }
 

@@ -149,7 +149,7 @@ impl Mailbox {
     }
 
     fn lines_released(&self, to: usize) -> u64 {
-        self.ring_to(to).memory().released().load(Acquire) / LINE as u64
+        self.ring_to(to).memory.released().load(Acquire) / LINE as u64
     }
 
     /// Whether the message with `header` to the neighbour at position `to` would fit.
@@ -204,7 +204,7 @@ impl Mailbox {
 
     /// How many of this rank's messages the neighbour at position `to` has settled.
     pub fn settled_by(&self, to: usize) -> u64 {
-        self.senders[to].get().map_or(0, |ring| ring.memory().settled().load(Relaxed))
+        self.senders[to].get().map_or(0, |ring| ring.memory.settled().load(Relaxed))
     }
 
     /// Calls `each` with the position of every neighbour whose messages are due.

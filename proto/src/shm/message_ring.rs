@@ -108,7 +108,7 @@ impl Drop for Guard<'_> {
 
 /// The sending end of a ring, which any number of threads may use.
 pub struct Sender<M> {
-    memory: M,
+    pub memory: M,
     locked: AtomicBool,
     position: AtomicU64,
     /// How far the ring is known to be free.
@@ -123,20 +123,8 @@ impl<M: Memory> Sender<M> {
     /// Nothing but the result and one [`Receiver`] may use `memory`.
     pub unsafe fn new(memory: M) -> Self {
         let (locked, position, deliveries, streak) = Default::default();
-        Self {
-            limit: AtomicU64::new(memory.capacity()),
-            memory,
-            locked,
-            position,
-            deliveries,
-            streak,
-        }
-    }
-
-    /// The ring's bytes.
-    #[inline]
-    pub fn memory(&self) -> &M {
-        &self.memory
+        let limit = AtomicU64::new(memory.capacity());
+        Self { memory, locked, position, limit, deliveries, streak }
     }
 
     /// Whether the message with `header` would fit, and the line after it.

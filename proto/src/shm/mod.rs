@@ -7,7 +7,7 @@ pub mod mailbox;
 pub mod mapping;
 pub mod memfd;
 mod message_buffers;
-pub mod message_ring;
+mod message_ring;
 pub mod node;
 pub mod note;
 pub mod order;
