@@ -9,7 +9,7 @@
 //! release 0.1 knows. Those bytes return with any message, or by themselves once half are due.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::budget;
 use super::pool::Pool;
@@ -42,6 +42,8 @@ pub struct Credits {
 struct Account {
     spent: AtomicU32,
     owed: AtomicU32,
+    /// The reservations that have been taken from the pool for the rank.
+    taken: AtomicUsize,
 }
 
 struct Neighbour {
@@ -90,15 +92,15 @@ impl Credits {
     /// Pays for the request with `header` to another node, and returns the flags that it must carry.
     #[inline]
     pub fn try_spend(&self, header: Header, mailbox: &Mailbox) -> Option<u8> {
-        let (rank, spent) = (header.rank, &self.account(header.rank).spent);
+        let Account { spent, taken, .. } = self.account(header.rank);
         let within = |spent| Some(spent + cost(header)).filter(|&spent| spent <= self.window);
         spent.fetch_update(Relaxed, Relaxed, within).ok()?;
         let Some(pool) = self.remote_pool() else { return Some(0) };
-        if !self.with_collection(pool, mailbox, || pool.try_take(rank, 1)) {
+        if !self.with_collection(pool, mailbox, || pool.try_take(taken, 1)) {
             spent.fetch_sub(cost(header), Relaxed);
             return None;
         }
-        let is_scarce = pool.taken(rank) > pool.reserve() / 2;
+        let is_scarce = taken.load(Relaxed) > pool.reserve() / 2;
         Some(Message::RESERVED | if is_scarce { Message::SETTLE_SOON } else { 0 })
     }
 
@@ -109,7 +111,8 @@ impl Credits {
 
     /// Whether [`Self::try_spend`] would succeed.
     pub fn can_spend(&self, header: Header, mailbox: &Mailbox) -> bool {
-        let has_room = |pool| self.with_collection(pool, mailbox, || pool.has_room(header.rank));
+        let taken = &self.account(header.rank).taken;
+        let has_room = |pool| self.with_collection(pool, mailbox, || pool.has_room(taken));
         self.window_admits(header) && self.remote_pool().is_none_or(has_room)
     }
 
@@ -130,19 +133,20 @@ impl Credits {
     #[inline(never)]
     fn take_ahead(&self, position: usize, mailbox: &Mailbox) -> u32 {
         let Some(pool) = &self.reservations else { return u32::MAX };
-        let rank = self.neighbours[position].rank;
-        if pool.taken(rank).saturating_sub(pool.reserve()).is_multiple_of(LOANS_PER_COLLECTION) {
+        let taken = &self.account(self.neighbours[position].rank).taken;
+        if taken.load(Relaxed).saturating_sub(pool.reserve()).is_multiple_of(LOANS_PER_COLLECTION) {
             self.collect(pool, position, mailbox);
         }
-        let count = pool.reserve().saturating_sub(pool.taken(rank)).max(1);
-        let is_taken = self.with_collection(pool, mailbox, || pool.try_take(rank, count));
+        let count = pool.reserve().saturating_sub(taken.load(Relaxed)).max(1);
+        let is_taken = self.with_collection(pool, mailbox, || pool.try_take(taken, count));
         if is_taken { count as u32 } else { 0 }
     }
 
     /// Whether [`Self::try_reserve`] would succeed.
     pub fn can_reserve(&self, position: usize, mailbox: &Mailbox) -> bool {
         let Neighbour { rank, in_hand, .. } = &self.neighbours[position];
-        let has_room = |pool| self.with_collection(pool, mailbox, || pool.has_room(*rank));
+        let attempt = |pool: &Pool| pool.has_room(&self.account(*rank).taken);
+        let has_room = |pool| self.with_collection(pool, mailbox, || attempt(pool));
         in_hand.load(Relaxed) > 0 || self.reservations.as_ref().is_none_or(has_room)
     }
 
@@ -157,13 +161,14 @@ impl Credits {
 
     fn collect(&self, pool: &Pool, position: usize, mailbox: &Mailbox) {
         let Neighbour { rank, collected, .. } = &self.neighbours[position];
-        if pool.taken(*rank) == 0 {
+        let taken = &self.account(*rank).taken;
+        if taken.load(Relaxed) == 0 {
             return;
         }
         let settled = mailbox.settled_by(position);
         if settled > collected.load(Relaxed) {
             let count = settled.saturating_sub(collected.fetch_max(settled, Relaxed));
-            pool.give_back(*rank, count as usize);
+            pool.give_back(taken, count as usize);
         }
     }
 
@@ -175,7 +180,7 @@ impl Credits {
             self.account(rank).spent.fetch_sub(bytes, Relaxed);
         }
         if let (1.., Some(pool)) = (reservations, &self.reservations) {
-            pool.give_back(rank, reservations as usize);
+            pool.give_back(&self.account(rank).taken, reservations as usize);
         }
     }
 

@@ -3,44 +3,26 @@
 //! Half of the room is split evenly, as each target's reserve. A target borrows from the rest only
 //! while it has borrowed less than is still free. This is the dynamic threshold of a switch's buffer.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::Rank;
-
-/// A pool of any unit, which any number of threads may use.
+/// A pool of any unit, which any number of threads may use. The caller keeps an account of what
+/// each target has.
 pub(super) struct Pool {
     reserve: usize,
     free: AtomicUsize,
-    targets: usize,
-    /// What each target has. It is made on first use, since many programs need none.
-    taken: OnceLock<Box<[AtomicUsize]>>,
 }
 
 impl Pool {
     /// A pool of `size` for `targets` ranks.
     pub fn new(size: usize, targets: usize) -> Self {
         let reserve = size / 2 / targets;
-        let free = AtomicUsize::new(size - reserve * targets);
-        Self { reserve, free, targets, taken: OnceLock::new() }
+        Self { reserve, free: AtomicUsize::new(size - reserve * targets) }
     }
 
     /// What each target can have, whatever the others do.
     #[inline]
     pub fn reserve(&self) -> usize {
         self.reserve
-    }
-
-    #[inline]
-    fn account(&self, target: Rank) -> &AtomicUsize {
-        let accounts = || (0..self.targets).map(|_| AtomicUsize::new(0)).collect();
-        &self.taken.get_or_init(accounts)[target.index()]
-    }
-
-    /// What `target` has now.
-    #[inline]
-    pub fn taken(&self, target: Rank) -> usize {
-        self.account(target).load(Relaxed)
     }
 
     /// What a target that has `taken` must borrow for `amount` more.
@@ -55,16 +37,15 @@ impl Pool {
         free.checked_sub(loan).filter(|_| taken.saturating_sub(self.reserve) < free)
     }
 
-    /// Whether [`Self::try_take`] would give `target` one more.
-    pub fn has_room(&self, target: Rank) -> bool {
-        let taken = self.taken(target);
+    /// Whether [`Self::try_take`] would add one to `account`.
+    pub fn has_room(&self, account: &AtomicUsize) -> bool {
+        let taken = account.load(Relaxed);
         taken < self.reserve || self.lend(self.free.load(Relaxed), taken, 1).is_some()
     }
 
-    /// Gives `target` `amount` more, if it may have that.
+    /// Adds `amount` to `account`, if its target may have that.
     #[inline]
-    pub fn try_take(&self, target: Rank, amount: usize) -> bool {
-        let account = self.account(target);
+    pub fn try_take(&self, account: &AtomicUsize, amount: usize) -> bool {
         loop {
             let taken = account.load(Relaxed);
             let loan = self.loan(taken, amount);
@@ -79,10 +60,10 @@ impl Pool {
         }
     }
 
-    /// Takes back `amount` of what `target` has.
+    /// Takes back `amount` from `account`.
     #[inline]
-    pub fn give_back(&self, target: Rank, amount: usize) {
-        let taken = self.account(target).fetch_sub(amount, Relaxed);
+    pub fn give_back(&self, account: &AtomicUsize, amount: usize) {
+        let taken = account.fetch_sub(amount, Relaxed);
         let repaid = self.loan(taken.saturating_sub(amount), amount);
         if repaid > 0 {
             self.free.fetch_add(repaid, Relaxed);
