@@ -1,6 +1,9 @@
 //! Endpoints: the public face of active messages.
 
-use super::handlers::{MAX_ENDPOINTS, MAX_HANDLERS, enter_handler};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::enter_handler;
 use super::incoming::{Incoming, send};
 use super::outgoing::{Kind, Message, Peer, Sent};
 use crate::{Context, Error, Result};
@@ -37,13 +40,19 @@ impl Context {
     /// This rank's endpoint `index`. Endpoint 0 always exists.
     #[inline]
     pub fn endpoint(&self, index: u16) -> Result<Endpoint<'_>> {
-        self.attachment.messages.handlers.check_endpoint(index)?;
-        Ok(Endpoint { context: self, index })
+        match self.attachment.messages.endpoints.load(Relaxed) {
+            count if usize::from(index) < count => Ok(Endpoint { context: self, index }),
+            count => Err(Error::Invalid(format!("there is no endpoint {index} among {count}"))),
+        }
     }
 
     /// Makes this rank's next endpoint.
     pub fn new_endpoint(&self) -> Result<Endpoint<'_>> {
-        Ok(Endpoint { context: self, index: self.attachment.messages.handlers.add_endpoint()? })
+        let next = |count| (count < Endpoint::MAX).then_some(count + 1);
+        let index = self.attachment.messages.endpoints.fetch_update(Relaxed, Relaxed, next);
+        let full =
+            |limit| Error::Limit { what: "the number of endpoints", value: limit + 1, limit };
+        Ok(Endpoint { context: self, index: index.map_err(full)? as u16 })
     }
 
     /// Runs `work` under the rules of a handler: its polls and tests leave active messages for later,
@@ -56,9 +65,9 @@ impl Context {
 
 impl<'a> Endpoint<'a> {
     /// The most endpoints of one rank.
-    pub const MAX: usize = MAX_ENDPOINTS;
+    pub const MAX: usize = 256;
     /// Handlers are numbered below this.
-    pub const HANDLERS: usize = MAX_HANDLERS;
+    pub const HANDLERS: usize = 512;
 
     /// The endpoint's index on its rank.
     pub fn index(self) -> u16 {
@@ -75,12 +84,20 @@ impl<'a> Endpoint<'a> {
         number: u16,
         handler: impl Fn(&mut Incoming) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        self.context.attachment.messages.handlers.register(self.index, number, Box::new(handler))
+        Error::check_limit("a handler's number", number.into(), Self::HANDLERS - 1)?;
+        let messages = &self.context.attachment.messages;
+        let table = messages.tables[usize::from(self.index)]
+            .get_or_init(|| (0..Self::HANDLERS).map(|_| OnceLock::new()).collect());
+        table[usize::from(number)].set(Box::new(handler)).map_err(|_| {
+            Error::Invalid(format!("endpoint {} already has a handler {number}", self.index))
+        })?;
+        messages.has_handlers.store(true, Relaxed);
+        Ok(())
     }
 
     /// Whether this endpoint has a handler of its own for `number`.
     pub fn has_handler(self, number: u16) -> bool {
-        self.context.attachment.messages.handlers.own(self.index, number).is_some()
+        self.context.attachment.messages.own_handler(self.index, number).is_some()
     }
 
     /// Sends a request, and waits if its target is behind. The payload is free again on return.

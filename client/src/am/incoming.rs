@@ -7,15 +7,13 @@ use weft_proto::Rank;
 use weft_proto::shm::bell::Interest;
 use weft_proto::wire::record::{self, Malformed, Record};
 
-use super::handlers::{enter_handler, in_handler};
 use super::outgoing::{self, Kind, LongPayload, Message, Peer, Sent};
+use super::{enter_handler, in_handler};
 use crate::profile;
 use crate::{Context, Error, GlobalPtr, Result};
 
 /// The most messages taken from one ring in a poll, so that a flood does not hold up the poller.
 const BATCH: usize = 256;
-
-pub(super) type Handler = Box<dyn Fn(&mut Incoming) -> Result<()> + Send + Sync>;
 
 /// A message whose handler is running.
 pub struct Incoming<'a> {
@@ -285,7 +283,7 @@ fn decode<'a>(context: &'a Context, record: Record<'a>) -> Result<Incoming<'a>> 
 #[inline(always)]
 fn run_handler(context: &Context, incoming: &mut Incoming) -> Result<()> {
     let record::Message { endpoint, handler, .. } = incoming.body;
-    let Some(run) = context.attachment.messages.handlers.find(endpoint, handler) else {
+    let Some(run) = context.attachment.messages.handler(endpoint, handler) else {
         return Err(unregistered(context, incoming));
     };
     let _in_handler = enter_handler();

@@ -5,14 +5,14 @@
 //! another rank, so handlers cannot deadlock.
 
 // Each imports only from those before it in this order:
-// handlers, outgoing, incoming, endpoint.
+// outgoing, incoming, endpoint.
 mod endpoint;
-mod handlers;
 mod incoming;
 mod outgoing;
 
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU32;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use weft_proto::flow::Credits;
 use weft_proto::shm::mailbox::Mailbox;
@@ -23,11 +23,16 @@ pub(crate) use incoming::take_messages;
 pub use incoming::{Incoming, Payload};
 pub use outgoing::{Message, Peer};
 
-use handlers::Handlers;
+type Handler = Box<dyn Fn(&mut Incoming) -> crate::Result<()> + Send + Sync>;
+/// An endpoint's handlers, by number.
+type Table = Box<[OnceLock<Handler>]>;
 
 /// A rank's state for active messages.
 pub(crate) struct Messages {
-    handlers: Handlers<incoming::Handler>,
+    /// By endpoint.
+    tables: Box<[OnceLock<Table>]>,
+    endpoints: AtomicUsize,
+    has_handlers: AtomicBool,
     mailbox: Mailbox,
     credits: Credits,
     inbox: Mutex<Reader>,
@@ -40,7 +45,9 @@ pub(crate) struct Messages {
 impl Messages {
     pub fn new(credits: Credits, mailbox: Mailbox) -> Self {
         Self {
-            handlers: Handlers::new(),
+            tables: (0..Endpoint::MAX).map(|_| OnceLock::new()).collect(),
+            endpoints: AtomicUsize::new(1),
+            has_handlers: AtomicBool::new(false),
             mailbox,
             credits,
             inbox: Mutex::new(Reader::new(queue::INBOX)),
@@ -51,6 +58,32 @@ impl Messages {
 
     #[inline]
     pub fn has_handlers(&self) -> bool {
-        self.handlers.any()
+        self.has_handlers.load(Relaxed)
     }
+
+    /// The endpoint's own handler of that number, or else endpoint 0's.
+    #[inline]
+    fn handler(&self, endpoint: u16, number: u16) -> Option<&Handler> {
+        let exists = || usize::from(endpoint) < self.endpoints.load(Relaxed);
+        self.own_handler(endpoint, number)
+            .or_else(|| self.own_handler(0, number).filter(|_| exists()))
+    }
+
+    #[inline]
+    fn own_handler(&self, endpoint: u16, number: u16) -> Option<&Handler> {
+        self.tables.get(usize::from(endpoint))?.get()?.get(usize::from(number))?.get()
+    }
+}
+
+thread_local!(static IN_HANDLER: Cell<bool> = const { Cell::new(false) });
+
+#[inline]
+fn in_handler() -> bool {
+    IN_HANDLER.get()
+}
+
+/// Marks this thread as running a handler, until the result is dropped.
+#[inline]
+fn enter_handler() -> impl Drop {
+    scopeguard::guard(IN_HANDLER.replace(true), |nested| IN_HANDLER.set(nested))
 }

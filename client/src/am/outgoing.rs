@@ -8,8 +8,7 @@ use weft_proto::wire::flow::Request;
 use weft_proto::wire::record::{self, Body, Header, MAX_ARGUMENTS, Record};
 use weft_proto::{Address, Rank};
 
-use super::Messages;
-use super::handlers::in_handler;
+use super::{Messages, in_handler};
 use crate::attachment::{Attachment, UpperLayers};
 use crate::{Completion, Context, Error, GlobalPtr, Place, Result};
 
