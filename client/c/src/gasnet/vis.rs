@@ -22,16 +22,9 @@ pub struct Memvec {
     pub len: usize,
 }
 
-/// The message that follows this thread's next put.
-#[derive(Clone, Copy)]
-struct PeerCompletion {
-    handler: u8,
-    payload: *const u8,
-    len: usize,
-}
-
 thread_local! {
-    static PEER_COMPLETION: Cell<Option<PeerCompletion>> = const { Cell::new(None) };
+    /// The handler and the payload of the message that follows this thread's next put.
+    static PEER_COMPLETION: Cell<Option<(u8, Memvec)>> = const { Cell::new(None) };
 }
 
 /// The memory of one side of a transfer.
@@ -122,12 +115,12 @@ impl Call<'_> {
     unsafe fn put(self, remote: Side, local: Side) -> Handle {
         let (name, (from, from_shape)) = (self.name, local.parts());
         let notify = || {
-            let Some(PeerCompletion { handler, payload, len }) = PEER_COMPLETION.take() else {
+            let Some((handler, Memvec { address, len })) = PEER_COMPLETION.take() else {
                 return Ok(());
             };
             let member = valid(name, self.member);
             // SAFETY: the payload has `len` readable bytes until the put is complete.
-            let message = Message::new(handler.into(), &[]).medium(unsafe { items(payload, len) });
+            let message = Message::new(handler.into(), &[]).medium(unsafe { items(address, len) });
             let job = crate::runtime::job(name);
             job.fence()?;
             job.endpoint(member.endpoint.index)?.request(member.peer(name, self.rank), message)
@@ -211,7 +204,7 @@ forms! {
 #[unsafe(no_mangle)]
 extern "C" fn gex_VIS_SetPeerCompletionHandler(
     handler: u8,
-    payload: *const u8,
+    address: *mut u8,
     len: usize,
     _: Flags,
 ) {
@@ -220,5 +213,5 @@ extern "C" fn gex_VIS_SetPeerCompletionHandler(
             format_args!("the payload's length is {len}, and the limit is {MAX_PEER_COMPLETION}");
         fail("gex_VIS_SetPeerCompletionHandler", cause);
     }
-    PEER_COMPLETION.set((handler != 0).then_some(PeerCompletion { handler, payload, len }));
+    PEER_COMPLETION.set((handler != 0).then_some((handler, Memvec { address, len })));
 }
