@@ -32,13 +32,6 @@ struct ParkedRecord {
     done: usize,
 }
 
-impl ParkedRecord {
-    fn record(&self) -> Record<'_> {
-        let len = usize::from(self.header.len) - Header::LEN;
-        Record { header: self.header, contents: &bytemuck::cast_slice(&self.contents)[..len] }
-    }
-}
-
 impl Shard {
     /// Whether an accumulate waits for a lock that a rank holds. Its release rings no doorbell.
     pub fn waits_for_lock(&self) -> bool {
@@ -64,12 +57,12 @@ impl Shard {
         let mut worked = false;
         for _ in 0..self.parked.waiting.len().min(RETRIES_PER_TURN) {
             let Some(mut waiting) = self.parked.waiting.pop_front() else { break };
-            let mut done = waiting.done;
-            if self.advance_accumulate(waiting.node, waiting.record(), &mut done)? {
-                self.parked.bytes -= waiting.header.stride();
+            let ParkedRecord { node, header, ref contents, ref mut done } = waiting;
+            let contents = &bytemuck::cast_slice(contents)[..usize::from(header.len) - Header::LEN];
+            if self.advance_accumulate(node, Record { header, contents }, done)? {
+                self.parked.bytes -= header.stride();
                 worked = true;
             } else {
-                waiting.done = done;
                 self.parked.waiting.push_back(waiting);
             }
         }
