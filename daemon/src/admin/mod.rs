@@ -14,7 +14,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tonic::Status;
 use tonic::body::Body;
@@ -120,10 +120,6 @@ impl Listeners {
         let incoming = connections::unix(self.unix, self.group)?;
         Ok(bounded(Server::builder()).serve_with_incoming(router, incoming).await?)
     }
-}
-
-pub fn unix_millis(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 fn bounded(server: Server) -> Server {

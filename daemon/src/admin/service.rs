@@ -18,7 +18,7 @@ use weft_proto::control::admin::event::Kind;
 use weft_proto::control::admin::node::State;
 use weft_proto::control::admin::*;
 
-use super::{Call, Caller, status, unix_millis};
+use super::{Call, Caller, status};
 use crate::settings::{Resource, values};
 use crate::text::printable;
 

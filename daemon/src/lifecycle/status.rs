@@ -4,7 +4,6 @@
 //! the answers, for as long as it cares to.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 use weft_proto::control::admin::{self, job, rank};
@@ -91,14 +90,13 @@ impl Lifecycle {
                 link.health.cause().inspect(|cause| view.outage = printable(cause, MAX_CAUSE));
             }
         }
-        let created = self.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         admin::Job {
             id: self.id.0,
             tag: self.tag(),
             program: self.program.clone(),
             uid: self.name.uid,
             state: state.into(),
-            created_at: created.as_millis() as u64,
+            created_at: admin::unix_millis(self.created),
             size: self.size,
             nodes: self.roster().map_or(0, |roster| roster.nodes() as u32),
             local_ranks: self.ranks.len() as u32,

@@ -1,12 +1,14 @@
 //! Answering the admin thread's calls.
 
-use weft_proto::control::admin::{self, Amounts, JobDetail, KillJobRequest, Sample, job};
+use weft_proto::control::admin::{
+    self, Amounts, JobDetail, KillJobRequest, Sample, job, unix_millis,
+};
 use weft_proto::control::peer::StatusQuery;
 
 use super::Server;
 use super::engines::Traffic;
 use super::shards::JobShards;
-use crate::admin::{Call, Caller, Reports, status, unix_millis};
+use crate::admin::{Call, Caller, Reports, status};
 use crate::lifecycle::{Event, JobId, Lifecycle, failure};
 use crate::shard::TeamStatus;
 use crate::text::printable;

@@ -6,10 +6,10 @@ use std::time::{Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 use weft_proto::control::admin::event::Kind;
-use weft_proto::control::admin::{Counters, Event};
+use weft_proto::control::admin::{Counters, Event, unix_millis};
 use weft_proto::control::peer::StatusReport;
 
-use crate::admin::{Reports, unix_millis};
+use crate::admin::Reports;
 use crate::lifecycle::{Client, JobId, Lifecycle};
 use crate::logger::Throttle;
 use crate::state::Moment;

@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 include!(concat!(env!("OUT_DIR"), "/weft.admin.v1.rs"));
 
@@ -14,6 +15,11 @@ pub fn socket_beside(socket: &Path) -> PathBuf {
     let mut name = socket.file_stem().unwrap_or_default().to_owned();
     name.push("-admin.sock");
     socket.with_file_name(name)
+}
+
+/// A time as the interface gives it.
+pub fn unix_millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 /// The name of an enumeration's value in tables and JSON, such as `running`.

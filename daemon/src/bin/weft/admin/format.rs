@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use nix::unistd::User;
 use tabwriter::TabWriter;
-use weft_proto::control::admin::Counters;
+use weft_proto::control::admin::{self, Counters};
 
 /// Aligns lines whose cells are parted by tabs.
 pub fn table(lines: impl IntoIterator<Item = String>) -> String {
@@ -59,16 +59,12 @@ pub fn time(millis: u64) -> String {
     }
 }
 
-fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
-
 pub fn since(unix_millis: u64) -> String {
-    time(now().saturating_sub(unix_millis))
+    time(admin::unix_millis(SystemTime::now()).saturating_sub(unix_millis))
 }
 
 pub fn until(unix_millis: u64) -> String {
-    time(unix_millis.saturating_sub(now()))
+    time(unix_millis.saturating_sub(admin::unix_millis(SystemTime::now())))
 }
 
 /// Users' names, each looked up once.
