@@ -50,8 +50,8 @@ pub fn report(
 ) -> StatusReport {
     let node = ranks.first().map_or(0, |rank| rank.node);
     let (mut detail, mut maps) = (JobDetail { ranks, ..JobDetail::default() }, Vec::new());
-    for TeamStatus { id, map, waiting, absent, awaited } in teams {
-        let awaited = !waiting.is_empty() || !absent.is_empty() || awaited.is_some();
+    for TeamStatus { id, map, has_waiters, absent, awaited } in teams {
+        let awaited = has_waiters || !absent.is_empty() || awaited.is_some();
         if awaited {
             maps.push(bytemuck::cast_slice(map.runs()).to_vec());
         }

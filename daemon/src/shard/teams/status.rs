@@ -1,6 +1,5 @@
 //! A job's teams and collectives, as an administrator sees them from this node.
 
-use weft_proto::wire::collective::Waiting;
 use weft_proto::wire::team::{TeamId, TeamMap};
 use weft_proto::{Node, Rank};
 
@@ -13,8 +12,8 @@ pub struct TeamStatus {
     pub id: TeamId,
     /// Its members.
     pub map: TeamMap,
-    /// This node's members that wait in a collective of this team.
-    pub waiting: Vec<(Rank, Waiting)>,
+    /// Whether one of this node's members waits in a collective of this team.
+    pub has_waiters: bool,
     /// This node's members that have not entered a collective which others have.
     pub absent: Vec<Rank>,
     /// The node that this one waits to hear from, once all of its own members have entered.
@@ -24,27 +23,22 @@ pub struct TeamStatus {
 impl Shard {
     /// The teams that have members on this node.
     pub fn team_statuses(&self) -> Vec<TeamStatus> {
-        let waits: Vec<Option<Waiting>> =
+        let waits: Vec<_> =
             self.ranks.all.iter().map(|it| it.queue.view().control().activity.0.read()).collect();
-        let wait_of = |rank, id| {
-            waits[self.roster.position_on(self.node, rank)?].filter(|wait| wait.team == id)
-        };
+        let waits_in = |rank| Some(waits[self.roster.position_on(self.node, rank)?]?.team);
         let statuses = self.teams.all.iter().filter_map(|(&id, team)| {
             let nodes = &team.layout.as_ref()?.nodes;
             let ranks = || team.members.iter().map(|member| member.rank);
-            let waiting: Vec<_> =
-                ranks().filter_map(|rank| Some((rank, wait_of(rank, id)?))).collect();
+            let has_waiters = ranks().any(|rank| waits_in(rank) == Some(id));
             // Members that meet in shared memory have entered nothing here.
-            let is_elsewhere = |&rank: &Rank| wait_of(rank, id).is_none();
+            let is_elsewhere = |&rank: &Rank| waits_in(rank) != Some(id);
             let absent = match team.absent_members(self.teams.common.closing.ended) {
                 Some((_, absent)) => absent.filter(is_elsewhere).collect(),
-                None if !team.is_running() && !waiting.is_empty() => {
-                    ranks().filter(is_elsewhere).collect()
-                }
+                None if !team.is_running() && has_waiters => ranks().filter(is_elsewhere).collect(),
                 None => Vec::new(),
             };
             let awaited = team.round.awaited().map(|position| nodes[position].0);
-            Some(TeamStatus { id, map: team.map.clone(), waiting, absent, awaited })
+            Some(TeamStatus { id, map: team.map.clone(), has_waiters, absent, awaited })
         });
         statuses.collect()
     }
