@@ -1,5 +1,7 @@
 //! Wording that the daemon and its commands share.
 
+use itertools::Itertools;
+
 /// Makes a stranger's text safe for a log or a terminal, and cuts it to about `limit` bytes.
 pub fn printable(text: &str, limit: usize) -> String {
     let mut safe = String::new();
@@ -37,12 +39,11 @@ pub fn numbers(numbers: impl IntoIterator<Item = u32>) -> String {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     };
-    let shown: Vec<_> = runs.by_ref().take(SHOWN).map(name).collect();
-    let more = match runs.flatten().count() {
-        0 => String::new(),
-        more => format!(" and {more} more"),
-    };
-    shown.join(", ") + &more
+    let shown = runs.by_ref().take(SHOWN).map(name).join(", ");
+    match runs.flatten().count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 #[cfg(test)]

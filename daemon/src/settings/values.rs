@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 use log::LevelFilter;
 use nix::sched::CpuSet;
 use nix::sys::socket::SockaddrStorage;
@@ -91,10 +92,8 @@ pub(super) fn amount(text: &str, binary: bool) -> Parsed<u64> {
 pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let text = text.trim().replace('_', "-");
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
-    chosen.map(|&(_, value)| value).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-        format!("expected one of {}", names.join(", "))
-    })
+    let expected = || format!("expected one of {}", choices.iter().map(|it| it.0).join(", "));
+    chosen.map(|&(_, value)| value).ok_or_else(expected)
 }
 
 pub(super) fn list<T>(text: &str, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {

@@ -1,8 +1,7 @@
 //! `weft jobs`: the list of jobs, or what the ranks of one are waiting for.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
+use itertools::Itertools;
 use weft_proto::control::admin::{self, GetJobRequest, Job, JobDetail, Rank, rank};
 use weftd::text;
 
@@ -49,12 +48,8 @@ fn list(jobs: &[Job]) -> String {
 
 /// A line for each thing that some ranks do.
 fn waits(detail: &JobDetail) -> String {
-    let mut groups = BTreeMap::<String, Vec<&Rank>>::new();
-    for rank in &detail.ranks {
-        groups.entry(activity(rank)).or_default().push(rank);
-    }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|(_, ranks)| (ranks[0].team.is_none(), ranks[0].rank));
+    let groups = detail.ranks.iter().into_group_map_by(|rank| activity(rank)).into_iter();
+    let groups = groups.sorted_by_key(|(_, ranks)| (ranks[0].team.is_none(), ranks[0].rank));
     let absence = |ranks: &[u32], what| {
         let verb = if ranks.len() == 1 { "has" } else { "have" };
         format!("{} {verb} not {what}", text::ranks(ranks.iter().copied()))
@@ -109,9 +104,8 @@ fn tables(detail: &JobDetail) -> String {
         };
         format!("{}\t{}\t{state}\t{}", link.node, link.address, load(link.counters))
     });
-    let mut teams: Vec<_> = detail.teams.iter().collect();
-    teams.sort_by_key(|team| !team.awaited);
-    let teams = teams.iter().map(|team| format!("{}\t{}\t{}", team.id, team.size, team.members));
+    let teams = detail.teams.iter().sorted_by_key(|team| !team.awaited);
+    let teams = teams.map(|team| format!("{}\t{}\t{}", team.id, team.size, team.members));
     shortened("RANK\tNODE\tHOST\tPID\tWAITED\tSTATE", ranks)
         + &shortened("LINK TO\tADDRESS\tSTATE\tOPERATIONS\tSENT\tRECEIVED", links)
         + &shortened("TEAM\tSIZE\tMEMBERS", teams)
