@@ -7,7 +7,7 @@ pub mod doctor;
 pub mod engine;
 pub mod fabric;
 pub mod lifecycle;
-pub mod logger;
+mod logger;
 pub mod memory;
 pub mod peer;
 pub mod reactor;

@@ -15,7 +15,7 @@ pub use node::ProbeNode;
 
 use crate::engine::Driver;
 use crate::fabric::{Fabric, verbs};
-use crate::settings::Cluster;
+use crate::settings::{self, Cluster, Settings};
 
 /// A finding of `check`.
 pub fn finding(check: &str, health: Health, detail: impl ToString) -> Finding {
@@ -23,14 +23,13 @@ pub fn finding(check: &str, health: Health, detail: impl ToString) -> Finding {
 }
 
 /// What the checks need to know of a daemon.
-pub struct Doctor {
+pub(crate) struct Doctor {
     /// None on a daemon that serves its own machine alone.
     pub cluster: Option<Cluster>,
     /// One for each device in use.
     pub fabrics: Vec<Arc<dyn Fabric>>,
     /// Why an address or a port that the settings demand is not there.
     pub missing: Vec<String>,
-    /// The engines' driver.
     pub driver: Driver,
 }
 
@@ -72,8 +71,23 @@ impl Doctor {
     }
 }
 
+/// What a daemon would find if this process started it.
+pub fn examine_without_daemon() -> Vec<Finding> {
+    let settings = Settings::resolve(&settings::command().get_matches_from(["weftd"]));
+    let mut findings = vec![match &settings {
+        Ok(_) => finding("settings", Health::Good, "no mistake in them, or in the key"),
+        Err(error) => finding("settings", Health::Failure, error),
+    }];
+    let cluster = settings.ok().and_then(|settings| settings.cluster);
+    if let Some(Err(error)) = cluster.as_ref().map(Cluster::find_address) {
+        findings.push(finding("address", Health::Failure, error));
+    }
+    findings.extend(examine_machine(false, &cluster.map(|it| it.verbs).unwrap_or_default()));
+    findings
+}
+
 /// Checks what this process gets of the machine: RDMA ports, pinned memory, io_uring and huge pages.
-pub fn examine_machine(needs_verbs: bool, options: &verbs::Options) -> Vec<Finding> {
+fn examine_machine(needs_verbs: bool, options: &verbs::Options) -> Vec<Finding> {
     let ports = verbs::ports(options);
     let usable = ports.iter().any(Result::is_ok);
     let trouble = if needs_verbs && !usable { Health::Failure } else { Health::Warning };

@@ -28,62 +28,55 @@ use table::{SETTINGS, Setting, VARIABLES};
 use values::Parsed;
 
 /// The configuration file that is read if it exists.
-pub const DEFAULT_FILE: &str = "/etc/weft/weftd.toml";
+const DEFAULT_FILE: &str = "/etc/weft/weftd.toml";
 /// Where daemons meet. The admin interface and the metrics take the next two ports.
-pub const DEFAULT_PORT: u16 = 7383;
+const DEFAULT_PORT: u16 = 7383;
 /// How long an admin client has for its TLS handshake.
 const TLS_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Which fabric to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum FabricChoice {
+pub(crate) enum FabricChoice {
     /// Verbs if there is a device, else TCP.
     #[default]
     Auto,
-    /// RDMA.
     Verbs,
-    /// Sockets.
     Tcp,
 }
 
 /// How a daemon meets others.
 #[derive(Clone)]
-pub struct Cluster {
-    /// Where it listens.
+pub(crate) struct Cluster {
     pub listen: SocketAddr,
     /// What others dial. Port 0 stands for the port on which it listens, and an unspecified
     /// address for the one that [`Self::own_address`] finds.
     pub advertise: SocketAddr,
-    /// What they prove to each other.
     pub key: ClusterKey,
     /// The networks that it dials and accepts.
     pub allow: Vec<IpNet>,
-    /// How it uses RDMA ports.
     pub verbs: verbs::Options,
 }
 
 /// Checked settings. `weftd --help` explains them.
 #[derive(Default)]
-#[allow(missing_docs)]
 pub struct Settings {
-    pub socket: PathBuf,
-    pub cluster: Option<Cluster>,
-    pub fabric: FabricChoice,
-    pub devices: Vec<String>,
+    pub(crate) socket: PathBuf,
+    pub(crate) cluster: Option<Cluster>,
+    pub(crate) fabric: FabricChoice,
+    pub(crate) devices: Vec<String>,
     /// None for io_uring if the kernel allows it, else mio.
-    pub tcp_driver: Option<Driver>,
-    pub engines: Option<usize>,
-    pub engine_cores: Vec<usize>,
-    pub attach_timeout: Duration,
-    pub link_timeout: Duration,
-    pub drain_timeout: Duration,
+    pub(crate) tcp_driver: Option<Driver>,
+    pub(crate) engines: Option<usize>,
+    pub(crate) engine_cores: Vec<usize>,
+    pub(crate) attach_timeout: Duration,
+    pub(crate) link_timeout: Duration,
+    pub(crate) drain_timeout: Duration,
     /// None if the log is off.
-    pub log_level: Option<Level>,
-    pub metrics: Option<SocketAddr>,
-    pub admin_group: Option<u32>,
-    pub admin_tls: Option<(SocketAddr, Server)>,
-    pub quotas: Quotas,
-    pub private: bool,
+    pub(crate) log_level: Option<Level>,
+    pub(crate) metrics: Option<SocketAddr>,
+    pub(crate) admin_group: Option<u32>,
+    pub(crate) admin_tls: Option<(SocketAddr, Server)>,
+    pub(crate) quotas: Quotas,
+    pub(crate) private: bool,
 }
 
 /// Settings that have not been checked against each other.

@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow};
 use weft::{Job, Rank};
 use weft_proto::control::admin::finding::Health;
 use weft_proto::control::admin::{DiagnoseRequest, Diagnosis, Finding, name};
-use weftd::doctor::{examine_machine, finding};
-use weftd::settings::{self, Settings, values};
+use weftd::doctor::{examine_without_daemon, finding};
+use weftd::settings::values;
 
 use super::format::headed;
 use super::{Common, connect};
@@ -23,14 +23,17 @@ pub struct Options {
 
 pub async fn main(Options { peer, common }: Options) -> Result<ExitCode> {
     let request = peer.as_deref().map(resolve).transpose()?.unwrap_or_default();
-    let findings = match connect().await {
+    let (daemon, mut findings) = match connect().await {
         Ok(mut client) => {
-            let mut findings = client.diagnose(request).await?.into_inner().findings;
-            findings.insert(0, examine_job());
-            findings
+            let findings = client.diagnose(request).await?.into_inner().findings;
+            (examine_job(), findings)
         }
-        Err(absent) => examine_without_daemon(&absent),
+        Err(absent) => {
+            let detail = format!("{absent}; the checks below are of this shell");
+            (finding("daemon", Health::Failure, detail), examine_without_daemon())
+        }
     };
+    findings.insert(0, daemon);
     let failed = findings.iter().any(|it| it.health() == Health::Failure);
     let diagnosis = Diagnosis { findings };
     let row = |it: &Finding| format!("{}\t{}\t{}", it.check, name::<Health>(it.health), it.detail);
@@ -56,21 +59,4 @@ fn examine_job() -> Finding {
         Ok(()) => finding("daemon", Health::Good, "answers, and runs a job of this user"),
         Err(error) => finding("daemon", Health::Failure, format!("cannot run a job: {error}")),
     }
-}
-
-/// What a daemon would find if it were started from this shell.
-fn examine_without_daemon(absent: &anyhow::Error) -> Vec<Finding> {
-    let detail = format!("{absent}; the checks below are of this shell");
-    let mut findings = vec![finding("daemon", Health::Failure, detail)];
-    let settings = Settings::resolve(&settings::command().get_matches_from(["weftd"]));
-    findings.push(match &settings {
-        Ok(_) => finding("settings", Health::Good, "no mistake in them, or in the key"),
-        Err(error) => finding("settings", Health::Failure, error),
-    });
-    let cluster = settings.ok().and_then(|settings| settings.cluster);
-    if let Some(Err(error)) = cluster.as_ref().map(settings::Cluster::find_address) {
-        findings.push(finding("address", Health::Failure, error));
-    }
-    findings.extend(examine_machine(false, &cluster.map(|it| it.verbs).unwrap_or_default()));
-    findings
 }
