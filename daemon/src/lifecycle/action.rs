@@ -135,8 +135,6 @@ pub enum Event {
     Prepared(io::Result<()>),
     /// The segment or queue that a rank waits for is usable, or could not be registered.
     Registered(Rank, Result<(), String>),
-    /// A shard has something to send on this link.
-    LinkWanted(LinkId),
     /// This node's end is ready for the link that is being made on this connection. With
     /// [`io::ErrorKind::NetworkDown`], the cause of a failure may pass, or another rail may do.
     LinkEnd(PeerId, io::Result<LinkEnd>),

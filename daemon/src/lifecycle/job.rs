@@ -117,8 +117,8 @@ impl Lifecycle {
                 self.fail(failure(reason), cx);
             }
             Event::Registered(rank, outcome) => self.registered(rank, outcome, cx),
-            Event::LinkWanted(link) => self.open_link(link, cx),
             Event::LinkEnd(peer, end) => self.link_end_made(peer, end, cx),
+            Event::Link(link, LinkNews::Wanted) => self.open_link(link, cx),
             Event::Link(link, LinkNews::Works(generation)) => self.link_works(link, generation, cx),
             Event::Link(link, LinkNews::Stopped(generation, cause)) => {
                 self.link_stopped(link, generation, cause, cx)

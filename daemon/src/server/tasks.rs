@@ -144,10 +144,9 @@ impl Server {
     }
 
     fn handle_report(&mut self, key: ShardKey, report: Report) {
-        let (job, link) = (JobId(key.job), |node| LinkId { node, shard: key.shard });
+        let (job, shard) = (JobId(key.job), key.shard);
         let event = match report {
-            Report::Need(Need::Link(node)) => Event::LinkWanted(link(node)),
-            Report::Need(Need::Tell(node, news)) => Event::Link(link(node), news),
+            Report::Need(Need::Link(node, news)) => Event::Link(LinkId { node, shard }, news),
             Report::Need(Need::Release(memory)) => {
                 return self.workers.discard(Queue::Memory(job), memory);
             }

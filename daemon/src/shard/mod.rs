@@ -46,12 +46,10 @@ use ranks::LocalRanks;
 
 /// What a shard needs from the control thread.
 pub enum Need {
-    /// There is something to send to this node. It is reported once for each node.
-    Link(Node),
     /// No peer will touch this withdrawn segment again, so it may be deregistered.
     Release(Arc<Memory>),
-    /// The link to this node has changed.
-    Tell(Node, LinkNews),
+    /// The link to this node is wanted, or has changed.
+    Link(Node, LinkNews),
 }
 
 /// What a shard has done, by which its engine schedules it.
@@ -165,7 +163,8 @@ impl Shard {
 
     /// The next thing that it needs from the control thread.
     pub fn pop_need(&mut self) -> Option<Need> {
-        self.links.wanted.pop().map(Need::Link).or_else(|| self.needs.pop_front())
+        let wanted = self.links.wanted.pop().map(|node| Need::Link(node, LinkNews::Wanted));
+        wanted.or_else(|| self.needs.pop_front())
     }
 
     /// Runs whole `records` from `node`, which lie 8-byte aligned in the daemon's own memory.

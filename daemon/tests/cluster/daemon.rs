@@ -15,7 +15,7 @@ use weftd::lifecycle::{
     Action, ClientId, Config, Event, JobId, LinkId, Notice, PeerId, PeerRole, Plan, Registry, Task,
 };
 use weftd::memory::{Mapper, Memory, Origin};
-use weftd::shard::{Fault, Need, Segment, Shard};
+use weftd::shard::{Fault, LinkNews, Need, Segment, Shard};
 use weftd::state::{Descriptors, Encoded, providing};
 
 use crate::links::{Fabric, Link, RAILS, Registrations};
@@ -256,9 +256,9 @@ impl Cluster {
             }
         };
         while let Some(need) = shard.pop_need() {
-            let Need::Link(peer) = need else { continue };
+            let Need::Link(node, news @ LinkNews::Wanted) = need else { continue };
             counts.links += 1;
-            jobs.handle_event(JOB, Event::LinkWanted(LinkId { node: peer, shard: ShardId::FIRST }));
+            jobs.handle_event(JOB, Event::Link(LinkId { node, shard: ShardId::FIRST }, news));
         }
         for peer in std::iter::from_fn(|| shard.pop_filled()).collect::<Vec<_>>() {
             worked |= self.send_transfers(node, peer);

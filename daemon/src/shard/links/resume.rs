@@ -18,6 +18,8 @@ type KeyTable<'a> = HashMap<(Rank, SegmentId), &'a SegmentKeys>;
 
 /// News of a link, which names its connection by [`Resume::generation`].
 pub enum LinkNews {
+    /// There is something to send on it. This is reported once for each link.
+    Wanted,
     /// The connection has carried something.
     Works(u64),
     /// It has been stopped: for lack of a path if there is a cause, and else by one of the daemons.
@@ -34,7 +36,7 @@ impl Shard {
 
     /// Passes news of the link to `node` on to the control thread.
     pub fn report_link(&mut self, node: Node, news: LinkNews) {
-        self.needs.push_back(Need::Tell(node, news));
+        self.needs.push_back(Need::Link(node, news));
     }
 
     /// What `node` needs to know to go on over `rail`. The link must have no connection.
