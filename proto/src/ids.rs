@@ -10,6 +10,14 @@ macro_rules! numbers {
         #[derive(Pod, Zeroable)]
         #[repr(transparent)]
         pub struct $name(pub u32);
+
+        impl $name {
+            /// The number as an index.
+            #[inline]
+            pub const fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
     )*};
 }
 
@@ -20,39 +28,22 @@ numbers! {
     Node
     /// One of a job's shards, counted from 0. It is linked to the same shard of the other nodes.
     ShardId
-    /// A segment among those of one rank.
-    ///
-    /// The low bits are a slot, which is reused. The high bits count reuses, so that the name of a
-    /// withdrawn segment does not reach its successor.
-    SegmentId
-}
-
-impl Rank {
-    /// The rank as an index.
-    #[inline]
-    pub const fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl Node {
-    /// The node as an index.
-    #[inline]
-    pub const fn index(self) -> usize {
-        self.0 as usize
-    }
 }
 
 impl ShardId {
     /// The shard that serves the ranks' first queues, and has the teams.
     pub const FIRST: Self = Self(0);
-
-    /// The shard as an index.
-    #[inline]
-    pub const fn index(self) -> usize {
-        self.0 as usize
-    }
 }
+
+/// A segment among those of one rank.
+///
+/// The low bits are a slot, which is reused. The high bits count reuses, so that the name of a
+/// withdrawn segment does not reach its successor.
+#[derive(
+    Clone, Copy, Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable,
+)]
+#[repr(transparent)]
+pub struct SegmentId(pub u32);
 
 impl SegmentId {
     /// How many segments a rank can hold at once.
