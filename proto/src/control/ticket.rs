@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
+use derive_more::Display;
+
 /// The secret that names a job.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct JobKey(pub [u8; 16]);
@@ -24,7 +26,8 @@ impl fmt::Debug for JobKey {
 }
 
 /// A job's key, and the daemon at which its daemons rendezvous. As text: `KEY@ADDRESS:PORT`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
+#[display("{}@{}", hex::encode(key.0), home.map_or("local".into(), |home| home.to_string()))]
 pub struct Ticket {
     /// The job's key.
     pub key: JobKey,
@@ -36,15 +39,6 @@ pub struct Ticket {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a ticket is 32 hexadecimal digits, '@', and a daemon's ADDRESS:PORT or 'local'")]
 pub struct BadTicket;
-
-impl fmt::Display for Ticket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.home {
-            Some(home) => write!(f, "{}@{home}", hex::encode(self.key.0)),
-            None => write!(f, "{}@local", hex::encode(self.key.0)),
-        }
-    }
-}
 
 impl FromStr for Ticket {
     type Err = BadTicket;
