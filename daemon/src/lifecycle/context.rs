@@ -23,7 +23,7 @@ pub struct Config {
     /// Why the node lacks that address, for as long as it does. It joins no job elsewhere meanwhile.
     pub missing_address: Option<String>,
     /// Its other addresses, which they may try when that one does not answer.
-    pub alternates: Vec<SocketAddr>,
+    pub alternates: Vec<String>,
     /// The networks that it may dial.
     pub allow: Vec<IpNet>,
     /// The name of its fabric.
@@ -44,10 +44,6 @@ impl Config {
     /// Whether it may dial `address`.
     pub fn allows(&self, address: SocketAddr) -> bool {
         self.allow.iter().any(|network| network.contains(&address.ip().to_canonical()))
-    }
-
-    pub(super) fn alternates(&self) -> Vec<String> {
-        self.alternates.iter().map(ToString::to_string).collect()
     }
 }
 

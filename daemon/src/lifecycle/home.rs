@@ -137,7 +137,7 @@ impl Home {
         let remote = self.daemons.iter().filter(|(daemon, _)| **daemon != Daemon::Local);
         let alternates = remote
             .map(|(_, it)| (it.address.clone(), it.alternates.clone()))
-            .chain(own.address.map(|address| (address.to_string(), own.alternates())))
+            .chain(own.address.map(|address| (address.to_string(), own.alternates.clone())))
             .filter(|(_, others)| !others.is_empty())
             .map(|(address, others)| Alternates { address, others });
         let (shards, alternates) = (self.shards.unwrap_or(0), alternates.collect());

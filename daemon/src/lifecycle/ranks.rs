@@ -164,7 +164,7 @@ impl Lifecycle {
             rails: cx.config.rails as u32,
             // That is still TCP if this node gained verbs since the job's first rank.
             reconnects: cx.config.reconnects && *fabric == cx.config.fabric,
-            alternates: cx.config.alternates(),
+            alternates: cx.config.alternates.clone(),
         };
         self.tell_home(PeerMessage::Arrive(arrive), cx);
         Ok(())

@@ -217,12 +217,13 @@ fn configure(settings: &mut Settings, engines: &Engines) -> Config {
     }
     let address = settings.cluster.as_ref().map(|cluster| cluster.advertise);
     let address = address.filter(|address| !address.ip().is_unspecified());
+    let alternates = settings.cluster.iter().flat_map(Cluster::alternates);
     let host = super::calls::hostname();
     Config {
         host: address.map_or(host.clone(), |address| format!("{host}/{address}")),
         address,
         missing_address: network.missing_address().cloned(),
-        alternates: settings.cluster.iter().flat_map(Cluster::alternates).collect(),
+        alternates: alternates.map(|address| address.to_string()).collect(),
         allow: settings.cluster.iter().flat_map(|cluster| cluster.allow.clone()).collect(),
         fabric: network.fabric_name().into(),
         reconnects: network.fabric_name() == "verbs",

@@ -66,7 +66,7 @@ impl Daemon {
             host: format!("n{node}"),
             address: Some(address(1)),
             missing_address: None,
-            alternates: has_alternate.then(|| address(2)).into_iter().collect(),
+            alternates: has_alternate.then(|| address(2).to_string()).into_iter().collect(),
             allow: vec!["127.0.0.0/8".parse().unwrap()],
             fabric: "simulated".into(),
             reconnects: fabric == Fabric::Rdma,
