@@ -6,6 +6,7 @@
 use std::mem;
 use std::time::Duration;
 
+use weft_proto::Node;
 use weft_proto::control::attach::{Abort, Answer};
 use weft_proto::control::peer::{Failure, PeerMessage};
 
@@ -27,8 +28,10 @@ impl Lifecycle {
         self.propose(Failure { verdict, consequent: false }, cx);
     }
 
-    /// As [`Self::fail`], unless the cause of this failure turns up soon.
-    pub(super) fn suspect(&mut self, verdict: Abort, cx: &mut Context) {
+    /// As [`Self::fail`] for a broken link, unless the failure that broke it turns up soon.
+    pub(super) fn link_failed(&mut self, node: Node, cause: &str, cx: &mut Context) {
+        let (host, node) = (&cx.config.host, self.describe(node));
+        let verdict = failure(format!("the link from {host} to {node} failed: {cause}"));
         self.propose(Failure { verdict, consequent: true }, cx);
     }
 

@@ -220,11 +220,6 @@ impl Lifecycle {
             self.begin_outage(id, cx);
         }
     }
-
-    pub(super) fn link_failed(&mut self, node: Node, cause: &str, cx: &mut Context) {
-        let (host, node) = (&cx.config.host, self.describe(node));
-        self.suspect(failure(format!("the link from {host} to {node} failed: {cause}")), cx);
-    }
 }
 
 impl Link {
