@@ -7,7 +7,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
-use crate::control::attach::{Abort, Welcome};
+use crate::control::attach::Abort;
 use crate::control::peer::{Envelope, Hello, JobName, PeerMessage, Resume};
 use crate::wire::collective::{Caller, Mode, Place, Text};
 use crate::wire::flow::AskCredit;
@@ -48,7 +48,7 @@ saved_as!(
 );
 saved_as!(
     ByteBuf, |it| it.encode_to_vec().into(), |it| Self::decode(&it[..]).ok();
-    Abort, Hello, JobName, Resume, Welcome
+    Abort, Hello, JobName, Resume
 );
 saved_as!(
     ByteBuf,

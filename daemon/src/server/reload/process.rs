@@ -40,19 +40,19 @@ const MAX_COMPLAINT: usize = 2048;
 #[derive(Serialize, Deserialize)]
 struct Envelope {
     version: u32,
-    descriptors: Vec<RawFd>,
+    descriptors: BTreeSet<RawFd>,
     state: Encoded,
 }
 
 /// A state in a memfd. Its descriptors survive `exec` until this is dropped, and must stay open as long.
 pub struct StateFile {
     file: File,
-    descriptors: Vec<RawFd>,
+    descriptors: BTreeSet<RawFd>,
 }
 
 impl StateFile {
     pub fn new(state: Encoded) -> io::Result<Self> {
-        let descriptors: Vec<_> = state.descriptors.iter().copied().collect();
+        let descriptors = state.descriptors.clone();
         let envelope = Envelope { version: VERSION, descriptors: descriptors.clone(), state };
         let mut file = File::from(memfd_create(c"weft-state", MFdFlags::empty())?);
         file.write_all(Encoded::new(&envelope)?.as_bytes())?;
@@ -131,13 +131,12 @@ pub fn inherit() -> io::Result<Option<(Encoded, Descriptors)>> {
     let file = File::from(take(number.parse().map_err(io::Error::other)?)?);
     let mut bytes = vec![0; file.metadata()?.len() as usize];
     file.read_exact_at(&mut bytes, 0)?;
-    let Envelope { version, descriptors, state } = Encoded::from(bytes).decode()?;
+    let Envelope { version, mut descriptors, state } = Encoded::from(bytes).decode()?;
     if version > VERSION {
         let cause =
             format!("the state has format {version}, and this release reads up to {VERSION}");
         return Err(io::Error::other(cause));
     }
-    let mut descriptors = BTreeSet::from_iter(descriptors);
     descriptors.retain(|&fd| fd > libc::STDERR_FILENO && fd != file.as_raw_fd());
     let descriptors = descriptors.into_iter().map(|fd| Ok((fd, Arc::new(take(fd)?))));
     Ok(Some((state, Descriptors(Rc::new(descriptors.collect::<io::Result<_>>()?)))))
