@@ -17,7 +17,7 @@ use weft_proto::wire::record::{
 };
 use weft_proto::{Node, Rank, Roster, SegmentId};
 
-use crate::engine::{Assignment, Driver, Engine, Pacing, Report, ShardKey};
+use crate::engine::{Assignment, Driver, Engine, Order, Pacing, Report, ShardKey};
 use crate::fabric::{Connector, Fabric, NewLink};
 use crate::memory::Memory;
 use crate::shard::{Fault, Segment, Shard};
@@ -72,7 +72,8 @@ impl ProbeNode {
             }
         })?;
         let (transport, pacing) = (Some(transport), Pacing::Shared);
-        engine.start(JOB, Assignment { shard, transport, doorbell: bell, pacing });
+        let assignment = Assignment { shard, transport, doorbell: bell, pacing };
+        engine.order(Order::Start(JOB, Box::new(assignment)));
         Ok(Self {
             data,
             timeout: Duration::from_secs(5),
@@ -89,7 +90,7 @@ impl ProbeNode {
 
     /// Calls `action` on the engine's thread.
     pub fn apply(&self, action: impl FnOnce(&mut Shard) -> Result<(), Fault> + Send + 'static) {
-        self.engine.visit(JOB, |assignment| action(&mut assignment.shard));
+        self.engine.order(Order::Visit(JOB, Box::new(|it| action(&mut it.shard))));
     }
 
     /// Begins the link to the other node.

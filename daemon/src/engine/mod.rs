@@ -71,10 +71,14 @@ pub enum Report {
 
 type Action = Box<dyn FnOnce(&mut Assignment) -> Result<(), Fault> + Send>;
 
-enum Order {
+/// What the control thread tells an engine.
+pub(crate) enum Order {
     Start(ShardKey, Box<Assignment>),
+    /// Call the action, even if the shard has failed, and wake the shard.
     Visit(ShardKey, Action),
+    /// [`Report::Stopped`] follows.
     Stop(ShardKey),
+    /// Pause all shards and their transports, or let them go on. Orders are carried out meanwhile.
     SetPaused(bool),
     Exit,
 }
@@ -103,31 +107,7 @@ impl Engine {
         self.thread.as_ref()
     }
 
-    /// Starts to run a shard.
-    pub fn start(&self, id: ShardKey, assignment: Assignment) {
-        self.order(Order::Start(id, Box::new(assignment)));
-    }
-
-    /// Calls `action` on the engine's thread, even if the shard has failed, and wakes the shard.
-    pub fn visit(
-        &self,
-        id: ShardKey,
-        action: impl FnOnce(&mut Assignment) -> Result<(), Fault> + Send + 'static,
-    ) {
-        self.order(Order::Visit(id, Box::new(action)));
-    }
-
-    /// Pauses all shards and their transports, or lets them go on. Orders are carried out meanwhile.
-    pub fn set_paused(&self, is_paused: bool) {
-        self.order(Order::SetPaused(is_paused));
-    }
-
-    /// Stops a shard. [`Report::Stopped`] follows.
-    pub fn stop(&self, id: ShardKey) {
-        self.order(Order::Stop(id));
-    }
-
-    fn order(&self, order: Order) {
+    pub(crate) fn order(&self, order: Order) {
         if self.orders.send(order).is_err() || self.bell.write(1).is_err() {
             log::error!("the engine has stopped taking orders");
         }

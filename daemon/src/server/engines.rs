@@ -12,7 +12,7 @@ use super::network::Network;
 use super::shards::ShardHandle;
 use super::{Message, placement};
 use crate::doctor::Doctor;
-use crate::engine::{Assignment, Driver, Engine, ShardKey};
+use crate::engine::{Assignment, Driver, Engine, Order, ShardKey};
 use crate::fabric::{Fabric, verbs};
 use crate::lifecycle::Layout;
 use crate::settings::{Cluster, FabricChoice, Settings};
@@ -160,15 +160,16 @@ impl Engines {
     fn drop_after_orders(&self, token: impl Clone + Send + 'static) {
         for slot in &self.all {
             let held = token.clone();
-            slot.engine.visit(ShardKey::first_of(0), move |_| {
+            let release = move |_: &mut Assignment| {
                 drop(held);
                 Ok(())
-            });
+            };
+            slot.engine.order(Order::Visit(ShardKey::first_of(0), Box::new(release)));
         }
     }
 
     pub fn set_paused(&self, is_paused: bool) {
-        self.all.iter().for_each(|slot| slot.engine.set_paused(is_paused));
+        self.all.iter().for_each(|slot| slot.engine.order(Order::SetPaused(is_paused)));
     }
 
     pub fn doctor(&self, cluster: Option<Cluster>) -> Doctor {
@@ -206,7 +207,7 @@ impl Engines {
 
     pub fn start(&mut self, shard: &ShardHandle, assignment: Assignment) {
         self.all[shard.engine].jobs += counts_as_job(shard);
-        self.all[shard.engine].engine.start(shard.key, assignment);
+        self.all[shard.engine].engine.order(Order::Start(shard.key, Box::new(assignment)));
     }
 
     pub fn visit(
@@ -214,12 +215,12 @@ impl Engines {
         shard: &ShardHandle,
         action: impl FnOnce(&mut Assignment) -> Result<(), Fault> + Send + 'static,
     ) {
-        self.all[shard.engine].engine.visit(shard.key, action);
+        self.all[shard.engine].engine.order(Order::Visit(shard.key, Box::new(action)));
     }
 
     pub fn stop(&mut self, shard: &ShardHandle) {
         self.all[shard.engine].jobs -= counts_as_job(shard);
-        self.all[shard.engine].engine.stop(shard.key);
+        self.all[shard.engine].engine.order(Order::Stop(shard.key));
     }
 }
 

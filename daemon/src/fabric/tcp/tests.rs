@@ -22,7 +22,7 @@ use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
 use super::wire::{self, Prefix};
 use super::{CAPABILITIES, Inbound, Outbound, Tcp};
-use crate::engine::{Assignment, Driver, Engine, Pacing, Report, ShardKey};
+use crate::engine::{Assignment, Driver, Engine, Order, Pacing, Report, ShardKey};
 use crate::fabric::Fabric;
 use crate::memory::{Memory, Origin};
 use crate::reactor::{IoVecs, Reactor};
@@ -295,7 +295,8 @@ impl Daemon {
         connector.link(Node(1 - node), 0).unwrap().start(socket, None);
         let doorbell = client.doorbell.as_fd().try_clone_to_owned().unwrap();
         let transport = Some(transport);
-        self.engine.start(id, Assignment { shard, transport, doorbell, pacing: Pacing::Shared });
+        let assignment = Assignment { shard, transport, doorbell, pacing: Pacing::Shared };
+        self.engine.order(Order::Start(id, Box::new(assignment)));
         client
     }
 
@@ -387,14 +388,16 @@ fn a_panic_ends_one_job() {
         let daemons = [driver; 2].map(Daemon::new);
         let _doomed = start_pair(&daemons, ShardKey::first_of(1), 4096);
         let [mut client, _peer] = start_pair(&daemons, ShardKey::first_of(2), 4096);
-        daemons[0].engine.visit(ShardKey::first_of(1), |_| panic!("on purpose"));
+        daemons[0]
+            .engine
+            .order(Order::Visit(ShardKey::first_of(1), Box::new(|_| panic!("on purpose"))));
         let (id, fault) = daemons[0].next_fault();
         assert!(
             id == ShardKey::first_of(1) && fault.to_string().ends_with("on purpose"),
             "{fault}"
         );
 
-        daemons[0].engine.stop(id);
+        daemons[0].engine.order(Order::Stop(id));
         assert!(matches!(daemons[0].next_end().1, Report::Stopped(_)));
         let (id, fault) = daemons[1].next_fault();
         assert!(
@@ -423,7 +426,7 @@ fn a_stopped_job_takes_no_more_of_a_write() {
             std::thread::yield_now();
         }
         let landed = client.contents();
-        daemon.engine.stop(ShardKey::first_of(1));
+        daemon.engine.order(Order::Stop(ShardKey::first_of(1)));
         assert!(matches!(daemon.next_end().1, Report::Stopped(_)));
         while peer.write_all(&[0xff; 8]).is_ok() {
             assert!(start.elapsed() < PATIENCE, "the socket stays open");
