@@ -12,7 +12,7 @@ use bytemuck::{Zeroable, pod_read_unaligned};
 use weft_proto::kernels::reduce::Kernel;
 use weft_proto::shm::bell::Interest;
 use weft_proto::shm::slots::{Contribution, Contributions, MAX_DATA, TeamSlots};
-use weft_proto::wire::collective::{Caller, MemberLeft, Mismatch, Mode, Signature, Terms, Text};
+use weft_proto::wire::collective::{Caller, Mismatch, Mode, Signature, Terms, Text, member_left};
 use weft_proto::wire::record::Location;
 use weft_proto::wire::team::MAX_TEAMS;
 use weft_proto::{Rank, SegmentId};
@@ -240,7 +240,7 @@ impl<'a> LocalRound<'a> {
         if self.member.resources.context.attachment.sync_slots.failure().is_some() {
             return Some(Some(no_slot(self.member).to_string()));
         }
-        let left = MemberLeft::find(self.member.id, || {
+        let left = member_left(self.member.id, || {
             let attachment = &self.member.resources.context.attachment;
             let closing = attachment.sync_slots.closing(self.all.position(index));
             // It may have entered this round just before the closing barrier.
@@ -248,7 +248,7 @@ impl<'a> LocalRound<'a> {
             let waiter = Text::new(self.call.name());
             Some([(attachment.rank, waiter), (self.rank(index), leaver)])
         });
-        left.map(|left| Some(left.to_string()))
+        left.map(Some)
     }
 
     /// After the wait: whether all members are there, and agree on the call.

@@ -1,6 +1,5 @@
 //! What ends a job in the engine.
 
-use weft_proto::wire::collective::MemberLeft;
 use weft_proto::wire::record::Malformed;
 use weft_proto::{Address, Node, Rank, SegmentId};
 
@@ -38,7 +37,7 @@ pub enum Fault {
     #[error("more than {} MiB of collectives wait for members who have not entered", limit >> 20)]
     TooManyRounds { limit: usize },
     #[error("{0}")]
-    MemberLeft(Box<MemberLeft>),
+    MemberLeft(String),
     #[error("the link to node {node} failed: {cause}")]
     Link { node: Node, cause: String },
     /// A [`Fault::Link`] that a new connection may get past.

@@ -14,8 +14,8 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::collective::{
-    Arrived, Caller, Enter, JoinTeam, LeaveTeam, MAX_INLINE, MAX_ROUND, MemberLeft, Mode, Outcome,
-    Piece, RoutineKind, Written,
+    Arrived, Caller, Enter, JoinTeam, LeaveTeam, MAX_INLINE, MAX_ROUND, Mode, Outcome, Piece,
+    RoutineKind, Written, member_left,
 };
 use weft_proto::wire::record::{Body, Location, Malformed, Record};
 use weft_proto::wire::team::{MAX_TEAMS, Run, TeamId};
@@ -270,7 +270,7 @@ fn check_none_has_left(id: TeamId, team: &Team, closing: &Closing) -> Result<(),
     if closing.ranks.is_empty() {
         return Ok(());
     }
-    let left = MemberLeft::find(id, || {
+    let left = member_left(id, || {
         let (caller, mut absent) = team.absent_members(closing.ended)?;
         let (&rank, &name) = absent.find_map(|rank| closing.ranks.get_key_value(&rank))?;
         Some([(caller.rank, caller.signature.name), (rank, name)])

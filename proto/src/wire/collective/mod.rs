@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub(crate) use activity::now as coarse_millis;
 pub use activity::{Activity, Waiting};
-pub use signature::{Caller, MemberLeft, Mismatch, RoutineKind, Signature, Terms, Text};
+pub use signature::{Caller, Mismatch, RoutineKind, Signature, Terms, Text, member_left};
 
 use crate::Rank;
 use crate::kernels::reduce::{Kernel, Number, Operator};

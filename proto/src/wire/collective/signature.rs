@@ -178,30 +178,17 @@ impl fmt::Display for Mismatch {
     }
 }
 
-/// A collective that can never end, because a member has begun to leave the job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "rank {} called {} while rank {} waits for it in {} on team {team}",
-    leaver.0, leaver.1, waiter.0, waiter.1
-)]
-pub struct MemberLeft {
-    /// The collective's team.
-    pub team: TeamId,
-    /// A member that has entered it, and its call.
-    pub waiter: (Rank, Text<40>),
-    /// The member that is leaving, and its call.
-    pub leaver: (Rank, Text<40>),
-}
-
-impl MemberLeft {
-    /// Asks `search` for a member that waits on `team`, and a missing one that is in a closing barrier.
-    /// That barrier is a round of the world team, where the two calls cause a [`Mismatch`] instead.
-    #[inline(always)]
-    pub fn find(
-        team: TeamId,
-        search: impl FnOnce() -> Option<[(Rank, Text<40>); 2]>,
-    ) -> Option<Box<Self>> {
-        let [waiter, leaver] = (team != TeamId::WORLD).then(search)??;
-        Some(Box::new(Self { team, waiter, leaver }))
-    }
+/// Why a collective on `team` can never end, if `search` finds a member that waits in it and a missing
+/// one that is in a closing barrier, each with its call.
+///
+/// That barrier is a round of the world team, where the two calls cause a [`Mismatch`] instead.
+#[inline(always)]
+pub fn member_left(
+    team: TeamId,
+    search: impl FnOnce() -> Option<[(Rank, Text<40>); 2]>,
+) -> Option<String> {
+    let [(waiter, call), (leaver, closing)] = (team != TeamId::WORLD).then(search)??;
+    Some(format!(
+        "rank {leaver} called {closing} while rank {waiter} waits for it in {call} on team {team}"
+    ))
 }
