@@ -22,35 +22,31 @@ use crate::shard::{Fault, Need, Shard};
 
 /// The control thread's name for a shard. It is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ShardKey {
+pub(crate) struct ShardKey {
     /// Its job's number.
     pub job: u64,
-    /// Which of the job's shards it is.
     pub shard: ShardId,
 }
 
 impl ShardKey {
-    /// The first shard of `job`.
     pub const fn first_of(job: u64) -> Self {
         Self { job, shard: ShardId::FIRST }
     }
 }
 
 /// A shard, with all that an engine needs to run it.
-pub struct Assignment {
+pub(crate) struct Assignment {
     /// Its links; none if it has one node. They stop before the shard lets go of their memory.
     pub transport: Option<Box<dyn Transport>>,
-    /// Its state.
     pub shard: Shard,
     /// The eventfd that its ranks write. It is never read, since a client could make that block.
     pub doorbell: OwnedFd,
-    /// How the engine waits for its next work.
     pub pacing: Pacing,
 }
 
-/// Who else needs an engine's core.
+/// How an engine waits for its next work, by who else needs its core.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pacing {
+pub(crate) enum Pacing {
     /// Ranks may, so the engine yields between polls.
     Shared,
     /// There is a core for everybody, so it spins for a while.
@@ -60,7 +56,7 @@ pub enum Pacing {
 }
 
 /// What an engine tells the control thread.
-pub enum Report {
+pub(crate) enum Report {
     /// The shard needs something slow.
     Need(Need),
     /// The shard has failed, and gets no more turns. Its ranks have not been told.
@@ -84,7 +80,7 @@ pub(crate) enum Order {
 }
 
 /// The control thread's hold on an engine. Dropping it ends the thread.
-pub struct Engine {
+pub(crate) struct Engine {
     orders: Sender<Order>,
     bell: EventFd,
     thread: Option<JoinHandle<()>>,
@@ -107,7 +103,7 @@ impl Engine {
         self.thread.as_ref()
     }
 
-    pub(crate) fn order(&self, order: Order) {
+    pub fn order(&self, order: Order) {
         if self.orders.send(order).is_err() || self.bell.write(1).is_err() {
             log::error!("the engine has stopped taking orders");
         }

@@ -115,16 +115,15 @@ pub enum Notice {
 
 /// What a job's shards are made from.
 pub struct Plan {
-    /// The job.
-    pub job: JobId,
+    pub(crate) job: JobId,
     /// Where the job's ranks are.
     pub layout: Layout,
     /// The name of the fabric on which the job's nodes have agreed.
-    pub fabric: String,
+    pub(crate) fabric: String,
     /// The most teams that a rank may be in.
-    pub team_quota: usize,
+    pub(crate) team_quota: usize,
     /// The process id and the queue of each local rank.
-    pub ranks: Vec<(i32, Memfd)>,
+    pub(crate) ranks: Vec<(i32, Memfd)>,
 }
 
 /// What has happened to one job.

@@ -42,8 +42,7 @@ pub struct Memfd {
 pub struct SegmentEntry {
     /// The name that its owner chose.
     pub id: SegmentId,
-    /// Its pages.
-    pub memfd: Memfd,
+    pub(crate) memfd: Memfd,
     /// What other ranks learn of it.
     pub extent: Extent,
     #[serde(rename = "charges")]
