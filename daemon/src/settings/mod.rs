@@ -34,12 +34,19 @@ const DEFAULT_PORT: u16 = 7383;
 /// How long an admin client has for its TLS handshake.
 const TLS_PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum FabricChoice {
+/// Which fabric to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, derive_more::Display)]
+#[display(rename_all = "lowercase")]
+pub enum FabricChoice {
     /// Verbs if there is a device, else TCP.
     #[default]
+    #[value(help = None)]
     Auto,
+    /// RDMA.
+    #[value(help = None)]
     Verbs,
+    /// Sockets.
+    #[value(help = None)]
     Tcp,
 }
 

@@ -23,7 +23,8 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{ValueEnum, value_parser};
+use clap::value_parser;
+use weftd::settings::FabricChoice;
 
 use plan::Plan;
 pub use spelling::respell;
@@ -47,7 +48,7 @@ pub struct Options {
     nodes: Option<u32>,
     /// What joins the private daemons [default: auto]
     #[arg(long, ignore_case = true, requires = "nodes")]
-    fabric: Option<Fabric>,
+    fabric: Option<FabricChoice>,
     /// The engines of each private daemon [default: by its cores and rails]
     #[arg(long, value_name = "E", requires = "nodes", value_parser = value_parser!(u32).range(1..=256))]
     engines: Option<u32>,
@@ -92,19 +93,6 @@ struct Reader(Option<u32>);
 fn reader(text: &str) -> Result<Reader, &'static str> {
     let rank = (text != "none").then(|| text.parse()).transpose();
     rank.map(Reader).map_err(|_| "use one rank's number, or `none`")
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Fabric {
-    Auto,
-    Verbs,
-    Tcp,
-}
-
-impl Fabric {
-    fn name(self) -> String {
-        self.to_possible_value().expect("no value is skipped").get_name().into()
-    }
 }
 
 impl Options {

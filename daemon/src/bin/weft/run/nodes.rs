@@ -8,11 +8,11 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{Pid, getpgrp};
 use weft_proto::control::attach::{self, DEFAULT_SOCKET, SOCKET_VARIABLE};
-use weftd::settings::ClusterKey;
+use weftd::settings::{ClusterKey, FabricChoice};
 
+use super::Options;
 use super::plan::Plan;
 use super::processes::{self, Footprint};
-use super::{Fabric, Options};
 
 pub struct Nodes {
     /// One for each node.
@@ -66,12 +66,12 @@ impl Nodes {
         let Options { nodes, fabric, engines, rails, .. } = *plan.options;
         let count = nodes.unwrap_or(1) as usize;
         let networked = count > 1 || fabric.is_some();
-        let fabric = fabric.unwrap_or(Fabric::Auto);
+        let fabric = fabric.unwrap_or_default();
         let key = folder.join("key");
         let mut devices = Vec::new();
         if networked {
             ClusterKey::generate(&key).context("cannot write the daemons' key")?;
-            if fabric != Fabric::Tcp {
+            if fabric != FabricChoice::Tcp {
                 devices = weftd::fabric::verbs::device_names();
             }
         }
@@ -88,7 +88,7 @@ impl Nodes {
             let mut command = daemon_command(&socket)?;
             command.stdin(input);
             if networked {
-                command.args(["--listen", "127.0.0.1:0", "--fabric", &fabric.name()]);
+                command.args(["--listen", "127.0.0.1:0", "--fabric", &fabric.to_string()]);
                 command.arg("--key-file").arg(&key);
             }
             // Each rail has a run of the devices, which the nodes take in turn.
@@ -105,7 +105,7 @@ impl Nodes {
         for (index, announcement) in announcements.into_iter().enumerate() {
             let chosen = await_ready(announcement)
                 .with_context(|| format!("the daemon of node {index} did not start"))?;
-            if index == 0 && count > 1 && fabric == Fabric::Auto {
+            if index == 0 && count > 1 && fabric == FabricChoice::Auto {
                 eprintln!("weft run: {count} nodes over {chosen}");
             }
         }

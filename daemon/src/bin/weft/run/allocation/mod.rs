@@ -22,8 +22,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use weft_proto::control::attach::SOCKET_VARIABLE;
+use weftd::settings::{FabricChoice, values};
 
-use super::Fabric;
 use super::outcome::Exit;
 use super::processes::{self, Footprint, readable, reap_until};
 use super::relay::{self, User};
@@ -45,7 +45,7 @@ pub struct Options {
     network: Option<IpNet>,
     /// What joins the daemons [default: auto]
     #[arg(long, ignore_case = true)]
-    fabric: Option<Fabric>,
+    fabric: Option<FabricChoice>,
     /// A file with more settings for the daemons, which every node can read
     #[arg(long, value_name = "PATH")]
     config: Option<PathBuf>,
@@ -53,7 +53,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH", default_value = "/tmp")]
     folder: PathBuf,
     /// How long the daemons may take to start
-    #[arg(long, value_name = "TIME", default_value = "2min", value_parser = weftd::settings::values::duration)]
+    #[arg(long, value_name = "TIME", default_value = "2min", value_parser = values::duration)]
     timeout: Duration,
     /// A launcher with its arguments, or a script that runs several jobs
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Fabric, Options};
+use super::Options;
 
 /// Sets a report apart from what a login script prints, and from srun's labels.
 const MARK: &str = "weft-agent:";
@@ -56,7 +56,7 @@ impl Plan {
             key: hex::encode(key),
             folder: parent.join(format!("weft-{:016x}", getrandom::u64()?)),
             allow,
-            fabric: options.fabric.map(Fabric::name),
+            fabric: options.fabric.map(|fabric| fabric.to_string()),
             config: options.config.as_ref().map(path::absolute).transpose()?,
         })
     }
