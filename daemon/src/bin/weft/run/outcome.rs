@@ -1,14 +1,15 @@
 //! What became of a job: its exit status, and the one failure that explains it.
 
-use std::fmt;
-
+use derive_more::Display;
 use nix::sys::signal::Signal;
 use weft_proto::control::attach::Abort;
 
 /// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
 pub enum Exit {
+    #[display("exited with status {_0}")]
     Status(u8),
+    #[display("was killed by {}", signal_name(*_0))]
     Signal(i32),
 }
 
@@ -24,16 +25,8 @@ impl Exit {
     }
 }
 
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Status(status) => write!(f, "exited with status {status}"),
-            Self::Signal(number) => match Signal::try_from(number) {
-                Ok(signal) => write!(f, "was killed by {signal}"),
-                Err(_) => write!(f, "was killed by signal {number}"),
-            },
-        }
-    }
+fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
 }
 
 /// The evidence, in the order in which the supervisor saw it.
