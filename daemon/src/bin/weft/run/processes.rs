@@ -22,8 +22,8 @@ use tempfile::TempDir;
 
 use super::outcome::Exit;
 
-/// A socket's path holds 107 bytes, of which this many are left for the temporary folder.
-const MAX_TEMPORARY_PATH: usize = 64;
+/// A socket's path holds 107 bytes, of which this many are left for the folder that holds ours.
+pub const MAX_FOLDER: usize = 64;
 
 /// Starts `command` on `cores`, in process group `group`.
 pub fn spawn(command: &mut Command, group: Pid, cores: Option<Vec<usize>>) -> io::Result<Pid> {
@@ -69,7 +69,7 @@ impl Footprint {
     /// Makes a folder that only the user can enter.
     pub fn make_folder(&mut self) -> Result<&Path> {
         let preferred = Some(std::env::temp_dir());
-        let parent = preferred.filter(|path| path.as_os_str().len() <= MAX_TEMPORARY_PATH);
+        let parent = preferred.filter(|path| path.as_os_str().len() <= MAX_FOLDER);
         let folder = tempfile::Builder::new()
             .prefix("weft-")
             .permissions(PermissionsExt::from_mode(0o700))

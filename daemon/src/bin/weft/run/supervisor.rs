@@ -10,6 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpgrp};
 use weft::process::wrap_up;
 use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
+use weftd::lifecycle::failure;
 
 use super::binding::{self, Claims};
 use super::nodes::Nodes;
@@ -212,7 +213,7 @@ impl Supervisor<'_> {
                 }
                 Ok(Some(Answer::Ended(verdict))) => self.ended(verdict),
                 Ok(Some(_)) => {}
-                Err(_) => self.ended(failure("weftd has gone away".into())),
+                Err(_) => self.ended(failure("weftd has gone away")),
             }
         }
         Ok(())
@@ -300,8 +301,4 @@ impl Supervisor<'_> {
             let _ = kill(pid, signal);
         }
     }
-}
-
-fn failure(reason: String) -> Abort {
-    Abort { status: 1, reason, lost_rank: None }
 }

@@ -9,14 +9,13 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::super::processes::MAX_FOLDER;
 use super::Options;
 
 /// Sets a report apart from what a login script prints, and from srun's labels.
 const MARK: &str = "weft-agent:";
 /// No report is this long, so a longer line is something else and need not be kept whole.
 pub const MAX_REPORT: usize = 16 << 10;
-/// A socket's path holds 107 bytes, of which this many are left for `--folder`.
-const MAX_FOLDER: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
