@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use nix::sys::signal::{SigHandler, SigSet, Signal, raise, signal};
 use weft::process::wrap_up::status_field;
 use weft_proto::descriptors::StdioGuard;
 
@@ -27,9 +27,8 @@ pub fn stop(announce: impl FnOnce()) {
     }
     announce();
     // A tracer sees even a signal that is ignored, and can then pass it on without harm.
-    let ignore = SigAction::new(SigHandler::SigIgn, SaFlags::empty(), SigSet::empty());
     // SAFETY: no handler is installed, and the process is about to end.
-    let ignored = unsafe { sigaction(Signal::SIGTRAP, &ignore) };
+    let ignored = unsafe { signal(Signal::SIGTRAP, SigHandler::SigIgn) };
     let unblocked = ignored.and_then(|_| SigSet::from(Signal::SIGTRAP).thread_unblock());
     // If it cannot stop, it ends as it would without a debugger.
     let _ = unblocked.and_then(|()| raise(Signal::SIGTRAP));

@@ -8,10 +8,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Stdio;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
-use nix::unistd;
+use nix::unistd::{self, pipe2};
 
 /// A longer line is passed on in pieces.
 const MAX_LINE: usize = 1 << 20;
@@ -39,7 +39,7 @@ impl Output {
     /// Makes a stream for a rank, whose lines go `to` one of ours, each after `tag`.
     pub fn open(&mut self, to: BorrowedFd, tag: String) -> io::Result<Stdio> {
         let terminal = to.is_terminal();
-        let (from, input) = if terminal { pseudoterminal()? } else { pipe()? };
+        let (from, input) = if terminal { pseudoterminal()? } else { pipe2(OFlag::O_CLOEXEC)? };
         let to = to.try_clone_to_owned()?;
         self.streams.push(Stream {
             from,
@@ -142,10 +142,6 @@ impl Stream {
         self.unfinished.clear();
         Ok(())
     }
-}
-
-fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
 }
 
 /// On a pipe, a rank's C library would hold its lines back until a block is full.

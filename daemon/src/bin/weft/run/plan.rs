@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::binding::Topology;
-use super::programs::{self, Program};
+use super::programs::Program;
 use super::spelling::OTHER_MACHINES;
 use super::{MAX_RANKS, Options, hosts};
 
@@ -111,7 +111,7 @@ impl<'a> Plan<'a> {
 
     /// The variables that the user has set for `program`. Its own override those of `-genv`.
     fn variables(&self, program: &'a Program) -> HashMap<&'a OsStr, &'a OsStr> {
-        programs::pairs(&self.options.genv).chain(program.variables()).collect()
+        self.options.genv.iter().map(|word| &**word).tuples().chain(program.variables()).collect()
     }
 
     fn program(&self, rank: u32) -> &Program {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Command, FromArgMatches, value_parser};
+use itertools::Itertools;
 
 use super::ignored::Ignored;
 use super::{MAX_RANKS, spelling};
@@ -69,7 +70,7 @@ impl Program {
     /// The variables that its options set.
     pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         let assigned = self.exports.iter().filter_map(|word| spelling::split_assignment(word));
-        pairs(&self.env).chain(assigned)
+        self.env.iter().map(OsString::as_os_str).tuples().chain(assigned)
     }
 
     /// Refuses what would make a rank fail to start for no visible reason.
@@ -86,11 +87,6 @@ impl Program {
         let is_name = |word: &&OsString| !word.as_bytes().iter().any(|byte| b"=*".contains(byte));
         self.exports.iter().filter(is_name).filter(|name| std::env::var_os(name).is_none())
     }
-}
-
-/// The names and values of an option that takes one of each.
-pub fn pairs(words: &[OsString]) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-    words.chunks_exact(2).map(|pair| (&*pair[0], &*pair[1]))
 }
 
 /// Whether the words after a colon have a number of ranks, or name an executable by its path. Any
@@ -115,5 +111,5 @@ fn starts_program(words: &[OsString]) -> bool {
 fn first_paragraph(error: &clap::Error) -> String {
     let text = error.to_string();
     let paragraph = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    paragraph.split_whitespace().collect::<Vec<_>>().join(" ")
+    paragraph.split_whitespace().join(" ")
 }
