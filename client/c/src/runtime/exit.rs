@@ -47,13 +47,9 @@ impl Drop for FirstAtExit {
     }
 }
 
+/// Keeps the status, and ends the job at an exit in a signal handler that precedes finalizing.
 extern "C" fn note_exit(status: c_int, _: *mut c_void) {
     EXIT_STATUS.store(status, Ordering::Relaxed);
-    end_job_if_in_signal_handler(status);
-}
-
-/// Ends the job if the process exits in a signal handler before it has finalized.
-fn end_job_if_in_signal_handler(status: c_int) {
     let is_in_use = !is_over() && USERS.load(Ordering::Relaxed) > 0;
     let Some(job) = attached().filter(|_| is_in_use && signals::in_handler()) else { return };
     let (mut room, rank) = ([0; 80], job.rank());
