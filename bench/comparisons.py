@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from systems import HYDRA, OMPI, OMPI_5, Figure, Figures, System
-from systems import armci_mpi, open_mpi, open_mpi_5, read_figures, run, weft
+from systems import armci_mpi, open_mpi, read_figures, run, weft
 
 
 def openshmem(ranks: int, over_tcp: bool = False) -> list[System]:
@@ -19,8 +19,8 @@ def openshmem(ranks: int, over_tcp: bool = False) -> list[System]:
     options = f"-n {ranks} {transports} {sizes}"
     return [
         weft(f"-n {ranks} {'--nodes 2 --fabric tcp' if over_tcp else ''}"),
-        open_mpi(f"{OMPI} {options}"),
-        open_mpi_5(f"{OMPI_5} {options}"),
+        open_mpi(4, f"{OMPI} {options}"),
+        open_mpi(5, f"{OMPI_5} {options}"),
     ]
 
 

@@ -30,6 +30,6 @@ def between(hosts: list[str], rounds: int, perftest_options: str) -> list[list[s
             figures[case] = Figure(float(output.split()[-1]) * factor, unit)
         return figures
 
-    systems = [System("Weft", [str(WEFT), "cc"], mpirun, is_peer=False), open_mpi(placement)]
+    systems = [System("Weft", [str(WEFT), "cc"], mpirun, is_peer=False), open_mpi(4, placement)]
     series = in_turn([*(trial_of(system, SHMEM, []) for system in systems), perftest], rounds)
     return [[case, *(str(figures.get(case, "")) for figures in series)] for case in series[0]]

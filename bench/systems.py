@@ -100,13 +100,10 @@ def weft(options: str) -> System:
     return System("Weft", [str(WEFT), "cc"], [str(WEFT), "run", *options.split()], is_peer=False)
 
 
-def open_mpi(options: str) -> System:
-    return System("Open MPI 4", ["/usr/bin/oshcc"], ["/usr/bin/oshrun", *options.split()])
-
-
-def open_mpi_5(options: str) -> System:
-    folder = OPEN_MPI_5 / "bin"
-    return System("Open MPI 5", [f"{folder}/oshcc"], [f"{folder}/oshrun", *options.split()])
+def open_mpi(version: int, options: str) -> System:
+    folder = {4: "/usr/bin", 5: OPEN_MPI_5 / "bin"}[version]
+    launcher = [f"{folder}/oshrun", *options.split()]
+    return System(f"Open MPI {version}", [f"{folder}/oshcc"], launcher)
 
 
 def install_open_mpi_5() -> None:
