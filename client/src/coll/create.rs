@@ -30,7 +30,7 @@ impl PredefinedTeams {
         let context = &resources.context;
         let team = |id, map: TeamMap| {
             let index = map.index_of(context.rank().into()).expect("a rank is in both");
-            Team::new(&resources, id, Arc::new(map), index)
+            Membership::new(&resources, id, Arc::new(map), index).map(Team)
         };
         let neighbours = context.roster().ranks_on(context.node()).iter().map(|&rank| rank.into());
         Ok(Self {
@@ -94,14 +94,16 @@ impl Team {
             (0..members.len()).filter(|&index| members[index].rank == resources.context.rank());
         let mut id = None;
         own.map(|index| {
-            Self::new(resources, *id.get_or_insert_with(|| self.next_id(&map)), map.clone(), index)
+            let id = *id.get_or_insert_with(|| self.next_id(&map));
+            Membership::new(resources, id, map.clone(), index).map(Self)
         })
         .collect()
     }
 
     /// Another team of the same members, whose collectives are independent of this one's.
     pub fn duplicate(&self) -> Result<Self> {
-        Self::new(&self.0.resources, self.next_id(&self.0.map), self.0.map.clone(), self.index())
+        let Membership { resources, map, index, .. } = &*self.0;
+        Membership::new(resources, self.next_id(map), map.clone(), *index).map(Self)
     }
 
     /// This member's row and column when the members fill rows of `width`. The last row may be short.
@@ -145,9 +147,9 @@ impl Team {
 
     fn child(&self, map: TeamMap) -> Result<Option<Self>> {
         let index = self.member(self.index()).and_then(|own| map.index_of(own));
-        index
-            .map(|index| Self::new(&self.0.resources, self.next_id(&map), Arc::new(map), index))
-            .transpose()
+        let join =
+            |index| Membership::new(&self.0.resources, self.next_id(&map), map.into(), index);
+        Ok(index.map(join).transpose()?.map(Self))
     }
 
     fn next_id(&self, map: &TeamMap) -> TeamId {
@@ -155,14 +157,5 @@ impl Team {
         family.derive(
             *lock(&self.0.children).entry(family).and_modify(|made| *made += 1).or_default(),
         )
-    }
-
-    fn new(
-        resources: &Arc<Resources>,
-        id: TeamId,
-        map: Arc<TeamMap>,
-        index: usize,
-    ) -> Result<Self> {
-        Ok(Self(Arc::new(Membership::new(resources, id, map, index)?)))
     }
 }

@@ -41,7 +41,7 @@ impl Membership {
         id: TeamId,
         map: Arc<TeamMap>,
         index: usize,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         let context = &resources.context;
         context.check()?;
         if context.attachment.connection.is_some() {
@@ -61,7 +61,7 @@ impl Membership {
             }
             _ => (None, None),
         };
-        Ok(Self {
+        Ok(Arc::new(Self {
             slots,
             node_slots,
             resources: resources.clone(),
@@ -73,7 +73,7 @@ impl Membership {
             rounds_ended: Default::default(),
             rounds_in_flight: Default::default(),
             children: Default::default(),
-        })
+        }))
     }
 
     #[inline]
