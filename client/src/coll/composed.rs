@@ -68,11 +68,11 @@ async unsafe fn run_short(local: LocalCall<'_>, sequence: u64, round: Round) -> 
             Some(true) => {
                 let mut work = [0; MAX_DATA];
                 entered.combine_short(&round, work.as_mut_ptr());
-                let outcome = enter_daemon(local, entered, round, work.as_mut_ptr()).await;
+                let outcome = enter_daemon(entered, round, work.as_mut_ptr()).await;
                 write_outcome(entered.all.result(), outcome.map(|()| &work[..round.len]))?;
                 entered.release(true)?;
             }
-            None if wait(local.slots, sequence, entered).await? => {}
+            None if wait(entered, sequence).await? => {}
             _ => return Ok(abandon(local.slots)),
         }
         let result = read_outcome(entered.last())?;
@@ -105,7 +105,7 @@ async unsafe fn run_long(local: LocalCall<'_>, sequence: u64, round: Round) -> R
                 published.copy_from_slice(bytes_of(&locations));
                 entered.release(true)?;
             }
-            None if wait(local.slots, sequence, entered).await? => {}
+            None if wait(entered, sequence).await? => {}
             _ => return Ok(abandon(local.slots)),
         }
         let leader = entered.last_index();
@@ -119,7 +119,7 @@ async unsafe fn run_long(local: LocalCall<'_>, sequence: u64, round: Round) -> R
 
         let mut outcome = Ok(&[][..]);
         if lent.is_some() {
-            outcome = enter_daemon(local, folded, round, work).await.and(outcome);
+            outcome = enter_daemon(folded, round, work).await.and(outcome);
         }
         let returned = local.enter(&Round::BARRIER, work, 0)?;
         write_outcome(returned.all.result(), outcome)?;
@@ -132,10 +132,10 @@ async unsafe fn run_long(local: LocalCall<'_>, sequence: u64, round: Round) -> R
 }
 
 /// Waits for the release, and returns false if a member has bypassed the call instead.
-async fn wait(slots: &TeamSlots, sequence: u64, entered: LocalRound<'_>) -> Result<bool> {
+async fn wait(entered: LocalRound<'_>, sequence: u64) -> Result<bool> {
     let mut missing = 0;
     let absence = until(|| {
-        let is_bypassed = slots.is_bypassed(sequence);
+        let is_bypassed = entered.slots.is_bypassed(sequence);
         entered.poll(&mut missing).map(Some).or(is_bypassed.then_some(None))
     });
     absence.await.map_or(Ok(false), |absence| entered.check(absence).map(|()| true))
@@ -150,19 +150,14 @@ fn abandon(slots: &TeamSlots) -> bool {
 ///
 /// # Safety
 /// `work` must hold the round's length.
-async unsafe fn enter_daemon(
-    local: LocalCall<'_>,
-    entered: LocalRound<'_>,
-    round: Round,
-    work: *mut u8,
-) -> Result<()> {
+async unsafe fn enter_daemon(entered: LocalRound<'_>, round: Round, work: *mut u8) -> Result<()> {
     let has_part = round.mode != Mode::Spread
         || (0..entered.all.size()).any(|index| entered.all.get(index).part_len > 0);
     let part_len = if has_part { round.len } else { 0 };
     let round = Round { part: work, part_at: 0, part_len, dest: work, ..round };
     let mut remote = RemoteRounds::for_node();
     // SAFETY: the part lies at its own place in the result, until the wait has returned.
-    unsafe { remote.submit(local.member, local.call, round) }.await?;
+    unsafe { remote.submit(entered.member, entered.call, round) }.await?;
     remote.wait().await
 }
 

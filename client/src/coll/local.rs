@@ -152,9 +152,9 @@ pub(super) fn no_slot(member: &Membership) -> Error {
 /// A round that this member has entered. Its data may be read once [`Self::check`] has passed.
 #[derive(Clone, Copy)]
 pub(super) struct LocalRound<'a> {
-    member: &'a Membership,
-    slots: &'a TeamSlots,
-    call: &'a CheckedCall<'a>,
+    pub member: &'a Membership,
+    pub slots: &'a TeamSlots,
+    pub call: &'a CheckedCall<'a>,
     pub all: Contributions<'a>,
     /// A private copy of this member's data, if it has kept one.
     pub kept: Option<NonNull<u8>>,
