@@ -237,7 +237,7 @@ async fn execute(
     };
     let entered = entered.await;
     admit_next(member, sequence);
-    let result = if entered.is_ok() { execution.wait().await } else { entered };
+    let result = if entered.is_ok() { execution.remote.wait().await } else { entered };
     result.map_err(|error| member.escalate(call.name(), error))
 }
 

@@ -144,7 +144,7 @@ fn all_gather(member: &Membership, part: *const u8, dest: *mut u8, block: usize)
 pub(super) struct Execution<'a> {
     member: &'a Membership,
     call: CheckedCall<'a>,
-    remote: RemoteRounds<'a>,
+    pub remote: RemoteRounds<'a>,
 }
 
 impl<'a> Execution<'a> {
@@ -153,7 +153,7 @@ impl<'a> Execution<'a> {
         Self { member, call, remote: RemoteRounds::default() }
     }
 
-    /// Enters every round of the call. [`Self::wait`] waits for the last ones.
+    /// Enters every round of the call. [`RemoteRounds::wait`] waits for the last ones.
     #[inline]
     pub async fn enter_all(&mut self) -> Result<()> {
         match only_round(self.member, &self.call) {
@@ -161,12 +161,6 @@ impl<'a> Execution<'a> {
             Some(round) => unsafe { self.enter(round) }.await,
             None => Box::pin(self.run_in_steps()).await,
         }
-    }
-
-    /// Waits until every round so far is over.
-    #[inline]
-    pub fn wait(&mut self) -> impl Future<Output = Result<()>> {
-        self.remote.wait()
     }
 
     /// The call in shared memory, if the team lies on one node.
@@ -179,7 +173,7 @@ impl<'a> Execution<'a> {
     /// Enters the rounds for a result of any length.
     ///
     /// # Safety
-    /// `whole` must stay valid until [`Self::wait`] has returned, or until a step has failed.
+    /// `whole` must stay valid until [`RemoteRounds::wait`] has returned, or until a step has failed.
     #[inline]
     async unsafe fn enter(&mut self, whole: Round) -> Result<()> {
         let mut start = 0;
@@ -206,7 +200,7 @@ impl<'a> Execution<'a> {
     async unsafe fn complete(&mut self, whole: Round) -> Result<()> {
         // SAFETY: this returns only after the wait, or after a failure.
         unsafe { self.enter(whole) }.await?;
-        self.wait().await
+        self.remote.wait().await
     }
 
     /// Gives the `value` of `root`, or of every member.
