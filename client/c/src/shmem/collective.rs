@@ -76,22 +76,17 @@ pub fn greatest<const N: usize>(team: &Team, mut values: [usize; N], call: Call)
     values
 }
 
-#[inline]
-fn sync_team(team: &Team, call: Call) {
-    team.sync_as(call).or_fail(call)
-}
-
 pub fn barrier_all(call: Call) {
     context::quiet(ContextHandle::DEFAULT, call);
     sync_all(call);
 }
 
 pub fn sync_all(call: Call) {
-    sync_team(setup::job(call).world(), call);
+    setup::job(call).world().sync_as(call).or_fail(call);
 }
 
 pub fn sync(team: impl TeamName, call: Call) -> i32 {
-    sync_team(team.valid(call), call);
+    team.valid(call).sync_as(call).or_fail(call);
     0
 }
 
