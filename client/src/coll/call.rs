@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use num_complex::{Complex32, Complex64};
 use weft_proto::kernels::reduce::{Kernel, Number, Operator};
 use weft_proto::wire::collective::{RoutineKind, Signature, Terms, Text};
@@ -471,8 +471,7 @@ impl<'a> CheckedCall<'a> {
     }
 
     pub fn signature(&self) -> Signature {
-        let mut signature =
-            Signature { terms: self.terms, name: Text::new(""), note: Text::new("") };
+        let mut signature = Signature { terms: self.terms, ..Signature::zeroed() };
         self.describe(&mut signature.name, &mut signature.note);
         signature
     }
