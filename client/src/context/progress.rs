@@ -111,22 +111,4 @@ impl Context {
             Ok(tracker.is_done())
         })
     }
-
-    /// Has `start` begin operations under the tracker that `completion` calls for. It is also told
-    /// whether the call blocks on that.
-    pub(crate) fn completing(
-        &self,
-        completion: Completion,
-        start: impl FnOnce((Option<&Tracker>, bool)) -> Result<()>,
-    ) -> Result<()> {
-        match completion {
-            Completion::Implicit => start((None, false)),
-            Completion::Tracked(tracker) => start((Some(tracker), false)),
-            Completion::Now => {
-                let tracker = self.attachment.scoped_tracker();
-                start((Some(&tracker), true))?;
-                self.wait(&tracker)
-            }
-        }
-    }
 }

@@ -18,6 +18,16 @@ pub(super) enum Direction {
     Get,
 }
 
+/// One call's put or get with another node.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer<'a> {
+    pub stream: &'a Stream,
+    pub direction: Direction,
+    pub tracker: Option<&'a Tracker>,
+    /// Whether the call waits for that tracker.
+    pub blocks: bool,
+}
+
 /// A place in one of this rank's segments, with the tracker of that segment's transfers.
 pub(super) type Local = (SegmentId, usize, Tracker);
 
@@ -39,13 +49,8 @@ pub(super) fn is_long(stream: &Stream, direction: Direction, len: usize, blocks:
 
 /// The path between `node` and the `len` bytes at `local`.
 #[inline]
-pub(super) fn choose(
-    stream: &Stream,
-    node: Node,
-    direction: Direction,
-    (local, len): (*mut u8, usize),
-    blocks: bool,
-) -> Path {
+pub(super) fn choose(transfer: Transfer, node: Node, local: *mut u8, len: usize) -> Path {
+    let Transfer { stream, direction, blocks, .. } = transfer;
     let own = || stream.attachment.own_segments().find(local.addr(), len);
     if len > MAX_DATA {
         return Path::Bulk(own());
@@ -77,13 +82,8 @@ fn is_worthwhile(stream: &Stream, node: Node, is_long: bool, blocks: bool) -> bo
 }
 
 /// Whether a shape moves block by block, if its blocks have `len` bytes and begin at `first`.
-pub(super) fn moves_blocks(
-    stream: &Stream,
-    direction: Direction,
-    len: usize,
-    first: impl FnOnce() -> *mut u8,
-    blocks: bool,
-) -> bool {
+pub(super) fn moves_blocks(transfer: Transfer, len: usize, first: impl Fn() -> *mut u8) -> bool {
+    let Transfer { stream, direction, blocks, .. } = transfer;
     let in_segment = || stream.attachment.own_segments().find(first().addr(), 1).is_some();
     len > MAX_DATA || (is_long(stream, direction, len, blocks) && in_segment())
 }

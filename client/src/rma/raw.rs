@@ -66,19 +66,13 @@ impl Context {
         len: usize,
         completion: Completion,
     ) -> Result<()> {
-        // SAFETY: the caller keeps the source readable until `completion`, which comes no earlier
-        // than the answers.
+        // SAFETY: the caller keeps the source readable until `completion`.
         unsafe {
             if len == 0 || to.bytes("put", len)?.is_some() {
                 return self.put_raw(to, from, len, completion);
             }
             profile::transfer(to.rank(), len);
-            if len <= MAX_DATA {
-                return remote::put_payload(&self.stream, to, (from, len), (None, false));
-            }
-            self.completing(completion, |awaited| {
-                remote::put_payload(&self.stream, to, (from, len), awaited)
-            })
+            remote::put_payload(self, to, (from, len), completion)
         }
     }
 
@@ -132,8 +126,8 @@ impl Context {
         completion: Completion,
     ) -> Result<()> {
         // SAFETY: the completion comes no earlier than the answers, and `local` is valid until then.
-        self.completing(completion, |awaited| unsafe {
-            remote::contiguous(&self.stream, direction, place, local, len, awaited)
+        remote::completing(self, direction, completion, |transfer| unsafe {
+            remote::contiguous(transfer, place, local, len)
         })
     }
 
@@ -156,9 +150,8 @@ impl Context {
             profile::transfer(to.rank(), pairing.len);
             let Some(mapped) = &to.window.mapped else {
                 // SAFETY: the caller keeps the local shape valid until `completion`.
-                return self.completing(completion, |awaited| unsafe {
-                    let from = from.cast_mut();
-                    remote::shaped(&self.stream, Direction::Put, to, from, pairing, awaited)
+                return remote::completing(self, Direction::Put, completion, |transfer| unsafe {
+                    remote::shaped(transfer, to, from.cast_mut(), pairing)
                 });
             };
             let (Pairing { remote, local, len }, base) =
@@ -191,8 +184,8 @@ impl Context {
             profile::transfer(from.rank(), pairing.len);
             let Some(start) = from.window.as_ptr() else {
                 // SAFETY: the caller keeps the local shape valid until `completion`.
-                return self.completing(completion, |awaited| unsafe {
-                    remote::shaped(&self.stream, Direction::Get, from, into, pairing, awaited)
+                return remote::completing(self, Direction::Get, completion, |transfer| unsafe {
+                    remote::shaped(transfer, from, into, pairing)
                 });
             };
             let (Pairing { remote, local, len }, base) = (pairing, start.wrapping_add(from.offset));
@@ -233,24 +226,11 @@ impl Context {
     ) -> Result<()> {
         measured!("fetch" => (at.rank(), operation.word.size()), {
             let Some(earlier) = run_if_mapped(at, operation, operand, expected)? else {
-                return self.send_fetch(at, operation, [operand, expected], into, completion);
+                return remote::fetch(self, at, operation, [operand, expected], into, completion);
             };
             // SAFETY: the value is in the low bytes, and `into` has room for the word.
             unsafe { copy_whole((&raw const earlier).cast(), into, operation.word.size()) };
             self.check()
-        })
-    }
-
-    fn send_fetch(
-        &self,
-        at: Place,
-        operation: Operation,
-        values: [u64; 2],
-        into: *mut u8,
-        completion: Completion,
-    ) -> Result<()> {
-        self.completing(completion, |(tracker, _)| {
-            remote::fetch(&self.stream, at, operation, values, into, tracker)
         })
     }
 

@@ -15,14 +15,14 @@ use weft_proto::wire::record::{
 };
 use weft_proto::{Node, Rank, SegmentId};
 
-use super::path::{self, Direction, Local, Path};
+use super::path::{self, Direction, Local, Path, Transfer};
 use super::shapes::{Cutter, Pairing, mean_run};
 use super::stripes;
 use crate::attachment::lane::Lane;
 use crate::attachment::request::{Destination, Request, Reservation};
 use crate::attachment::staging::CHUNK;
 use crate::attachment::stream::Stream;
-use crate::{Place, Result, Tracker};
+use crate::{Completion, Context, Place, Result, Tracker};
 
 /// The bytes of accumulates that a context may have unanswered on one node. It bounds what that
 /// node's daemon has to keep while a rank holds a lock.
@@ -33,24 +33,40 @@ fn owner(place: Place) -> (Node, Rank) {
     (place.window.node, place.rank())
 }
 
-/// Moves `len` bytes between `local` and `place`, for a caller that `blocks` on `tracker` or not.
+/// Has `start` begin a transfer under the tracker that `completion` calls for.
+pub(super) fn completing(
+    context: &Context,
+    direction: Direction,
+    completion: Completion,
+    start: impl FnOnce(Transfer) -> Result<()>,
+) -> Result<()> {
+    let implicit = Transfer { stream: &context.stream, direction, tracker: None, blocks: false };
+    match completion {
+        Completion::Implicit => start(implicit),
+        Completion::Tracked(tracker) => start(Transfer { tracker: Some(tracker), ..implicit }),
+        Completion::Now => {
+            let tracker = context.attachment.scoped_tracker();
+            start(Transfer { tracker: Some(&tracker), blocks: true, ..implicit })?;
+            context.wait(&tracker)
+        }
+    }
+}
+
+/// Moves `len` bytes between `local` and `place`.
 ///
 /// # Safety
 /// `local` must be valid for that many bytes until the requests that this makes have been answered.
 pub(super) unsafe fn contiguous(
-    stream: &Stream,
-    direction: Direction,
+    transfer: Transfer,
     place: Place,
     local: *mut u8,
     len: usize,
-    (tracker, blocks): (Option<&Tracker>, bool),
 ) -> Result<()> {
-    let path = path::choose(stream, place.window.node, direction, (local, len), blocks);
-    if let Path::Bulk(own) = path {
-        let stripe = stripes::begin(stream, place.window.node, direction, len, blocks)?;
-        let route = (stream.own(), stripe);
+    let Transfer { stream, direction, tracker, .. } = transfer;
+    if let Path::Bulk(own) = path::choose(transfer, place.window.node, local, len) {
+        let stripe = stripes::begin(transfer, place.window.node, len)?;
         // SAFETY: the caller keeps `local` valid until the answers.
-        return unsafe { bulk(stream, route, direction, place, (local, len), own, tracker) };
+        return unsafe { bulk(transfer, (stream.own(), stripe), place, (local, len), own) };
     }
     match direction {
         // SAFETY: `local` has `len` bytes.
@@ -102,30 +118,29 @@ unsafe fn put_record(
 /// Puts the payload of a long message where that message cannot overtake it.
 ///
 /// # Safety
-/// `from` must be readable for `len` bytes until the requests that this makes have been answered.
+/// `from` must be readable for `len` bytes until `completion`.
 pub(super) unsafe fn put_payload(
-    stream: &Stream,
+    context: &Context,
     to: Place,
     (from, len): (*const u8, usize),
-    (tracker, blocks): (Option<&Tracker>, bool),
+    completion: Completion,
 ) -> Result<()> {
-    let (node, rank) = owner(to);
+    let (stream, (node, rank)) = (&context.stream, owner(to));
     stream.precede_message(rank)?;
     let lane = stream.message_lane(rank);
     if len <= MAX_DATA {
         // SAFETY: the source has `len` bytes.
         return unsafe { put_record(stream, lane, to, from, len) };
     }
-    // The message has to wait for stripes, which only a call that blocks can afford.
-    let may_stripe = blocks && stream.attachment.queues.shards.sharding.stripes > 1;
-    let stripe = may_stripe.then(|| stripes::begin(stream, node, Direction::Put, len, blocks));
-    let stripe = stripe.transpose()?.flatten();
-    let own = stream.attachment.own_segments().find(from.addr(), len);
-    // SAFETY: the caller keeps `from` readable until the answers.
-    unsafe {
-        bulk(stream, (lane, stripe), Direction::Put, to, (from.cast_mut(), len), own, tracker)
-    }?;
-    stripe.map_or(Ok(()), |_| stream.follow_stripes(node, blocks))
+    completing(context, Direction::Put, completion, |transfer| {
+        // The message has to wait for stripes, which only a call that blocks can afford.
+        let may_stripe = transfer.blocks && stream.attachment.queues.shards.sharding.stripes > 1;
+        let stripe = if may_stripe { stripes::begin(transfer, node, len)? } else { None };
+        let own = stream.attachment.own_segments().find(from.addr(), len);
+        // SAFETY: `from` is readable until the completion, which comes no earlier than the answers.
+        unsafe { bulk(transfer, (lane, stripe), to, (from.cast_mut(), len), own) }?;
+        stripe.map_or(Ok(()), |_| stream.follow_stripes(node, transfer.blocks))
+    })
 }
 
 /// Moves the bytes on `lane`, or else in stripes of the given length.
@@ -133,13 +148,11 @@ pub(super) unsafe fn put_payload(
 /// # Safety
 /// `local` must be valid for `len` bytes until the requests that this makes have been answered.
 unsafe fn bulk(
-    stream: &Stream,
+    Transfer { stream, direction, tracker, .. }: Transfer,
     (lane, stripe): (&Lane, Option<usize>),
-    direction: Direction,
     place: Place,
     (local, len): (*mut u8, usize),
     own: Option<Local>,
-    tracker: Option<&Tracker>,
 ) -> Result<()> {
     let (node, rank) = owner(place);
     let header = match direction {
@@ -202,24 +215,22 @@ unsafe fn bulk(
 /// # Safety
 /// The local shape must be valid until the requests that this makes have been answered.
 pub(super) unsafe fn shaped(
-    stream: &Stream,
-    direction: Direction,
+    transfer @ Transfer { stream, direction, tracker, .. }: Transfer,
     place: Place,
     base: *mut u8,
     Pairing { remote, local, len }: Pairing,
-    (tracker, blocks): (Option<&Tracker>, bool),
 ) -> Result<()> {
     stream.attachment.check()?;
     let mean = mean_run(remote, len).min(mean_run(local, len));
     let first = || base.wrapping_offset(local.walk(0).peek(len).offset);
-    if path::moves_blocks(stream, direction, mean, first, blocks) {
+    if path::moves_blocks(transfer, mean, first) {
         let (mut remote, mut local, mut left) = (remote.walk(0), local.walk(0), len);
         while left > 0 {
             let (there, here) = (remote.peek(left), local.peek(left));
             let (run, start) = (there.block.min(here.block), base.wrapping_offset(here.offset));
             let place = place.window.at(place.offset.wrapping_add_signed(there.offset));
             // SAFETY: the run is part of the local shape, which is valid until the answers.
-            unsafe { contiguous(stream, direction, place, start, run, (tracker, blocks))? };
+            unsafe { contiguous(transfer, place, start, run)? };
             remote.advance(run);
             local.advance(run);
             left -= run;
@@ -250,19 +261,20 @@ pub(super) fn atomic(stream: &Stream, at: Place, operation: Operation, operand: 
     stream.send_write(stream.own(), owner(at), atomic, 0, |_| {})
 }
 
-#[inline]
 pub(super) fn fetch(
-    stream: &Stream,
+    context: &Context,
     at: Place,
     operation: Operation,
     [operand, expected]: [u64; 2],
     into: *mut u8,
-    tracker: Option<&Tracker>,
+    completion: Completion,
 ) -> Result<()> {
-    let word = AtomicWord::new(at.address(), operation.code());
-    let fetch = |reply| Fetch { word, operand, expected, reply };
-    let destination = Destination::Bytes { to: into, len: operation.word.size() };
-    stream.send_request(owner(at), fetch, &[], (destination, size_of::<u64>()), tracker)
+    completing(context, Direction::Get, completion, |Transfer { stream, tracker, .. }| {
+        let word = AtomicWord::new(at.address(), operation.code());
+        let fetch = |reply| Fetch { word, operand, expected, reply };
+        let destination = Destination::Bytes { to: into, len: operation.word.size() };
+        stream.send_request(owner(at), fetch, &[], (destination, size_of::<u64>()), tracker)
+    })
 }
 
 /// # Safety

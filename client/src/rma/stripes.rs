@@ -8,23 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use weft_proto::Node;
 use weft_proto::wire::record::MAX_BULK;
 
-use super::path::Direction;
+use super::path::{Direction, Transfer};
 use crate::Result;
 use crate::attachment::lane::Earlier;
-use crate::attachment::stream::Stream;
 
 /// At 200 Gb/s this takes 5 µs, which is longer than the round trip that stripes can cost.
 const MIN_STRIPE: usize = 128 << 10;
 
 /// The length of the stripes of a transfer of `len` bytes, if it has any. It returns once they
 /// may start.
-pub(super) fn begin(
-    stream: &Stream,
-    node: Node,
-    direction: Direction,
-    len: usize,
-    blocks: bool,
-) -> Result<Option<usize>> {
+pub(super) fn begin(transfer: Transfer, node: Node, len: usize) -> Result<Option<usize>> {
+    let Transfer { stream, direction, blocks, .. } = transfer;
     let shards = stream.attachment.queues.shards.sharding.stripes;
     if len < 2 * MIN_STRIPE || shards == 0 {
         return Ok(None);
