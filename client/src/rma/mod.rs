@@ -4,5 +4,4 @@ mod path;
 mod raw;
 mod remote;
 mod shapes;
-mod stripes;
 mod typed;

@@ -17,7 +17,6 @@ use weft_proto::{Node, Rank, SegmentId};
 
 use super::path::{self, Direction, Local, Path, Transfer};
 use super::shapes::{Cutter, Pairing, mean_run};
-use super::stripes;
 use crate::attachment::lane::Lane;
 use crate::attachment::request::{Destination, Request, Reservation};
 use crate::attachment::staging::CHUNK;
@@ -64,7 +63,7 @@ pub(super) unsafe fn contiguous(
 ) -> Result<()> {
     let Transfer { stream, direction, tracker, .. } = transfer;
     if let Path::Bulk(own) = path::choose(transfer, place.window.node, local, len) {
-        let stripe = stripes::begin(transfer, place.window.node, len)?;
+        let stripe = path::begin_stripes(transfer, place.window.node, len)?;
         // SAFETY: the caller keeps `local` valid until the answers.
         return unsafe { bulk(transfer, (stream.own(), stripe), place, (local, len), own) };
     }
@@ -135,7 +134,7 @@ pub(super) unsafe fn put_payload(
     completing(context, Direction::Put, completion, |transfer| {
         // The message has to wait for stripes, which only a call that blocks can afford.
         let may_stripe = transfer.blocks && stream.attachment.queues.shards.sharding.stripes > 1;
-        let stripe = if may_stripe { stripes::begin(transfer, node, len)? } else { None };
+        let stripe = if may_stripe { path::begin_stripes(transfer, node, len)? } else { None };
         let own = stream.attachment.own_segments().find(from.addr(), len);
         // SAFETY: `from` is readable until the completion, which comes no earlier than the answers.
         unsafe { bulk(transfer, (lane, stripe), to, (from.cast_mut(), len), own) }?;
