@@ -19,6 +19,10 @@ use super::submit::CommandSlot;
 use super::tracker::Tracker;
 use crate::Result;
 
+/// The bytes of accumulates that a context may have unanswered on one node. It bounds what that
+/// node's daemon has to keep while a rank holds a lock.
+const ACCUMULATE_WINDOW: usize = 1 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// Any thread may use it, so it gets no queue of its own.
@@ -191,23 +195,15 @@ impl Stream {
         self.wait_for_answers(&tracker)
     }
 
-    /// Reserves a slot for an accumulate, once fewer than `window` bytes of them await `node`.
-    pub fn reserve_accumulate(
-        &self,
-        node: Node,
-        header: Header,
-        window: usize,
-    ) -> Result<CommandSlot<'_>> {
+    /// Reserves a slot for an accumulate, once those that await `node` leave room in their window.
+    pub fn reserve_accumulate(&self, node: Node, header: Header) -> Result<CommandSlot<'_>> {
         let lane = self.own();
         if self.is_ordered && self.has_busy_side_lane() {
             self.follow(Some(lane), node, Earlier::All)?;
         }
-        self.attachment.reserve_when(
-            &lane.queue,
-            header,
-            Some(Reservation::Answer(0)),
-            |commands| lane.outstanding(commands).on(node).accumulating < window,
-        )
+        self.attachment.reserve_when(&lane.queue, header, Some(Reservation::Answer(0)), |it| {
+            lane.outstanding(it).on(node).accumulating < ACCUMULATE_WINDOW
+        })
     }
 
     /// Waits until the `earlier` operations on `node` have taken effect, but for those on the lane

@@ -26,18 +26,15 @@ pub(crate) struct CommandSlot<'a> {
 }
 
 impl Attachment {
-    /// Waits until there is room for the command with `header`, which belongs to no context and is
-    /// no message, and for its `reservation`.
+    /// Waits until there is room for the command with `header`, which belongs to no context, is no
+    /// message and gets no answer.
     #[inline(always)]
-    pub fn reserve(
-        &self,
-        header: Header,
-        reservation: Option<Reservation>,
-    ) -> Result<CommandSlot<'_>> {
-        self.reserve_when(&self.queues.first, header, reservation, |_| true)
+    pub fn reserve(&self, header: Header) -> Result<CommandSlot<'_>> {
+        self.reserve_when(&self.queues.first, header, None, |_| true)
     }
 
-    /// As [`Self::reserve`], in `queue` and once `ready` holds too. Only an answer can make it hold.
+    /// Waits until `queue` has room for the command with `header` and for its `reservation`, and
+    /// `ready` holds. Only an answer can make it hold.
     #[inline(always)]
     pub fn reserve_when<'a>(
         &'a self,
@@ -106,7 +103,8 @@ impl Attachment {
     ) -> Result<()> {
         let (reservation, tracker) = (Reservation::Answer(answer.len()), self.scoped_tracker());
         let destination = Destination::Bytes { to: answer.as_mut_ptr(), len: answer.len() };
-        let mut commands = self.reserve(Header::new::<B>(rank, tail.len()), Some(reservation))?;
+        let (queue, header) = (&self.queues.first, Header::new::<B>(rank, tail.len()));
+        let mut commands = self.reserve_when(queue, header, Some(reservation), |_| true)?;
         let reply = commands.expect(Request::new(reservation, destination, Some(&tracker)));
         commands.send(&body(reply), |room| room.copy_from_slice(tail));
         self.wait_for_answers(&tracker)

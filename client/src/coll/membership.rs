@@ -132,7 +132,7 @@ impl Drop for Membership {
         // This fails only if the job has ended, and then the daemon has forgotten its teams.
         if attachment.connection.is_some()
             && !attachment.is_inherited()
-            && let Ok(slot) = attachment.reserve(header, None)
+            && let Ok(slot) = attachment.reserve(header)
         {
             slot.send(&LeaveTeam { team: self.id, index: self.index as u64 }, |_| {});
         }

@@ -150,7 +150,7 @@ impl<'a> RemoteRounds<'a> {
         let header = Header::new::<Enter>(attachment.rank, tail);
         // SAFETY: the tail is empty or as long as the part.
         let fill = |tail: &mut [u8]| unsafe { copy(part, tail.as_mut_ptr(), tail.len()) };
-        attachment.reserve(header, None)?.send(&enter, fill);
+        attachment.reserve(header)?.send(&enter, fill);
         self.rounds.push_back(sent);
         Ok(())
     }

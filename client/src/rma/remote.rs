@@ -23,10 +23,6 @@ use crate::attachment::staging::CHUNK;
 use crate::attachment::stream::Stream;
 use crate::{Completion, Context, Place, Result, Tracker};
 
-/// The bytes of accumulates that a context may have unanswered on one node. It bounds what that
-/// node's daemon has to keep while a rank holds a lock.
-const ACCUMULATE_WINDOW: usize = 1 << 20;
-
 #[inline(always)]
 fn owner(place: Place) -> (Node, Rank) {
     (place.window.node, place.rank())
@@ -290,7 +286,7 @@ pub(super) unsafe fn accumulate(
     while let Some(part) = records.next_record() {
         let (to, entries) = part.encode(to);
         let header = Header::new::<Accumulate>(rank, entries.len() + part.len);
-        let mut slot = stream.reserve_accumulate(node, header, ACCUMULATE_WINDOW)?;
+        let mut slot = stream.reserve_accumulate(node, header)?;
         let request = Request::new(Reservation::Answer(0), Destination::None, None);
         let reply = stream.own().count_request(&mut slot, node, request, header.stride());
         let body = Accumulate { to, element: scale.element as u64, scale: scale.bytes, reply };
