@@ -6,7 +6,6 @@ pub(crate) mod lane;
 pub(crate) mod outstanding;
 pub(crate) mod queues;
 pub(crate) mod request;
-mod scoped;
 pub(crate) mod staging;
 pub(crate) mod stream;
 pub(crate) mod submit;
