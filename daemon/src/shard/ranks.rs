@@ -35,8 +35,8 @@ pub(super) struct LocalRank {
     inbox: Writer,
     /// Messages that the inbox had no room for.
     backlog: Backlog,
-    /// What it has been notified of since it was last woken.
-    #[serde(skip, default = "no_events")]
+    /// What it has been notified of since it was last woken. It is woken before every save.
+    #[serde(skip)]
     events: Interest,
 }
 
@@ -54,11 +54,6 @@ pub(super) struct LocalRanks {
     /// Whether a rank has been notified of anything but room in its queue.
     #[serde(skip)]
     pub notified: bool,
-}
-
-/// Every rank is woken before its shard is saved.
-fn no_events() -> Interest {
-    Interest::NONE
 }
 
 impl LocalRanks {
@@ -122,7 +117,7 @@ impl LocalRanks {
     pub fn wake(&mut self) {
         for position in self.to_wake.drain(..) {
             let local = &mut self.all[position];
-            let events = std::mem::replace(&mut local.events, Interest::NONE);
+            let events = std::mem::take(&mut local.events);
             self.notified |= events != Interest::ROOM;
             local.queue.view().control().bell.0.ring(events);
         }

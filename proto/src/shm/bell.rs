@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::sync::{AtomicU32, Futex, Ordering, fence};
 
 /// What a thread sleeps for, as a set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Interest(u32);
 
 impl Interest {
