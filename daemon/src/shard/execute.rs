@@ -27,9 +27,9 @@ impl Shard {
         let rank = record.header.rank;
         match record.header.kind {
             Put::KIND => self.put(rank, record.decode()?),
-            Scatter::KIND => self.scatter(rank, record.decode()?),
+            Scatter::KIND => self.scatter(rank, record),
             Accumulate::KIND => self.accumulate(node, record),
-            Gather::KIND => self.gather(node, rank, record.decode()?),
+            Gather::KIND => self.gather(node, rank, record),
             Atomic::KIND => {
                 let (Atomic { word, operand }, _) = record.decode()?;
                 self.atomic(rank, word, operand, 0).map(drop)
@@ -55,7 +55,7 @@ impl Shard {
                 self.ranks.answer(rank, token, data)
             }
             Describe::KIND => self.describe(node, rank, record.decode()?.0),
-            Described::KIND => self.described(node, rank, record.decode()?),
+            Described::KIND => self.described(node, record),
             Withdraw::KIND => self.links.forget(node, rank, record.decode::<Withdraw>()?.0.segment),
             Withdrawn::KIND => {
                 self.withdrawn(node, rank, record.decode::<Withdrawn>()?.0.segment.segment);
@@ -88,11 +88,8 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn scatter(
-        &mut self,
-        rank: Rank,
-        (Scatter { to }, tail): (Scatter, &[u8]),
-    ) -> Result<(), Fault> {
+    fn scatter(&mut self, rank: Rank, record: Record) -> Result<(), Fault> {
+        let (Scatter { to }, tail) = record.decode()?;
         let (shape, data) = Shape::decode(&to, tail)?;
         let position = self.ranks.position(rank)?;
         let segment = self.ranks.all[position].segment(to.base.of(rank))?;
@@ -107,13 +104,8 @@ impl Shard {
     }
 
     #[inline]
-    fn gather(
-        &mut self,
-        node: Node,
-        rank: Rank,
-        (request, tail): (Gather, &[u8]),
-    ) -> Result<(), Fault> {
-        let Gather { from, len, reply } = request;
+    fn gather(&mut self, node: Node, rank: Rank, record: Record) -> Result<(), Fault> {
+        let (Gather { from, len, reply }, tail) = record.decode()?;
         if len > MAX_DATA as u64 {
             return Err(Malformed::new("the length of a get", len).into());
         }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use weft_proto::control::peer::SegmentKeys;
 use weft_proto::deque::PopFrontWhen;
 use weft_proto::wire::record::{
-    self, Body, Described, Header, Location, Order, ReplyTo, Withdrawn,
+    self, Body, Described, Header, Location, Order, Record, ReplyTo, Withdrawn,
 };
 use weft_proto::{Address, Node, Rank, Roster, SegmentId};
 
@@ -386,19 +386,14 @@ impl Shard {
         Ok(())
     }
 
-    /// Learns a segment of `owner` on `node`, and answers the rank that asked about it.
-    pub(super) fn described(
-        &mut self,
-        node: Node,
-        owner: Rank,
-        (answer, tail): (Described, &[u8]),
-    ) -> Result<(), Fault> {
-        let Described { segment, extent, reply } = answer;
+    /// Learns the segment that `node` has described, and answers the rank that asked about it.
+    pub(super) fn described(&mut self, node: Node, record: Record) -> Result<(), Fault> {
+        let (Described { segment, extent, reply }, tail) = record.decode()?;
         let start = RemoteKey { address: segment.offset, key: segment.key };
         let relaxed_key = tail.first_chunk().map_or(segment.key, |key| u32::from_le_bytes(*key));
         let remote = RemoteSegment { start, relaxed_key, len: extent.len as usize };
         let known = &mut self.links.link(node).remote_segments;
-        known.insert((owner, segment.segment), remote);
+        known.insert((record.header.rank, segment.segment), remote);
         if known.len() > SegmentId::SLOTS * self.roster.ranks_on(node).len() {
             return Err(record::Malformed::new("the number of segments", known.len()).into());
         }
