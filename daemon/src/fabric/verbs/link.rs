@@ -54,10 +54,10 @@ enum InFlight {
     ZeroCopy(Direction),
 }
 
-/// The rest of a transfer that is longer than one request.
-struct PartialTransfer {
+/// How far a write or read has been posted. One that is longer than a request goes in pieces.
+#[derive(Clone, Copy)]
+struct Posting {
     direction: Direction,
-    local: Region,
     remote: RemoteKey,
     ordered: bool,
     posted: usize,
@@ -93,7 +93,7 @@ pub struct Link {
     signalled: u32,
     /// Each is released when that many requests have completed.
     in_flight: VecDeque<(u32, InFlight)>,
-    partial: Option<PartialTransfer>,
+    partial: Option<(Region, Posting)>,
     reads_under_way: usize,
     /// Whether an ordered READ has been posted since the last fence.
     fence_due: bool,
@@ -171,10 +171,8 @@ impl Link {
 
     /// Adds at most one request to the chain.
     fn take(&mut self, job: &mut Shard, sender: &mut Sender) -> Step {
-        if let Some(PartialTransfer { direction, local, remote, ordered, posted }) =
-            self.partial.take()
-        {
-            self.add_piece(direction, (&local, remote), ordered, posted, &mut sender.chain);
+        if let Some((local, posting)) = self.partial.take() {
+            self.add_piece(&local, posting, &mut sender.chain);
             return Step::Taken;
         }
         let mut buffer = None;
@@ -243,20 +241,15 @@ impl Link {
 
     #[inline]
     fn add_transfer(&mut self, direction: Direction, direct: &ZeroCopy, sender: &mut Sender) {
-        let (sides, ordered) = ((&direct.local, direct.remote_key), direct.order != Order::Any);
-        self.add_piece(direction, sides, ordered, 0, &mut sender.chain);
+        let (remote, ordered) = (direct.remote_key, direct.order != Order::Any);
+        let posting = Posting { direction, remote, ordered, posted: 0 };
+        self.add_piece(&direct.local, posting, &mut sender.chain);
     }
 
-    /// Adds the piece of a transfer that follows its `posted` bytes.
+    /// Adds the next piece of a transfer.
     #[inline]
-    fn add_piece(
-        &mut self,
-        direction: Direction,
-        (local, remote): (&Region, RemoteKey),
-        ordered: bool,
-        posted: usize,
-        chain: &mut Chain,
-    ) {
+    fn add_piece(&mut self, local: &Region, posting: Posting, chain: &mut Chain) {
+        let Posting { direction, remote, ordered, posted } = posting;
         let (all, keys) = (local.bytes(), local.keys(self.rail));
         let piece = all.part(posted, (all.len() - posted).min(self.negotiated.max_message));
         let address = remote.address.wrapping_add(posted as u64);
@@ -272,8 +265,7 @@ impl Link {
         self.after_direct = true;
         let posted = posted + piece.len();
         if posted < all.len() {
-            self.partial =
-                Some(PartialTransfer { direction, local: local.clone(), remote, ordered, posted });
+            self.partial = Some((local.clone(), Posting { posted, ..posting }));
         } else {
             self.in_flight.push_back((self.count(chain), InFlight::ZeroCopy(direction)));
         }
