@@ -19,7 +19,7 @@ use crate::coll::{PredefinedTeams, Tasks, Team};
 use crate::launch;
 use crate::mem::registration::OwnSegments;
 use crate::mutex::lock;
-use crate::profile::{Membership, Session, measured};
+use crate::profile::{Session, measured};
 use crate::{Context, Ending, Error, Result};
 
 /// This process's membership of a job. It dereferences to its default [`Context`].
@@ -71,8 +71,7 @@ impl Job {
     }
 
     fn start(attachment: Attachment) -> Result<Self> {
-        let Attachment { rank, job_tag, .. } = attachment;
-        let profile = Session::open(Membership { rank, size: attachment.roster.size(), job_tag })
+        let profile = Session::open(attachment.rank, attachment.roster.size(), attachment.job_tag)
             .map_err(|cause| attachment.fail(&cause))?;
         let watch = Arc::new(Watch { profile, ..Watch::default() });
         let context = Arc::new(Context::new(Arc::new(attachment), Kind::Shared));

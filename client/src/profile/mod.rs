@@ -19,7 +19,7 @@ use weft_proto::Rank;
 use caller::Frame;
 use own::Own;
 use recorder::{Recorder, SiteIndex};
-pub(crate) use session::{Membership, Session};
+pub(crate) use session::Session;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static SERVES_C: AtomicBool = AtomicBool::new(false);

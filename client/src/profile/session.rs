@@ -31,14 +31,6 @@ const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 static LATEST: AtomicPtr<Session> = AtomicPtr::new(null_mut());
 
-/// A process's place in its job.
-pub(crate) struct Membership {
-    pub rank: Rank,
-    pub size: usize,
-    /// The same on all ranks, and different for jobs that run at once.
-    pub job_tag: u32,
-}
-
 pub(crate) struct Session {
     folder: PathBuf,
     /// What each file starts with.
@@ -67,9 +59,10 @@ pub(super) struct ThreadFile {
 
 impl Session {
     /// Starts to profile, if the environment asks for it. The error is for the user.
-    pub fn open(membership: Membership) -> Result<Option<&'static Self>, String> {
+    /// `job_tag` is the same on all ranks, and different for jobs that run at once.
+    pub fn open(rank: Rank, size: usize, job_tag: u32) -> Result<Option<&'static Self>, String> {
         let Some(page) = variable(profile::PAGE_VARIABLE) else { return Ok(None) };
-        let session = Self::new(page.as_ref(), membership)
+        let session = Self::new(page.as_ref(), rank, size, job_tag)
             .map_err(|cause| format!("cannot write the profile {page:?}: {cause}"))?;
         let session = Box::leak(Box::new(session));
         LATEST.store(session, Ordering::Release);
@@ -77,7 +70,7 @@ impl Session {
         Ok(Some(session))
     }
 
-    fn new(page: &Path, Membership { rank, size, job_tag }: Membership) -> io::Result<Self> {
+    fn new(page: &Path, rank: Rank, size: usize, job_tag: u32) -> io::Result<Self> {
         let (page, launchers_folder) =
             (std::path::absolute(page)?, variable(profile::FOLDER_VARIABLE));
         profile::check_page(&page)?;
