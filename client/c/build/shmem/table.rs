@@ -121,8 +121,10 @@ fn transfers() -> Vec<Family> {
         add(format!("i{verb}*"), &format!("{STRIDES}, size_t nelems"), STRIDED);
         add(format!("ib{verb}*"), &format!("{STRIDES}, size_t bsize, size_t nblocks"), STRIDED);
     }
-    for name in ["put*_signal", "put*_signal_nbi"] {
-        add(name.into(), &format!("size_t nelems, {SIGNAL}, int sig_op"), CONTIGUOUS);
+    for (name, blocks) in [("put*_signal", true), ("put*_signal_nbi", false)] {
+        let signature =
+            format!("void {name}({BUFFERS}, size_t nelems, {SIGNAL}, int sig_op, int pe)");
+        families.push(typed(&signature, CONTIGUOUS, &format!("rma::put_signal::<_, {blocks}>")));
     }
     for (name, runs) in [("signal_set", "atomic::set"), ("signal_add", "atomic::add")] {
         families.push(untyped(&format!("void {name}({SIGNAL}, int pe)"), runs).with_generic());

@@ -206,30 +206,22 @@ unsafe fn general_g<T>(source: *const T, pe: i32, ctx: ContextHandle, call: Call
     })
 }
 
-macro_rules! signalling {
-    ($($name:ident: $blocks:literal;)*) => {$(
-        #[inline(never)]
-        #[expect(clippy::too_many_arguments, reason = "the specification's signature")]
-        pub unsafe fn $name<T>(
-            dest: *mut T,
-            source: *const T,
-            count: usize,
-            word: *mut u64,
-            signal: u64,
-            op: i32,
-            pe: i32,
-            ctx: ContextHandle,
-            call: Call,
-        ) {
-            let data = (dest.cast(), source.cast(), bytes::<T>(count));
-            // SAFETY: the source has `count` elements until the put completes.
-            unsafe { write_and_signal(data, (word, signal, op), pe, ctx, $blocks, call) }
-        }
-    )*};
-}
-signalling! {
-    put_signal: true;
-    put_signal_nbi: false;
+#[inline(never)]
+#[expect(clippy::too_many_arguments, reason = "the specification's signature")]
+pub unsafe fn put_signal<T, const BLOCKS: bool>(
+    dest: *mut T,
+    source: *const T,
+    count: usize,
+    word: *mut u64,
+    signal: u64,
+    op: i32,
+    pe: i32,
+    ctx: ContextHandle,
+    call: Call,
+) {
+    let data = (dest.cast(), source.cast(), bytes::<T>(count));
+    // SAFETY: the source has `count` elements until the put completes.
+    unsafe { write_and_signal(data, (word, signal, op), pe, ctx, BLOCKS, call) }
 }
 
 #[inline(never)]
