@@ -104,7 +104,7 @@ impl Report {
         let start = headers.iter().map(|header| header.started).min().unwrap_or(0);
         let lost_at = lost_at(&headers, over, threads_of);
         let (mut routines, mut lateness) = (Routines::default(), Lateness::default());
-        let (mut tally, mut timeline) = (Tally::new(first.size), Timeline::new(start));
+        let (mut tally, mut timeline) = (Tally::new(first.size), Timeline::default());
         let mut ranks = Vec::new();
         for header in &headers {
             let mut threads = threads_of(header);
@@ -124,7 +124,7 @@ impl Report {
                 busiest = if cost.seconds > busiest.seconds { cost } else { busiest };
             }
             if header.events > 0 {
-                timeline.add(header, &threads);
+                timeline.add(header, &threads, start);
             }
             lateness.add(header.rank, &threads);
             let as_origin = tally.add(header.rank, &threads);
@@ -134,7 +134,7 @@ impl Report {
         let kept_waiting = lateness.by_rank(first.size);
         for rank in &mut ranks {
             rank.kept_waiting_seconds = kept_waiting[rank.rank as usize];
-            rank.as_target = tally.as_target(rank.rank);
+            rank.as_target = tally.as_target[rank.rank as usize];
         }
         let seconds = ranks.iter().map(|rank| rank.seconds).fold(0.0, f64::max);
         let (traffic, sizes) = tally.finish();

@@ -8,9 +8,8 @@ use weft_proto::profile::{Event, Header, TIMELINE_EVENTS};
 
 use super::files::{Thread, field, shown};
 
+#[derive(Default)]
 pub struct Timeline {
-    /// When the first rank started, since 1970.
-    start: u64,
     /// The name of each rank.
     labels: Vec<Entry<'static>>,
     tracks: Vec<Track>,
@@ -52,14 +51,11 @@ struct Trace<'a> {
 }
 
 impl Timeline {
-    pub fn new(start: u64) -> Self {
-        Self { start, labels: Vec::new(), tracks: Vec::new(), events: Vec::new() }
-    }
-
-    pub fn add(&mut self, header: &Header, threads: &[Thread]) {
+    /// `start` is when the first rank started, since 1970.
+    pub fn add(&mut self, header: &Header, threads: &[Thread], start: u64) {
         // Perfetto takes process and thread 0 for the kernel's idle task.
         let pid = u64::from(header.rank) + 1;
-        let offset = header.started.saturating_sub(self.start);
+        let offset = header.started.saturating_sub(start);
         let args = json!({ "name": format!("rank {} on {}", header.rank, field(&header.host)) });
         self.labels.push(Entry::Metadata { name: "process_name", pid, args });
         for thread in threads {

@@ -43,7 +43,8 @@ pub struct SizeClass {
 
 pub struct Tally {
     matrix: Matrix,
-    targets: Vec<Traffic>,
+    /// For each rank, the other ranks' operations on it.
+    pub as_target: Vec<Traffic>,
     sizes: [Traffic; SIZE_CLASSES],
 }
 
@@ -62,7 +63,7 @@ impl Tally {
         let operations = bytes.clone();
         Self {
             matrix: Matrix { ranks_per_cell, targets_per_count, bytes, operations, pairs },
-            targets: vec![Traffic::default(); size],
+            as_target: vec![Traffic::default(); size],
             sizes: [Traffic::default(); SIZE_CLASSES],
         }
     }
@@ -79,7 +80,7 @@ impl Tally {
             let target = group * matrix.targets_per_count;
             if group != origin as usize / matrix.targets_per_count {
                 add_to(&mut on_others, amount);
-                add_to(&mut self.targets[target], amount);
+                add_to(&mut self.as_target[target], amount);
             }
             let (y, x) = (origin as usize / matrix.ranks_per_cell, target / matrix.ranks_per_cell);
             matrix.bytes[y][x] = matrix.bytes[y][x].max(amount.bytes);
@@ -91,11 +92,6 @@ impl Tally {
             matrix.pairs.truncate(MAX_PAIRS);
         }
         on_others
-    }
-
-    /// The other ranks' operations on `rank`.
-    pub fn as_target(&self, rank: u32) -> Traffic {
-        self.targets[rank as usize]
     }
 
     /// The matrix, and the size classes from the first that is used to the last.
