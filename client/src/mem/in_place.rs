@@ -19,8 +19,14 @@ pub struct InPlaceRegistration(Arc<Member>);
 
 struct Member {
     pages: Range<usize>,
-    /// No registration if the memory lay in a segment already.
-    shared: OnceLock<(Window, Option<Arc<Registration>>)>,
+    /// No chain if the memory lay in a segment of another kind.
+    shared: OnceLock<(Window, Option<Arc<Chain>>)>,
+}
+
+/// The one segment of ranges that have pages in common.
+struct Chain {
+    registration: Registration,
+    pages: Arc<Pages>,
 }
 
 static RANGES: Mutex<Vec<Arc<Member>>> = Mutex::new(Vec::new());
@@ -32,7 +38,7 @@ impl Context {
     ///
     /// # Safety
     /// They must stay readable and writable until the result is dropped. A write by another thread to
-    /// the same pages, during the first [`InPlaceRegistration::window`] or the drop, may be lost.
+    /// the same pages may be lost during this call, the first [`InPlaceRegistration::window`] or the drop.
     pub unsafe fn register_in_place(
         &self,
         start: *mut u8,
@@ -43,13 +49,28 @@ impl Context {
         let end =
             end.ok_or_else(|| Error::Invalid(format!("{len} bytes at {start:#x} wrap around")))?;
         let range = Arc::new(Member { pages: start - start % page..end, shared: OnceLock::new() });
+        // Dropping it, after the lock, undoes what has been done before a failure.
+        let registered = Arc::new(InPlaceRegistration(range.clone()));
 
         let mut ranges = lock(&RANGES);
         let own = self.attachment.own_segments();
-        if let Some(window) = own.find(start, len).and_then(|(id, ..)| own.window(id)) {
-            let mut registrations = ranges.iter().filter_map(|other| other.registration());
-            let registration = registrations.find(|it| it.window().segment == window.segment);
-            range.shared.get_or_init(|| (window.clone(), registration.cloned()));
+        let chain = ranges.iter().filter_map(|other| other.chain()).find(|chain| {
+            let holds = chain.pages.span.within(&range.pages) == Some(range.pages.clone().into());
+            holds && Arc::ptr_eq(&chain.registration.attachment, &self.attachment)
+        });
+        if let Some(chain) = chain
+            && let released = chain.outside_ranges(&range.pages, &ranges)
+            && !released.iter().any(|part| own.overlaps(part))
+        {
+            drop(own);
+            range.join(chain);
+            for part in released {
+                // SAFETY: the range stays mapped while it lives, and its pages are released with it.
+                unsafe { chain.pages.share_again(part.clone().into())? };
+                chain.registration.take_back(&part);
+            }
+        } else if let Some(window) = own.find(start, len).and_then(|(id, ..)| own.window(id)) {
+            range.shared.get_or_init(|| (window.clone(), None));
         } else if own.overlaps(&range.pages) {
             return Err(Error::Invalid(format!(
                 "{len} bytes at {start:#x} share a page with a segment that is in use: align them to \
@@ -58,8 +79,8 @@ impl Context {
         } else {
             vma::inspect(Span::from(range.pages.clone()))?;
         }
-        ranges.push(range.clone());
-        Ok(Arc::new(InPlaceRegistration(range)))
+        ranges.push(range);
+        Ok(registered)
     }
 
     #[deprecated = "renamed to `register_in_place`"]
@@ -90,23 +111,34 @@ impl InPlaceRegistration {
         });
         let is_this = |range: &&Arc<Member>| Arc::ptr_eq(range, &self.0);
         let Some(chain) = chains.find(|chain| chain.iter().any(is_this)) else { return Ok(()) };
-        let start = chain[0].pages.start;
-        let end = chain.iter().fold(start, |end, range| end.max(range.pages.end));
+        let end = chain.iter().fold(0, |end, range| end.max(range.pages.end));
+        let span = Span::from(chain[0].pages.start..end);
         // SAFETY: each range stays mapped while it lives, and its pages are released with it.
-        let pages =
-            unsafe { Pages::in_place(std::ptr::with_exposed_provenance_mut(start), end - start)? };
-        let registration = Arc::new(context.register_pages(Arc::new(pages))?);
-        let shared = (registration.window().clone(), Some(registration));
-        for range in chain {
-            range.shared.get_or_init(|| shared.clone());
-        }
+        let pages = Arc::new(unsafe { Pages::in_place(span.as_ptr(), span.len)? });
+        let registration = context.register_pages(pages.clone())?;
+        let shared = Arc::new(Chain { registration, pages });
+        chain.iter().for_each(|range| range.join(&shared));
         Ok(())
     }
 }
 
 impl Member {
-    fn registration(&self) -> Option<&Arc<Registration>> {
+    fn chain(&self) -> Option<&Arc<Chain>> {
         self.shared.get()?.1.as_ref()
+    }
+
+    fn join(&self, chain: &Arc<Chain>) {
+        self.shared.get_or_init(|| (chain.registration.window().clone(), Some(chain.clone())));
+    }
+}
+
+impl Chain {
+    /// The parts of `pages` in which the chain has none of `ranges`.
+    fn outside_ranges(&self, pages: &Range<usize>, ranges: &[Arc<Member>]) -> Vec<Range<usize>> {
+        let own = ranges.iter().filter(|it| it.chain().is_some_and(|it| std::ptr::eq(&**it, self)));
+        own.fold(vec![pages.clone()], |parts, range| {
+            parts.into_iter().flat_map(|part| outside(part, &range.pages)).collect()
+        })
     }
 }
 
@@ -114,17 +146,9 @@ impl Drop for InPlaceRegistration {
     fn drop(&mut self) {
         let mut ranges = lock(&RANGES);
         ranges.retain(|range| !Arc::ptr_eq(range, &self.0));
-        // The last range drops the registration, and with it all pages.
-        let Some(registration) = self.0.registration().filter(|it| Arc::strong_count(it) > 1)
-        else {
-            return;
-        };
-        let mut parts = vec![self.0.pages.clone()];
-        for other in ranges.iter().filter(|other| other.registration().is_some()) {
-            parts = parts.into_iter().flat_map(|part| outside(part, &other.pages)).collect();
-        }
-        for part in parts {
-            registration.give_up(&part);
+        let Some(chain) = self.0.chain() else { return };
+        for part in chain.outside_ranges(&self.0.pages, &ranges) {
+            chain.registration.give_up(&part);
             release(&part);
         }
     }

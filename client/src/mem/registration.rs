@@ -60,6 +60,16 @@ impl OwnSegments {
         }
     }
 
+    /// Undoes a [`Self::cut`], and makes one part of the `addresses` and the parts beside them.
+    fn join(&mut self, id: SegmentId, addresses: &Range<usize>) {
+        let before = self.by_address.range(..addresses.start).next_back();
+        let before = before.filter(|(_, part)| **part == (addresses.start, id));
+        let start = before.map_or(addresses.start, |(&start, _)| start);
+        let has_after = self.by_address.get(&addresses.end).is_some_and(|part| part.1 == id);
+        let after = has_after.then(|| self.by_address.remove(&addresses.end)).flatten();
+        self.by_address.insert(start, after.unwrap_or((addresses.end, id)));
+    }
+
     /// Makes the slot of `done` available again, under the name `next`. [`SegmentId::LISTING`] did
     /// not come from [`Self::take_id`], and its slot serves other segments only if no other is free.
     fn give_back(&mut self, done: SegmentId, next: SegmentId) {
@@ -96,7 +106,7 @@ impl Attachment {
 ///
 /// Dropping it withdraws them. An operation from another node that arrives later ends the job.
 pub struct Registration {
-    attachment: Arc<Attachment>,
+    pub(super) attachment: Arc<Attachment>,
     window: Window,
     transfers: Tracker,
 }
@@ -145,6 +155,11 @@ impl Registration {
             // It fails only when the job has ended.
             let _ = self.attachment.wait_for_answers(&self.transfers);
         }
+    }
+
+    /// Undoes [`Self::give_up`].
+    pub(super) fn take_back(&self, addresses: &Range<usize>) {
+        self.attachment.own_segments_mut().join(self.window.segment, addresses);
     }
 }
 

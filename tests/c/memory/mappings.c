@@ -164,6 +164,17 @@ static void neighbours_outlive_a_range(void) {
     after = publish(last, page);
     gex_Segment_Destroy(between, 0);
     CHECK(middle[0] == 4 && !has_flag(middle, " sh") && has_flag(first, " sh"));
+
+    /* The same range again, as when malloc returns the same block. */
+    gex_TM_t pair_of_after = pair;
+    middle[0] = 0, middle[page] = 5;
+    between = publish(middle - page / 2, inner + page);
+    CHECK(middle[0] == 0 && middle[page] == 5 && has_flag(middle, " sh"));
+    receives_a_put(middle - page / 2, inner + page);
+    survives_fork(middle);
+    gex_Segment_Destroy(between, 0);
+    pair = pair_of_after;
+
     CHECK(!munmap(middle, inner));
     survives_fork(last);
     receives_a_put(last, page);

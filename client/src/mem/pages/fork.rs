@@ -67,8 +67,13 @@ thread_local! {
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-/// Makes pages, in the place of these `areas` if any, while no other thread can fork.
-pub fn protect(areas: &[Vma], make: impl FnOnce() -> io::Result<Pages>) -> io::Result<Pages> {
+/// Has `map` put `memfd` at `span`, in the place of the `replaced` areas, while no thread can fork.
+pub fn protect(
+    span: Span,
+    (memfd, offset): (RawFd, usize),
+    replaced: Option<&[Vma]>,
+    map: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
     static HANDLERS: Once = Once::new();
     // Handlers that are registered later prepare earlier, so the snapshot has what they write.
     HANDLERS.call_once(|| {
@@ -76,11 +81,10 @@ pub fn protect(areas: &[Vma], make: impl FnOnce() -> io::Result<Pages>) -> io::R
         unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
     });
     below_this_frame(|| {
-        let (mut entries, pages) = (lock(&ENTRIES), make()?);
-        let (memfd, replaced) =
-            (pages.memfd.as_raw_fd(), pages.reserved.is_none().then(|| areas.into()));
-        entries.push(Entry { span: pages.span, memfd, offset: 0, replaced });
-        Ok(pages)
+        let mut entries = lock(&ENTRIES);
+        map().map(|()| {
+            entries.push(Entry { span, memfd, offset, replaced: replaced.map(Vec::from) })
+        })
     })
 }
 
