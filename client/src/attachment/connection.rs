@@ -65,8 +65,10 @@ impl Connection {
 
     pub fn ask(&self, ask: Ask, descriptors: &[BorrowedFd]) -> Result<Granted> {
         let _turn = lock(&self.turn);
-        let response = attach::send(&self.socket, &request(ask), descriptors)
-            .and_then(|()| attach::receive::<Response>(&self.socket));
+        let response = match attach::send(&self.socket, &request(ask), descriptors) {
+            Ok(()) => attach::receive(&self.socket),
+            Err(cause) => attach::refusal_behind(&self.socket, cause),
+        };
         let (response, descriptors) = match response {
             Ok(received) => received,
             Err(_) if self.is_closed(PollTimeout::ZERO) => return Err(Error::Ended(daemon_lost())),

@@ -87,6 +87,12 @@ pub fn receive_into<M: Message + Default>(
     }
 }
 
+/// The refusal that a daemon left when it hung up before a request was sent, or else that `error`.
+pub fn refusal_behind(from: impl AsFd, error: io::Error) -> io::Result<(Response, Vec<OwnedFd>)> {
+    let left = (error.kind() == io::ErrorKind::BrokenPipe).then(|| receive::<Response>(from).ok());
+    left.flatten().filter(|(it, _)| matches!(it.answer, Some(Answer::Refused(_)))).ok_or(error)
+}
+
 /// Empties a connection that has been shut down, and returns the descriptors that waited in it.
 pub fn discard_unread(from: impl AsFd) -> Vec<OwnedFd> {
     let mut descriptors = Vec::new();

@@ -2,7 +2,8 @@
 
 use std::os::fd::AsFd;
 
-use weft_proto::control::attach::{Ask, NewTicket, WithdrawSegment};
+use anyhow::ensure;
+use weft_proto::control::attach::{self, Ask, NewTicket, Request, WithdrawSegment};
 use weft_tests::{Bed, Result, Suite};
 
 use super::raw::{self, Raw, add_segment, memfd};
@@ -18,6 +19,16 @@ fn jobs_and_connections(bed: &Bed) -> Result<()> {
     let second = Raw::connect(&daemon.socket)?;
     second.refused(Ask::NewTicket(NewTicket::default()), &[], "quota of 1 jobs")?;
     Raw::connect(&daemon.socket)?.refusal("`quota-connections`")?;
+    // The daemon may hang up before a request is sent, or after it.
+    let late = attach::connect(&daemon.socket)?;
+    let is_sent = || attach::send(&late, &Request::default(), &[]);
+    bed.until("the daemon to hang up", || Ok(is_sent().is_err()))?;
+    let (left, _) = attach::refusal_behind(&late, is_sent().unwrap_err())?;
+    ensure!(format!("{left:?}").contains("`quota-connections`"), "{left:?}");
+    for words in [&["bench"][..], &["run", "-n", "1", "true"]] {
+        let mut weft = bed.weft();
+        bed.run(weft.args(words).env("WEFT_SOCKET", &daemon.socket))?.has("`quota-connections`")?;
+    }
     drop(launcher);
     bed.until("the quota to be free again", || Ok(daemon.ticket().is_ok()))
 }

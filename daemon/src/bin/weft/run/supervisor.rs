@@ -122,11 +122,14 @@ pub fn run(plan: &Plan, mut user: User) -> Result<u8> {
 }
 
 fn new_ticket(daemon: &OwnedFd) -> Result<String> {
-    ask(daemon, Ask::NewTicket(NewTicket { launcher: true })).context("cannot ask for a ticket")?;
-    if readable([Some(daemon.as_fd())], Some(TICKET_PATIENCE))? == [false] {
-        bail!("weftd has not answered for {} s", TICKET_PATIENCE.as_secs());
-    }
-    match attach::receive::<Response>(daemon).context("weftd gave no ticket")?.0.answer {
+    let response = match ask(daemon, Ask::NewTicket(NewTicket { launcher: true })) {
+        Err(error) => attach::refusal_behind(daemon, error).context("cannot ask for a ticket"),
+        Ok(()) if readable([Some(daemon.as_fd())], Some(TICKET_PATIENCE))? == [false] => {
+            bail!("weftd has not answered for {} s", TICKET_PATIENCE.as_secs())
+        }
+        Ok(()) => attach::receive::<Response>(daemon).context("weftd gave no ticket"),
+    };
+    match response?.0.answer {
         Some(Answer::Ticket(ticket)) => Ok(ticket),
         Some(Answer::Refused(reason)) => bail!("weftd refused the job: {reason}"),
         _ => bail!("weftd gave no ticket"),
