@@ -76,8 +76,10 @@ fn write_each(folder: &Path, page: &Path, has_succeeded: bool) -> Result<()> {
         eprintln!("weft run: there is no profile, since {cause}");
     }
     jobs.sort();
-    jobs.iter().enumerate().try_for_each(|(index, (_, job))| {
+    let written = jobs.iter().enumerate().map(|(index, (_, job))| {
         let numbered = page.with_extension(format!("{}.html", index + 1));
         super::write_and_clear(job, if index == 0 { page } else { &numbered }, over)
-    })
+    });
+    // One job's failure must not cost the others their pages.
+    written.fold(Ok(()), Result::and)
 }
