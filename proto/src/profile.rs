@@ -165,11 +165,11 @@ impl Header {
 }
 
 impl Traffic {
-    /// Counts `other` in.
+    /// Counts `other` in. A scribbled file may hold any number, so the sums saturate.
     #[inline]
     pub fn add(&mut self, other: Self) {
-        self.operations = self.operations.wrapping_add(other.operations);
-        self.bytes = self.bytes.wrapping_add(other.bytes);
+        self.operations = self.operations.saturating_add(other.operations);
+        self.bytes = self.bytes.saturating_add(other.bytes);
     }
 }
 

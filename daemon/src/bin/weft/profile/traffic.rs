@@ -48,12 +48,6 @@ pub struct Tally {
     sizes: [Traffic; SIZE_CLASSES],
 }
 
-/// A scribbled file may hold any number, so a total saturates.
-fn add_to(total: &mut Traffic, Traffic { operations, bytes }: Traffic) {
-    total.operations = total.operations.saturating_add(operations);
-    total.bytes = total.bytes.saturating_add(bytes);
-}
-
 impl Tally {
     pub fn new(size: u32) -> Self {
         let (size, targets_per_count) = (size as usize, 1 << target_shift(size as usize));
@@ -74,13 +68,13 @@ impl Tally {
         let mut row = vec![Traffic::default(); threads.first().map_or(0, |it| it.targets.len())];
         for thread in threads {
             row.iter_mut().zip(&thread.targets).for_each(|(sum, traffic)| sum.add(*traffic));
-            self.sizes.iter_mut().zip(thread.counters.sizes).for_each(|(sum, it)| add_to(sum, it));
+            self.sizes.iter_mut().zip(thread.counters.sizes).for_each(|(sum, it)| sum.add(it));
         }
         for (group, amount) in row.into_iter().enumerate().filter(|(_, it)| it.operations > 0) {
             let target = group * matrix.targets_per_count;
             if group != origin as usize / matrix.targets_per_count {
-                add_to(&mut on_others, amount);
-                add_to(&mut self.as_target[target], amount);
+                on_others.add(amount);
+                self.as_target[target].add(amount);
             }
             let (y, x) = (origin as usize / matrix.ranks_per_cell, target / matrix.ranks_per_cell);
             matrix.bytes[y][x] = matrix.bytes[y][x].max(amount.bytes);
