@@ -84,6 +84,7 @@ pub async fn main(Options { interval, count, common }: Options) -> Result<()> {
         for watch in private.values_mut() {
             report.add_private(watch.private_report().await);
         }
+        report.jobs.sort_by_key(|job| std::cmp::Reverse(job.per_second.bytes_sent));
         common.print(&report, || format!("{clear}{}\n", report.table(&mut users)))?;
     }
     Ok(())
@@ -155,8 +156,7 @@ impl Report {
             let (id, uid, tag, program) = (job.id, job.uid, job.tag.clone(), job.program.clone());
             JobRates { id, tag, is_private: false, uid, program, per_second, links }
         });
-        let mut jobs: Vec<_> = jobs.collect();
-        jobs.sort_by_key(|job| std::cmp::Reverse(job.per_second.bytes_sent));
+        let jobs = jobs.collect();
         let each = |before: &[Counters], now: &[Counters]| {
             let rates = |(at, &now)| rates(before.get::<usize>(at).copied(), Some(now));
             now.iter().enumerate().map(rates).collect()
