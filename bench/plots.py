@@ -16,7 +16,7 @@ def plot_sizes(rounds: int, path: Path) -> None:
     for row, (route, systems) in zip(grid, {"One node": NODE, "TCP": TCP}.items()):
         series = in_turn([trial_of(system, "bench/sizes.c", []) for system in systems], rounds)
         for axes, (measure, (title, unit, factor)) in zip(row, MEASURES.items()):
-            for system, figures, marker in zip(systems, series, "os^d"):
+            for system, figures, marker in zip(systems, series, "os^dvpx*"):
                 points = [
                     (int(case.removeprefix(f"{measure}_")), point.value * factor)
                     for case, point in figures.items()

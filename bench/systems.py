@@ -108,12 +108,12 @@ def open_mpi(version: int, options: str) -> System:
 
 def install_open_mpi_5() -> None:
     """Debian has only Open MPI 4."""
-    if OPEN_MPI_5.exists():
+    if (OPEN_MPI_5 / "bin/oshcc").exists():
         return
     if not shutil.which("micromamba"):
         sys.exit("Open MPI 5 is a peer: install micromamba, or set OPEN_MPI_5 to its prefix")
-    create = ["micromamba", "create", "-qy", "-p", str(OPEN_MPI_5), "-c", "conda-forge"]
-    subprocess.run([*create, "openmpi=5", "ucx"], check=True)
+    create = ["micromamba", "create", "-qy", "-p", str(OPEN_MPI_5), "--override-channels"]
+    subprocess.run([*create, "-c", "conda-forge", "openmpi=5", "ucx"], check=True)
 
 
 def armci_mpi(mpi: str, launcher: str) -> System:
