@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, Shutdown, send, shutdown};
 use prost::Message;
 use weft_proto::Rank;
-use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request, Response};
+use weft_proto::control::attach::{self, Abort, Answer, Ask, NewTicket, Request};
 use weft_proto::control::ticket::Ticket;
 use weft_proto::descriptors::{above_stdio, placeholder};
 

@@ -33,7 +33,7 @@ pub struct Pages {
     pub(super) memfd: OwnedFd,
     pub(super) span: Span,
     /// What is unmapped with it. Memory that was the program's stays the program's.
-    reserved: Option<Reserved>,
+    _reserved: Option<Reserved>,
 }
 
 impl Pages {
@@ -54,7 +54,7 @@ impl Pages {
             let span = Span { start: reserved.0.start.next_multiple_of(align), len };
             let map = || Ok(reserved.map_shared(span, &memfd)?);
             fork::protect(span, (memfd.as_raw_fd(), 0), None, map)?;
-            io::Result::Ok(Self { memfd, span, reserved: Some(reserved) })
+            io::Result::Ok(Self { memfd, span, _reserved: Some(reserved) })
         };
         make().map_err(Error::system("map a segment"))
     }
@@ -71,7 +71,7 @@ impl Pages {
             return Err(Error::Invalid(format!("{len} bytes at {start:p} are not whole pages")));
         }
         let (memfd, _) = HugePages::Off.new_memfd(len).map_err(Error::system(SHARING))?;
-        let pages = Self { memfd, span, reserved: None };
+        let pages = Self { memfd, span, _reserved: None };
         // SAFETY: the span stays mapped while the pages live.
         unsafe { pages.share(span).map(|()| pages) }
     }
