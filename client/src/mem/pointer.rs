@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
+use derive_where::derive_where;
 use weft_proto::kernels::shape::Measure;
 use weft_proto::shm::mapping::Shared;
 use weft_proto::{Address, Rank};
@@ -15,6 +16,7 @@ use crate::{Error, Result};
 ///
 /// It is plain data, so it can be stored in segments and sent to other ranks, which
 /// [`open`](crate::Context::open) it.
+#[derive_where(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct GlobalPtr<T>(Address, PhantomData<fn() -> T>);
 
@@ -70,6 +72,7 @@ impl Window {
 }
 
 /// Where an operation reads or writes `T`s: a position in an open segment.
+#[derive_where(Clone, Copy)]
 pub struct Place<'a, T = u8> {
     pub(crate) window: &'a Window,
     pub(crate) offset: usize,
@@ -153,25 +156,6 @@ fn advance<T>(offset: usize, count: usize) -> usize {
     offset.saturating_add(count.saturating_mul(size_of::<T>()))
 }
 
-// Derived implementations would ask the same of `T`.
-impl<T> Copy for Place<'_, T> {}
-impl<T> Clone for Place<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-impl<T> Copy for GlobalPtr<T> {}
-impl<T> Clone for GlobalPtr<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-impl<T> Eq for GlobalPtr<T> {}
-impl<T> PartialEq for GlobalPtr<T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
 impl<T> fmt::Debug for GlobalPtr<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "GlobalPtr({})", self.0)
