@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use itertools::Itertools;
 use walkdir::WalkDir;
 
 const SONAME: &str = "libweft.so.1";
@@ -80,12 +81,7 @@ fn compile_native_parts(include_dir: &Path) -> io::Result<()> {
 }
 
 fn files_under(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in WalkDir::new(dir).sort_by_file_name() {
-        let entry = entry?;
-        if entry.file_type().is_file() {
-            files.push(entry.into_path());
-        }
-    }
-    Ok(files)
+    let entries = WalkDir::new(dir).sort_by_file_name().into_iter();
+    let files = entries.filter_ok(|entry| entry.file_type().is_file());
+    files.map(|entry| Ok(entry?.into_path())).collect()
 }

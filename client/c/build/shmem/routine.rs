@@ -1,5 +1,7 @@
 //! Families of routines, and each routine's spelling in C and in Rust.
 
+use itertools::Itertools;
+
 use super::types::Type;
 
 /// Routines that differ only in their element type and in whether they take a context.
@@ -57,12 +59,8 @@ pub fn untyped(signature: &str, runs: &str) -> Family {
 
 /// A family with a member for each type in `sets`.
 pub fn typed(signature: &str, sets: &[&'static str], runs: &str) -> Family {
-    let mut types: Vec<Type> = Vec::new();
-    for name in sets.iter().flat_map(|set| set.split_whitespace()) {
-        if types.iter().all(|known| known.name != name) {
-            types.push(Type::named(name));
-        }
-    }
+    let names = sets.iter().flat_map(|set| set.split_whitespace());
+    let types = names.unique().map(Type::named).collect_vec();
     let generic = types.iter().any(|element| !element.is_void());
     Family { types, generic, ..untyped(signature, runs) }
 }
@@ -115,14 +113,10 @@ impl Family {
 
     /// Every member.
     pub fn routines(&self) -> Vec<Routine<'_>> {
-        let mut elements: Vec<_> = self.types.iter().copied().map(Some).collect();
-        if elements.is_empty() {
-            elements.push(None);
-        }
-        let twins: &[bool] =
-            if self.context == Context::Either { &[false, true] } else { &[false] };
-        let routine = |element, takes_context| Routine { family: self, element, takes_context };
-        elements.into_iter().flat_map(|e| twins.iter().map(move |&c| routine(e, c))).collect()
+        let elements = self.types.iter().copied().map(Some).pad_using(1, |_| None);
+        let twins = [false, true].into_iter().filter(|&it| !it || self.context == Context::Either);
+        let routine = |(element, takes_context)| Routine { family: self, element, takes_context };
+        elements.cartesian_product(twins).map(routine).collect()
     }
 }
 
@@ -202,14 +196,14 @@ impl Routine<'_> {
     /// The routine's C signature, under `name`.
     pub fn signature(self, name: &str) -> String {
         let declare = |(of, name): (&str, &str)| format!("{}{name}", self.c_type(of));
-        let parameters = self.parameters().map(declare).collect::<Vec<_>>().join(", ");
+        let parameters = self.parameters().map(declare).join(", ");
         let parameters = if parameters.is_empty() { "void" } else { &parameters };
         format!("{} {name}({parameters})", self.c_type(&self.family.returns))
     }
 
     /// The parameters' names, as a call passes them on.
     pub fn arguments(self) -> String {
-        self.parameters().map(|(_, name)| name).collect::<Vec<_>>().join(", ")
+        self.parameters().map(|(_, name)| name).join(", ")
     }
 
     /// A C++ function called `name` that calls this routine.
@@ -247,7 +241,7 @@ impl Routine<'_> {
             let is_used = arguments.iter().any(|argument| argument.contains(name));
             format!("{}: {}", if is_used { name } else { "_" }, self.rust_type(of))
         };
-        let parameters = self.parameters().map(declare).collect::<Vec<_>>().join(", ");
+        let parameters = self.parameters().map(declare).join(", ");
         let arguments: String = arguments.iter().map(|argument| format!("{argument}, ")).collect();
         let mut body = format!("{runs}({arguments}&{name:?})");
         if self.family.is_measured_on_entry() {

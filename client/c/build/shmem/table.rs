@@ -111,15 +111,16 @@ fn transfers() -> Vec<Family> {
         typed("void p(T *dest, T value, int pe)", RMA, "rma::p"),
         typed("T g(const T *source, int pe)", RMA, "rma::g"),
     ];
-    let mut add = |name: String, counts: &str, types| {
-        let runs = format!("rma::{}", name.replace('*', ""));
+    let mut add = |name: String, counts: &str, types, runs: String| {
         families.push(typed(&format!("void {name}({BUFFERS}, {counts}, int pe)"), types, &runs));
     };
-    for verb in ["put", "get"] {
-        add(format!("{verb}*"), "size_t nelems", CONTIGUOUS);
-        add(format!("{verb}*_nbi"), "size_t nelems", CONTIGUOUS);
-        add(format!("i{verb}*"), &format!("{STRIDES}, size_t nelems"), STRIDED);
-        add(format!("ib{verb}*"), &format!("{STRIDES}, size_t bsize, size_t nblocks"), STRIDED);
+    for (verb, puts) in [("put", true), ("get", false)] {
+        add(format!("{verb}*"), "size_t nelems", CONTIGUOUS, format!("rma::{verb}"));
+        add(format!("{verb}*_nbi"), "size_t nelems", CONTIGUOUS, format!("rma::{verb}_nbi"));
+        let runs = |it| format!("rma::strided::<_, {puts}>((dest, source), [dst, sst], {it}, pe)");
+        add(format!("i{verb}*"), &format!("{STRIDES}, size_t nelems"), STRIDED, runs("1, nelems"));
+        let counts = format!("{STRIDES}, size_t bsize, size_t nblocks");
+        add(format!("ib{verb}*"), &counts, STRIDED, runs("bsize, nblocks"));
     }
     for (name, blocks) in [("put*_signal", true), ("put*_signal_nbi", false)] {
         let signature =

@@ -324,30 +324,17 @@ impl Blocks {
     }
 }
 
-macro_rules! strided {
-    ($($name:ident: $transfer:ident($($block:ident)?);)*) => {$(
-        #[inline(never)]
-        #[expect(clippy::too_many_arguments, reason = "the specification's signature")]
-        pub unsafe fn $name<T>(
-            dest: *mut T,
-            source: *const T,
-            dst: isize,
-            sst: isize,
-            $($block: usize,)?
-            count: usize,
-            pe: i32,
-            ctx: ContextHandle,
-            call: Call,
-        ) {
-            let blocks = Blocks::new(dest, source, [dst, sst], 1 $(* $block)?, count);
-            // SAFETY: the local side has `count` blocks at its stride during this call.
-            unsafe { blocks.$transfer(pe, ctx, call) }
-        }
-    )*};
-}
-strided! {
-    iput: write();
-    iget: read();
-    ibput: write(block);
-    ibget: read(block);
+#[inline(never)]
+pub unsafe fn strided<T, const PUTS: bool>(
+    (dest, source): (*mut T, *const T),
+    strides: [isize; 2],
+    block: usize,
+    count: usize,
+    pe: i32,
+    ctx: ContextHandle,
+    call: Call,
+) {
+    let blocks = Blocks::new(dest, source, strides, block, count);
+    // SAFETY: the local side has `count` blocks at its stride during this call.
+    unsafe { if PUTS { blocks.write(pe, ctx, call) } else { blocks.read(pe, ctx, call) } }
 }
