@@ -1,6 +1,5 @@
 //! Joining a job, and leaving it.
 
-use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -25,7 +24,9 @@ use crate::{Context, Ending, Error, Result};
 /// This process's membership of a job. It dereferences to its default [`Context`].
 ///
 /// Dropping it before [`Job::finish`] ends the job for every rank, so that none waits in vain.
+#[derive(derive_more::Deref)]
 pub struct Job {
+    #[deref(forward)]
     context: Arc<Context>,
     teams: PredefinedTeams,
     watch: Arc<Watch>,
@@ -218,15 +219,6 @@ impl UpperLayers for Attachment {
     #[inline]
     fn advance_collectives(&self) -> bool {
         self.tasks.advance()
-    }
-}
-
-impl Deref for Job {
-    type Target = Context;
-
-    #[inline]
-    fn deref(&self) -> &Context {
-        &self.context
     }
 }
 

@@ -1,7 +1,6 @@
 //! What a member asks of a collective, and the signature by which members check each other.
 
 use std::any::TypeId;
-use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -101,17 +100,12 @@ pub enum Op {
 type Combiner = dyn Fn(*const u8, *mut u8, usize) + Send + Sync;
 
 /// An operator of the program's own, from [`Op::user`] or [`Op::user_raw`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("UserOp {{ size: {size}, .. }}")]
 pub struct UserOp {
     size: usize,
     combine: Arc<Combiner>,
     stands_for: Option<Operator>,
-}
-
-impl fmt::Debug for UserOp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UserOp").field("size", &self.size).finish_non_exhaustive()
-    }
 }
 
 impl Op {

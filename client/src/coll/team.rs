@@ -1,6 +1,5 @@
 //! A handle on a team: its members, its barriers, and its collectives on raw memory.
 
-use std::fmt;
 use std::sync::Arc;
 
 use weft_proto::Rank;
@@ -15,7 +14,8 @@ use crate::profile::measured;
 /// One member's handle on an ordered set of members, which are known by their indices.
 ///
 /// Clones are the same handle. Dropping the last one destroys it, and other members take no part.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("member {} of team {} (ranks {})", _0.index, _0.id, _0.map)]
 pub struct Team(pub(super) Arc<Membership>);
 
 impl Team {
@@ -128,11 +128,5 @@ impl Team {
     ) -> Pending<B> {
         // SAFETY: the buffers hold the routine's blocks, and outlast the task that owns the request.
         progress::start(&self.0, unsafe { Request::new(call) }, Arc::new(buffers))
-    }
-}
-
-impl fmt::Debug for Team {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "member {} of team {} (ranks {})", self.0.index, self.0.id, self.0.map)
     }
 }

@@ -1,6 +1,5 @@
 //! Typed names for memory anywhere in a job.
 
-use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
@@ -17,6 +16,8 @@ use crate::{Error, Result};
 /// It is plain data, so it can be stored in segments and sent to other ranks, which
 /// [`open`](crate::Context::open) it.
 #[derive_where(Clone, Copy, PartialEq, Eq)]
+#[derive(derive_more::Debug)]
+#[debug("GlobalPtr({_0})")]
 #[repr(transparent)]
 pub struct GlobalPtr<T>(Address, PhantomData<fn() -> T>);
 
@@ -154,10 +155,4 @@ impl<'a, T> Place<'a, T> {
 #[inline]
 fn advance<T>(offset: usize, count: usize) -> usize {
     offset.saturating_add(count.saturating_mul(size_of::<T>()))
-}
-
-impl<T> fmt::Debug for GlobalPtr<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GlobalPtr({})", self.0)
-    }
 }

@@ -1,13 +1,13 @@
 //! Tickets: the one string that a launcher carries to every rank of a job.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
 use derive_more::Display;
 
 /// The secret that names a job.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, derive_more::Debug, PartialEq, Eq, Hash)]
+#[debug("JobKey(secret)")]
 pub struct JobKey(pub [u8; 16]);
 
 impl JobKey {
@@ -16,12 +16,6 @@ impl JobKey {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(std::io::Error::other)?;
         Ok(Self(key))
-    }
-}
-
-impl fmt::Debug for JobKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JobKey(secret)")
     }
 }
 
