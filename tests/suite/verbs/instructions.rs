@@ -64,6 +64,8 @@ pub fn run_loads() -> Result<()> {
         drop(release);
         origin.quiet(if load.answered { load.count } else { 0 })?;
     }
+    // An engine that ends frees its shard, which is no part of an operation.
+    std::mem::forget(pairs);
     Ok(())
 }
 
