@@ -68,6 +68,7 @@ impl Shard {
         }
     }
 
+    #[inline(never)]
     fn credit(&mut self, node: Node, record: Record) -> Result<(), Fault> {
         let (flow, rank) = (self.flow.as_mut().ok_or(record.unexpected())?, record.header.rank);
         match record.header.kind {

@@ -137,6 +137,7 @@ impl Shard {
         Ok(())
     }
 
+    #[inline(never)]
     pub(super) fn withdrawn(&mut self, node: Node, rank: Rank, id: SegmentId) {
         let settled = self.withdrawals.extract_if(.., |withdrawal| {
             (withdrawal.rank, withdrawal.id) == (rank, id)
@@ -162,6 +163,7 @@ impl Shard {
         keys.collect()
     }
 
+    #[inline(never)]
     pub(super) fn describe(
         &mut self,
         node: Node,

@@ -387,6 +387,7 @@ impl Shard {
     }
 
     /// Learns the segment that `node` has described, and answers the rank that asked about it.
+    #[inline(never)]
     pub(super) fn described(&mut self, node: Node, record: Record) -> Result<(), Fault> {
         let (Described { segment, extent, reply }, tail) = record.decode()?;
         let start = RemoteKey { address: segment.offset, key: segment.key };
