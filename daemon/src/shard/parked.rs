@@ -38,6 +38,7 @@ impl Shard {
         !self.parked.waiting.is_empty()
     }
 
+    #[inline(never)]
     pub(super) fn accumulate(&mut self, node: Node, record: Record) -> Result<(), Fault> {
         let mut done = 0;
         if !self.advance_accumulate(node, record, &mut done)? {

@@ -84,6 +84,7 @@ impl Shard {
     }
 
     /// Takes a step of a round from another node.
+    #[inline(never)]
     pub(super) fn team_step(&mut self, node: Node, record: Record) -> Result<(), Fault> {
         // All these records begin with the same field.
         let (Piece { at }, _) = record.decode()?;
