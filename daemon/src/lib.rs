@@ -3,6 +3,7 @@
 //! Data flows one way: the [`server`] drives each job's [`lifecycle`]; an [`engine`]
 //! thread gives each [`shard`] its turn; a [`fabric`] carries what the shard sends to other nodes.
 
+mod admin;
 pub mod doctor;
 pub mod engine;
 pub mod fabric;

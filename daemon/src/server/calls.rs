@@ -1,16 +1,14 @@
 //! Answering the admin thread's calls.
 
-use tonic::Status;
 use weft_proto::control::admin::{
-    self, Amounts, Job, JobDetail, KillJobRequest, ListQuotasResponse, Sample, job, unix_millis,
+    self, Amounts, JobDetail, KillJobRequest, Sample, job, unix_millis,
 };
 use weft_proto::control::peer::StatusQuery;
 
 use super::Server;
-use super::admin::{Caller, status};
 use super::engines::Traffic;
-use super::history::Reports;
 use super::shards::JobShards;
+use crate::admin::{Call, Caller, Reports, status};
 use crate::lifecycle::{Event, JobId, Lifecycle, failure};
 use crate::shard::TeamStatus;
 use crate::text::printable;
@@ -19,23 +17,50 @@ use crate::text::printable;
 const MAX_KILL_REASON: usize = 400;
 
 impl Server {
-    pub(super) fn sample(&self, caller: Caller) -> Sample {
-        let uptime_ms = self.history.began.0.0.elapsed().as_millis() as u64;
-        let visible = self.jobs.iter().filter(|job| caller.sees(job.name.uid));
-        let jobs = visible.map(|job| self.view_job(job)).collect();
-        let Traffic { engines, rails: devices } = self.engine_traffic();
-        Sample { uptime_ms, counters: Some(self.traffic()), jobs, engines, devices }
+    /// A caller that has gone away gets no answer.
+    pub(super) fn answer_call(&mut self, call: Call) {
+        match call {
+            Call::Node(reply) => drop(reply.send(self.view_node())),
+            Call::Sample(caller, reply) => {
+                let uptime_ms = self.history.began.0.0.elapsed().as_millis() as u64;
+                let visible = self.jobs.iter().filter(|job| caller.sees(job.name.uid));
+                let jobs = visible.map(|job| self.view_job(job)).collect();
+                let Traffic { engines, rails: devices } = self.engine_traffic();
+                let counters = Some(self.traffic());
+                drop(reply.send(Sample { uptime_ms, counters, jobs, engines, devices }));
+            }
+            Call::Job(caller, job, reports, reply) => {
+                drop(reply.send(self.begin_query(caller, &job, reports)));
+            }
+            Call::Kill(caller, request, reply) => drop(reply.send(self.kill(caller, &request))),
+            Call::Drain(timeout, reply) => {
+                self.drain(timeout.unwrap_or(self.settings.drain_timeout));
+                drop(reply.send(self.view_node()));
+            }
+            Call::Resume(reply) => {
+                self.resume();
+                drop(reply.send(self.view_node()));
+            }
+            Call::Reload(reply) => self.begin_reload(Some(reply)),
+            Call::Quotas(caller, reply) => {
+                drop(reply.send(self.jobs.usage().list(|uid| caller.sees(uid))));
+            }
+            Call::SetQuota(uid, limits, reply) => {
+                self.set_quota(uid, limits);
+                drop(reply.send(self.jobs.usage().list(|_| true)));
+            }
+            Call::Subscribe(reply) => drop(reply.send(self.history.subscribe())),
+            Call::Doctor(reply) => drop(reply.send(self.doctor.clone())),
+        }
     }
 
-    /// For one user or for all. The limits have been checked.
-    pub(super) fn set_quota(&mut self, uid: Option<u32>, limits: Amounts) -> ListQuotasResponse {
+    fn set_quota(&mut self, uid: Option<u32>, limits: Amounts) {
         let own = self.jobs.usage().set(uid, limits);
         let whose = uid.map_or("every user".into(), |uid| format!("user {uid}"));
         log::info!("the quotas of {whose} are now {own:?}");
-        self.jobs.usage().list(|_| true)
     }
 
-    pub(super) fn kill(&mut self, caller: Caller, request: &KillJobRequest) -> tonic::Result<Job> {
+    fn kill(&mut self, caller: Caller, request: &KillJobRequest) -> Option<admin::Job> {
         let view = self.view_job(self.find_job(caller, &request.job)?);
         let who = match caller {
             Caller::User(uid) | Caller::Administrator(Some(uid)) => format!("user {uid}"),
@@ -46,16 +71,10 @@ impl Server {
             verdict += &format!(": {}", printable(&request.reason, MAX_KILL_REASON));
         }
         self.jobs.handle_event(JobId(view.id), Event::Failed(failure(verdict)));
-        Ok(Job { state: job::State::Ending.into(), ..view })
+        Some(admin::Job { state: job::State::Ending.into(), ..view })
     }
 
-    /// Returns what is known at once, and the number of nodes that will send a report.
-    pub(super) fn begin_query(
-        &mut self,
-        caller: Caller,
-        name: &str,
-        to: Reports,
-    ) -> tonic::Result<(JobDetail, u32)> {
+    fn begin_query(&mut self, caller: Caller, name: &str, to: Reports) -> Option<(JobDetail, u32)> {
         let job = self.find_job(caller, name)?;
         let view = self.view_job(job);
         let asked = if view.state() == job::State::Running { view.nodes } else { 0 };
@@ -68,7 +87,7 @@ impl Server {
             let job = job.id;
             self.jobs.handle_event(job, Event::StatusWanted(self.history.begin_query(to)));
         }
-        Ok((detail, asked))
+        Some((detail, asked))
     }
 
     pub(super) fn answer_query(&mut self, id: JobId, query: StatusQuery, teams: Vec<TeamStatus>) {
@@ -78,17 +97,18 @@ impl Server {
     }
 
     /// The job with this id or tag, if `caller` may see it.
-    fn find_job(&self, caller: Caller, name: &str) -> tonic::Result<&Lifecycle> {
-        let mut visible = self.jobs.iter().filter(|job| caller.sees(job.name.uid));
-        visible.find(|job| admin::names_job(name, job.id.0, &job.tag())).ok_or_else(|| {
-            Status::not_found(format!("there is no job {} that you may see", printable(name, 40)))
+    fn find_job(&self, caller: Caller, name: &str) -> Option<&Lifecycle> {
+        let (name, id) = (name.trim(), name.trim().parse::<u64>());
+        self.jobs.iter().find(|job| {
+            caller.sees(job.name.uid)
+                && (id == Ok(job.id.0) || job.tag().eq_ignore_ascii_case(name))
         })
     }
 
-    fn view_job(&self, job: &Lifecycle) -> Job {
+    fn view_job(&self, job: &Lifecycle) -> admin::Job {
         let shards = self.shards.get(&job.id);
         let view = job.view(|node| shards.map(|it| it.traffic_with(node)).unwrap_or_default());
-        Job { shards: shards.map(JobShards::view).unwrap_or_default(), ..view }
+        admin::Job { shards: shards.map(JobShards::view).unwrap_or_default(), ..view }
     }
 
     fn view_ranks(&self, job: &Lifecycle) -> Vec<admin::Rank> {
@@ -108,7 +128,7 @@ impl Server {
         self.engines.traffic(self.shards.values().flat_map(|job| &job.all))
     }
 
-    pub(super) fn view_node(&self) -> admin::Node {
+    fn view_node(&self) -> admin::Node {
         let (address, traffic) = (self.jobs.config().address, self.engine_traffic());
         admin::Node {
             host: hostname(),

@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::broadcast;
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::admin::{Counters, Event, unix_millis};
 use weft_proto::control::peer::StatusReport;
 
+use crate::admin::Reports;
 use crate::lifecycle::{Client, JobId, Lifecycle};
 use crate::logger::Throttle;
 use crate::state::Moment;
 
 /// How many events wait for a slow reader before it misses some.
 const EVENT_BACKLOG: usize = 1024;
-
-pub type Reports = mpsc::UnboundedSender<StatusReport>;
 
 #[derive(Serialize, Deserialize)]
 pub struct History {

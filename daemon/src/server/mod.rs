@@ -5,7 +5,6 @@
 //!
 //! [`lifecycle`]: crate::lifecycle
 
-mod admin;
 mod calls;
 mod clients;
 mod drain;
@@ -37,12 +36,12 @@ use weft_proto::control::peer::PeerMessage;
 
 pub use startup::{check, serve};
 
+use crate::admin::{ACCEPT_PAUSE, Admin, Call, Listeners};
 use crate::doctor::Doctor;
 use crate::engine::{Report, ShardKey};
 use crate::lifecycle::{Action, ClientId, Event, JobId, PeerId, Registry};
 use crate::settings::Settings;
 use crate::state::Moment;
-use admin::{ACCEPT_PAUSE, Admin, Listeners};
 use events::{Events, Source, Timer};
 
 /// How many messages or connections one source gets through before the others have a turn.
@@ -54,7 +53,7 @@ enum Message {
     Engine(ShardKey, Report),
     /// The next step of a job's task. If the job has ended, a worker drops what that holds instead.
     Step(JobId, Box<dyn FnOnce(&mut Server) + Send>),
-    Admin(Box<dyn FnOnce(&mut Server) + Send>),
+    Admin(Call),
     /// An address or an RDMA port has come up.
     Network(Box<network::Network>),
     /// The standard input of a private daemon has closed.

@@ -8,7 +8,6 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use sd_notify::NotifyState;
 
-use super::admin::Listeners;
 use super::clients::Clients;
 use super::engines::Engines;
 use super::events::{Events, Source, Timer};
@@ -19,6 +18,7 @@ use super::reload::{self, Predecessor, Reach, Reloads};
 use super::sockets::Sockets;
 use super::workers::Workers;
 use super::{Message, Server, drain, systemd};
+use crate::admin::Listeners;
 use crate::lifecycle::{Config, Registry};
 use crate::settings::{Cluster, Settings};
 
@@ -192,8 +192,10 @@ impl Server {
 
     pub(super) fn start_admin(&mut self) {
         let Some(listeners) = self.admin_listeners.take() else { return };
+        let mailbox = self.events.mailbox.clone();
+        let post = move |call| mailbox.post(Message::Admin(call));
         let unwatched = self.events.unwatch(&listeners.unix);
-        let admin = unwatched.and_then(|()| listeners.serve(self.events.mailbox.clone()));
+        let admin = unwatched.and_then(|()| listeners.serve(post));
         self.admin = admin
             .inspect_err(|error| log::error!("cannot start the admin interface: {error}"))
             .ok();

@@ -104,7 +104,7 @@ impl Server {
             }
             Message::Step(_, step) => step(self),
             Message::SettingsChecked(checked) => self.finish_reload(checked),
-            Message::Admin(call) => call(self),
+            Message::Admin(call) => self.answer_call(call),
             Message::LauncherEnded => self.stop_now("was stopped, as its launcher ended"),
         }
     }

@@ -22,11 +22,6 @@ pub fn unix_millis(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
-/// Whether `name`, as a user typed it, is a job's `id` or its `tag`.
-pub fn names_job(name: &str, id: u64, tag: &str) -> bool {
-    name.trim().parse() == Ok(id) || tag.eq_ignore_ascii_case(name.trim())
-}
-
 /// The name of an enumeration's value in tables and JSON, such as `running`.
 pub fn name<E: TryFrom<i32> + std::fmt::Debug>(number: i32) -> String {
     E::try_from(number).map_or(number.to_string(), |value| format!("{value:?}").to_lowercase())

@@ -12,7 +12,6 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot;
 use weft_proto::control::admin::event::Kind;
 
 pub(super) use process::{ACCEPTANCE, installed_path};
@@ -21,6 +20,7 @@ pub(super) use saved::{Predecessor, Reach};
 use super::clients::explain;
 use super::workers::Queue;
 use super::{Message, Server};
+use crate::admin::Reply;
 use crate::state::Encoded;
 use process::StateFile;
 
@@ -39,7 +39,7 @@ pub(super) struct Reloads {
 }
 
 struct Reload {
-    asker: Option<oneshot::Sender<Result<(), String>>>,
+    asker: Option<Reply<Result<(), String>>>,
     /// Of the file that is being checked.
     fingerprint: Option<[u64; 4]>,
     /// Whether another was asked for since this one read the settings.
@@ -57,8 +57,7 @@ impl Reloads {
 }
 
 impl Server {
-    /// The `asker` is answered once the new file has accepted the state, or with why it has not.
-    pub(super) fn begin_reload(&mut self, asker: Option<oneshot::Sender<Result<(), String>>>) {
+    pub(super) fn begin_reload(&mut self, asker: Option<Reply<Result<(), String>>>) {
         if let Some(reload) = &mut self.reloads.under_way {
             // The successor reads the file and the settings afresh, so this one serves for both.
             reload.is_repeated = true;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use weft_proto::control::admin::{Job, ListJobsRequest, names_job};
+use weft_proto::control::admin::{Job, ListJobsRequest};
 use weft_proto::control::attach::socket_from_environment;
 
 use super::{Client, connect, connect_to, persist};
@@ -63,7 +63,9 @@ impl Daemons {
 
     /// The daemon to ask about the job with this number or tag. The main one's numbers come first.
     pub async fn serving(&self, name: &str) -> Result<Client> {
-        let is_named = |job: &Job| names_job(name, job.id, &job.tag);
+        let is_named = |job: &Job| {
+            name.trim().parse() == Ok(job.id) || job.tag.eq_ignore_ascii_case(name.trim())
+        };
         let mut private = self.private_jobs().await;
         private.retain(|(_, job)| is_named(job));
         if let Some(mut client) = self.main.clone()

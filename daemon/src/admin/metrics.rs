@@ -11,9 +11,9 @@ use tokio_stream::StreamExt;
 use weft_proto::control::admin::node::State;
 use weft_proto::control::admin::{ListQuotasResponse, Node, UserQuota};
 
-use super::Caller;
 use super::connections::Incoming;
 use super::service::Calls;
+use super::{Call, Caller};
 use crate::settings::Resource;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -37,8 +37,8 @@ async fn answer(calls: Calls, uri: hyper::Uri) -> anyhow::Result<Response<String
             .status(StatusCode::NOT_FOUND)
             .body("see /metrics\n".into())?);
     }
-    let node = calls.ask(SCRAPER, |server| server.view_node()).await?;
-    let quotas = calls.ask(SCRAPER, |server| server.jobs.usage().list(|_| true)).await?;
+    let node = calls.ask(SCRAPER, Call::Node).await?;
+    let quotas = calls.ask(SCRAPER, |it| Call::Quotas(Caller::Administrator(None), it)).await?;
     let response = Response::builder().header(header::CONTENT_TYPE, "text/plain; version=0.0.4");
     Ok(response.body(render(&node, &quotas))?)
 }

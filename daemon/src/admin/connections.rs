@@ -16,24 +16,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::transport::server::Connected;
 
-use super::ACCEPT_PAUSE;
+use super::{ACCEPT_PAUSE, Caller};
 
 /// For each user on the Unix socket, and for all together on a TCP listener.
 const MAX_CONNECTIONS: usize = 64;
-
-/// Who makes a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Caller {
-    User(u32),
-    /// With the user's id, unless the call came over TCP.
-    Administrator(Option<u32>),
-}
-
-impl Caller {
-    pub fn sees(self, owner: u32) -> bool {
-        matches!(self, Self::Administrator(_)) || self == Self::User(owner)
-    }
-}
 
 pub struct Connection<S> {
     stream: S,

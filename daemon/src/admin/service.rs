@@ -18,10 +18,9 @@ use weft_proto::control::admin::event::Kind;
 use weft_proto::control::admin::node::State;
 use weft_proto::control::admin::*;
 
-use super::{Caller, status};
-use crate::server::events::Mailbox;
-use crate::server::{Message, Server};
+use super::{Call, Caller, status};
 use crate::settings::{Resource, values};
+use crate::text::printable;
 
 /// The least time between two calls of one caller, so that no caller keeps the control thread busy.
 const CALL_GAP: Duration = Duration::from_millis(2);
@@ -36,7 +35,7 @@ type Updates<T> = BoxStream<T>;
 
 #[derive(Clone)]
 pub struct Calls {
-    mailbox: Mailbox,
+    post: Arc<dyn Fn(Call) + Send + Sync>,
     /// When each caller's next call may go.
     turns: Arc<Mutex<HashMap<Caller, Instant>>>,
     /// Held while the doctor is at work, which takes a thread and a link.
@@ -44,29 +43,19 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub fn new(mailbox: Mailbox) -> Self {
-        Self { mailbox, turns: Arc::default(), diagnosing: Arc::default() }
+    pub fn new(post: impl Fn(Call) + Send + Sync + 'static) -> Self {
+        Self { post: Arc::new(post), turns: Arc::default(), diagnosing: Arc::default() }
     }
 
-    /// Has the control thread run `call`, in the caller's turn.
-    pub(super) async fn ask<T: Send + 'static>(
+    /// Makes a call to the control thread, in the caller's turn.
+    pub async fn ask<T>(
         &self,
         caller: Caller,
-        call: impl FnOnce(&mut Server) -> T + Send + 'static,
-    ) -> Result<T, Status> {
-        // A caller that has gone away gets no answer.
-        self.post(caller, |server, reply| drop(reply.send(call(server)))).await
-    }
-
-    /// The same for a call that may answer later.
-    async fn post<T: Send + 'static>(
-        &self,
-        caller: Caller,
-        call: impl FnOnce(&mut Server, oneshot::Sender<T>) + Send + 'static,
+        call: impl FnOnce(oneshot::Sender<T>) -> Call,
     ) -> Result<T, Status> {
         self.take_turn(caller, CALL_GAP).await;
         let (reply, answered) = oneshot::channel();
-        self.mailbox.post(Message::Admin(Box::new(|server| call(server, reply))));
+        (self.post)(call(reply));
         answered.await.map_err(|_| Status::unavailable("the daemon is stopping"))
     }
 
@@ -84,15 +73,15 @@ impl Calls {
     }
 
     async fn sample(self, caller: Caller) -> Result<Sample, Status> {
-        self.ask(caller, move |server| server.sample(caller)).await
+        self.ask(caller, |reply| Call::Sample(caller, reply)).await
     }
 
     /// Keeps the health service current: a daemon that drains is not serving.
     pub async fn report_health(self, health: HealthReporter) -> Result<(), Status> {
         let daemon = Caller::Administrator(None);
-        let mut events = self.ask(daemon, |server| server.history.subscribe()).await?;
+        let mut events = self.ask(daemon, Call::Subscribe).await?;
         loop {
-            let status = match self.ask(daemon, |server| server.view_node()).await?.state() {
+            let status = match self.ask(daemon, Call::Node).await?.state() {
                 State::Serving => ServingStatus::Serving,
                 _ => ServingStatus::NotServing,
             };
@@ -121,6 +110,10 @@ fn administrator<R>(request: &Request<R>) -> Result<Caller, Status> {
     }
 }
 
+fn no_job(name: &str) -> Status {
+    Status::not_found(format!("there is no job {} that you may see", printable(name, 40)))
+}
+
 fn missed() -> Event {
     Event { at: unix_millis(SystemTime::now()), kind: Kind::Missed.into(), ..Event::default() }
 }
@@ -131,7 +124,7 @@ impl Admin for Calls {
     type WatchEventsStream = Updates<Event>;
 
     async fn get_node(&self, request: Request<GetNodeRequest>) -> Reply<Node> {
-        self.ask(caller(&request)?, |server| server.view_node()).await.map(Response::new)
+        self.ask(caller(&request)?, Call::Node).await.map(Response::new)
     }
 
     async fn diagnose(&self, request: Request<DiagnoseRequest>) -> Reply<Diagnosis> {
@@ -139,7 +132,7 @@ impl Admin for Calls {
         let peer = peer.collect::<Result<Vec<_>, _>>();
         let peer = peer.map_err(|_| Status::invalid_argument("a peer's address is not IP:PORT"))?;
         let turn = self.diagnosing.clone().lock_owned().await;
-        let doctor = self.ask(caller(&request)?, |server| server.doctor.clone()).await?;
+        let doctor = self.ask(caller(&request)?, Call::Doctor).await?;
         let (answer, answered) = oneshot::channel();
         std::thread::Builder::new().name("doctor".into()).spawn(move || {
             let _ = answer.send(Diagnosis { findings: doctor.examine(&peer) });
@@ -157,8 +150,8 @@ impl Admin for Calls {
         let (caller, name) = (caller(&request)?, request.into_inner().job);
         let (sender, mut reports) = mpsc::unbounded_channel();
         self.take_turn(caller, QUERY_GAP).await;
-        let begun = self.ask(caller, move |server| server.begin_query(caller, &name, sender));
-        let (mut detail, asked) = begun.await??;
+        let begun = self.ask(caller, |reply| Call::Job(caller, name.clone(), sender, reply));
+        let (mut detail, asked) = begun.await?.ok_or_else(|| no_job(&name))?;
         let mut answers = Vec::new();
         let deadline = Instant::now() + QUERY_PATIENCE;
         while answers.len() < asked as usize
@@ -191,8 +184,7 @@ impl Admin for Calls {
 
     async fn watch_events(&self, request: Request<WatchEventsRequest>) -> Reply<Updates<Event>> {
         let caller = caller(&request)?;
-        let events =
-            BroadcastStream::new(self.ask(caller, |server| server.history.subscribe()).await?);
+        let events = BroadcastStream::new(self.ask(caller, Call::Subscribe).await?);
         let visible = events
             .map(|event| event.unwrap_or_else(|_lagged| missed()))
             .filter(move |event| event.uid.is_none_or(|owner| caller.sees(owner)));
@@ -200,27 +192,20 @@ impl Admin for Calls {
     }
 
     async fn kill_job(&self, request: Request<KillJobRequest>) -> Reply<Job> {
-        let (caller, request) = (caller(&request)?, request.into_inner());
-        self.ask(caller, move |server| server.kill(caller, &request)).await?.map(Response::new)
+        let (caller, name) = (caller(&request)?, request.get_ref().job.clone());
+        let killed = self.ask(caller, |reply| Call::Kill(caller, request.into_inner(), reply));
+        killed.await?.map(Response::new).ok_or_else(|| no_job(&name))
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Reply<Node> {
         let (caller, millis) = (administrator(&request)?, request.into_inner().timeout_ms);
         let timeout = millis.map(|millis| values::duration(&format!("{millis}ms")));
         let timeout = timeout.transpose().map_err(Status::invalid_argument)?;
-        let drain = move |server: &mut Server| {
-            server.drain(timeout.unwrap_or(server.settings.drain_timeout));
-            server.view_node()
-        };
-        self.ask(caller, drain).await.map(Response::new)
+        self.ask(caller, |reply| Call::Drain(timeout, reply)).await.map(Response::new)
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Reply<Node> {
-        let resume = |server: &mut Server| {
-            server.resume();
-            server.view_node()
-        };
-        let node = self.ask(administrator(&request)?, resume).await?;
+        let node = self.ask(administrator(&request)?, Call::Resume).await?;
         if node.state() == State::Stopping {
             return Err(Status::failed_precondition("the daemon has been told to stop"));
         }
@@ -228,15 +213,13 @@ impl Admin for Calls {
     }
 
     async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
-        let caller = administrator(&request)?;
-        let outcome = self.post(caller, |server, reply| server.begin_reload(Some(reply))).await?;
+        let outcome = self.ask(administrator(&request)?, Call::Reload).await?;
         outcome.map(|()| Response::new(ReloadResponse {})).map_err(Status::failed_precondition)
     }
 
     async fn list_quotas(&self, request: Request<ListQuotasRequest>) -> Reply<ListQuotasResponse> {
         let caller = caller(&request)?;
-        let quotas = self.ask(caller, move |server| server.jobs.usage().list(|it| caller.sees(it)));
-        quotas.await.map(Response::new)
+        self.ask(caller, |reply| Call::Quotas(caller, reply)).await.map(Response::new)
     }
 
     async fn set_quota(&self, request: Request<SetQuotaRequest>) -> Reply<ListQuotasResponse> {
@@ -248,12 +231,12 @@ impl Admin for Calls {
                 *limit = resource.check(*limit).map_err(Status::invalid_argument)?;
             }
         }
-        self.ask(caller, move |server| server.set_quota(uid, limits)).await.map(Response::new)
+        self.ask(caller, |reply| Call::SetQuota(uid, limits, reply)).await.map(Response::new)
     }
 
     async fn set_log_level(&self, request: Request<SetLogLevelRequest>) -> Reply<Node> {
         let (caller, level) = (administrator(&request)?, request.into_inner().level);
         log::set_max_level(values::log_level(&level).map_err(Status::invalid_argument)?);
-        self.ask(caller, |server| server.view_node()).await.map(Response::new)
+        self.ask(caller, Call::Node).await.map(Response::new)
     }
 }

@@ -1,8 +1,9 @@
 //! The admin thread: gRPC on a Unix socket and over mutual TLS, and Prometheus metrics.
 //!
 //! It starts when it is first needed, so a private daemon pays for no more than a socket. It holds
-//! no state of jobs: it has the control thread run each call.
+//! no state of jobs: it passes each [`Call`] to the control thread.
 
+mod call;
 mod connections;
 mod holders;
 mod metrics;
@@ -22,9 +23,8 @@ use tonic::transport::Server;
 use weft_proto::control::admin::DESCRIPTORS;
 use weft_proto::control::admin::admin_server::{AdminServer, SERVICE_NAME};
 
-pub use connections::Caller;
+pub use call::{Call, Caller, Reply, Reports};
 
-use super::events::Mailbox;
 use crate::settings::Settings;
 use service::Calls;
 
@@ -79,11 +79,11 @@ impl Listeners {
         self.tls.is_some() || self.metrics.is_some()
     }
 
-    pub fn serve(self, mailbox: Mailbox) -> io::Result<Admin> {
+    pub fn serve(self, post: impl Fn(Call) + Send + Sync + 'static) -> io::Result<Admin> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let admin = Admin(runtime.handle().clone());
         let serve = move || {
-            if let Err(error) = runtime.block_on(self.run(Calls::new(mailbox))) {
+            if let Err(error) = runtime.block_on(self.run(Calls::new(post))) {
                 log::error!("the admin interface has failed: {error:#}");
             }
         };
