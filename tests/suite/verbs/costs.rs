@@ -125,7 +125,7 @@ pub fn a_busy_engines_only_system_calls_are_soft_roces_doorbells(bed: &Bed) -> R
     const PAIRS: usize = 64;
     const CHAIN: usize = 32;
     let fabrics = devices()?;
-    let [mut a, _b] = pair(&fabrics, 2, 2 * LEN)?;
+    let [mut a, mut b] = pair(&fabrics, 2, 2 * LEN)?;
     let (tell, told) = mpsc::channel();
     a.apply(move |_| {
         tell.send(nix::unistd::gettid()).unwrap();
@@ -133,6 +133,12 @@ pub fn a_busy_engines_only_system_calls_are_soft_roces_doorbells(bed: &Bed) -> R
     });
     let engine = told.recv()?.to_string();
     let release = hold(&a);
+    release.send(())?;
+    // At rest the engine asked to be told of the next completion, and may take a call to hear of it.
+    // So that completion comes first: a frame, which has arrived once the write behind it has.
+    put(&mut b, 0, &[1; 8])?;
+    b.submit(Write { bulk: b.bulk(LEN, LEN, LEN, false) }, &[])?;
+    b.await_answers(1)?;
     let strace = bed.spawn(bed.command("strace").args(["-y", "-p", &engine]))?;
     strace.await_output("attached")?;
     for _ in 0..PAIRS {

@@ -63,11 +63,12 @@ pub fn fault(end: &ProbeNode) -> Result<String> {
 }
 
 /// Keeps an engine from its work until the result is dropped, so that it finds all of it at once.
+/// A send on the result returns once the engine is held.
 pub fn hold(end: &ProbeNode) -> mpsc::SyncSender<()> {
     let (release, held) = mpsc::sync_channel(0);
     end.apply(move |_| {
         // Blocking on the channel would allocate.
-        while held.try_recv() == Err(mpsc::TryRecvError::Empty) {
+        while held.try_recv() != Err(mpsc::TryRecvError::Disconnected) {
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
