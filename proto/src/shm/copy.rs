@@ -88,9 +88,10 @@ const PIECE: usize = 2048;
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     let distance = to.addr().wrapping_sub(from.addr());
     let is_slow = distance % 4096 < 256 && !distance.is_multiple_of(32) && len <= 1 << 20;
-    // SAFETY: each piece lies inside both ranges.
-    let piece =
-        |at, len| _ = unsafe { opaque_memmove()(to.add(at).cast(), from.add(at).cast(), len) };
+    let piece = |at, len| {
+        // SAFETY: each piece lies inside both ranges.
+        unsafe { opaque_memmove()(to.add(at).cast(), from.add(at).cast(), len) };
+    };
     // Pieces would overwrite a source in which the destination starts.
     if is_slow && len <= distance {
         (0..len).step_by(PIECE).for_each(|at| piece(at, PIECE.min(len - at)));
