@@ -11,7 +11,7 @@ use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token, Waker};
 use serde::{Deserialize, Serialize};
 
-use super::{Message, Server};
+use super::Message;
 use crate::lifecycle::{ClientId, JobId, LinkId, PeerId};
 
 /// A descriptor that has news.
@@ -84,10 +84,6 @@ impl Mailbox {
         if self.messages.send(message).is_err() || self.waker.wake().is_err() {
             log::debug!("the control thread has ended");
         }
-    }
-
-    pub fn post_step(&self, job: JobId, step: impl FnOnce(&mut Server) + Send + 'static) {
-        self.post(Message::Step(job, Box::new(step)));
     }
 }
 

@@ -1,5 +1,7 @@
 //! Carrying out a lifecycle's tasks for its links, on workers and engines.
 
+use std::io;
+
 use scopeguard::ScopeGuard;
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::peer::Resume;
@@ -22,23 +24,22 @@ impl Server {
                 end.map(ScopeGuard::into_inner).map_or_else(make, Ok).and_then(|mut end| {
                     request.greeting.iter().try_for_each(|it| end.connect(it)).map(|()| end)
                 });
-            let connected = connected.map_err(explain);
-            mailbox.post_step(job, move |server| match connected {
-                Ok(end) => server.link_end_made(job, peer, request, end),
-                Err(error) => server.jobs.handle_event(job, Event::LinkEnd(peer, Err(error))),
-            });
+            mailbox.post(Message::LinkEnd(job, peer, request, connected.map_err(explain)));
         });
     }
 
     /// Takes an end from a worker.
-    fn link_end_made(
+    pub(super) fn link_end_made(
         &mut self,
         job: JobId,
         peer: PeerId,
-        asked: EndRequest,
-        end: Box<dyn NewLink>,
+        EndRequest { link, resumes, .. }: EndRequest,
+        end: io::Result<Box<dyn NewLink>>,
     ) {
-        let EndRequest { link, resumes, .. } = asked;
+        let end = match end {
+            Ok(end) => end,
+            Err(error) => return self.jobs.handle_event(job, Event::LinkEnd(peer, Err(error))),
+        };
         let (greeting, rail, mailbox) = (end.greeting(), end.rail(), self.events.mailbox.clone());
         let made = move |resume| Event::LinkEnd(peer, Ok(LinkEnd { greeting, resume }));
         let is_wanted = self.peers.keep_link_end(peer, self.workers.guard(Queue::Links(job), end));

@@ -32,15 +32,19 @@ use std::time::{Instant, SystemTime};
 
 use nix::sys::signalfd::SignalFd;
 use weft_proto::control::attach::Answer;
-use weft_proto::control::peer::PeerMessage;
+use weft_proto::control::peer::{PeerMessage, StatusQuery};
+use weft_proto::{Rank, SegmentId, ShardId};
 
 pub use startup::{check, serve};
 
 use crate::admin::{ACCEPT_PAUSE, Admin, Call, Listeners};
 use crate::doctor::Doctor;
 use crate::engine::{Report, ShardKey};
-use crate::lifecycle::{Action, ClientId, Event, JobId, PeerId, Registry};
+use crate::fabric::NewLink;
+use crate::lifecycle::{Action, ClientId, EndRequest, Event, JobId, PeerId, Registry};
+use crate::memory::Memory;
 use crate::settings::Settings;
+use crate::shard::{Segment, TeamStatus};
 use crate::state::Moment;
 use events::{Events, Source, Timer};
 
@@ -51,8 +55,16 @@ const BATCH: usize = 32;
 enum Message {
     Event(JobId, Event),
     Engine(ShardKey, Report),
-    /// The next step of a job's task. If the job has ended, a worker drops what that holds instead.
-    Step(JobId, Box<dyn FnOnce(&mut Server) + Send>),
+    /// A worker has made a job's shards, or failed to.
+    Prepared(JobId, io::Result<Box<shards::Prepared>>),
+    /// A worker has mapped and registered a segment.
+    Mapped(JobId, Rank, SegmentId, Segment),
+    /// A worker has mapped a queue for this slot of a shard.
+    QueueMapped(JobId, Rank, (ShardId, usize), Arc<Memory>),
+    /// A worker has made or connected this node's end of a link.
+    LinkEnd(JobId, PeerId, EndRequest, io::Result<Box<dyn NewLink>>),
+    /// An engine answers a status query.
+    Teams(JobId, StatusQuery, Vec<TeamStatus>),
     Admin(Call),
     /// An address or an RDMA port has come up.
     Network(Box<network::Network>),

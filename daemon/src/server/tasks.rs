@@ -1,14 +1,13 @@
 //! Carrying out a lifecycle's tasks on workers and engines, and passing their outcomes back to it.
 
 use std::iter::repeat_n;
-use std::ops::RangeBounds;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use weft_proto::ShardId;
 use weft_proto::control::admin::event::Kind;
 use weft_proto::control::attach::{Abort, Answer};
-use weft_proto::{Rank, ShardId};
 
 use super::clients::explain;
 use super::events::Timer;
@@ -31,11 +30,8 @@ impl Server {
                 let sites = self.engines.choose(&plan.layout);
                 let network = self.engines.network.clone();
                 self.workers.run(Queue::Memory(job), move || {
-                    let prepared = shards::prepare(plan, &sites, &network).map_err(explain);
-                    mailbox.post_step(job, move |server| {
-                        let started = prepared.map(|it| server.start_shards(job, it));
-                        server.jobs.handle_event(job, Event::Prepared(started));
-                    });
+                    let prepared = shards::prepare(plan, &sites, &network);
+                    mailbox.post(Message::Prepared(job, prepared.map(Box::new).map_err(explain)));
                 });
             }
             Task::Welcome(clients) => self.welcome(job, &clients),
@@ -48,23 +44,25 @@ impl Server {
                     let memory = registrar.register(&entry.memfd);
                     // A rank that is refused may try again at once, and needs its quota for that.
                     drop(entry);
-                    let refusal =
-                        |error| format!("cannot register a segment of {len} bytes: {error}");
-                    let segment = memory.map(|memory| Segment { memory, extent }).map_err(refusal);
-                    let add = move |shard: &mut Shard, it| shard.add_segment(rank, id, it);
-                    mailbox.post_step(job, move |it| it.add_to_shards(job, rank, .., segment, add));
-                });
-            }
-            Task::AddQueue(rank, (shard, slot), memfd) => {
-                self.workers.run(Queue::Links(job), move || {
-                    let queue = Registrar::default().register(&memfd);
-                    let queue = queue.map_err(|error| format!("cannot map a queue: {error}"));
-                    let add = move |shard: &mut Shard, it| shard.add_queue(rank, slot, it);
-                    mailbox.post_step(job, move |it| {
-                        it.add_to_shards(job, rank, shard..=shard, queue, add)
+                    mailbox.post(match memory {
+                        Ok(memory) => Message::Mapped(job, rank, id, Segment { memory, extent }),
+                        Err(error) => {
+                            let reason =
+                                format!("cannot register a segment of {len} bytes: {error}");
+                            Message::Event(job, Event::Registered(rank, Err(reason)))
+                        }
                     });
                 });
             }
+            Task::AddQueue(rank, place, memfd) => self.workers.run(Queue::Links(job), move || {
+                mailbox.post(match Registrar::default().register(&memfd) {
+                    Ok(memory) => Message::QueueMapped(job, rank, place, memory),
+                    Err(error) => {
+                        let reason = format!("cannot map a queue: {error}");
+                        Message::Event(job, Event::Registered(rank, Err(reason)))
+                    }
+                });
+            }),
             Task::Withdraw(rank, id) => {
                 for shard in self.shards_of(job) {
                     self.engines.visit(shard, move |it| it.shard.withdraw_segment(rank, id));
@@ -77,8 +75,7 @@ impl Server {
             Task::SetLinkTimer(link, None) => self.events.cancel(Timer::Link(job, link)),
             Task::Notify(notice, text) => self.notify(job, notice, text),
             Task::QueryShard(query) => self.apply(job, ShardId::FIRST, move |shard| {
-                let teams = shard.team_statuses();
-                mailbox.post_step(job, move |server| server.answer_query(job, query, teams));
+                mailbox.post(Message::Teams(job, query, shard.team_statuses()));
                 Ok(())
             }),
             Task::DeliverStatus(report) => self.history.deliver(report),
@@ -99,40 +96,46 @@ impl Server {
             Message::Event(job, event) => self.jobs.handle_event(job, event),
             Message::Network(network) => self.change_network(*network),
             Message::Engine(key, report) => self.handle_report(key, report),
-            Message::Step(job, step) if has_ended(job) => {
-                self.workers.discard(Queue::Memory(job), step)
+            Message::Prepared(job, _)
+            | Message::Mapped(job, ..)
+            | Message::QueueMapped(job, ..)
+                if has_ended(job) =>
+            {
+                self.workers.discard(Queue::Memory(job), message);
             }
-            Message::Step(_, step) => step(self),
+            Message::Prepared(job, prepared) => {
+                let started = prepared.map(|it| self.start_shards(job, *it));
+                self.jobs.handle_event(job, Event::Prepared(started));
+            }
+            Message::Mapped(job, rank, id, segment) => {
+                let shards = self.shards_of(job);
+                let late = Arc::new(AtomicUsize::new(shards.len()));
+                for (shard, segment) in shards.iter().zip(repeat_n(segment, shards.len())) {
+                    let (mailbox, late) = (self.events.mailbox.clone(), late.clone());
+                    self.engines.visit(shard, move |it| {
+                        it.shard.add_segment(rank, id, segment)?;
+                        if late.fetch_sub(1, Ordering::AcqRel) == 1 {
+                            mailbox.post(Message::Event(job, Event::Registered(rank, Ok(()))));
+                        }
+                        Ok(())
+                    });
+                }
+            }
+            Message::QueueMapped(job, rank, (shard, slot), memory) => {
+                let mailbox = self.events.mailbox.clone();
+                self.apply(job, shard, move |shard| {
+                    shard.add_queue(rank, slot, memory)?;
+                    mailbox.post(Message::Event(job, Event::Registered(rank, Ok(()))));
+                    Ok(())
+                });
+            }
+            Message::LinkEnd(job, peer, request, end) => {
+                self.link_end_made(job, peer, request, end)
+            }
             Message::SettingsChecked(checked) => self.finish_reload(checked),
+            Message::Teams(job, query, teams) => self.answer_query(job, query, teams),
             Message::Admin(call) => self.answer_call(call),
             Message::LauncherEnded => self.stop_now("was stopped, as its launcher ended"),
-        }
-    }
-
-    /// Gives the `chosen` shards the segment or queue that `rank` waits for. The last one reports that.
-    fn add_to_shards<T: Clone + Send + 'static>(
-        &mut self,
-        job: JobId,
-        rank: Rank,
-        chosen: impl RangeBounds<ShardId>,
-        mapped: Result<T, String>,
-        add: impl Fn(&mut Shard, T) -> Result<(), Fault> + Copy + Send + 'static,
-    ) {
-        let Ok(mapped) = mapped else {
-            return self.jobs.handle_event(job, Event::Registered(rank, mapped.map(drop)));
-        };
-        let shards = self.shards_of(job).iter().filter(|it| chosen.contains(&it.key.shard));
-        let count = shards.clone().count();
-        let late = Arc::new(AtomicUsize::new(count));
-        for (shard, mapped) in shards.zip(repeat_n(mapped, count)) {
-            let (mailbox, late) = (self.events.mailbox.clone(), late.clone());
-            self.engines.visit(shard, move |it| {
-                add(&mut it.shard, mapped)?;
-                if late.fetch_sub(1, Ordering::AcqRel) == 1 {
-                    mailbox.post(Message::Event(job, Event::Registered(rank, Ok(()))));
-                }
-                Ok(())
-            });
         }
     }
 
